@@ -12,7 +12,7 @@ from typing import IO
 
 from ._errors import Error
 
-# The runtime gives requests under way five seconds.
+# The runtime gives requests under way ten seconds, its default `--drain`.
 STOP_SECONDS = 15
 
 log = logging.getLogger("leastwise")
