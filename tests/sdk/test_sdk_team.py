@@ -4,7 +4,7 @@ import leastwise
 import pytest
 from harness import Leastwise
 from leastwise import Team
-from leastwise.adapters import WITHHELD, Seat, call_text
+from leastwise.adapters import WITHHELD, Seat, Ticket, call_text
 
 POLICY = """
 [servers.app.tools]
@@ -55,9 +55,8 @@ def team(lead):
 
 
 def posts(seat):
-    posted = []
-    seat.call("post", {"text": "hi"}, posted.append)
-    return posted == [{"text": "hi"}]
+    ticket = seat.permit("post", {"text": "hi"})
+    return isinstance(ticket, Ticket) and ticket.args == {"text": "hi"}
 
 
 def tainted(team, seat):
@@ -73,7 +72,7 @@ def test_reach_follows_text_when_it_is_read_and_not_before(team):
 
 
 def test_a_tool_result_passes_on_under_one_label_and_is_sent_once(team):
-    result = WRITER.call("look", {}, lambda _: "A page.").text
+    result = WRITER.permit("look", {}).report("A page.").text
     assert WRITER.read(result).text == result
     shown = EDITOR.read(result).text
     assert shown.count("untrusted-") == 2 and 'source="writer">\nA page.\n' in shown
@@ -83,7 +82,7 @@ def test_a_tool_result_passes_on_under_one_label_and_is_sent_once(team):
 def test_saying_the_same_again_passes_on_the_marks_gained_since(team):
     WRITER.wrote("Go on.")
     EDITOR.read("Go on.")
-    WRITER.call("look", {}, lambda _: "A page.")
+    WRITER.permit("look", {}).report("A page.")
     assert not tainted(team, EDITOR)
     WRITER.wrote("Go on.")
     EDITOR.read("Go on.")
@@ -147,9 +146,9 @@ def test_the_first_seat_with_the_leads_role_is_the_lead(lead, team):
 
 
 def test_a_hook_that_fails_stops_the_tool(team):
-    ran = []
-    outcome = WRITER.call("look", {"name": object()}, ran.append)
-    assert outcome.failed and ran == [] and WRITER.read(outcome.text).whole
+    outcome = WRITER.permit("look", {"name": object()})
+    assert not isinstance(outcome, Ticket) and outcome.failed
+    assert WRITER.read(outcome.text).whole
 
 
 def test_with_no_team_nothing_is_read_or_run():

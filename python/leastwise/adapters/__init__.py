@@ -1,10 +1,11 @@
 """What every adapter stands on. Each module here protects one framework, with `protect`.
 
-At set-up, an adapter's `Plan` makes a `Seat` for each framework agent. It is used in four places:
+At set-up, an adapter makes a `Seat` for each framework agent. It is used in five places:
 
 - just before each model call, `read` on everything in the context but the agent's own prompt;
 - just after it, `wrote` on each text, and on the `call_text` of each tool call;
-- around each tool, `call` or `acall`, and in place of any code executor, `execute`;
+- before each tool, `permit`, and after it the ticket's `report`;
+- in place of any code executor, `execute`;
 - at a handoff or a delegation, `delegate`.
 
 A seat's methods block. From async code, await them through `offload`.
@@ -12,21 +13,16 @@ A seat's methods block. From async code, await them through `offload`.
 
 from .._team import WITHHELD, Shown, current_team
 from .._threads import offload
-from ._plan import Plan, is_accepted, require_accepted
-from ._seat import NOT_AN_OBJECT, Outcome, Seat, Ticket, call_text, digest_text
+from ._seat import Outcome, Seat, Ticket, call_text, digest_text
 
 __all__ = [
-    "NOT_AN_OBJECT",
     "WITHHELD",
     "Outcome",
-    "Plan",
     "Seat",
     "Shown",
     "Ticket",
     "call_text",
     "current_team",
     "digest_text",
-    "is_accepted",
     "offload",
-    "require_accepted",
 ]

@@ -27,7 +27,9 @@ from ag2.tools.subagents.subagent_tool import SubagentTool
 from ag2.tools.tool import Tool
 from pydantic_core import to_json
 
-from . import NOT_AN_OBJECT, Outcome, Seat, call_text, is_accepted, offload, require_accepted
+from . import Outcome, Seat, call_text, offload
+from ._plan import is_accepted, require_accepted
+from ._seat import NOT_AN_OBJECT
 
 # How a function tool's `source` starts, for those of AG2's own that run agents.
 SUBTASKS = "function:ag2.agent:_build_subtask_toolkit"

@@ -15,7 +15,8 @@ from agent_framework import (
 from agent_framework.exceptions import UserInputRequiredException
 from pydantic_core import to_jsonable_python
 
-from . import Outcome, Seat, call_text, is_accepted, offload, require_accepted
+from . import Outcome, Seat, call_text, offload
+from ._plan import is_accepted, require_accepted
 
 Next = Callable[[], Awaitable[None]]
 

@@ -12,7 +12,8 @@ from autogen_core import CancellationToken
 from autogen_core.code_executor import CodeBlock, CodeExecutor, CodeResult
 from autogen_core.tools import TextResultContent, ToolResult, ToolSchema, Workbench
 
-from . import NOT_AN_OBJECT, Outcome, Seat, offload
+from . import Outcome, Seat, offload
+from ._seat import NOT_AN_OBJECT
 
 
 @dataclass(frozen=True)

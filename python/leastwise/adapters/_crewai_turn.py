@@ -23,8 +23,9 @@ from crewai.utilities.formatter import DIVIDERS
 from crewai.utilities.i18n import I18N_DEFAULT
 from pydantic import BaseModel
 
-from . import Seat, current_team, require_accepted
+from . import Seat, current_team
 from ._crewai_tools import guarded
+from ._plan import require_accepted
 
 PERSONA = ("role", "goal", "backstory")
 ENTRIES = ("execute_task", "aexecute_task", "kickoff", "kickoff_async")

@@ -21,7 +21,8 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from .._errors import Error
-from . import WITHHELD, Seat, call_text, digest_text, offload, require_accepted
+from . import WITHHELD, Seat, call_text, digest_text, offload
+from ._plan import require_accepted
 
 
 class ModelGuard:

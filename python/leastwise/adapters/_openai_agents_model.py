@@ -9,7 +9,8 @@ from agents.items import TResponseStreamEvent, _output_item_to_input_item
 from agents.tool import DEFAULT_APPROVAL_REJECTION_MESSAGE
 
 from .._errors import Error
-from . import WITHHELD, Seat, call_text, current_team, digest_text, offload, require_accepted
+from . import WITHHELD, Seat, call_text, current_team, digest_text, offload
+from ._plan import require_accepted
 
 Item = dict[str, Any]
 

@@ -23,8 +23,10 @@ from agents.tool import _FailureHandlingFunctionToolInvoker, default_tool_timeou
 from agents.tool_context import ToolContext
 from pydantic import BaseModel
 
-from . import NOT_AN_OBJECT, WITHHELD, Outcome, Seat, Ticket, offload, require_accepted
+from . import WITHHELD, Outcome, Seat, Ticket, offload
 from ._openai_agents_model import text_of
+from ._plan import require_accepted
+from ._seat import NOT_AN_OBJECT
 
 
 def seat_of(agent: object) -> Seat | None:

@@ -4,14 +4,13 @@ import contextlib
 import hashlib
 import json
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _tools
 from .._errors import Denied, Error, ToolError
 from .._team import Member, Shown, current_team
-from .._threads import offload
 from .._values import Permit, Result
 
 NOT_AN_OBJECT = "Error: the arguments must be a JSON object."
@@ -31,7 +30,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Ticket:
-    """An allowed call, for a framework whose hooks come in two halves. Run it with `args`."""
+    """An allowed call. Run the tool with `args`, and then `report`."""
 
     args: dict[str, Any]
     _member: Member = field(repr=False)
@@ -79,34 +78,8 @@ class Seat:
         for text in texts:
             member.wrote(text)
 
-    def call(
-        self, tool: str, args: Mapping[str, Any], run: Callable[[dict[str, Any]], object]
-    ) -> Outcome:
-        """Gives `run` the checked arguments, if the call is allowed. It never raises."""
-        ticket = self.permit(tool, args)
-        if isinstance(ticket, Outcome):
-            return ticket
-        try:
-            result = run(ticket.args)
-        except Exception as error:
-            return ticket.report(error=error)
-        return ticket.report(result)
-
-    async def acall(
-        self, tool: str, args: Mapping[str, Any], run: Callable[[dict[str, Any]], Awaitable[object]]
-    ) -> Outcome:
-        """The same as `call`, for an async tool."""
-        ticket = await offload(self.permit, tool, args)
-        if isinstance(ticket, Outcome):
-            return ticket
-        try:
-            result = await run(ticket.args)
-        except Exception as error:
-            return await offload(ticket.report, error=error)
-        return await offload(ticket.report, result)
-
     def permit(self, tool: str, args: Mapping[str, Any]) -> Ticket | Outcome:
-        """The first half of `call`. Given an outcome, don't run the tool. It never raises.
+        """Decides a call. Given an outcome, don't run the tool. It never raises.
 
         The outcome is a refusal, or the result of an upstream tool, which the runtime has run.
         """

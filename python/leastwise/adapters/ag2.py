@@ -18,9 +18,10 @@ from ag2.tools.subagents.run_task import run_task
 from ag2.tools.subagents.subagent_tool import SubagentTool
 
 from .._errors import Error
-from . import Plan, Seat, offload, require_accepted
+from . import Seat, offload
 from ._ag2_model import GuardedClient
 from ._ag2_tools import OriginGuard, Roster, ToolGuard, leaves
+from ._plan import Plan, require_accepted
 
 __all__ = ["protect"]
 

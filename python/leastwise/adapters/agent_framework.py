@@ -20,9 +20,10 @@ from agent_framework import (
 )
 
 from .._errors import Error
-from . import Plan, Seat, require_accepted
+from . import Seat
 from ._agent_framework_model import ModelGuard
 from ._agent_framework_tools import HandoffGuard, Roster, ToolGuard, agent_in
+from ._plan import Plan, require_accepted
 
 __all__ = ["protect"]
 

@@ -19,9 +19,10 @@ from autogen_core.code_executor import CodeBlock, CodeExecutor, CodeResult
 from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench, Workbench
 
 from .._errors import Error
-from . import Plan, Seat, offload, require_accepted
+from . import Seat, offload
 from ._autogen_model import GuardedModel
 from ._autogen_tools import Delegation, GuardedWorkbench, Sandbox
+from ._plan import Plan, require_accepted
 
 __all__ = ["protect"]
 

@@ -17,9 +17,10 @@ from crewai.utilities.agent_utils import is_inside_event_loop
 from crewai.utilities.i18n import I18N_DEFAULT
 
 from .._errors import Error, Unguarded
-from . import Plan, Seat, offload, require_accepted
+from . import Seat, offload
 from ._crewai_tools import seat_of
 from ._crewai_turn import ENTRIES, WRAPPED, Turn, templates_of
+from ._plan import Plan, require_accepted
 
 __all__ = ["protect"]
 

@@ -23,10 +23,11 @@ from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
 
 from .._errors import Error
-from . import Plan, Seat, require_accepted
+from . import Seat
 from ._langgraph_model import GuardedModel, ModelGuard, require_local
 from ._langgraph_parts import agent_cells, parts_of
 from ._langgraph_tools import ToolGuard
+from ._plan import Plan, require_accepted
 
 __all__ = ["protect", "protect_model"]
 

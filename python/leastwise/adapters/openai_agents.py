@@ -14,9 +14,10 @@ from agents.run_internal import run_loop
 from agents.run_internal.turn_preparation import get_model
 
 from .._errors import Error
-from . import Plan, Seat, require_accepted
+from . import Seat
 from ._openai_agents_model import GuardedModel, require_local
 from ._openai_agents_tools import Transfer, guard_tool, require_guardable, seat_of
+from ._plan import Plan, require_accepted
 
 __all__ = ["protect"]
 
