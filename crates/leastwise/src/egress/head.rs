@@ -24,10 +24,11 @@ pub fn host(method: &Method, uri: &Uri, proxy: SocketAddr) -> Result<Option<Host
     };
     let tunnel = method == Method::CONNECT;
     let usual = (uri.scheme_str() == Some("http")).then_some(80);
-    // `port_u16` is also `None` for a port that is there and is no number, and it takes a `+`.
+    // `port_u16` can't tell a bad port from none, takes a `+`, and passes over text after `]`.
     let port = match authority.as_str().strip_prefix(authority.host()) {
         Some("" | ":") => usual,
-        _ => authority.port_u16().filter(|_| !authority.as_str().contains('+')),
+        rest => rest
+            .and_then(|rest| rest.strip_prefix(':').filter(|_| !rest.contains('+'))?.parse().ok()),
     };
     let (name, port) = host::canonical(authority.host())
         .zip(port)
@@ -75,6 +76,11 @@ mod tests {
         for url in ["http://a.test:99999/", "http://a.test:x/", "http://a.test:+81/"] {
             assert_eq!(port(url), None, "{url}");
         }
+    }
+
+    #[test]
+    fn nothing_stands_between_an_address_and_its_port() {
+        assert_eq!(["http://[::1]:81/", "http://[::1]0:81/"].map(port), [Some(81), None]);
     }
 
     #[test]
