@@ -138,6 +138,15 @@ def test_a_spent_budget_falls_to_ask(serve):
     assert [outcome(agent, "app.pay") for _ in range(2)] == ["allow", "ask"]
 
 
+def test_an_equal_rule_under_ask_has_a_budget_of_its_own(serve):
+    once = rule("app.pay", max_calls=1)
+    leastwise = serve(APP + role("lead", once, once, ask=[once]))
+    agent = leastwise.open_run("lead")
+    assert outcome(agent, "app.pay") == "allow"
+    assert leastwise.cli("approve", agent.call("app.pay")["approval"]).returncode == 0
+    assert [outcome(agent, "app.pay") for _ in range(2)] == ["allow", "budget_spent"]
+
+
 @pytest.mark.parametrize(
     ("limit", "amounts", "paid"),
     [

@@ -42,9 +42,9 @@ class Call:
 
 def own_rules(roles, name):
     return [
-        Entry((name, key, index), rule, key == "ask", tuple(roles[name].get("deny", [])))
+        Entry((name, key, roles[name][key].index(rule)), rule, key == "ask", tuple(roles[name].get("deny", [])))
         for key in ("allow", "ask")
-        for index, rule in enumerate(roles[name][key])
+        for rule in roles[name][key]
     ]
 
 
@@ -52,8 +52,8 @@ def reach(roles, name):
     """A role's reach, as separate lists of rules."""
     delegates = roles[name]["delegates"]
     written = [
-        Entry((name, "delegates", index), rule, False)
-        for index, rule in enumerate(delegates)
+        Entry((name, "delegates", delegates.index(rule)), rule, False)
+        for rule in delegates
         if isinstance(rule, dict)
     ]
     others = [rule.removeprefix("role:") for rule in delegates if isinstance(rule, str)]

@@ -15,6 +15,7 @@ use super::rules::{Written, expand};
 use super::sandbox::{self, Sandbox};
 use super::server::Server;
 use super::tool::trust;
+use crate::json::digest;
 use crate::jws::PublicKey;
 use crate::rule::Rule;
 use crate::text::{quote, suggest};
@@ -243,7 +244,10 @@ impl Role {
             self.own.push(allow);
         }
         for ask in &mut asks {
-            Arc::make_mut(&mut ask.rule).ask = true;
+            let rule = Arc::make_mut(&mut ask.rule);
+            rule.ask = true;
+            // It must not share the budget of an equal rule under `allow`, which it takes over from.
+            rule.budget = rule.budget.take().map(|budget| digest(format!("ask {budget}")));
             let allowed = |tool: &String| {
                 self.own.iter().any(|allow| is_open(&allow.rule) && allow.rule.tools.contains(tool))
             };
