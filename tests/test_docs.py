@@ -7,7 +7,7 @@ from harness import ROOT
 
 PAGES = sorted(
     page
-    for pattern in ("*.md", "docs/*.md", "benches/*/README.md", "examples/*/README.md")
+    for pattern in ("*.md", "docs/**/*.md", "benches/*/README.md", "examples/*/README.md")
     for page in ROOT.glob(pattern)
 )
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
