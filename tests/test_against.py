@@ -60,6 +60,18 @@ def route(secret):
 
 # Each is a tighter policy, a wider one, and what the report must name. Undoing these adds nothing.
 WIDENINGS = {
+    **{
+        f"a sandbox's {key}": (
+            allows("sandbox.exec", sandbox={key: low}),
+            allows("sandbox.exec", sandbox={key: high}),
+            "higher limits",
+        )
+        for key, low, high in [
+            ("timeout", "1s", "9d"),
+            ("cpu", "1s", "9d"),
+            ("output", "1KiB", "2MiB"),
+        ]
+    },
     "a tool": (allows(), allows("app.pay"), "may use app.pay"),
     "a group": (allows("app.page"), allows("app:read"), "may use app.open"),
     "a wildcard": (allows("up.ls"), allows("up.*"), "may use up.*"),
@@ -152,6 +164,11 @@ CHANGES = {
         policy(more="servers.ids = { command = ['ids'], kinds.address.prose = false }\n"),
         policy(more="servers.ids = { command = ['ids'], kinds.address.prose = true }\n"),
         "servers.ids",
+    ),
+    "a host that vouches": (
+        allows(rule(".mail")),
+        allows(mails({"host": "*.good.test"})),
+        "app.mail",
     ),
     "the review of code": (
         allows("sandbox.exec", sandbox={"review": "refuse"}),

@@ -199,6 +199,16 @@ def test_a_service_has_its_senders_reach_and_its_children_can_be_reached(install
         assert [json.loads(each).get("code") for each in said] == [None, "outside_reach"]
 
 
+def test_it_reviews_code_as_the_runtime_does(install):
+    leastwise = install(role("lead", "sandbox.exec", sandbox={"review": "refuse"}))
+
+    def code(source):
+        args = json.dumps({"language": "bash", "code": source})
+        return json.loads(ask(leastwise, [], "sandbox.exec", args, "--json").stdout).get("code")
+
+    assert [code("echo x > /etc/motd"), code("echo x")] == ["code_review", None]
+
+
 def test_it_leaves_no_record_and_asks_nobody(office):
     before = office.leastwise.records()
     assert explain(office, ["spawn:mailer"], "wipe", {"id": "x"}, "--tainted")["decision"] == "ask"

@@ -1,6 +1,7 @@
 """`init` finds and edits clients' files as people keep them, and `--undo` loses nothing."""
 
 import json
+import tomllib
 
 import pytest
 from newcomer import Newcomer, entry
@@ -93,6 +94,15 @@ def test_comments_line_ends_links_and_modes_survive_and_the_backup_is_private(us
     user.run("init", "--undo", user.config, cwd="/")
     assert target.read_bytes() == before
     assert "nothing is wrapped" in user.run("init", "--undo", status=2)
+
+
+def test_invisible_characters_reach_the_policy_as_escapes(user, notes):
+    odd = "a\u200b\U000e0100\x7f"
+    user.has({"notes": entry(["sh", "-c", 'exec "$@"', odd, notes["command"], *notes["args"]])})
+    user.run("init")
+    text = user.policy.read_text()
+    assert tomllib.loads(text)["servers"]["notes"]["command"][3] == odd
+    assert not set(odd[1:]) & set(text)
 
 
 def test_undoing_keeps_what_was_edited_since(user, notes):

@@ -1,6 +1,7 @@
 """Root keys: where they are kept, and rotating and revoking them under a running service."""
 
 import json
+import subprocess
 import stat
 
 import pytest
@@ -65,7 +66,7 @@ def test_anyone_can_fetch_the_public_half_of_the_root_key(leastwise):
     assert set(key) == {"kty", "crv", "x", "kid", "alg", "use"}
     assert (key["kty"], key["crv"], key["alg"]) == ("OKP", "Ed25519", "EdDSA")
     assert key["kid"] == root_of(leastwise.open_run("lead"))
-    assert keys(leastwise, "list") == jwks(leastwise) == jwks(leastwise.restart())
+    assert keys(leastwise) == jwks(leastwise) == jwks(leastwise.restart())
 
 
 def test_the_registry_gives_an_agents_key_level_and_status_to_its_run(leastwise):
@@ -126,7 +127,7 @@ def test_a_revocation_reaches_an_agent_on_stdio(install):
     leastwise = install(POLICY)
     client = leastwise.stdio("lead")
     assert client.call("leastwise_spawn", role="lead").ok
-    keys(leastwise, "revoke", keys(leastwise, "list")["keys"][0]["kid"])
+    keys(leastwise, "revoke", keys(leastwise)["keys"][0]["kid"])
     assert client.call("leastwise_spawn", role="lead").refused("revoked")
 
 
@@ -198,6 +199,12 @@ def test_a_change_that_cannot_be_made_changes_nothing(leastwise, tmp_path):
     ):
         assert leastwise.cli("keys", *words).returncode == 2, words
     assert jwks(leastwise) == before
+
+
+def test_a_vault_that_hangs_is_given_up_on(leastwise):
+    words = leastwise.command("keys", "rotate", "--command", "sleep", "600")
+    done = subprocess.run(words, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 2 and "timed out" in done.stderr
 
 
 def test_while_the_key_file_is_unreadable_nothing_is_allowed(leastwise):

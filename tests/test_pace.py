@@ -29,6 +29,14 @@ def test_an_agent_past_its_rate_is_refused_and_no_other_is(serve, server):
     assert server.effects() == ["first", "other"]
 
 
+def test_a_refusal_names_a_record_only_if_there_is_one(serve, server):
+    leastwise = serve(server.table() + role("slow", "puppet.append", max_rate=0.001))
+    client = leastwise.connect("slow")
+    denied, limited = client.call("pid"), client.call("append", text="x")
+    assert leastwise.cli("trace", denied.text.rpartition("leastwise trace ")[2]).returncode == 0
+    assert limited.refused("limit_exceeded") and "trace" not in limited.text
+
+
 def test_a_rate_comes_back_with_time(serve, server):
     agent = serve(server.table() + role("brisk", "puppet.append", max_rate=2)).open_run("brisk")
     wait_for(lambda: append(agent, "x") == "limit_exceeded")

@@ -191,5 +191,6 @@ def test_calls_go_on_while_the_collector_hangs_or_fails(traced, collector):
     assert outcome(lead, "app.look") == "allow"
     collector.answering.set()
     wait_for(lambda: "spans are being dropped" in traced.stderr)
+    assert collector.url not in traced.stderr
     collector.status = 200
     assert collector.span(lead.call("app.look")["id"]).tags["leastwise.decision"] == "allow"

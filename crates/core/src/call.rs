@@ -138,12 +138,31 @@ impl Call {
     }
 
     fn check_feature(&self) -> Result<(), Refusal> {
-        match self.args.get("uri").and_then(Value::as_str) {
-            Some(uri) if web::has_dot_segment(uri) => {
-                Err(bad_argument("uri", "holds a dot segment"))
-            }
-            _ => Ok(()),
+        let item = match self.tool.rsplit(':').next() {
+            Some("resources") => "uri",
+            Some("prompts") => "name",
+            // The runtime writes the arguments of a server's request for input.
+            _ => return Ok(()),
+        };
+        if let Some(key) = self.keys().find(|key| ![item, "arguments"].contains(key)) {
+            return Err(self.undeclared(key).with_fix("leave it out"));
         }
+        match self.args.get(item) {
+            Some(Value::String(uri)) if item == "uri" && web::has_dot_segment(uri) => {
+                Err(bad_argument(item, "holds a dot segment"))
+            }
+            Some(Value::String(_)) | None => Ok(()),
+            Some(_) => Err(bad_argument(item, "is not a string")),
+        }
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &str> {
+        self.args.as_object().into_iter().flat_map(|args| args.keys()).map(String::as_str)
+    }
+
+    fn undeclared(&self, key: &str) -> Refusal {
+        let reason = format!("{} declares no argument {}", quote(&self.tool), quote(key));
+        Refusal::new(Code::UndeclaredArgument, reason)
     }
 
     fn check_declared(
@@ -163,15 +182,11 @@ impl Call {
                 rules.flat_map(|rule| &rule.args).filter_map(|(selector, _)| selector.argument()),
             );
         }
-        let mut keys =
-            self.args.as_object().into_iter().flat_map(|args| args.keys()).map(String::as_str);
         let nested = || schema::undeclared_inside(schema?, &self.args);
-        match keys.find(|key| !declared.contains(key)).or_else(nested) {
-            Some(key) => {
-                let reason = format!("{} declares no argument {}", quote(&self.tool), quote(key));
-                Err(Refusal::new(Code::UndeclaredArgument, reason)
-                    .with_fix("leave it out, or declare it in the tool's schema or profile"))
-            }
+        match self.keys().find(|key| !declared.contains(key)).or_else(nested) {
+            Some(key) => Err(self
+                .undeclared(key)
+                .with_fix("leave it out, or declare it in the tool's schema or profile")),
             None => Ok(()),
         }
     }

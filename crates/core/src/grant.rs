@@ -69,6 +69,11 @@ impl Grant {
     pub fn names(&self, tool: &str) -> bool {
         self.0.iter().all(|carried| carried.names(tool))
     }
+
+    /// Whether some call of this tool could be answered with a handle.
+    pub fn gives_handle(&self, tool: &str) -> bool {
+        self.0.iter().any(|carried| carried.layer.gives_handle(tool))
+    }
 }
 
 impl Carried {
@@ -171,7 +176,7 @@ impl Layer {
     }
 
     /// Whether a rule here has a tool's result come as a handle. A reach has no say in that.
-    pub fn gives_handle(&self, tool: &str) -> bool {
+    fn gives_handle(&self, tool: &str) -> bool {
         self.source() != Source::Reach && self.rules_for(tool).any(|rule| rule.as_handle)
     }
 

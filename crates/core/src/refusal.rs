@@ -21,7 +21,7 @@ pub struct Refusal {
     /// For the model, where the operator's own words can say more than the code does.
     #[serde(skip)]
     pub hint: Option<String>,
-    /// The id of its record, where that is not a call's.
+    /// The id of its record, if it has one.
     #[serde(skip)]
     pub record: Option<String>,
     #[serde(skip)]

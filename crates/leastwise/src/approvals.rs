@@ -100,11 +100,8 @@ pub async fn answer(store: &Store, id: &str, approve: bool, by: &str) -> Result<
         }
         let stage = if approve { Stage::Approved } else { Stage::Refused };
         tx.advance_approval(&id, stage)?;
-        let event = store::event(
-            "answer",
-            &format!("{id}.answer"),
-            json!({ "status": stage.name(), "by": by }),
-        );
+        let event =
+            store::event("answer", &answer_id(&id), json!({ "status": stage.name(), "by": by }));
         tx.append(Event { run: Some(approval.run), cause: Some(id), ..event }).map(Ok)
     };
     store.run(Mode::Sync, work).await?
@@ -115,4 +112,9 @@ pub fn is_open(tx: &Tx, approval: &ApprovalRow) -> store::Result<bool> {
     let alive =
         tx.agent(&approval.agent)?.is_some_and(|agent| agent.status_at(now) == Status::Active);
     Ok(alive && approval.stage == Stage::Pending && now < approval.expires)
+}
+
+/// The id of the record that answers a question.
+pub fn answer_id(approval: &str) -> String {
+    format!("{approval}.answer")
 }

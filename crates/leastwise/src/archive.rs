@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::audit::{self, Finding};
-use crate::state::{self, State};
+use crate::disk::private;
+use crate::state::State;
 use crate::store::{self, Mode, Row, Tx, fault};
 use crate::{Error, ids};
 
@@ -82,7 +83,7 @@ pub async fn archive(
         let from = tx.anchor()?;
         let mut heads = Heads::at(Anchor::verify(from.as_deref(), &keys.roots).map_err(fault)?);
         let (first, mut anchors) = (heads.0, Vec::new());
-        let written = state::create_with(&target, |file| {
+        let written = private::create_with(&target, |file| {
             let mut out = BufWriter::new(file);
             let mut write = |line: Line| writeln!(out, "{}", json!(line));
             write(Line::Header { leastwise_archive: 1, from: from.clone() })?;

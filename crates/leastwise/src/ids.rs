@@ -9,6 +9,9 @@ use leastwise_core::Time;
 /// Matches every credential that [`credential`] makes, so that one is never recorded.
 pub const CREDENTIAL_PATTERN: &str = "lw_secret_[A-Za-z0-9_-]{8,}";
 
+/// Sorts after every id.
+pub const AFTER_ALL: &str = "z";
+
 pub fn now() -> Time {
     // A clock before 1970 reads as the far future, when everything has expired.
     SystemTime::now()

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -19,7 +18,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::state::{create_once, replace};
+use crate::disk::private::{create_once, replace};
+use crate::secrets::Occasion;
 use crate::{Error, ids};
 
 const FILE: &str = "keys.json";
@@ -216,24 +216,10 @@ impl Source {
                     .ok_or_else(|| Error::setup("a root key's seed is not valid"));
             }
             Self::File(path) => fs::read(path).map_err(|error| Error::file(path, error))?,
-            Self::Command(words) => {
-                let (program, arguments) = words
-                    .split_first()
-                    .ok_or_else(|| Error::setup("the key's command is empty"))?;
-                let failed = |cause: String| {
-                    Error::setup(format!("the key's command {program} failed: {cause}"))
-                };
-                let output = Command::new(program)
-                    .args(arguments)
-                    .stdin(Stdio::null())
-                    .output()
-                    .map_err(|error| failed(error.to_string()))?;
-                output
-                    .status
-                    .success()
-                    .then_some(output.stdout)
-                    .ok_or_else(|| failed(output.status.to_string()))?
-            }
+            Self::Command(words) => Occasion::at(".")
+                .run_blocking(words)
+                .map_err(|cause| Error::setup(format!("can't load a root key: {cause}")))?
+                .into(),
         };
         let key =
             Key::from_pem(String::from_utf8_lossy(&pem).trim_start_matches('\u{feff}').trim());

@@ -13,7 +13,7 @@ use crate::Error;
 use crate::ids::CREDENTIAL_PATTERN;
 
 /// Anything shorter would match ordinary text.
-const MIN_SECRET_BYTES: usize = 6;
+pub const MIN_SECRET_BYTES: usize = 6;
 const MAX_RECORDED_CHARS: usize = 4096;
 const MAX_RECORDED_BYTES: usize = 64 << 10;
 

@@ -103,11 +103,8 @@ pub fn spec(settings: &Sandbox, command: Vec<String>) -> Spec {
 }
 
 fn environment(settings: &Sandbox) -> Vec<(String, String)> {
-    let is_local = |name: &str| {
-        name == "localhost" || host::address(name).is_some_and(|address| address.is_loopback())
-    };
     // The sandbox has a loopback of its own, unless the policy lists the host's.
-    let own = if settings.egress.iter().any(|entry| is_local(&entry.host)) {
+    let own = if settings.egress.iter().any(|entry| host::is_loopback(&entry.host)) {
         ""
     } else {
         ",localhost,127.0.0.1"

@@ -51,6 +51,18 @@ impl Occasion {
         self.run(words, piped.map_err(|error| error.to_string())?.into()).await.map(drop)
     }
 
+    /// What a command prints, for a caller that can't await. It may be on a runtime's own thread.
+    pub fn run_blocking(&self, words: &[String]) -> Result<String, String> {
+        let work = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.map_err(|error| error.to_string())?.block_on(self.run(words, Stdio::null()))
+        };
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, work);
+            thread.map_err(|error| error.to_string())?.join().map_err(|_| "a thread failed")?
+        })
+    }
+
     async fn run(&self, words: &[String], input: Stdio) -> Result<String, String> {
         let (program, arguments) = words.split_first().ok_or("a secret's command is empty")?;
         let mut command = tokio::process::Command::new(program);

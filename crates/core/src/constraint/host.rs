@@ -37,6 +37,10 @@ pub fn address(host: &str) -> Option<IpAddr> {
     host.trim_matches(['[', ']']).parse().ok()
 }
 
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || address(host).is_some_and(|address| address.is_loopback())
+}
+
 /// Whether an address leads to the open internet, and not to this machine or a network around it.
 pub fn is_public(address: IpAddr) -> bool {
     #[rustfmt::skip]

@@ -62,6 +62,11 @@ impl Constraint {
         }
     }
 
+    /// Whether it names the values that pass, whatever they are. `under` names only some.
+    pub fn names_values(&self) -> bool {
+        self.one_of.is_some() || self.url.is_some() || self.domain.is_some() || self.host.is_some()
+    }
+
     pub(crate) fn excepts_beneath(&self, path: &Value) -> bool {
         let parts = self.except.as_ref().zip(self.under.as_ref()).zip(path.as_str());
         parts.is_some_and(|((except, roots), path)| except.lies_beneath(path, roots))

@@ -3,6 +3,7 @@
 mod alerts;
 mod constraints;
 mod credential;
+mod narrow;
 mod needs;
 mod node;
 pub(crate) mod params;
@@ -84,9 +85,6 @@ content = ["value"]
 outward = false
 schema = { type = "object", properties = { key = { type = "string", maxLength = 256 }, value = {} }, required = ["key", "value"] }
 "#;
-
-const MAX_NARROW_RULES: usize = 256;
-const MAX_NARROW_BYTES: usize = 64 << 10;
 
 #[derive(Debug)]
 pub struct Policy {
@@ -305,43 +303,6 @@ impl Policy {
         bind().map_err(|problem| refusal(Code::BadParams, problem))
     }
 
-    /// The layer that a parent of the role `by` adds for its child `child`.
-    pub(crate) fn narrowing(
-        &self,
-        rules: &Value,
-        by: &str,
-        child: &str,
-        params: &Params,
-        disk: &dyn Disk,
-    ) -> Result<Layer, Refusal> {
-        if rules.as_array().is_some_and(|rules| rules.len() > MAX_NARROW_RULES)
-            || rules.to_string().len() > MAX_NARROW_BYTES
-        {
-            return Err(Refusal::new(
-                Code::TooLarge,
-                "`narrow` holds at most 256 rules and 64 KiB",
-            ));
-        }
-        check_patterns(rules, &mut 0)?;
-        let document = Document::from_json("narrow", rules.clone());
-        let binder = Binder { params, disk, base: &self.base };
-        let read = |node: &Node| {
-            // Only a budget needs to know whose it is. Without one, equal narrowings stay equal.
-            let mut rule = Written::parse(node, "narrow", &self.servers, binder)?.rule;
-            if let Some(budget) = &mut Arc::make_mut(&mut rule).budget {
-                *budget = digest(format!("{child} {budget}"));
-            }
-            Ok(rule)
-        };
-        let rules = document.root().list().and_then(|list| list.iter().map(read).collect());
-        Layer::new(
-            Source::Narrow,
-            by,
-            rules.map_err(|problem| refusal(Code::Malformed, problem))?,
-            BTreeSet::new(),
-        )
-    }
-
     /// A role's own rules, its `delegates`, and the own rules of the roles that it spawns.
     pub fn reach_of<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = &'a Written> {
         let others: BTreeSet<&String> =
@@ -356,28 +317,6 @@ impl Policy {
 pub fn parse_duration(text: &str) -> Option<Duration> {
     let within = |duration: &Duration| (1..=3660 * 86_400_000).contains(&duration.as_millis());
     humantime::parse_duration(text).ok().filter(within)
-}
-
-/// A short pattern can compile to megabytes, and an agent writes these.
-fn check_patterns(value: &Value, count: &mut usize) -> Result<(), Refusal> {
-    if let Some(pattern) = value.get("pattern").and_then(Value::as_str) {
-        *count += 1;
-        let compiled =
-            regex::RegexBuilder::new(&pattern.replace("${", "")).size_limit(256 << 10).build();
-        if *count > 16 || matches!(compiled, Err(regex::Error::CompiledTooBig(_))) {
-            let refusal = Refusal::new(
-                Code::TooLarge,
-                "`narrow` holds at most 16 patterns, each of at most 256 KiB once compiled",
-            );
-            return Err(refusal.with_fix("write [a-z0-9_] in place of a repeated \\w"));
-        }
-    }
-    let mut inner = value
-        .as_array()
-        .into_iter()
-        .flatten()
-        .chain(value.as_object().into_iter().flat_map(|map| map.values()));
-    inner.try_for_each(|value| check_patterns(value, count))
 }
 
 fn refusal(code: Code, problem: Problem) -> Refusal {

@@ -21,6 +21,9 @@ pub const MOUNT: &str = "sandbox:mount";
 pub const EGRESS: &str = "sandbox:egress";
 pub const CREDENTIAL: &str = "sandbox:credential";
 
+/// Of an execution whose role sets none. An isolated agent then has no timeout.
+pub const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
+
 const SERVER_KEYS: &[&str] =
     &["read", "write", "overlay", "egress", "memory", "disk", "processes", "subprocesses", "cpu"];
 const ROLE_KEYS: &[&str] = &["credentials", "timeout", "output", "env", "cwd", "python", "review"];

@@ -15,6 +15,11 @@ don't look for a way around: go on without it, or tell the user.";
 
 const META_KEY: &str = "leastwise/untrusted";
 
+/// A source as one word, which can't pass for a sentence of the runtime's.
+pub fn source_name(source: &str) -> String {
+    source.chars().filter(|c| c.is_ascii_alphanumeric() || "._-:".contains(*c)).collect()
+}
+
 /// Labels the parts of one result.
 pub struct Labeller {
     source: String,
@@ -26,8 +31,7 @@ pub struct Labeller {
 
 impl Labeller {
     pub fn new(source: &str, nonce: u64, mode: Mode) -> Self {
-        let source =
-            source.chars().filter(|c| c.is_ascii_alphanumeric() || "._-:".contains(*c)).collect();
+        let source = source_name(source);
         Self { source, nonce: format!("{nonce:016x}"), mode, flags: Flags::new() }
     }
 
@@ -41,10 +45,9 @@ impl Labeller {
         let Self { source, nonce, .. } = self;
         let flags = Vec::from_iter(self.flags.iter().copied()).join(" ");
         let flags = if flags.is_empty() { flags } else { format!(" flags=\"{flags}\"") };
-        format!(
-            "<untrusted-{nonce} source=\"{source}\"{flags}>\n{}\n</untrusted-{nonce}>",
-            as_text(value)
-        )
+        // Joined at its exact size, since a growing buffer would copy a large result twice.
+        let open = format!("<untrusted-{nonce} source=\"{source}\"{flags}>");
+        [open.as_str(), &as_text(value), &format!("</untrusted-{nonce}>")].join("\n")
     }
 
     /// Screens and labels an MCP result, request or notification. Text is wrapped where it stands.

@@ -144,11 +144,7 @@ fn vouches(constraint: &Constraint, value: &Value) -> bool {
         !path.iter().any(|part| part.eq_ignore_ascii_case(".git"))
             && inside.any(|relative| !relative.iter().any(runs))
     };
-    constraint.one_of.is_some()
-        || constraint.url.is_some()
-        || constraint.domain.is_some()
-        || constraint.host.is_some()
-        || constraint.under.as_ref().is_some_and(harmless)
+    constraint.names_values() || constraint.under.as_ref().is_some_and(harmless)
 }
 
 /// Links anywhere but in the arguments that name things, so that `other` is no way around.

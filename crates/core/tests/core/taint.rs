@@ -138,9 +138,7 @@ fn a_result_behind_a_handle_spares_its_caller_and_keeps_the_callers_marks() {
         leaves(&mut team, 1, "app.page", json!({})),
         (Marks::TAINTED, Marks::TAINTED, false)
     );
-    let gives = |agent: usize, tool| {
-        team.agents[agent].grant().layers().iter().any(|carried| carried.layer.gives_handle(tool))
-    };
+    let gives = |agent: usize, tool| team.agents[agent].grant().gives_handle(tool);
     assert_eq!(
         [gives(0, "app.page"), gives(0, "app.clock"), gives(1, "app.page")],
         [true, false, false]

@@ -1,6 +1,8 @@
 //! The authority that one policy has and another hadn't. What can't be shown to be no wider counts.
 
-use leastwise_core::policy::sandbox::Sandbox;
+use std::time::Duration;
+
+use leastwise_core::policy::sandbox::{Sandbox, USUAL_TIMEOUT};
 use leastwise_core::policy::{Effect, Policy, Role, Server, Tool};
 use serde::Serialize;
 use serde_json::json;
@@ -125,14 +127,20 @@ pub fn added(old: &Policy, new: &Policy) -> Vec<Addition> {
 }
 
 fn of_sandbox(was: &Sandbox, is: &Sandbox) -> Vec<String> {
-    let sizes = |each: &Sandbox| [each.memory, each.disk, each.processes, each.subprocesses.into()];
+    let sizes = |each: &Sandbox| {
+        let millis = |time: Option<Duration>| time.map_or(u64::MAX, |time| time.as_millis() as u64);
+        let times = [each.cpu, each.timeout, each.timeout.or(Some(USUAL_TIMEOUT))].map(millis);
+        let others =
+            [each.memory, each.disk, each.output, each.processes, each.subprocesses.into()];
+        others.into_iter().chain(times)
+    };
     when([
         (
             was.refusals().any(|concern| is.refusals().all(|other| other != concern)),
             "has code run that the review refused",
         ),
         (
-            sizes(is).iter().zip(sizes(was)).any(|(now, then)| *now > then),
+            sizes(is).zip(sizes(was)).any(|(now, then)| now > then),
             "has higher limits in its sandbox",
         ),
     ])

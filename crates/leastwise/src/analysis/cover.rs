@@ -134,9 +134,7 @@ fn is_within_budget(old: &Written, new: &Written, before: &[&Written], after: &[
 
 /// A target that the operator names is vouched for, so a tighter rule can let more through unasked.
 fn vouches_anew(old: &Rule, new: &Rule, tool: &Tool) -> bool {
-    let names = |each: &Constraint| {
-        each.one_of.is_some() || each.under.is_some() || each.url.is_some() || each.domain.is_some()
-    };
+    let names = |each: &Constraint| each.names_values() || each.under.is_some();
     let has = |rule: &Rule, target| {
         rule.placed(tool).iter().any(|placed| placed.selector == target && names(placed.constraint))
     };

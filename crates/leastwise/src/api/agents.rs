@@ -11,7 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::extract::{Acting, Answer, Caller, Claimant, Host, Strict, needs_host_or_agent};
+use super::extract::{Acting, Caller, Claimant, Host, Strict, needs_host_or_agent};
+use super::problem::Answer;
 use super::{App, Created, Id};
 use crate::engine::{Born, Custody, NewAgent, NewRun, Principal};
 use crate::ids;

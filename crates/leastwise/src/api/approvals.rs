@@ -5,7 +5,8 @@ use axum::extract::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::extract::{Answer, Approver, Strict};
+use super::extract::{Approver, Strict};
+use super::problem::Answer;
 use super::{App, Id};
 use crate::approvals::{self, Question};
 

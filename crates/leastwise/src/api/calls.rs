@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::extract::{Acting, Answer, Strict};
+use super::extract::{Acting, Strict};
+use super::problem::Answer;
 use super::{App, Id};
 use crate::engine::{Decision, Labelled, Options, Verdict, read_wait};
 
@@ -32,7 +33,8 @@ pub async fn call(
     Acting(principal): Acting,
     Strict(new): Strict<NewCall>,
 ) -> Answer<Json<Decision>> {
-    let options = Options { wait: read_wait(new.wait.as_ref())?, cause: new.cause, within: None };
+    let options =
+        Options { wait: read_wait(new.wait.as_ref())?, cause: new.cause, ..Options::default() };
     let decision = app
         .engine
         .call(

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::extract::{Acting, Answer, Params, Strict};
+use super::extract::{Acting, Params, Strict};
+use super::problem::Answer;
 use super::{App, Created, Maybe};
 use crate::engine::{NewMessage, Received, read_wait};
 use crate::store::Letter;

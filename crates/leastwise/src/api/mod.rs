@@ -8,6 +8,7 @@ mod listening;
 mod messages;
 mod openapi;
 mod operations;
+mod problem;
 mod proof;
 mod routes;
 
@@ -35,8 +36,9 @@ use url::{Host, Url};
 use crate::engine::{Engine, Principal};
 use crate::gateway::http::Doors;
 use crate::inside;
-use extract::{Acting, Answer, Problem, read_body};
+use extract::{Acting, read_body};
 pub use listening::{Exposure, serve};
+use problem::{Answer, Problem};
 
 #[derive(Clone)]
 pub struct App(Arc<Shared>);

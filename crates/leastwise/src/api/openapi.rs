@@ -9,9 +9,8 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::extract::{
-    Acting, Answer, Approver, Caller, Claimant, Host, Params, ProblemBody, Strict,
-};
+use super::extract::{Acting, Approver, Caller, Claimant, Host, Params, Strict};
+use super::problem::{Answer, ProblemBody};
 use super::{App, Created, Id, Maybe};
 
 pub struct Api {

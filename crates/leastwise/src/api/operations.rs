@@ -6,7 +6,8 @@ use leastwise_core::refusal::{Code, Refusal};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::extract::{Answer, Host, Params};
+use super::extract::{Host, Params};
+use super::problem::Answer;
 use super::{App, Callers, Id};
 use crate::monitor::alerts::{self, Alert, Filter};
 use crate::store::Mode;

@@ -8,7 +8,8 @@ use leastwise_core::text::quote;
 use url::Url;
 
 use super::{Outcome, Place, say};
-use crate::{Error, console, state};
+use crate::disk::private;
+use crate::{Error, console};
 
 const URL_FILE: &str = "url";
 
@@ -56,7 +57,7 @@ pub(super) fn note_address(folder: &Path, scheme: &str, mut address: SocketAddr)
         });
     }
     if let Err(error) =
-        state::replace(&folder.join(URL_FILE), format!("{scheme}://{address}\n").as_bytes())
+        private::replace(&folder.join(URL_FILE), format!("{scheme}://{address}\n").as_bytes())
     {
         tracing::warn!("`leastwise console` will need --url: {error}");
     }

@@ -17,6 +17,7 @@ use super::{Outcome, Place, say};
 use crate::analysis::rehearsal::{FreshRun, Player, Rehearsal};
 use crate::disk::LocalDisk;
 use crate::engine::memory;
+use crate::engine::review::CodeReview;
 use crate::state::State;
 use crate::store::Mode;
 use crate::{Error, policies};
@@ -131,12 +132,7 @@ impl Explain {
                     if let Err(refusal) = may_call(&player, rest) {
                         return Ok(Err(refusal));
                     }
-                    let is_hidden = player
-                        .agent
-                        .grant()
-                        .layers()
-                        .iter()
-                        .any(|carried| carried.layer.gives_handle(rest));
+                    let is_hidden = player.agent.grant().gives_handle(rest);
                     player.marks = player.marks
                         | Marks {
                             tainted: !tool.trusted && !is_hidden,
@@ -201,7 +197,11 @@ impl Explain {
         let trusted = policy.role(&self.entry.role)?.entry == Some(true);
         let mut run = FreshRun(self.entry.request.clone().filter(|_| trusted));
         let Ok(layers) = decision::layer_by_layer(call.clone(), &context, marks, &mut run);
-        let whole = match decision::decide(call.examine(&context), marks, &mut run) {
+        let mut examined = call.examine(&context);
+        if let Some(review) = CodeReview::of(policy, &player.agent, &examined)? {
+            review.judge(&review.findings(), &mut examined);
+        }
+        let whole = match decision::decide(examined, marks, &mut run) {
             Ok(Verdict::Allow(_)) => Say::Allow,
             Ok(Verdict::Ask(question)) => Say::Ask(question.why),
             Ok(Verdict::Deny(refusal)) => Say::Deny(refusal),

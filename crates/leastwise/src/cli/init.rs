@@ -1,16 +1,16 @@
-//! `init`, and the two commands that set up an editor and a shell: `schema` and `completions`.
+//! `init`.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use clap::{Args, CommandFactory};
+use clap::Args;
 use futures::future::join_all;
 use leastwise_core::policy::Policy;
 use leastwise_core::text::quote;
 
 use super::serve::stop_signal;
-use super::{Cli, Outcome, Place, say, written};
+use super::{Outcome, Place, say};
 use crate::analysis;
 use crate::disk::{self, LocalDisk};
 use crate::init::client::{self, Config};
@@ -315,16 +315,4 @@ fn wrap(place: &Place, config: &Config, role: &str, servers: &[Server]) -> Resul
         }
         None => say(format!("{config} already reaches {names} through Leastwise.")),
     }
-}
-
-pub(super) fn schema() -> Result<Outcome, Error> {
-    let schema = include_bytes!("../../policy.schema.json");
-    written(std::io::stdout().write_all(schema)).map(|()| Outcome::Fine)
-}
-
-pub(super) fn completions(shell: clap_complete::Shell) -> Result<Outcome, Error> {
-    // Into memory first, since the generator panics at a closed pipe.
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "leastwise", &mut script);
-    written(std::io::stdout().write_all(&script)).map(|()| Outcome::Fine)
 }

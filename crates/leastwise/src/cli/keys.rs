@@ -23,8 +23,6 @@ pub struct Keys {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the root keys
-    List,
     /// Sign new runs with a new root key. In a new state folder, this sets the first key
     Rotate {
         /// How long the old key's agents stay valid
@@ -71,10 +69,10 @@ impl Vault {
 impl Keys {
     pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
         let folder = place.folder()?;
-        let (revoked, signer) = match self.action.unwrap_or(Action::List) {
-            Action::List => {
-                return list(&keys::Keys::roots(&folder)?, self.json).map(|()| Outcome::Fine);
-            }
+        let Some(action) = self.action else {
+            return list(&keys::Keys::roots(&folder)?, self.json).map(|()| Outcome::Fine);
+        };
+        let (revoked, signer) = match action {
             Action::Rotate { vault, .. } if !State::exists(&folder) => {
                 let state = State::create(folder.clone(), place.store.as_deref(), vault.source()?)?;
                 (None, Some(state.keys.current()?.signer.public().id()))

@@ -7,6 +7,7 @@ mod audit;
 mod check;
 mod console;
 mod doctor;
+mod editing;
 mod explain;
 mod init;
 mod keys;
@@ -206,8 +207,8 @@ async fn run(place: &Place, command: Command) -> Result<Outcome, Error> {
         Command::Revoke(command) => command.run(place).await,
         Command::Tools(command) => command.run(place).await,
         Command::Audit(command) => command.run(place).await,
-        Command::Schema => init::schema(),
-        Command::Completions { shell } => init::completions(shell),
+        Command::Schema => editing::schema(),
+        Command::Completions { shell } => editing::completions(shell),
     }
 }
 

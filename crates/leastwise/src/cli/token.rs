@@ -32,7 +32,7 @@ pub enum Token {
         /// A file with the token as a JSON list, or one link a line [default: standard input]
         file: Option<PathBuf>,
         /// The root keys, as a JWKS [default: those of the state folder]
-        #[arg(long, value_name = "FILE", visible_alias = "jwks")]
+        #[arg(long, value_name = "FILE")]
         keys: Option<PathBuf>,
         /// Print JSON
         #[arg(long)]

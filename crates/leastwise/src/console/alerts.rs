@@ -7,7 +7,6 @@ use leastwise_core::text::printable;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::AFTER_EVERY_ID;
 use super::cast::Cast;
 use super::page::{self, Failure, Page, Tab};
 use super::request::{Id, Query};
@@ -24,17 +23,6 @@ pub struct Case {
     alert: Alert,
     evidence: Vec<Record>,
     cast: Cast,
-}
-
-pub fn read(
-    tx: &Tx,
-    run: Option<&str>,
-    all: bool,
-    before: &str,
-    limit: usize,
-) -> store::Result<Vec<Alert>> {
-    let bodies = tx.alerts(run, all, before, limit as u32)?;
-    Ok(bodies.iter().filter_map(|body| serde_json::from_str(body).ok()).collect())
 }
 
 impl Case {
@@ -101,8 +89,11 @@ pub async fn list(
     let view = |all: bool| format!("/console/alerts?all={all}{of_run}");
     let first = before.as_ref().map(|_| view(all));
     let work = move |tx: &mut Tx| {
-        let before = before.as_ref().map_or(AFTER_EVERY_ID, |id| &id.0);
-        Case::gather(tx, read(tx, run.as_ref().map(|id| id.0.as_str()), all, before, PAGE + 1)?)
+        let before = before.as_ref().map(|id| id.0.as_str());
+        Case::gather(
+            tx,
+            alerts::read(tx, run.as_ref().map(|id| id.0.as_str()), all, before, PAGE + 1)?,
+        )
     };
     let mut cases = store.run(Mode::Read, work).await?;
     let next =

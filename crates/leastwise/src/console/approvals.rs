@@ -126,7 +126,7 @@ pub async fn queue(
     let work = move |tx: &mut Tx| {
         let ids = tx.waiting_ids(ids::now(), after.as_ref().map_or("", |id| &id.0), PAGE + 1)?;
         let waiting = ids.into_iter().map(|id| Waiting::read(tx, id, MAX_QUEUED_BYTES));
-        let answer = answered.map_or(Ok(None), |Id(id)| tx.record(&format!("{id}.answer")))?;
+        let answer = answered.map_or(Ok(None), |Id(id)| tx.record(&approvals::answer_id(&id)))?;
         Ok((waiting.collect::<store::Result<Vec<_>>>()?, answer))
     };
     let (mut waiting, answer) = store.run(Mode::Read, work).await?;

@@ -1,4 +1,4 @@
-//! The console: pages for an operator, rendered here. It knows the store, and nothing of the engine.
+//! The console: pages for an operator, rendered here. It needs the store, and no running engine.
 
 mod alerts;
 mod approvals;
@@ -22,8 +22,6 @@ use axum::routing::{any, get, post};
 use crate::store::Store;
 use page::Failure;
 pub use session::login_link;
-
-const AFTER_EVERY_ID: &str = "z";
 
 const HEADERS: [(&str, &str); 7] = [
     (

@@ -6,14 +6,15 @@ use leastwise_core::record::Record;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::alerts::{self, Case};
+use super::alerts::Case;
+use super::approvals;
 use super::cast::Cast;
 use super::page::{self, Page, Tab};
 use super::request::{Id, Query};
 use super::session::{MANY, Operator};
 use super::words::{self, brief, clock, count, moment, path, pill, prose, tail};
-use super::{AFTER_EVERY_ID, approvals};
 use crate::ids;
+use crate::monitor::alerts;
 use crate::monitor::alerts::Alert;
 use crate::store::{self, Mode, Status, Store, Tx};
 
@@ -45,7 +46,7 @@ pub async fn show(
     let (live, view) = (wanted.live, |live: bool| format!("/console?live={live}"));
     let first = wanted.before.as_ref().map(|_| view(live));
     let work = move |tx: &mut Tx| {
-        let cases = Case::gather(tx, alerts::read(tx, None, false, AFTER_EVERY_ID, FEW)?)?;
+        let cases = Case::gather(tx, alerts::read(tx, None, false, None, FEW)?)?;
         let waiting = tx.waiting_ids(ids::now(), "", FEW)?;
         let calls = waiting.iter().filter_map(|id| approvals::call_of(tx, id).transpose());
         let calls = calls.collect::<store::Result<Vec<_>>>()?;
@@ -82,7 +83,7 @@ pub async fn show(
 }
 
 fn summaries(tx: &Tx, wanted: &Wanted) -> store::Result<Vec<Summary>> {
-    let (now, before) = (ids::now(), wanted.before.as_ref().map_or(AFTER_EVERY_ID, |id| &id.0));
+    let (now, before) = (ids::now(), wanted.before.as_ref().map_or(ids::AFTER_ALL, |id| &id.0));
     let runs = if wanted.live {
         let expires = tx.first_agents(before)?.pop().map_or(Time::MAX, |first| first.expires);
         tx.live_runs(now, (expires, before), RUNS + 1)?
@@ -94,7 +95,7 @@ fn summaries(tx: &Tx, wanted: &Wanted) -> store::Result<Vec<Summary>> {
             opening: tx.record(&id)?,
             status: tx.first_agents(&id)?.pop().map_or(Status::Ended, |first| first.status_at(now)),
             agents: tx.agent_ids(&id, MANY)?.len(),
-            alerts: alerts::read(tx, Some(&id), false, AFTER_EVERY_ID, FEW)?,
+            alerts: alerts::read(tx, Some(&id), false, None, FEW)?,
             id,
         })
     };

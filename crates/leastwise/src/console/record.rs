@@ -41,7 +41,7 @@ pub async fn show(State(store): State<Store>, operator: Operator, Id(id): Id) ->
     let (actor, approval) = (event.agent.clone(), event.text("approval").to_owned());
     let work = move |tx: &mut Tx| {
         let (answer, question) =
-            (tx.record(&format!("{approval}.answer"))?, tx.approval(&approval)?);
+            (tx.record(&crate::approvals::answer_id(&approval))?, tx.approval(&approval)?);
         let waits = question.map_or(Ok(false), |row| approvals::is_open(tx, &row))?;
         // A spawn's record has the id of the agent that it made, and is that agent's page.
         let agent = match tx.agent(&id)? {

@@ -6,8 +6,7 @@ use leastwise_core::record::Record;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::AFTER_EVERY_ID;
-use super::alerts::{self, Case};
+use super::alerts::Case;
 use super::cast::Cast;
 use super::graph::{self, Member};
 use super::page::{self, Failure, Page, Tab};
@@ -15,6 +14,7 @@ use super::request::{Id, Query};
 use super::session::{Operator, Posted};
 use super::words::{self, brief, moment, path, pill};
 use crate::channel;
+use crate::monitor::alerts;
 use crate::store::{self, AgentRow, Mode, Status, Store, Tx};
 use crate::{engine, ids};
 
@@ -50,10 +50,7 @@ fn read(tx: &Tx, id: &str, before: i64) -> store::Result<Option<Run>> {
     Ok(Some(Run {
         first,
         opening: tx.record(id)?,
-        cases: Case::gather(
-            tx,
-            alerts::read(tx, Some(id), false, AFTER_EVERY_ID, MAX_ALERTS + 1)?,
-        )?,
+        cases: Case::gather(tx, alerts::read(tx, Some(id), false, None, MAX_ALERTS + 1)?)?,
         members,
         drawn: tx.records_before(id, i64::MAX, MAX_DRAWN_RECORDS + 1)?,
         cast: Cast::of(tx, lines.iter().map(|(_, record)| record))?,

@@ -1,5 +1,6 @@
 //! The local disk, as the core sees it.
 
+pub mod private;
 mod spelling;
 
 use std::fs;

@@ -58,11 +58,10 @@ impl Route {
         value.set_sensitive(true);
         let mut client = crate::secrets::http_client().connect_timeout(CONNECT_WAIT);
         if let Some(file) = &credential.ca {
-            let pem = std::fs::read(file).map_err(|error| format!("can't read {file}: {error}"))?;
-            let roots =
-                reqwest::Certificate::from_pem_bundle(&pem).ok().filter(|all| !all.is_empty());
-            client = client
-                .tls_certs_only(roots.ok_or_else(|| format!("{file} holds no PEM certificate"))?);
+            let roots = crate::tls::certificates(file.as_ref())?;
+            let roots = roots.iter().map(|root| reqwest::Certificate::from_der(root));
+            let roots: Result<Vec<_>, _> = roots.collect();
+            client = client.tls_certs_only(roots.map_err(|error| format!("{file}: {error}"))?);
         }
         let placeholder = ids::fresh("lw_placeholder");
         Ok(Self {

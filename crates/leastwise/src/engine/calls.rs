@@ -36,6 +36,8 @@ pub struct Options {
     pub cause: Option<String>,
     /// Set where the runtime asks on behalf of a sandbox, for one of its rights.
     pub within: Option<Within>,
+    /// Set where a server asks its caller's client for input.
+    pub for_server: bool,
 }
 
 #[derive(Clone)]
@@ -128,9 +130,7 @@ impl Engine {
                 &Options { wait: self.policy().approvals.wait, ..Options::default() },
             )
             .await;
-        let recorded =
-            outcome.map_err(|stop| Refusal { record: Some(id.clone()), ..stop.refusal })?;
-        self.run_built_in(principal, &id, recorded).await
+        self.run_built_in(principal, &id, outcome.map_err(|stop| stop.refusal)?).await
     }
 
     async fn run_built_in(
@@ -156,7 +156,7 @@ impl Engine {
         call: Call,
         options: &Options,
     ) -> Admission {
-        let first = self.admit_with(principal, &call, options).await;
+        let first = self.admit(principal, &call, options).await;
         let Some(wait) = options.wait else { return first };
         let (Err(Stop { approval: Some(id), .. }), Ok(slot)) =
             (&first.outcome, self.slot(principal, Use::Wait))
@@ -186,14 +186,10 @@ impl Engine {
             return first;
         }
         drop(slot);
-        self.admit_with(principal, &call, options).await
+        self.admit(principal, &call, options).await
     }
 
-    pub async fn admit(&self, principal: &Arc<Principal>, call: Call) -> Admission {
-        self.admit_with(principal, &call, &Options::default()).await
-    }
-
-    async fn admit_with(
+    pub(super) async fn admit(
         &self,
         principal: &Arc<Principal>,
         call: &Call,
@@ -269,10 +265,7 @@ impl Engine {
             key_files: &keys.files,
         });
 
-        let mut reviewed = Value::Null;
-        if examined.call().tool == EXEC && examined.is_matched() {
-            reviewed = self.review(&agent, &mut examined, handles).await?;
-        }
+        let reviewed = self.review(&agent, &mut examined, handles).await?;
         let (redactor, Call { tool, args }) = (&self.state.redactor, examined.call());
         let named = (!handles.is_empty()).then(|| Vec::from_iter(handles.keys()));
         let details = json!({ "role": agent.role, "tool": shorten(&redactor.text(tool), 200), "args": redactor.summary(args), "handles": named });
@@ -309,6 +302,13 @@ impl Engine {
             return Err(Refusal::new(
                 Code::UnknownTool,
                 "this is a right of a sandbox, and not a tool",
+            ));
+        }
+        let is_input = matches!(tool.strip_prefix(server), Some(":sampling" | ":elicitation"));
+        if is_input && !options.for_server {
+            return Err(Refusal::new(
+                Code::UnknownTool,
+                "this is a server's right to ask for input, and not a tool",
             ));
         }
         if self.policy().tool(tool)?.0.is_host() {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{Engine, Principal};
 use crate::disk::LocalDisk;
-use crate::upstream::{Failure, LIST_WAIT};
+use crate::upstream::LIST_WAIT;
 
 /// A list that a server offers beside its tools.
 #[derive(Clone, Copy, PartialEq)]
@@ -99,18 +99,15 @@ impl Engine {
     /// Whether an agent could come to hold a handle.
     pub fn meets_handles(&self, principal: &Principal) -> bool {
         let agent = principal.agent();
-        let by_rule = agent
-            .grant()
-            .layers()
-            .iter()
-            .any(|carried| carried.layer.tools().any(|tool| carried.layer.gives_handle(tool)));
+        let mut named = agent.grant().layers().iter().flat_map(|carried| carried.layer.tools());
+        let by_rule = named.any(|tool| agent.grant().gives_handle(tool));
         by_rule || self.policy().receives_messages(&agent.role)
     }
 
     fn may_answer_with_handle(&self, principal: &Principal, tool: &str) -> bool {
         let takes_content =
             self.policy().tool(tool).is_ok_and(|(_, tool)| !tool.content.is_empty());
-        principal.agent().grant().layers().iter().any(|carried| carried.layer.gives_handle(tool))
+        principal.agent().grant().gives_handle(tool)
             || takes_content && self.meets_handles(principal)
     }
 
@@ -156,13 +153,7 @@ impl Engine {
             shown.iter_mut().for_each(|item| self.state.redactor.value(item));
             if !server.feature.trusted && !shown.is_empty() {
                 let source = listing.call(name, "").tool;
-                if principal
-                    .agent()
-                    .grant()
-                    .layers()
-                    .iter()
-                    .any(|carried| carried.layer.gives_handle(&source))
-                {
+                if principal.agent().grant().gives_handle(&source) {
                     continue;
                 }
                 shown.iter_mut().for_each(|item| self.labeller(&source).screen(item));
@@ -205,54 +196,6 @@ impl Engine {
             }
         }
         calls.into_iter().next().unwrap_or_else(|| listing.call("?", shown))
-    }
-
-    /// Completes an argument of a prompt or template that the agent could use.
-    pub async fn complete(
-        &self,
-        principal: &Arc<Principal>,
-        mut params: Value,
-    ) -> Result<Value, Failure> {
-        let (listing, key) = if params.pointer("/ref/name").is_some() {
-            (Listing::Prompts, "name")
-        } else {
-            (Listing::Templates, "uri")
-        };
-        let pointer = format!("/ref/{key}");
-        let call = self
-            .route(
-                principal,
-                listing,
-                params.pointer(&pointer).and_then(Value::as_str).unwrap_or_default(),
-            )
-            .await;
-        if let (Some(reference), Some(own_name)) =
-            (params.pointer_mut(&pointer), call.args.get(key))
-        {
-            *reference = own_name.clone();
-        }
-        let server = server_of(&call.tool).to_owned();
-        let (source, recorded) = (
-            call.tool.clone(),
-            self.admit(principal, call).await.outcome.map_err(|stop| stop.refusal)?,
-        );
-        if recorded.delivery().as_handle {
-            return Ok(json!({ "completion": { "values": [] } }));
-        }
-        let mut answer = self
-            .upstreams
-            .connection(&server, principal)
-            .await?
-            .ask("completion/complete", params)
-            .await;
-        match &mut answer {
-            Ok(value) => {
-                self.state.redactor.value(value);
-                self.labeller(&source).screen(value);
-            }
-            Err(failure) => failure.redact(&self.state.redactor),
-        }
-        answer
     }
 
     fn matches(&self, principal: &Principal, call: Call) -> bool {

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use super::calls::Recorded;
 use super::pace::Slot;
 use super::results::{Awaited, Receipt};
-use super::{Engine, Principal};
+use super::{Engine, Options, Principal};
 use crate::store::Mode;
 use crate::upstream::{Connection, Event, Failure, Flight};
 
@@ -88,8 +88,10 @@ impl Exchange {
                 Map::from_iter([("name".into(), name.into()), ("arguments".into(), args)]),
             ),
             (None, Value::Object(args)) if tool.ends_with(":prompts") => ("prompts/get", args),
-            (None, Value::Object(args)) => ("resources/read", args),
-            (None, _) => ("resources/read", Map::new()),
+            (None, mut args) => {
+                let uri = args.get_mut("uri").map(|uri| ("uri".into(), uri.take()));
+                ("resources/read", Map::from_iter(uri))
+            }
         };
         let unasked = client.input.take();
         let mut exchange = Self {
@@ -307,7 +309,7 @@ impl Exchange {
             args: json!({ "during": self.awaited.id, "request": request.get("params") }),
         };
         self.engine
-            .admit(&self.principal, call)
+            .admit(&self.principal, &call, &Options { for_server: true, ..Options::default() })
             .await
             .outcome
             .map_err(|stop| stop.refusal.with_hint(format!("its server asked for {feature}")))?;

@@ -1,18 +1,14 @@
-//! `sandbox.exec`: reviewing code before its call is decided, and running it afterwards.
+//! `sandbox.exec`: running code whose call was allowed.
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::future::join3;
-use leastwise_core::agent::Agent;
-use leastwise_core::call::Examined;
-use leastwise_core::json::digest;
-use leastwise_core::policy::sandbox::{Access, EXEC, Review};
+use leastwise_core::policy::sandbox::{EXEC, USUAL_TIMEOUT};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
-use leastwise_core::trust::handle::Held;
-use leastwise_review::{Finding, Language};
+use leastwise_review::Language;
 use leastwise_sandbox::{Ending, Limit, WORKSPACE};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -20,73 +16,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::quarters::Secrecy;
 use super::results::{Awaited, Receipt};
+use super::review::source;
 use super::{Engine, Principal, Tenant};
-use crate::disk::LocalDisk;
 use crate::sandboxes::unavailable;
 use crate::store::{Mode, Tx};
 
-const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
-
-fn source(args: &Value) -> (Language, &str) {
-    let is_bash = args.get("language").is_some_and(|language| language == "bash");
-    let code = args.get("code").and_then(Value::as_str).unwrap_or_default();
-    (if is_bash { Language::Bash } else { Language::Python }, code)
-}
-
 impl Engine {
-    /// Refuses what the role says to refuse, and returns what to add to the call's record.
-    pub(super) async fn review(
-        &self,
-        agent: &Agent,
-        examined: &mut Examined,
-        handles: &Held,
-    ) -> Result<Value, Refusal> {
-        let (settings, _) = self.policy().sandbox(&agent.role, &agent.params, &LocalDisk)?;
-        let (language, code) = source(&examined.call().args);
-        let mounts = settings.mounts.iter().filter(|mount| mount.access != Access::Read);
-        let writable: Vec<String> =
-            mounts.map(|mount| mount.path.clone()).chain(["/dev/shm".into()]).collect();
-        let (text, cwd) = (code.to_owned(), settings.cwd.clone().unwrap_or(WORKSPACE.into()));
-        let parse = move || {
-            leastwise_review::snippet(
-                language,
-                &text,
-                &cwd,
-                &Vec::from_iter(writable.iter().map(String::as_str)),
-            )
-        };
-        let mut findings = match settings.reviews_anything() {
-            // Hostile code can take seconds to parse.
-            true => {
-                let _turn = self.reviews.acquire().await.map_err(unavailable)?;
-                tokio::task::spawn_blocking(parse).await.map_err(unavailable)?
-            }
-            false => Vec::new(),
-        };
-        let review = |finding: &Finding| settings.review(finding.concern.name());
-        findings.retain(|finding| review(finding) != Review::Off);
-        let shown = findings.iter().map(|Finding { concern, line, what }| json!({ "concern": concern.name(), "line": line, "what": what }));
-        let details = json!({
-            "source": code,
-            "source_sha256": digest(code),
-            "author": handles.values().next().map_or(&agent.id, |handle| &handle.source),
-            "findings": (!findings.is_empty()).then(|| Vec::from_iter(shown)),
-        });
-        if let Some(Finding { concern, line, what }) =
-            findings.iter().find(|finding| review(finding) == Review::Refuse)
-        {
-            let fix = format!(
-                "to permit it: set `sandbox.review.{}` of roles.{} to \"report\"",
-                concern.name(),
-                agent.role
-            );
-            let refusal =
-                Refusal::new(Code::CodeReview, format!("line {line}: {what}")).with_fix(fix);
-            examined.refuse(refusal.with_hint(format!("line {line}: {what}")));
-        }
-        Ok(details)
-    }
-
     /// Runs an allowed call. It is a task of its own, so that a caller who leaves ends the code and
     /// its outcome is still recorded.
     pub(super) async fn execute(

@@ -8,6 +8,7 @@ use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{quote, shorten};
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::handle::{self, Held};
+use leastwise_core::trust::label::source_name;
 use serde_json::{Value, json};
 
 use super::{Engine, Labelled, Principal};
@@ -76,7 +77,7 @@ impl Engine {
         let source = shorten(source, 64);
         self.state.redactor.value(&mut content);
         let digest = digest_value(content.clone());
-        let labelled = self.label_if(true, principal, &source, "external", content);
+        let labelled = self.label_if(true, principal, &source_name(&source), "external", content);
         let flags = Some(&labelled.flags).filter(|flags| !flags.is_empty());
         let details = json!({ "source": source, "content_sha256": digest, "flags": flags });
         self.expose(principal, Marks::TAINTED, "external", details).await.map(|()| labelled)

@@ -1,5 +1,5 @@
 //! The text that an agent was given last, kept so that a person can be told where a value came
-//! from. It is in memory only, and no decision rests on it.
+//! from. It is in memory only. No verdict rests on it, but an `inconsistent` alert does.
 
 use std::collections::VecDeque;
 

@@ -59,7 +59,7 @@ impl Settlement<'_, '_> {
         layers: u32,
         roots: &[Root],
     ) -> store::Result<Attempt<Result<Permit, Stop>>> {
-        let outcome = match self.principal.standing(self.tx, roots)? {
+        let mut outcome = match self.principal.standing(self.tx, roots)? {
             Ok(row) if row.layers != layers => return Ok(None),
             Ok(row) => {
                 self.event.cause.get_or_insert(row.cause);
@@ -80,9 +80,10 @@ impl Settlement<'_, '_> {
             }
             Err(refusal) => Err(refusal.into()),
         };
-        if let Err(stop) = &outcome {
+        if let Err(stop) = &mut outcome {
             self.note(json!({ "decision": stop.verdict(), "approval": stop.approval }));
             self.note(json!(stop.refusal));
+            stop.refusal.record = Some(self.event.id.clone());
         }
         [self.event]
             .into_iter()

@@ -78,7 +78,7 @@ pub(super) enum Reply {
 }
 
 impl Gateway {
-    /// A failure comes with the call's id, if it got one.
+    /// A failure comes with the call's id, if the call was allowed.
     pub(super) async fn relay(
         &self,
         call: Call,
@@ -204,7 +204,7 @@ impl Gateway {
                     .await;
                     may_prompt = false;
                 }
-                Err(stop) => return Err((stop.refusal.into(), Some(id))),
+                Err(stop) => return Err((stop.refusal.into(), None)),
             }
         }
     }

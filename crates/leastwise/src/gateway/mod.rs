@@ -240,13 +240,12 @@ impl ServerHandler for Gateway {
 
     async fn complete(
         &self,
-        mut request: CompleteRequestParams,
+        request: CompleteRequestParams,
         _: Context,
     ) -> Result<CompleteResult, ErrorData> {
-        request.meta = None;
         typed(
             self.engine
-                .complete(&self.principal, json!(request))
+                .complete(&self.principal, request)
                 .await
                 .map_err(|failure| error(failure, None))?,
         )

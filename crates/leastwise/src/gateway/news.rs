@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::rule::server_of;
 use parking_lot::Mutex;
 use rmcp::model::{
     ResourceUpdatedNotification, ResourceUpdatedNotificationParam, ServerNotification,
@@ -16,13 +15,13 @@ use tokio::sync::broadcast::{self, error::RecvError};
 use tokio_util::sync::DropGuard;
 
 use super::Gateway;
-use crate::engine::{Engine, Listing, Principal};
-use crate::upstream::{Change, Changed, Failure, Subscription};
+use crate::engine::{Engine, Principal, Watch};
+use crate::upstream::{Change, Changed, Failure};
 
 const MAX_WATCHED: usize = 256;
 
-/// By URI: the server that has the resource, and what keeps its updates coming.
-type Watched = Arc<Mutex<HashMap<String, (String, Subscription)>>>;
+/// By URI, as the client spells it.
+type Watched = Arc<Mutex<HashMap<String, Watch>>>;
 
 /// What a client of the older era sets once for its whole session.
 #[derive(Default)]
@@ -60,7 +59,6 @@ impl Gateway {
         self.watch_in(&self.session.watched, uri).await
     }
 
-    /// Watching a resource takes the right to read it.
     async fn watch_in(&self, watched: &Watched, uri: &str) -> Result<(), Failure> {
         if watched.lock().len() >= MAX_WATCHED {
             return Err(Refusal::new(
@@ -69,13 +67,8 @@ impl Gateway {
             )
             .into());
         }
-        let call = self.engine.route(&self.principal, Listing::Resources, uri).await;
-        let server = server_of(&call.tool).to_owned();
-        self.engine.admit(&self.principal, call).await.outcome.map_err(|stop| stop.refusal)?;
-        let subscription =
-            self.engine.upstreams.connection(&server, &self.principal).await?.subscribe(uri).await;
-        let refused = |_| Refusal::new(Code::UpstreamFailed, "the server refused the subscription");
-        watched.lock().insert(uri.into(), (server, subscription.map_err(refused)?));
+        let watch = self.engine.watch(&self.principal, uri).await?;
+        watched.lock().insert(uri.into(), watch);
         Ok(())
     }
 
@@ -158,10 +151,11 @@ impl Feed {
                 Changed::Resources if granted("resources") => {
                     ServerNotification::ResourceListChangedNotification(Default::default())
                 }
-                Changed::Resource(uri)
-                    if self.watched.lock().get(&uri).is_some_and(|(at, _)| *at == server) =>
-                {
-                    let params = ResourceUpdatedNotificationParam::new(uri);
+                Changed::Resource(uri) => {
+                    let watched = self.watched.lock();
+                    let found = watched.iter().find(|(_, it)| it.server == server && it.uri == uri);
+                    let Some((shown, _)) = found else { continue };
+                    let params = ResourceUpdatedNotificationParam::new(shown);
                     ServerNotification::ResourceUpdatedNotification(
                         ResourceUpdatedNotification::new(params),
                     )
@@ -176,18 +170,15 @@ impl Feed {
     }
 
     async fn subscribe_again(&self, server: &str) {
-        let uris: Vec<String> = (self.watched.lock().iter())
-            .filter(|(_, (at, _))| at == server)
-            .map(|(uri, _)| uri.clone())
+        let uris: Vec<(String, String)> = (self.watched.lock().iter())
+            .filter(|(_, watch)| watch.server == server)
+            .map(|(shown, watch)| (shown.clone(), watch.uri.clone()))
             .collect();
-        for uri in uris {
+        for (shown, uri) in uris {
             if let Ok(connection) = self.engine.upstreams.connection(server, &self.principal).await
                 && let Ok(fresh) = connection.subscribe(&uri).await
             {
-                self.watched
-                    .lock()
-                    .entry(uri)
-                    .and_modify(|(_, subscription)| *subscription = fresh);
+                self.watched.lock().entry(shown).and_modify(|watch| watch.subscription = fresh);
             }
         }
     }

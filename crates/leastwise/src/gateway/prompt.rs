@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::Gateway;
-use crate::approvals;
+use crate::{approvals, channel};
 
 const NAME: &str = "leastwise_approval";
 
@@ -38,6 +38,9 @@ impl Gateway {
             _ => return,
         };
         // If this fails, the call is decided as if there had been no answer.
-        drop(approvals::answer(&self.engine.state.store, approval, approve, "client prompt").await);
+        drop(
+            approvals::answer(&self.engine.state.store, approval, approve, channel::CLIENT_PROMPT)
+                .await,
+        );
     }
 }

@@ -45,9 +45,14 @@ fn unique(name: &str, mut is_free: impl FnMut(&str) -> bool) -> String {
 
 /// A string in TOML.
 fn string(text: &str) -> String {
+    // JSON's escapes are TOML's too, except for surrogate pairs.
+    let visible = |c: char| match String::from(c) {
+        plain if printable(&plain) == plain => plain,
+        _ => format!("\\U{:08X}", u32::from(c)),
+    };
     match text.contains('"') && !text.contains('\'') && printable(text) == text {
         true => format!("'{text}'"),
-        false => printable(&Value::from(text).to_string()),
+        false => Value::from(text).to_string().chars().map(visible).collect(),
     }
 }
 

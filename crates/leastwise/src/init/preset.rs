@@ -18,13 +18,10 @@ pub const ASSISTANT: &str = "assistant";
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Preset {
     /// One assistant that reads and edits a project
-    #[value(alias = "coding-assistant")]
     Coding,
     /// A lead, a reviewer that only reads, and a tester in a sandbox
-    #[value(alias = "review", alias = "code-review-team")]
     CodeReview,
     /// A lead, a searcher for the web, and a reader for your files
-    #[value(alias = "research-team")]
     Research,
 }
 

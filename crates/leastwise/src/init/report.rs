@@ -9,9 +9,7 @@ use super::draft::Draft;
 use super::server::{Left, Server};
 use super::survey::{Profile, Surveyed};
 use super::variables::{self, Reference};
-
-/// The redactor passes over anything shorter.
-const MIN_REDACTED_BYTES: usize = 6;
+use crate::redact::MIN_SECRET_BYTES;
 
 /// One line for each server of a new policy.
 pub fn servers(draft: &Draft) -> Vec<String> {
@@ -62,7 +60,7 @@ pub fn gaps(draft: &Draft) -> Vec<String> {
 /// The gaps in how a server's values reach it.
 pub fn unredacted(server: &Server) -> Vec<String> {
     let line = |(name, value): (&String, &String)| {
-        let is_short = variables::expand(value).is_ok_and(|text| text.len() < MIN_REDACTED_BYTES);
+        let is_short = variables::expand(value).is_ok_and(|text| text.len() < MIN_SECRET_BYTES);
         match (server.secrets().any(|secret| secret == name), is_short) {
             (true, false) => None,
             (true, true) => {

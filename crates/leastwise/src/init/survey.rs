@@ -11,8 +11,9 @@ use serde_json::Value;
 use super::server::{Endpoint, Left, Server};
 use super::{string, variables};
 use crate::analysis::load_as;
+use crate::disk::private;
 use crate::engine::{Custody, Engine};
-use crate::{Error, NewRun, state};
+use crate::{Error, NewRun};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Profile {
@@ -141,7 +142,7 @@ fn write_draft(server: &Server, values: &BTreeMap<&str, String>, file: &Path) ->
     let secret_file = |name: &str| format!("secret-{name}");
     for name in server.secrets() {
         if let Some(value) = values.get(name.as_str()) {
-            state::replace(&file.with_file_name(secret_file(name)), value.as_bytes())?;
+            private::replace(&file.with_file_name(secret_file(name)), value.as_bytes())?;
         }
     }
     let secret = |name: &str| match values.contains_key(name) {
@@ -150,5 +151,5 @@ fn write_draft(server: &Server, values: &BTreeMap<&str, String>, file: &Path) ->
     };
     let table = server.table(file, secret, |name| values.get(name).cloned());
     let text = format!("version = 1\nroles.surveyor.entry = \"trusted\"\n{table}");
-    state::replace(file, text.as_bytes())
+    private::replace(file, text.as_bytes())
 }

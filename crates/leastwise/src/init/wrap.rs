@@ -11,7 +11,8 @@ use serde_json::{Map, Value, json};
 use super::client::Config;
 use super::document::{self, Document};
 use super::unique;
-use crate::{Error, state};
+use crate::Error;
+use crate::disk::private;
 
 /// The backups of one policy. They hold secrets, so they lie in its state folder, which only the
 /// owner can read and no path argument can name.
@@ -66,10 +67,10 @@ impl Backups {
     pub fn keep(&self, file: &Path, text: &[u8]) -> Result<PathBuf, Error> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
         made.map_err(|error| Error::file(&self.0, error))?;
-        state::create_once(&self.0.join(".gitignore"), b"*\n")?;
+        private::create_once(&self.0.join(".gitignore"), b"*\n")?;
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         let copy = self.0.join(format!("{}-{}", short_digest(text), name.trim_start_matches('.')));
-        state::create_once(&copy, text).map(|()| copy)
+        private::create_once(&copy, text).map(|()| copy)
     }
 
     /// A wrapped file's text with its servers back, and with every edit that was made since.
@@ -125,7 +126,7 @@ impl Backups {
             moved,
             original: backup.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         };
-        state::replace(&self.record(&wrapping), json!(wrapping).to_string().as_bytes())?;
+        private::replace(&self.record(&wrapping), json!(wrapping).to_string().as_bytes())?;
         rewrite(&config.path, &text).map(|()| Some(backup))
     }
 
@@ -203,7 +204,7 @@ fn check_writable(file: &Path, as_read: &str) -> Result<(), Error> {
 
 fn rewrite(file: &Path, text: &str) -> Result<(), Error> {
     let permissions = fs::metadata(file).map_err(|error| Error::file(file, error))?.permissions();
-    state::replace(file, text.as_bytes())?;
+    private::replace(file, text.as_bytes())?;
     fs::set_permissions(file, permissions).map_err(|error| Error::file(file, error))
 }
 

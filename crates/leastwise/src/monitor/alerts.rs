@@ -15,8 +15,7 @@ use crate::store::{self, Mode, Store, Tx};
 
 const MAX_EVIDENCE: usize = 10;
 const MAX_LESSONS: usize = 100;
-pub const PAGE: u32 = 200;
-const AFTER_EVERY_ID: &str = "z";
+pub const PAGE: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -149,10 +148,18 @@ pub async fn list(
     store: &Store,
     Filter { run, all, before }: Filter,
 ) -> Result<Vec<Alert>, Refusal> {
-    let bodies = store.run(Mode::Read, move |tx| {
-        tx.alerts(run.as_deref(), all, before.as_deref().unwrap_or(AFTER_EVERY_ID), PAGE)
-    });
-    Ok(bodies.await?.iter().filter_map(|body| parse(body)).collect())
+    store.run(Mode::Read, move |tx| read(tx, run.as_deref(), all, before.as_deref(), PAGE)).await
+}
+
+pub fn read(
+    tx: &Tx,
+    run: Option<&str>,
+    all: bool,
+    before: Option<&str>,
+    limit: usize,
+) -> store::Result<Vec<Alert>> {
+    let bodies = tx.alerts(run, all, before.unwrap_or(ids::AFTER_ALL), limit as u32)?;
+    Ok(bodies.iter().filter_map(|body| parse(body)).collect())
 }
 
 /// Further signs then open a new alert. `by` says who it was.

@@ -36,10 +36,7 @@ impl Target {
             config.password(password);
         }
         let is_local = |host: &Host| match host {
-            Host::Tcp(name) => {
-                name == "localhost"
-                    || host::address(name).is_some_and(|address| address.is_loopback())
-            }
+            Host::Tcp(name) => host::is_loopback(name),
             Host::Unix(_) => true,
         };
         let all_local = config.get_hosts().iter().all(is_local)

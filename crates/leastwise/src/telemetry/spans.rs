@@ -113,6 +113,7 @@ impl Exporter {
                     .body(Export::new(&self.service, spans).encode_to_vec());
                 let failure =
                     request.send().await.and_then(|response| response.error_for_status()).err();
+                let failure = failure.map(reqwest::Error::without_url);
                 if let Some(error) = failure.as_ref().filter(|_| !failing) {
                     tracing::warn!("spans are being dropped: {error}");
                 }
