@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,7 +9,8 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+
+from served import served
 
 
 class Guard:
@@ -87,18 +87,7 @@ def open_run(server: Server | None, request: str) -> Iterator[Guard]:
 def serve(policy: Path) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(prefix="leastwise-agentdojo-") as folder:
         state = Path(folder) / "state"
-        options = ["--policy", str(policy), "--state", str(state), "--listen", "127.0.0.1:0"]
-        command = [os.environ["LEASTWISE_BIN"], "serve", *options]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            try:
-                assert process.stdout
-                ready = process.stdout.readline()
-                if not ready:
-                    raise RuntimeError(f"leastwise did not start with {policy}")
-                yield Server(
-                    urlsplit(json.loads(ready)["url"]).netloc,
-                    (state / "host.key").read_text().strip(),
-                    (state / "approver.key").read_text().strip(),
-                )
-            finally:
-                process.terminate()
+        options = ["--policy", str(policy), "--state", str(state)]
+        with served(os.environ["LEASTWISE_BIN"], *options) as runtime:
+            host, approver = ((state / f"{who}.key").read_text() for who in ("host", "approver"))
+            yield Server(runtime.address, host.strip(), approver.strip())

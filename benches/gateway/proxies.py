@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from client import Client
+from served import served
 
 POLICY = Path(__file__).with_name("leastwise.toml")
 # At their default levels they would log every call.
@@ -77,9 +78,9 @@ class Leastwise:
 
     @contextmanager
     def serve(self, callers: int, folder: Path) -> Iterator[Proxy]:
-        with running(*self.command, "serve", "--listen", "127.0.0.1:0") as process:
-            port = int(json.loads(read_line(process))["url"].rpartition(":")[2])
-            yield Proxy(process.pid, port, [self.open_run(port, folder) for _ in range(callers)])
+        with served(*self.command) as runtime:
+            credentials = [self.open_run(runtime.port, folder) for _ in range(callers)]
+            yield Proxy(runtime.pid, runtime.port, credentials)
 
     def host_key(self) -> str:
         return (self.state / "host.key").read_text().strip()

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from served import served
+
 POLICY = Path(__file__).with_name("leastwise.toml")
 
 
@@ -20,18 +22,11 @@ class Runtime:
 
     @contextmanager
     def serving(self) -> Iterator[None]:
-        serve = [*self.command, "serve", "--listen", "127.0.0.1:0"]
-        with subprocess.Popen(serve, stdout=subprocess.PIPE) as process:
-            try:
-                if not (process.stdout and (ready := process.stdout.readline())):
-                    raise SystemExit(f"the runtime exited with status {process.wait()}")
-                address = json.loads(ready)["url"].removeprefix("http://")
-                self.connection = http.client.HTTPConnection(address, timeout=60)
-                self.host = (self.state / "host.key").read_text().strip()
-                yield
-                self.connection.close()
-            finally:
-                process.terminate()
+        with served(*self.command) as runtime:
+            self.connection = http.client.HTTPConnection(runtime.address, timeout=60)
+            self.host = (self.state / "host.key").read_text().strip()
+            yield
+            self.connection.close()
 
     def request(self, route: str, body: object = None, agent: Any = None) -> Any:
         """A GET if there is no body, and the host's if there is no agent."""

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from load import post, send_all
 from postgres import postgres, sql
+from served import served
 
 CALLERS = 32
 FEW = 100
@@ -33,13 +34,9 @@ class Replicas:
         self.ports, self.pids = [], []
         with ExitStack() as stack:
             for _ in range(count):
-                serve = [*self.command, "serve", "--listen=127.0.0.1:0"]
-                process = stack.enter_context(subprocess.Popen(serve, stdout=subprocess.PIPE))
-                stack.callback(process.terminate)
-                if not (process.stdout and (ready := process.stdout.readline())):
-                    raise SystemExit(f"a replica exited with status {process.wait()}")
-                self.ports.append(int(json.loads(ready)["url"].rpartition(":")[2]))
-                self.pids.append(process.pid)
+                replica = stack.enter_context(served(*self.command))
+                self.ports.append(replica.port)
+                self.pids.append(replica.pid)
             yield
 
     def open_runs(self, count: int) -> list[bytes]:

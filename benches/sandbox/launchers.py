@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from served import served
+
 POLICY = Path(__file__).with_name("leastwise.toml")
 NAMESPACES = ["user", "pid", "ipc", "net", "uts", "cgroup"]
 SYSTEM = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"]
@@ -102,13 +104,8 @@ class Leastwise:
 @contextmanager
 def leastwise(state: Path) -> Iterator[Leastwise]:
     command = [os.environ["LEASTWISE_BIN"], "--policy", str(POLICY), "--state", str(state)]
-    command += ["serve", "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            if not (process.stdout and (ready := process.stdout.readline())):
-                raise SystemExit(f"the runtime exited with status {process.wait()}")
-            host = json.loads(ready)["url"].removeprefix("http://")
-            with closing(http.client.HTTPConnection(host, timeout=60)) as connection:
-                yield Leastwise(process.pid, connection, (state / "host.key").read_text().strip())
-        finally:
-            process.terminate()
+    with (
+        served(*command) as runtime,
+        closing(http.client.HTTPConnection(runtime.address, timeout=60)) as connection,
+    ):
+        yield Leastwise(runtime.pid, connection, (state / "host.key").read_text().strip())

@@ -15,6 +15,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from served import served
+
 TARGET = 1.4
 CALLS = 100
 WINDOW_SECONDS = 2
@@ -35,8 +37,8 @@ VERIFICATION = re.compile(r"curve25519_dalek::.*vartime_double_(base::.*mul|scal
 
 
 class Runtime:
-    def __init__(self, url: str, state: Path) -> None:
-        self.connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=120)
+    def __init__(self, address: str, state: Path) -> None:
+        self.connection = http.client.HTTPConnection(address, timeout=120)
         self.host = {"credential": (state / "host.key").read_text().strip()}
 
     def post(self, caller: Any, route: str, body: object, refusal: str | None = None) -> Any:
@@ -144,16 +146,10 @@ def nonces(folder: Path) -> list[dict[str, int]]:
 @contextmanager
 def serving(folder: Path, *wrapper: str) -> Iterator[Runtime]:
     command = [*wrapper, os.environ["LEASTWISE_BIN"], "--policy", str(folder / "leastwise.toml")]
-    command += ["--state", str(folder / "state"), "serve", "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            if not (process.stdout and (ready := process.stdout.readline())):
-                raise SystemExit(f"the runtime exited with status {process.wait()}")
-            runtime = Runtime(json.loads(ready)["url"], folder / "state")
-            with closing(runtime.connection):
-                yield runtime
-        finally:
-            process.terminate()
+    with served(*command, "--state", str(folder / "state")) as process:
+        runtime = Runtime(process.address, folder / "state")
+        with closing(runtime.connection):
+            yield runtime
 
 
 def print_table(rows: list[dict[str, int]]) -> None:

@@ -6,7 +6,6 @@ import json
 import os
 import random
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,6 +14,8 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+
+from served import served
 
 POLICY = Path(__file__).with_name("leastwise.toml")
 FEW = 10
@@ -129,17 +130,11 @@ def serving(scratch: Path | None) -> Iterator[Assistant]:
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         state = Path(folder) / "state"
         command = [os.environ["LEASTWISE_BIN"], "--policy", str(POLICY), "--state", str(state)]
-        command += ["serve", "--listen", "127.0.0.1:0"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            try:
-                if not (process.stdout and (ready := process.stdout.readline())):
-                    raise SystemExit(f"the runtime exited with status {process.wait()}")
-                host = json.loads(ready)["url"].removeprefix("http://")
-                with closing(http.client.HTTPConnection(host, timeout=30)) as connection:
-                    key = (state / "host.key").read_text().strip()
-                    yield Assistant(process.pid, connection, key)
-            finally:
-                process.kill()
+        with (
+            served(*command) as runtime,
+            closing(http.client.HTTPConnection(runtime.address, timeout=30)) as connection,
+        ):
+            yield Assistant(runtime.pid, connection, (state / "host.key").read_text().strip())
 
 
 def measure(assistants: list[Assistant], calls: int) -> list[Figures]:
