@@ -170,6 +170,11 @@ CHANGES = {
         allows(mails({"host": "*.good.test"})),
         "app.mail",
     ),
+    "a read mount inside a write mount": (
+        allows("sandbox.exec", sandbox={"write": ["/srv/a"], "read": ["/srv/a/.git"]}),
+        allows("sandbox.exec", sandbox={"write": ["/srv/a"]}),
+        "may write where",
+    ),
     "the review of code": (
         allows("sandbox.exec", sandbox={"review": "refuse"}),
         allows("sandbox.exec", sandbox={"review": "off"}),

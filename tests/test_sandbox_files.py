@@ -158,6 +158,23 @@ def test_no_other_agent_sees_a_workspace(user):
         assert printed(agent, search, "bash") == f"/workspace/canary-of-{name}\n"
 
 
+@pytest.mark.parametrize("guard", ["read", "overlay"])
+def test_a_narrowing_cannot_lift_a_mount_that_guards_part_of_another(user, guard):
+    hooks = user.file("project/.git/config").parent
+    roles = coder(write=[hooks.parent], **{guard: [hooks]}) + coder("open", write=[hooks.parent])
+    lead = user.serve(role("lead", spawns=["coder", "open"]) + roles).open_run("lead")
+    writes_only = ["sandbox.exec", {"tool": "sandbox:mount", "args": {"access": "write"}}]
+    for name, agent in {
+        "unguarded": lead.spawn("open", narrow=writes_only),
+        "honest": lead.spawn("coder"),
+        "narrowed": lead.spawn("coder", narrow=writes_only),
+    }.items():
+        execute(agent, f"touch {hooks}/{name} {hooks.parent}/{name}", "bash")
+    assert set(contents(hooks.parent)) == {
+        *(".git", ".git/config", ".git/unguarded", "unguarded", "honest")
+    }
+
+
 CHANGES = [
     "echo changed > $0/file",
     "echo new > $0/new",

@@ -1,8 +1,9 @@
 //! The authority that one policy has and another hadn't. What can't be shown to be no wider counts.
 
+use std::path::Path;
 use std::time::Duration;
 
-use leastwise_core::policy::sandbox::{Sandbox, USUAL_TIMEOUT};
+use leastwise_core::policy::sandbox::{Access, Sandbox, USUAL_TIMEOUT};
 use leastwise_core::policy::{Effect, Policy, Role, Server, Tool};
 use serde::Serialize;
 use serde_json::json;
@@ -134,7 +135,15 @@ fn of_sandbox(was: &Sandbox, is: &Sandbox) -> Vec<String> {
             [each.memory, each.disk, each.output, each.processes, each.subprocesses.into()];
         others.into_iter().chain(times)
     };
+    let writes = |each: &Sandbox, path: &str| {
+        let around = each.mounts.iter().filter(|mount| Path::new(path).starts_with(&mount.path));
+        around.max_by_key(|mount| mount.path.len()).is_some_and(|it| it.access == Access::Write)
+    };
     when([
+        (
+            was.mounts.iter().any(|mount| writes(is, &mount.path) && !writes(was, &mount.path)),
+            "may write where a mount kept it from writing",
+        ),
         (
             was.refusals().any(|concern| is.refusals().all(|other| other != concern)),
             "has code run that the review refused",

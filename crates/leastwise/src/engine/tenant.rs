@@ -72,10 +72,7 @@ impl Tenant {
         let options = Options { within: Some(self.within.clone()), ..Options::default() };
         let Admission { id, outcome } =
             self.engine.admit_within(&self.principal, call, &options).await;
-        match outcome {
-            Ok(recorded) => Ok(Pass { id, call: recorded.into_parts().0, basis }),
-            Err(stop) => Err(Refusal { record: Some(id), ..stop.refusal }),
-        }
+        Ok(Pass { id, call: outcome.map_err(|stop| stop.refusal)?.into_parts().0, basis })
     }
 
     pub fn holds(&self, call: Call) -> bool {
@@ -118,8 +115,17 @@ impl Tenant {
             settings.mounts.iter().map(|mount| self.admit(call(&mount.path, mount.access))),
         );
         let (mut mounts, mut passes, mut withheld) = (Vec::new(), Vec::new(), Vec::new());
-        for (mount, verdict) in settings.mounts.iter().zip(verdicts.await) {
-            match verdict {
+        let verdicts = Vec::from_iter(settings.mounts.iter().zip(verdicts.await));
+        // Without a mount that kept part of a folder from being written, that part would be open.
+        let lost_guard = |outer: &Mount| {
+            let guards = verdicts.iter().filter(|(inner, _)| {
+                inner.access != Access::Write && Path::new(&inner.path).starts_with(&outer.path)
+            });
+            let mut refused = guards.filter_map(|(_, verdict)| verdict.clone().err());
+            refused.next().filter(|_| outer.access == Access::Write)
+        };
+        for &(mount, ref verdict) in &verdicts {
+            match verdict.clone().and_then(|pass| lost_guard(mount).map_or(Ok(pass), Err)) {
                 Ok(pass) => {
                     let path =
                         pass.call.args.get("path").and_then(Value::as_str).unwrap_or_default();
