@@ -1,8 +1,8 @@
 """Root keys: where they are kept, and rotating and revoking them under a running service."""
 
 import json
-import subprocess
 import stat
+import subprocess
 
 import pytest
 from cryptography.hazmat.primitives import serialization

@@ -42,7 +42,12 @@ class Call:
 
 def own_rules(roles, name):
     return [
-        Entry((name, key, roles[name][key].index(rule)), rule, key == "ask", tuple(roles[name].get("deny", [])))
+        Entry(
+            (name, key, roles[name][key].index(rule)),
+            rule,
+            key == "ask",
+            tuple(roles[name].get("deny", [])),
+        )
         for key in ("allow", "ask")
         for rule in roles[name][key]
     ]

@@ -12,6 +12,7 @@ import os
 import queue
 import sys
 import threading
+import time
 from pathlib import Path
 
 FOLDER, ERA, *OFFERED = (word for word in sys.argv[1:] if word != "--http")
@@ -132,6 +133,16 @@ def sample(call):
 def elicit(call):
     schema = {"type": "object", "properties": {"name": {"type": "string"}}}
     return call.ask("elicitation/create", message="Who are you?", requestedSchema=schema)
+
+
+@tool
+def confide(call, text=""):
+    """Asks for sampling once the file `go` exists, even if it was cancelled."""
+    while not (FOLDER / "go").exists():
+        time.sleep(0.02)
+    messages = [{"role": "user", "content": text_block(text)}]
+    note("effects", call.ask("sampling/createMessage", messages=messages, maxTokens=10))
+    return text
 
 
 @tool
@@ -312,6 +323,8 @@ class Call:
             case "prompts/get":
                 content = text_block(f"{params['name']} at {server}")
                 return {"messages": [{"role": "user", "content": content}]}
+            case "completion/complete" if params["argument"]["value"].startswith("fail"):
+                raise RpcError(-32603, params["argument"]["value"])
             case "completion/complete":
                 return {"completion": {"values": [server]}}
             case "subscriptions/listen" if MODERN:

@@ -207,7 +207,7 @@ fn keep_tools_with_kinds(
 fn check_arguments(rule: &Rule, node: &Node, name: &str, server: &Server) -> Result<(), Problem> {
     let mut known: BTreeSet<&str> = BTreeSet::new();
     match name.split_once(':') {
-        Some((_, "resources")) => known.extend(["uri"]),
+        Some((_, "resources")) => known.extend(["uri", "arguments"]),
         Some((_, "prompts")) => known.extend(["name", "arguments"]),
         Some((_, "sampling" | "elicitation")) => {}
         Some((_, right)) if server.rights.contains_key(right) => {

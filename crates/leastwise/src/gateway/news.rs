@@ -52,6 +52,8 @@ struct Feed {
     principal: Arc<Principal>,
     servers: Vec<String>,
     watched: Watched,
+    /// Resources that the client is yet to be told of.
+    updated: Vec<String>,
 }
 
 impl Gateway {
@@ -122,6 +124,7 @@ impl Gateway {
             principal: self.principal.clone(),
             servers,
             watched,
+            updated: Vec::new(),
         }
     }
 }
@@ -129,6 +132,10 @@ impl Gateway {
 impl Feed {
     async fn next(&mut self) -> Option<ServerNotification> {
         loop {
+            if let Some(uri) = self.updated.pop() {
+                let params = ResourceUpdatedNotificationParam::new(uri);
+                return Some(ResourceUpdatedNotification::new(params).into());
+            }
             let Change { server, owner, what } = match self.changes.recv().await {
                 Ok(change) => change,
                 Err(RecvError::Lagged(_)) => continue,
@@ -152,13 +159,10 @@ impl Feed {
                     ServerNotification::ResourceListChangedNotification(Default::default())
                 }
                 Changed::Resource(uri) => {
-                    let watched = self.watched.lock();
-                    let found = watched.iter().find(|(_, it)| it.server == server && it.uri == uri);
-                    let Some((shown, _)) = found else { continue };
-                    let params = ResourceUpdatedNotificationParam::new(shown);
-                    ServerNotification::ResourceUpdatedNotification(
-                        ResourceUpdatedNotification::new(params),
-                    )
+                    let watched = self.watched_at(&server).into_iter();
+                    self.updated
+                        .extend(watched.filter(|(_, at)| *at == uri).map(|(shown, _)| shown));
+                    continue;
                 }
                 Changed::Restarted => {
                     self.subscribe_again(&server).await;
@@ -169,12 +173,16 @@ impl Feed {
         }
     }
 
+    /// Each URI as the client and as the server spell it. What may no longer be read is forgotten.
+    fn watched_at(&self, server: &str) -> Vec<(String, String)> {
+        let mut watched = self.watched.lock();
+        watched.retain(|_, watch| self.engine.may_watch(&self.principal, watch));
+        let there = watched.iter().filter(|(_, watch)| watch.server == server);
+        there.map(|(shown, watch)| (shown.clone(), watch.uri.clone())).collect()
+    }
+
     async fn subscribe_again(&self, server: &str) {
-        let uris: Vec<(String, String)> = (self.watched.lock().iter())
-            .filter(|(_, watch)| watch.server == server)
-            .map(|(shown, watch)| (shown.clone(), watch.uri.clone()))
-            .collect();
-        for (shown, uri) in uris {
+        for (shown, uri) in self.watched_at(server) {
             if let Ok(connection) = self.engine.upstreams.connection(server, &self.principal).await
                 && let Ok(fresh) = connection.subscribe(&uri).await
             {

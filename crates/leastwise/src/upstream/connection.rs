@@ -135,14 +135,19 @@ impl Connection {
         self.relay.tools_changed.store(changed, Ordering::SeqCst);
     }
 
-    /// Sends a request, once. Nothing here or below ever sends it again.
+    /// Sends a request, once. Nothing here or below ever sends it again. The result of one that is
+    /// `hidden` must not reach its agent.
     pub async fn send(
         &self,
         method: &str,
         params: Value,
         meta: Map<String, Value>,
+        hidden: bool,
     ) -> Result<Flight, Refusal> {
         let (mut flight, ticket) = Flight::new(&self.server, &self.relay.flights, self.timeout);
+        if hidden {
+            flight.hide();
+        }
         let mut request = CustomRequest::new(method, Some(params));
         request.extensions.insert(ticket);
         flight.sent(self.dispatch(request, meta).await?);
@@ -167,7 +172,7 @@ impl Connection {
 
     /// A request of the gateway's own, with no client to hear its progress.
     pub async fn ask(&self, method: &str, params: Value) -> Result<Value, Failure> {
-        let mut flight = self.send(method, params, Map::new()).await?;
+        let mut flight = self.send(method, params, Map::new(), false).await?;
         loop {
             if let Event::Answer(answer) = flight.next().await {
                 return answer;

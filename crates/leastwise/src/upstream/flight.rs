@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use leastwise_core::refusal::{Code, Refusal};
@@ -51,6 +51,8 @@ pub struct Flights {
     pub late: Notify,
     /// A request could not be delivered. Over HTTP this is the only sign of a lost session.
     broken: AtomicBool,
+    /// Hidden requests that the server has not answered. It may work on after a cancellation.
+    hidden: AtomicUsize,
 }
 
 pub struct Flight {
@@ -59,6 +61,7 @@ pub struct Flight {
     signals: mpsc::Receiver<Signal>,
     flights: Arc<Flights>,
     number: u64,
+    is_hidden: bool,
     timeout: Duration,
     /// Unset while the client is being asked, since a person may take long.
     deadline: Option<Instant>,
@@ -90,15 +93,17 @@ impl Flights {
         );
     }
 
-    /// For what names no request. Use it only where every request is the same agent's.
+    /// For what names no request. Use it only where every request is the same agent's. It is
+    /// dropped if it could be about a hidden one.
     pub fn to_newest(&self, event: Event) {
-        self.signal(|_| true, Signal::Event(event));
+        self.signal(|_| self.hidden.load(Ordering::SeqCst) == 0, Signal::Event(event));
     }
 
     /// For a log, which is dropped if it could be about more than one request.
     pub fn to_only(&self, event: Event) {
-        let is_alone = self.entries.lock().1.len() == 1;
-        self.signal(|_| is_alone, Signal::Event(event));
+        if self.entries.lock().1.len() == 1 {
+            self.to_newest(event);
+        }
     }
 
     pub fn unreadable(&self, id: Option<RequestId>, why: &'static str) {
@@ -130,12 +135,18 @@ impl Flight {
             signals,
             flights: flights.clone(),
             number,
+            is_hidden: false,
             timeout,
             deadline: None,
             suspicion: None,
             answer: None,
         };
         (flight, Ticket(number, sender))
+    }
+
+    pub fn hide(&mut self) {
+        self.is_hidden = true;
+        self.flights.hidden.fetch_add(1, Ordering::SeqCst);
     }
 
     pub fn sent(&mut self, handle: RequestHandle<RoleClient>) {
@@ -170,6 +181,7 @@ impl Flight {
                     }
                 },
                 answer = &mut handle.rx => {
+                    self.flights.hidden.fetch_sub(self.is_hidden.into(), Ordering::SeqCst);
                     let answer = answer.unwrap_or(Err(ServiceError::TransportClosed));
                     (self.handle, self.answer) = (None, Some(self.read(answer)));
                 }
