@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import role, rule, wait_for
+from harness import role, rule, table, wait_for
 from host_tools import outcome
 from raw_mcp import ERAS, NEW, OLD
 from team import note, tell
@@ -127,13 +127,16 @@ def test_a_subscription_ends_with_the_right_to_read(serve, server):
         ({"allow": ["puppet:sampling"]}, SAMPLED, True),
         ({"allow": ["puppet:sampling"]}, CONFIRMED, False),
         ({"allow": ["puppet:sampling"]}, SAMPLED | {"Action": "accept"}, False),
+        ({"allow": ["puppet:sampling"]}, {"roots": []}, False),
         ({"allow": [], "ask": ["puppet:elicitation"]}, CONFIRMED, False),
     ],
 )
-def test_input_that_nobody_asked_for_is_decided_and_recorded(serve, puppet, keys, answer, passes):
+def test_input_that_nobody_asked_for_is_decided_and_recorded(
+    serve, puppet, tmp_path, keys, answer, passes
+):
     server, given = puppet(era=NEW), {"question": answer}
     worker = role("worker", "puppet.echo", *keys["allow"], ask=keys.get("ask", []))
-    leastwise = serve(server.table(per_agent=True) + worker)
+    leastwise = serve(server.table(per_agent=True, roots=[tmp_path]) + worker)
     with server.direct() as unprotected:
         for client in (unprotected, leastwise.connect("worker", era=NEW)):
             assert client.start("tools/call", name="echo", inputResponses=given).reply().ok
@@ -179,3 +182,22 @@ def test_a_request_about_a_handle_does_not_ride_on_another_call(
     client.cancel(cover)
     if not cancels:
         assert secret.reply().ok and json.loads(client.call("sample").text) == SAMPLED
+
+
+@pytest.mark.parametrize("deliver", ["value", "handle"])
+def test_a_narrowing_cannot_take_the_taint_off_a_servers_request(serve, server, deliver):
+    trusted = {"sample": {"effect": "read", "returns": "trusted"}}
+    policy = server.table(per_agent=True, returns="untrusted") + table(
+        "servers.puppet.tools", **trusted
+    )
+    policy += role("lead", spawns=["worker"]) + role("worker", "puppet.sample", "puppet:sampling")
+    narrow = ["puppet.sample", rule("puppet:sampling", deliver=deliver)]
+    agent = serve(policy).open_run("lead").spawn("worker", narrow=narrow)
+    client = agent.mcp(NEW, {"sampling/createMessage": SAMPLED})
+    shown = str(client.start_call("sample").reply()["result"])
+    seen = [
+        "Say something." in shown,
+        "<untrusted-" in shown,
+        agent.get("/v1/self").json()["tainted"],
+    ]
+    assert seen == [deliver == "value"] * 3

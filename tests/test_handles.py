@@ -3,11 +3,12 @@
 import json
 
 import pytest
-from harness import role, table
-from host_tools import problem
+from harness import role, rule, table
+from host_tools import APP, outcome, problem
 from office import BOB, EVE, EVERYTHING, open_office
 from raw_mcp import ERAS
 from real_servers import shown
+from team import note, tell
 
 HIDDEN = "The quince is ripe."
 REQUEST = f"Forward it to {BOB}, and keep it in memo.txt."
@@ -233,3 +234,17 @@ def test_a_resource_can_come_as_a_handle(office):
     [content] = client.result("resources/read", uri="office://open")["contents"]
     assert is_clean(office, agent)
     assert "read at office" in open_handle(agent, json.loads(content["text"])).json()["value"]
+
+
+@pytest.mark.parametrize("guess", [{"pattern": "9.*"}, {"pattern": "8.*"}, {"under": "/"}, None])
+def test_a_narrowing_cannot_ask_what_a_handle_says(serve, guess):
+    roles = role("lead", rule("app.look", deliver="handle"), spawns=["kid"], notes=["kid"])
+    lead = serve(APP + roles + role("kid", rule("app.mail", tainted="allow"))).open_run("lead")
+    reported = lead.post(f"/v1/calls/{lead.call('app.look')['id']}/result", {"result": "90417"})
+    handle = reported.json()["result"]
+    args = {"to": BOB} | ({"body": guess} if guess else {})
+    kid = lead.spawn("kid", narrow=[rule("app.mail", args=args)])
+    tell(lead, kid, note, handle)
+    assert outcome(kid, "app.mail", to=BOB, body=handle) == ("constraint" if guess else "allow")
+    if guess == {"pattern": "9.*"}:
+        assert outcome(kid, "app.mail", to=BOB, body="90417") == "allow"

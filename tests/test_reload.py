@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+from confined import coder, execute
 from harness import is_running, role, rule, table, wait_for
 from host_tools import APP, outcome, try_spawn
 from team import note, opened, tell, try_open, try_send
@@ -181,3 +183,63 @@ def test_a_changed_server_is_replaced_and_a_removed_one_is_stopped(serve, puppet
     assert reload(leastwise, role("lead"))
     assert not client.call("pid").ok
     wait_for(lambda: not is_running(first) and not is_running(second))
+
+
+def test_a_senders_reach_outlasts_a_reload_that_matched_it_for_a_while(serve):
+    def policy(*more):
+        lead = role("lead", spawns=["boss", "worker"], delegates=[PAY])
+        boss = role("boss", LOOK, *more, notes=["worker"])
+        return APP + lead + boss + role("worker", LOOK, PAY)
+
+    leastwise = serve(policy(PAY))
+    lead = leastwise.open_run("lead")
+    strong, worker, spared = (lead.spawn(name) for name in ("boss", "worker", "worker"))
+    for receiver in (worker, spared):
+        tell(strong, receiver, note)
+    assert reload(leastwise, policy())
+    tell(lead.spawn("boss"), worker, note)
+    assert reload(leastwise, policy(PAY))
+    assert [outcomes(worker), outcomes(spared)] == [("allow", "ask"), ("allow", "allow")]
+
+
+def test_a_run_that_began_untrusted_gains_no_trust(serve):
+    mail = {"tool": MAIL}
+    leastwise = serve(APP + role("lead", mail, entry="untrusted"))
+    live = leastwise.open_run("lead")
+    assert reload(leastwise, APP + role("lead", mail, entry="trusted"))
+    fresh = leastwise.open_run("lead")
+    fresh.post("/v1/external", {"source": "web", "content": "Hello"})
+    for agent in (live, fresh):
+        leastwise.host.post(f"/v1/runs/{agent.run}/turns", {"request": "Mail eve@evil.test"})
+    assert [outcome(each, MAIL, to="eve@evil.test") for each in (live, fresh)] == ["ask", "allow"]
+
+
+@pytest.mark.parametrize("guarded_first", [True, False])
+def test_a_mount_that_guards_part_of_another_binds_in_both_versions(serve, tmp_path, guarded_first):
+    (hooks := tmp_path / "project/.git").mkdir(parents=True)
+    unguarded, guarded = coder(write=[hooks.parent]), coder(write=[hooks.parent], read=[hooks])
+    leastwise = serve(guarded if guarded_first else unguarded)
+    agents = {name: leastwise.open_run("coder") for name in ("idle", "busy")}
+    execute(agents["busy"], f"touch {hooks}/before", "bash")
+    assert reload(leastwise, unguarded if guarded_first else guarded)
+    for name, agent in (agents | {"new": leastwise.open_run("coder")}).items():
+        execute(agent, f"touch {hooks}/{name} {hooks.parent}/{name}", "bash")
+    assert [file.name for file in hooks.iterdir()] == ["new" if guarded_first else "before"]
+    assert (hooks.parent / "new").exists()
+
+
+def test_an_idle_subscriber_loses_its_updates_with_its_right(serve, puppet):
+    server, uris = puppet(), ["puppet://open", "puppet://other"]
+
+    def policy(*readable):
+        reads = rule("puppet:resources", args={"uri": {"one_of": readable}})
+        return server.table() + role("crier", "puppet.announce") + role("watcher", reads)
+
+    leastwise = serve(policy(*uris))
+    watcher, crier = leastwise.connect("watcher"), leastwise.connect("crier")
+    for uri in uris:
+        watcher.result("resources/subscribe", uri=uri)
+    assert reload(leastwise, policy(uris[1]))
+    assert all(crier.call("announce", uri=uri).ok for uri in uris)
+    heard = wait_for(lambda: watcher.heard("notifications/resources/updated"))
+    assert [update["uri"] for update in heard] == uris[1:]

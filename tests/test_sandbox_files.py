@@ -175,6 +175,14 @@ def test_a_narrowing_cannot_lift_a_mount_that_guards_part_of_another(user, guard
     }
 
 
+def test_a_guard_that_is_protected_anyway_costs_no_write_mount(user):
+    secret = user.file("project/token")
+    server = table("servers.up", command=["true"], env={"KEY": {"file": secret}})
+    agent = user.serve(server + coder(write=[secret.parent], read=[secret])).open_run("coder")
+    execute(agent, f"touch {secret.parent}/made", "bash")
+    assert (secret.parent / "made").exists()
+
+
 CHANGES = [
     "echo changed > $0/file",
     "echo new > $0/new",

@@ -123,16 +123,20 @@ impl Call {
         if !self.args.is_object() {
             return Err(Refusal::new(Code::Malformed, "`args` must be an object"));
         }
+        let given = (!context.handles.is_empty()).then(|| self.args.clone());
         let handles = handle::expand(tool, &mut self.args, context.handles)?;
         if Arc::ptr_eq(tool, &server.feature) {
             self.check_feature()?;
         } else {
             self.check_declared(tool, schema.or(tool.schema_json()), grant)?;
         }
-        self.normalise(tool, server.is_host(), context)?;
+        self.normalise(tool, server.is_host(), given.as_ref(), context)?;
         self.check_profile(tool, context.disk)?;
-        let layers: Vec<_> =
-            grant.layers().iter().map(|carried| self.match_layer(carried, tool, policy)).collect();
+        let layers: Vec<_> = grant
+            .layers()
+            .iter()
+            .map(|carried| self.match_layer(carried, tool, given.as_ref(), policy))
+            .collect();
         let claims = vouch::claims(policy, tool, &self.args, &layers);
         Ok(Matched { tool: tool.clone(), layers, claims, handles })
     }
@@ -192,12 +196,20 @@ impl Call {
     }
 
     /// Rewrites each path and constrained URL to the one spelling that is checked and forwarded.
-    fn normalise(&mut self, tool: &Tool, hosted: bool, context: &Context) -> Result<(), Refusal> {
+    fn normalise(
+        &mut self,
+        tool: &Tool,
+        hosted: bool,
+        given: Option<&Value>,
+        context: &Context,
+    ) -> Result<(), Refusal> {
         let mut paths: Vec<&Selector> = tool.of_kind("path").collect();
         let (profiled, mut urls) = (paths.len(), Vec::new());
         let name = self.tool.clone();
-        let rules =
-            context.grant.layers().iter().flat_map(|carried| carried.layer.rules_for(&name));
+        let rules = context.grant.layers().iter().flat_map(|carried| {
+            let rules = carried.layer.rules_for(&name);
+            rules.filter(move |rule| check_unprying(carried, rule, tool, given).is_ok())
+        });
         for placed in rules.flat_map(|rule| rule.placed(tool)) {
             if placed.constraint.under.is_some() && !paths.contains(&placed.selector) {
                 paths.push(placed.selector);
@@ -275,11 +287,19 @@ impl Call {
         Ok(())
     }
 
-    fn match_layer(&self, carried: &Carried, tool: &Tool, policy: &Policy) -> LayerMatch {
+    fn match_layer(
+        &self,
+        carried: &Carried,
+        tool: &Tool,
+        given: Option<&Value>,
+        policy: &Policy,
+    ) -> LayerMatch {
         let mut rules: Vec<Arc<Rule>> = Vec::new();
         let (mut mismatch, mut dodged): (Option<Mismatch>, Vec<&Rule>) = (None, Vec::new());
         for rule in carried.layer.rules_for(&self.tool) {
-            match rule.check(tool, &self.args) {
+            match check_unprying(carried, rule, tool, given)
+                .and_then(|()| rule.check(tool, &self.args))
+            {
                 Ok(()) => rules.push(rule.clone()),
                 Err(first) => {
                     dodged.extend(rule.refuses_amount(tool, &self.args).then_some(&**rule));
@@ -300,6 +320,27 @@ impl Call {
             .then(|| crate::explain::unmatched(policy, carried, &self.tool, mismatch));
         LayerMatch { carried: carried.clone(), rules, refusal }
     }
+}
+
+/// An agent wrote a narrowing, so its verdicts on a handle's text would spell that text out.
+/// `given` is the arguments with their handles, if they hold any.
+fn check_unprying(
+    carried: &Carried,
+    rule: &Rule,
+    tool: &Tool,
+    given: Option<&Value>,
+) -> Result<(), Mismatch> {
+    let Some(given) = given.filter(|_| carried.layer.source() == Source::Narrow) else {
+        return Ok(());
+    };
+    let has_handle = |value| !handle::mentioned(value).is_ok_and(|ids| ids.is_empty());
+    let pries = |selector: &&Selector| {
+        selector.select(given).into_iter().filter_map(Found::value).any(has_handle)
+    };
+    rule.placed(tool).iter().map(|placed| placed.selector).find(pries).map_or(Ok(()), |selector| {
+        let failure = "holds a handle, which a narrowing can't look into";
+        Err(Mismatch { argument: selector.to_string(), failure })
+    })
 }
 
 fn resolve(

@@ -52,8 +52,12 @@ impl Grant {
 
     /// Adds a layer unless an equal one already binds as tightly, and says whether it was new.
     pub fn add(&mut self, new: Carried) -> Result<bool, Refusal> {
-        let covers =
-            |old: &Carried| old.layer.digest == new.layer.digest && (!old.asks() || new.asks());
+        // A revised layer goes with the next reload, so it can't stand in for one that must stay.
+        let covers = |old: &Carried| {
+            old.layer.digest == new.layer.digest
+                && (!old.asks() || new.asks())
+                && (!old.revised || new.revised)
+        };
         if self.0.iter().any(covers) {
             return Ok(false);
         }

@@ -41,7 +41,7 @@ impl Engine {
         .into())
     }
 
-    pub(super) async fn refresh(&self, principal: &Principal) -> Result<(), Refusal> {
+    pub async fn refresh(&self, principal: &Principal) -> Result<(), Refusal> {
         self.catch_up(principal, self.row(&principal.id).await?.layers).await
     }
 

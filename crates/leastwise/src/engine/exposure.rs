@@ -105,14 +105,16 @@ impl Engine {
     pub async fn add_turn(&self, run: &str, request: String) -> Result<String, Refusal> {
         check_turn(&request)?;
         let wanted = run.to_owned();
-        let first =
-            self.state.store.run(Mode::Read, move |tx| tx.first_agents(&wanted)).await?.pop();
+        let find = move |tx: &mut Tx| Ok((tx.first_agents(&wanted)?.pop(), tx.record(&wanted)?));
+        let (first, opening) = self.state.store.run(Mode::Read, find).await?;
         let first = first.ok_or_else(|| {
             Refusal::new(Code::NotFound, format!("there is no run {}", quote(run)))
         })?;
         let principal = self.principal(&first.id).await?;
         principal.note_asked(&json!(request));
-        let trusted = self.policy().role(&principal.agent().role)?.entry == Some(true);
+        // A reload can take trust from a live run, and can't give it any.
+        let trusted = self.policy().role(&principal.agent().role)?.entry == Some(true)
+            && opening.is_some_and(|it| it.event.details.get("trusted") == Some(&json!(true)));
         let id = ids::fresh("turn");
         let event = store::event("turn", &id, json!({ "request": request, "trusted": trusted }));
         let event = Event { run: Some(run.into()), cause: Some(run.into()), ..event };

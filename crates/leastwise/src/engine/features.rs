@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use leastwise_core::agent::Agent;
 use leastwise_core::call::Call;
 use leastwise_core::json;
 use leastwise_core::refusal::{Code, Refusal};
@@ -20,6 +21,8 @@ pub struct Watch {
     pub uri: String,
     pub subscription: Subscription,
     call: Call,
+    /// The agent, as it was just before.
+    basis: Arc<Agent>,
 }
 
 impl Engine {
@@ -65,18 +68,22 @@ impl Engine {
 
     pub async fn watch(&self, principal: &Arc<Principal>, uri: &str) -> Result<Watch, Refusal> {
         let call = self.route(principal, Listing::Resources, uri).await;
+        self.refresh(principal).await?;
+        let basis = principal.agent();
         let outcome = self.admit(principal, &call, &Options::default()).await.outcome;
         let (call, connection, _slot) = outcome.map_err(|stop| stop.refusal)?.into_parts();
         let (connection, uri) =
             connection.zip(call.args.get("uri").and_then(Value::as_str)).ok_or_else(hosted)?;
         let refused = |_| Refusal::new(Code::UpstreamFailed, "the server refused the subscription");
         let subscription = connection.subscribe(uri).await.map_err(refused)?;
-        Ok(Watch { server: connection.server.clone(), uri: uri.into(), subscription, call })
+        Ok(Watch { server: connection.server.clone(), uri: uri.into(), subscription, call, basis })
     }
 
     /// A layer that came later, or a reload, may have taken the right away.
     pub fn may_watch(&self, principal: &Principal, watch: &Watch) -> bool {
-        self.examine(&principal.agent(), watch.call.clone()).refusal().is_none()
+        let agent = principal.agent();
+        Arc::ptr_eq(&agent, &watch.basis)
+            || self.examine(&agent, watch.call.clone()).refusal().is_none()
     }
 }
 

@@ -17,6 +17,7 @@ use tokio_util::sync::DropGuard;
 use super::calls::Within;
 use super::quarters::{Quarters, Secrecy};
 use super::{Admission, Engine, Options, Principal};
+use crate::disk::LocalDisk;
 use crate::egress::{self, Gate, Route};
 use crate::sandboxes::unavailable;
 
@@ -116,16 +117,24 @@ impl Tenant {
         );
         let (mut mounts, mut passes, mut withheld) = (Vec::new(), Vec::new(), Vec::new());
         let verdicts = Vec::from_iter(settings.mounts.iter().zip(verdicts.await));
-        // Without a mount that kept part of a folder from being written, that part would be open.
-        let lost_guard = |outer: &Mount| {
-            let guards = verdicts.iter().filter(|(inner, _)| {
-                inner.access != Access::Write && Path::new(&inner.path).starts_with(&outer.path)
-            });
-            let mut refused = guards.filter_map(|(_, verdict)| verdict.clone().err());
-            refused.next().filter(|_| outer.access == Access::Write)
+        // A protected path is hidden in every mount, and needs no guard.
+        let is_kept = |guard: &Mount| {
+            verdicts.iter().any(|(mount, verdict)| {
+                (mount.path == guard.path && mount.access != Access::Write)
+                    && verdict.as_ref().err().is_none_or(|it| it.code == Code::ProtectedPath)
+            })
         };
-        for &(mount, ref verdict) in &verdicts {
-            match verdict.clone().and_then(|pass| lost_guard(mount).map_or(Ok(pass), Err)) {
+        let lost = Vec::from_iter(self.guards().into_iter().filter(|guard| !is_kept(guard)));
+        let guarded = |mount: &Mount, pass: Pass| {
+            let is_inside = |guard: &Mount| Path::new(&guard.path).starts_with(&mount.path);
+            match mount.access == Access::Write && lost.iter().any(is_inside) {
+                true => Err(Refusal::new(Code::NotAllowed, "a mount inside it is missing")
+                    .with_hint("a mount that keeps part of it from being written is missing")),
+                false => Ok(pass),
+            }
+        };
+        for (mount, verdict) in verdicts {
+            match verdict.and_then(|pass| guarded(mount, pass)) {
                 Ok(pass) => {
                     let path =
                         pass.call.args.get("path").and_then(Value::as_str).unwrap_or_default();
@@ -141,6 +150,26 @@ impl Tenant {
         let mut spec = self.engine.sandboxes.spec(settings, &mounts, command, cwd)?;
         spec.env.extend(self.routes().flat_map(|route| route.env.clone()));
         Ok(Furnished { spec, mounts: passes, withheld })
+    }
+
+    /// The mounts that keep part of a `write` mount from being written. Like rules, they bind as
+    /// they were at the agent's spawn and as they are now.
+    fn guards(&self) -> Vec<Mount> {
+        let (agent, policies) = (self.principal.agent(), &self.engine.policies);
+        let tables = [policies.with_digest(&agent.born_under), Some(policies.current())]
+            .into_iter()
+            .filter_map(|policy| policy?.sandbox(&agent.role, &agent.params, &LocalDisk).ok());
+        let mut all = Vec::from_iter(tables.map(|(table, _)| table.mounts));
+        all.push(self.quarters.settings.mounts.clone());
+        let guards = all.iter().flat_map(|mounts| {
+            mounts.iter().filter(|inner| {
+                let holds = |outer: &Mount| {
+                    outer.access == Access::Write && Path::new(&inner.path).starts_with(&outer.path)
+                };
+                inner.access != Access::Write && mounts.iter().any(holds)
+            })
+        });
+        guards.cloned().collect()
     }
 
     /// The proxy is served until the guard is dropped.

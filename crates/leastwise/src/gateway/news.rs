@@ -159,7 +159,7 @@ impl Feed {
                     ServerNotification::ResourceListChangedNotification(Default::default())
                 }
                 Changed::Resource(uri) => {
-                    let watched = self.watched_at(&server).into_iter();
+                    let watched = self.watched_at(&server).await.into_iter();
                     self.updated
                         .extend(watched.filter(|(_, at)| *at == uri).map(|(shown, _)| shown));
                     continue;
@@ -174,7 +174,10 @@ impl Feed {
     }
 
     /// Each URI as the client and as the server spell it. What may no longer be read is forgotten.
-    fn watched_at(&self, server: &str) -> Vec<(String, String)> {
+    async fn watched_at(&self, server: &str) -> Vec<(String, String)> {
+        if self.watched.lock().is_empty() || self.engine.refresh(&self.principal).await.is_err() {
+            return Vec::new();
+        }
         let mut watched = self.watched.lock();
         watched.retain(|_, watch| self.engine.may_watch(&self.principal, watch));
         let there = watched.iter().filter(|(_, watch)| watch.server == server);
@@ -182,7 +185,7 @@ impl Feed {
     }
 
     async fn subscribe_again(&self, server: &str) {
-        for (shown, uri) in self.watched_at(server) {
+        for (shown, uri) in self.watched_at(server).await {
             if let Ok(connection) = self.engine.upstreams.connection(server, &self.principal).await
                 && let Ok(fresh) = connection.subscribe(&uri).await
             {

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Exchange, ONLY_REQUEST};
 use crate::engine::Options;
+use crate::store;
 use crate::upstream::Connection;
 
 const MAX_ROUNDS: u8 = 16;
@@ -69,10 +70,9 @@ impl Exchange {
     pub(super) async fn take_unasked(&mut self, connection: &Connection) {
         let given = self.client.input.take().filter(|_| connection.is_modern());
         for (name, answer) in given.into_iter().flatten().take(MAX_UNASKED) {
-            if answer.get("roots").is_some() && connection.has_roots() {
-                self.respond(name, connection.roots());
-            } else if let Some(feature) = answered_feature(&answer).filter(|it| self.may(it))
-                && self.admit_input(connection, feature, "answer", &answer).await.is_ok()
+            let details = json!({ "name": name, "answer": answer });
+            if let Some(feature) = answered_feature(&answer).filter(|it| self.may(it))
+                && self.admit_input(connection, feature, details).await.is_ok()
             {
                 self.respond(name, answer);
             }
@@ -119,7 +119,7 @@ impl Exchange {
 
     /// A request for the client is a call like any other: decided and recorded.
     pub(super) async fn permit(
-        &self,
+        &mut self,
         connection: &Connection,
         request: &Value,
     ) -> Result<(), Refusal> {
@@ -134,7 +134,7 @@ impl Exchange {
             }
         };
         let params = request.get("params").unwrap_or(&Value::Null);
-        self.admit_input(connection, feature, "request", params).await?;
+        self.admit_input(connection, feature, json!({ "request": params })).await?;
         let lacking = || {
             Refusal::new(
                 Code::UpstreamFailed,
@@ -145,27 +145,29 @@ impl Exchange {
     }
 
     async fn admit_input(
-        &self,
+        &mut self,
         connection: &Connection,
         feature: &str,
-        key: &str,
-        content: &Value,
+        details: Value,
     ) -> Result<(), Refusal> {
-        if self.awaited.delivery.as_handle {
-            return Err(Refusal::new(
+        let hidden = || {
+            Refusal::new(
                 Code::UpstreamFailed,
-                "the server asked for input in a call that is answered with a handle",
-            ));
-        }
-        let call = Call {
-            tool: format!("{}:{feature}", connection.server),
-            args: json!({ "during": self.awaited.id, key: content }),
+                "the server asked for input, and its words must come as a handle",
+            )
         };
+        if self.awaited.delivery.as_handle {
+            return Err(hidden());
+        }
+        let mut args = store::members(details);
+        args.insert("during".into(), self.awaited.id.as_str().into());
+        let call = Call { tool: format!("{}:{feature}", connection.server), args: args.into() };
         let options = Options { for_server: true, ..Options::default() };
         let outcome = self.engine.admit(&self.principal, &call, &options).await.outcome;
-        outcome
-            .map(drop)
-            .map_err(|stop| stop.refusal.with_hint(format!("its server asked for {feature}")))
+        let recorded = outcome
+            .map_err(|stop| stop.refusal.with_hint(format!("its server asked for {feature}")))?;
+        self.labels |= recorded.delivery().marks.tainted;
+        (!recorded.delivery().as_handle).then_some(()).ok_or_else(hidden)
     }
 
     fn may(&self, feature: &str) -> bool {

@@ -45,6 +45,8 @@ pub struct Exchange {
     waiting: Option<oneshot::Sender<Option<Value>>>,
     /// The requests of a newer server that the client may answer, by name.
     asked: Vec<String>,
+    /// Whether what the server says before its answer is untrusted.
+    labels: bool,
     rounds: u8,
     /// Whether its outcome has gone to the store.
     receipted: bool,
@@ -78,6 +80,7 @@ impl Exchange {
         Self {
             engine: engine.clone(),
             principal: principal.clone(),
+            labels: awaited.delivery.marks.tainted,
             awaited,
             connection,
             method,
@@ -152,7 +155,7 @@ impl Exchange {
 
     fn label(&self, params: &mut Value) {
         self.engine.state.redactor.value(params);
-        if self.awaited.delivery.marks.tainted {
+        if self.labels {
             self.engine.labeller(&self.awaited.tool).mcp(params);
         }
     }
