@@ -54,6 +54,14 @@ def test_every_policy_in_the_manual_loads_without_a_warning(install):
         assert re.fullmatch(r"error: there is no role `absent`.*\n", errors), f"{place}: {errors}"
 
 
+def test_the_readmes_first_policy_has_no_finding(install):
+    leastwise = install("")
+    first = next(policy for place, policy in policies() if place.startswith("README.md"))
+    leastwise.policy.write_text(first)
+    checked = leastwise.cli("check")
+    assert checked.returncode == 0, checked.stdout
+
+
 def test_every_relative_link_resolves():
     links = [
         (page, link)
