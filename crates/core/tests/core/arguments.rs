@@ -140,3 +140,23 @@ fn a_resource_has_no_dot_segment_and_comes_with_no_wildcard() {
     assert_eq!(word(&mut team, 0, "app:resources", uri("file:///a/%2e%2e/b")), "bad_argument");
     assert_eq!(word(&mut lead("'app.*'"), 0, "app:resources", uri("file:///a/b")), "not_allowed");
 }
+
+#[test]
+fn a_feature_takes_only_its_own_item_and_as_a_string() {
+    let mut team = lead("'app:prompts', 'app:resources'");
+    for (feature, args, expected) in [
+        ("app:prompts", json!({ "name": "../a", "arguments": {} }), "allow"),
+        ("app:prompts", json!({ "name": "a", "uri": "file:///a" }), "undeclared_argument"),
+        ("app:prompts", json!({ "name": ["a"] }), "bad_argument"),
+        ("app:resources", json!({ "name": "a" }), "undeclared_argument"),
+    ] {
+        assert_eq!(word(&mut team, 0, feature, args.clone()), expected, "{feature} {args}");
+    }
+}
+
+#[test]
+fn text_that_looks_like_a_url_keeps_its_spelling_under_another_constraint() {
+    let mut team = lead("{ tool = 'app.open', args.note = 'HTTPS://A.test' }");
+    let args = json!({ "note": "HTTPS://A.test" });
+    assert_eq!(forwarded(&mut team, "app.open", args.clone()), args);
+}

@@ -6,6 +6,7 @@ use leastwise_core::envelope::{Body, Kind, MAX_BYTES, Message, Sealed, Sender, U
 use leastwise_core::grant::Passage;
 use leastwise_core::json::digest;
 use leastwise_core::jws::Signatory;
+use leastwise_core::policy::Level;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
 use leastwise_core::{Time, edge};
@@ -100,6 +101,29 @@ fn each_kind_of_message_needs_an_edge_of_its_own() {
     let Team { policy, agents, .. } = team();
     let may = |by| edge::check_any(&policy, &agents[WORKER], &agents[LEAD], by).is_ok();
     assert_eq!([may(Passage::Note), may(Passage::Request)], [true, false]);
+}
+
+#[test]
+fn a_request_goes_down_or_sideways_and_meets_the_receivers_least_level() {
+    use Level::{Orchestrator, UnverifiedWorker, VerifiedWorker};
+    let Team { policy, agents, .. } = led("
+        tasks.scan.inputs = { type = 'object' }
+        roles.lead = { entry = 'trusted', requests.lead = ['scan'], notes = ['lead'], level = 'orchestrator', min_sender = 'verified_worker' }
+    ");
+    let at = |level| {
+        let mut agent = agents[LEAD].clone();
+        agent.level = level;
+        agent
+    };
+    for (from, to, expected) in [
+        (Orchestrator, VerifiedWorker, [true, true]),
+        (VerifiedWorker, VerifiedWorker, [true, true]),
+        (VerifiedWorker, Orchestrator, [false, true]),
+        (UnverifiedWorker, UnverifiedWorker, [false, false]),
+    ] {
+        let may = |by| edge::check_any(&policy, &at(from), &at(to), by).is_ok();
+        assert_eq!([Passage::Request, Passage::Note].map(may), expected, "{from:?} to {to:?}");
+    }
 }
 
 #[test]

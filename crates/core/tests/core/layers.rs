@@ -199,3 +199,21 @@ fn a_narrowing_names_nothing_outside_the_childs_reach() {
     let refusal = team.spawn(Some(0), "worker", Some(&json!(["app.pay"]))).unwrap_err();
     assert_eq!(refusal.code, Code::Escalation);
 }
+
+#[test]
+fn a_layer_that_a_reload_brought_does_not_stand_in_for_a_senders() {
+    let writer = |allow| directed(allow, "allow = ['app.*']", Passage::Request);
+    let mut team = writer("allow = ['app.look', 'app.pay']");
+    let weak = writer("allow = ['app.look']");
+    team.policy = weak.policy;
+    team.agents[2] = team.holder(team.chains[2].clone()).unwrap();
+    team.direct(1, 2, Passage::Request).unwrap();
+    assert_eq!(pays(&mut team, 2, &[1.0]), ["outside_reach"]);
+    let new = team.agents[2].new_among(weak.agents[1].reach(Passage::Request)).unwrap();
+    assert!(new.iter().any(|added| added.route.len() == 1));
+
+    let mut grant = team.agents[2].grant().clone();
+    for carried in team.agents[2].grant().layers() {
+        assert_eq!(grant.add(carried.clone()), Ok(false));
+    }
+}

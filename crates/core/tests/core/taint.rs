@@ -163,3 +163,17 @@ fn saving_a_private_handle_marks_the_agent_and_passing_it_on_does_not() {
         assert_eq!(leaves(&mut team, 0, tool, json!({ "text": HANDLE })).0, marks, "{tool}");
     }
 }
+
+#[test]
+fn only_the_operators_constraints_look_into_a_handle() {
+    let hidden = "{ tool = 'app.clock', args.text = 'hidden' }";
+    let rules = format!("spawns = ['worker']\n[roles.worker]\nallow = [{hidden}]");
+    let mut team = lead(&rules, CLEAN);
+    let narrow = json!([{ "tool": "app.clock", "args": { "text": "hidden" } }]);
+    let agents = [None, Some(&narrow)].map(|narrow| team.spawn(Some(0), "worker", narrow).unwrap());
+    hold(&mut team, CLEAN);
+    let mut words =
+        |text| agents.map(|agent| word(&mut team, agent, "app.clock", json!({ "text": text })));
+    assert_eq!(words("hidden"), ["allow", "allow"]);
+    assert_eq!(words(HANDLE), ["allow", "constraint"]);
+}
