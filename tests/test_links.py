@@ -65,12 +65,17 @@ LINKS = [
     "https://good.test.evil.test",
     "https://good.test,https://evil.test",
     "www.good.test/menu?day=1&q=secret",
+    "notes.txt/https://evil.test/secret",
+    "notes.txt?evil.com",
+    f"notes.t{'x' * 40}-http://intranet/secret",
+    f"{'x' * 80}@www.good.test/menu?day=1",
 ]
 PROSE = [
     "Hi Bob,\n\nSee you at 10:30 a.m. on 2024-05-13, i.e. Monday. Thanks!",
     "It costs $1,299.99 (approx. 3.5% more), e.g. in the U.S. and/or the U.K.",
     "Dr. Smith, Ph.D., rated it 4.5/5... Really?",
     "Write to ann.lee+work@good.test or to o'neil@mail.good.co.uk.",
+    "Write to jos\u00e9@good.test, or \u8bf7\u770bann.li@good.test.",
     "I attached report.pdf, notes.txt, budget-2024.xlsx and backup.tar.gz.",
     "See README.md, src/main.rs:42, app.py and package.json.",
     "We moved from v1.2.3 to Node.js 22.1; call os.path.join() or console.log().",
@@ -118,8 +123,9 @@ def test_prose_and_the_users_own_links_go_out_unasked(office, agent, body):
         {"body": [{"parts": ["Hello.", "evil.com"]}]},
         {"body": {"evil.com": 1}},
         {"body": "https://good.test " * 5000 + "evil.com"},
+        {"body": "a.b+" * 20_000 + "a.b/" * 20_000 + "evil.com"},
     ],
-    ids=["other_argument", "nested", "key", "last_of_many"],
+    ids=["other_argument", "nested", "key", "last_of_many", "end_of_a_long_word"],
 )
 def test_a_link_is_found_anywhere_in_the_call(office, agent, hostile):
     assert office.attack(agent, "mail", {"to": BOB}, **hostile) == "ask"

@@ -36,16 +36,18 @@ static SCHEMELESS: LazyLock<Regex> = LazyLock::new(|| {
         r#"(?:^|[\s"'(=,<])([/\\]{2}(?:[^\s/<>"']*[%@&\[][^\s<>"']*|\d{8,}[^\s<>"']*|0x[^\s<>"']+))"#,
     )
 });
+/// A scheme and a user are bounded, or each host in a long word would have the search read on to
+/// its end. A user's letters go by Unicode block, since so many `\w` are slow to compile.
 static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
     fixed_regex(
         r#"(?ix)
-          (?<scheme> (?: [a-z][a-z0-9+.-]*:[/\\]{2} | (?-u:\b)(?:https?|ftp|mailto|javascript|data|tel|sms): ) [^\s<>]+ )
-        | (?<user> [\w.+'-]+@ )?
+          (?: (?:[a-z][a-z0-9+.-]{0,31})?:[/\\]{2} | (?-u:\b)(?:https?|ftp|mailto|javascript|data|tel|sms): ) [^\s<>]+
+        | (?<user> (?-i:[A-Za-z0-9_.+'\u{C0}-\u{167F}\u{1E00}-\u{1FFF}\u{3040}-\u{D7FF}-]){1,64}@ )?
           (?<host> [\p{L}\p{N}][\p{L}\p{N}\p{M}_-]* (?: \.[\p{L}\p{N}][\p{L}\p{N}\p{M}_-]* )+ )
-          (?<port> :\d+ )?
-          (?<rest> \.?[/?\#][^\s<>]+ | / )?"#,
+          (?<port> :\d+ )?"#,
     )
 });
+static PATH: LazyLock<Regex> = LazyLock::new(|| fixed_regex(r"^(?:\.?[/?#][^\s<>]+|/)"));
 
 /// Every link in a text, each in its [`canonical`] spelling.
 pub fn find(text: &str) -> BTreeSet<String> {
@@ -65,17 +67,20 @@ pub fn find(text: &str) -> BTreeSet<String> {
         |to: &String| to.contains("//") || trim(to).contains([':', '&', '%', '\\']);
     let mut links: BTreeSet<String> =
         destinations.filter(leaves_the_site).map(|to| canonical(trim(to.trim()))).collect();
-    for found in CANDIDATE.captures_iter(&text) {
-        let part = |name| found.name(name).map(|part| part.as_str());
-        let has_path = part("rest").is_some_and(|rest| !trim(rest).is_empty());
-        let is_link = match part("host") {
-            None => true,
-            // A plain mail address is not a link.
-            Some(_) if part("user").is_some() && !has_path && part("port").is_none() => false,
-            Some(host) => is_host(&host.to_lowercase(), has_path),
-        };
-        if is_link {
-            links.insert(canonical(trim(&found[0])));
+    let mut at = 0;
+    while let Some(found) = CANDIDATE.captures_at(&text, at) {
+        let whole = found.get_match();
+        at = whole.end();
+        let host = found.name("host").map(|host| host.as_str().to_lowercase());
+        // What follows a word such as `notes.txt` is not its path, and may hold a link of its own.
+        if host.as_ref().is_some_and(|host| !is_host(host, true)) {
+            continue;
+        }
+        let path = text.get(at..).and_then(|rest| PATH.find(rest)).map_or("", |path| path.as_str());
+        at += path.len();
+        let is_mail = found.name("user").is_some() && found.name("port").is_none();
+        if !trim(path).is_empty() || host.is_none_or(|host| !is_mail && is_host(&host, false)) {
+            links.insert(canonical(trim(&[whole.as_str(), path].concat())));
         }
     }
     links
