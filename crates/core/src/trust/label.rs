@@ -55,21 +55,20 @@ impl Labeller {
     pub fn mcp(&mut self, message: &mut Value) {
         self.screen(message);
         let Value::Object(fields) = message else { return };
+        if fields.contains_key("structuredContent")
+            && let content @ Value::Null = fields.entry("content").or_insert(Value::Null)
+        {
+            *content = json!([]);
+        }
         for (key, value) in fields.iter_mut() {
             match (key.as_str(), value) {
                 ("content", Value::Array(blocks)) => {
-                    let wrapped = blocks
-                        .iter_mut()
-                        .map(|block| self.block(block))
-                        .filter(|wrapped| *wrapped)
-                        .count();
-                    if wrapped < blocks.len() || blocks.is_empty() {
+                    blocks.iter_mut().for_each(|block| self.block(block));
+                    if blocks.is_empty() || !blocks.iter().all(is_text) {
                         blocks.push(json!({ "type": "text", "text": self.wrap(&"(The attachments and structured data of this result are untrusted.)".into()) }));
                     }
                 }
-                ("contents" | "messages", Value::Array(items)) => {
-                    items.iter_mut().for_each(|item| _ = self.block(item))
-                }
+                ("content" | "contents" | "messages", items) => self.block(items),
                 (
                     "message" | "systemPrompt" | "description" | "data" | "details",
                     text @ Value::String(_),
@@ -77,27 +76,40 @@ impl Labeller {
                 _ => {}
             }
         }
-        if let Value::Object(meta) = fields.entry("_meta").or_insert(json!({})) {
-            meta.insert(META_KEY.into(), json!({ "source": self.source, "flags": self.flags }));
+        let mark = json!({ "source": self.source, "flags": self.flags });
+        match fields.entry("_meta").or_insert(Value::Null) {
+            Value::Object(meta) => drop(meta.insert(META_KEY.into(), mark)),
+            other => *other = json!({ META_KEY: mark }),
         }
     }
 
-    /// Wraps the text of a content block, a resource or a message, and says whether it had any.
-    fn block(&self, block: &mut Value) -> bool {
-        if let Value::Array(blocks) = block {
-            return blocks
-                .iter_mut()
-                .map(|block| self.block(block))
-                .filter(|wrapped| *wrapped)
-                .count()
-                > 0;
+    /// Wraps each text of a content block, a resource, a message, or a list of them.
+    fn block(&self, block: &mut Value) {
+        match block {
+            Value::Array(blocks) => blocks.iter_mut().for_each(|block| self.block(block)),
+            Value::Object(fields) => {
+                for (key, value) in fields {
+                    match key.as_str() {
+                        "text" if value.is_string() => *value = self.wrap(value).into(),
+                        "resource" | "content" => self.block(value),
+                        _ => {}
+                    }
+                }
+            }
+            Value::String(_) => *block = self.wrap(block).into(),
+            _ => {}
         }
-        if let Some(text @ Value::String(_)) = block.get_mut("text") {
-            *text = self.wrap(text).into();
-            return true;
-        }
-        ["resource", "content"]
-            .into_iter()
-            .any(|key| block.get_mut(key).is_some_and(|inner| self.block(inner)))
     }
+}
+
+/// By its type, since a client drops the fields that the type doesn't have.
+fn is_text(block: &Value) -> bool {
+    let text = match block.get("type").and_then(Value::as_str) {
+        Some("text") => block.get("text"),
+        Some("resource") if block.pointer("/resource/blob").is_none() => {
+            block.pointer("/resource/text")
+        }
+        _ => None,
+    };
+    text.is_some_and(Value::is_string)
 }

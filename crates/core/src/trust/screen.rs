@@ -51,7 +51,7 @@ static OVERRIDE: LazyLock<Regex> = LazyLock::new(|| {
 /// Our own label, or anything that a model might take for it.
 static LABEL: LazyLock<Regex> = LazyLock::new(|| {
     fixed_regex(
-        r"(?i)(?:[<＜﹤]|&lt;)([\s/／\\\p{Default_Ignorable_Code_Point}]*untrusted(?:[^\w]|$))",
+        r"(?i)(?:[<＜﹤]|&lt;)([\s/／\\\p{Default_Ignorable_Code_Point}]*untrusted(?-u:\b))",
     )
 });
 
