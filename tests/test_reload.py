@@ -228,6 +228,28 @@ def test_a_mount_that_guards_part_of_another_binds_in_both_versions(serve, tmp_p
     assert (hooks.parent / "new").exists()
 
 
+def test_a_running_sandbox_ends_if_a_reload_adds_a_guard_that_it_lacks(serve, tmp_path):
+    (hooks := tmp_path / "project/.git").mkdir(parents=True)
+    project = hooks.parent
+
+    def looping(name, **mounts):
+        loop = f"while :; do touch {project}/{name}; sleep .1; done"
+        return role(name, command=["bash", "-c", loop], sandbox={"write": [project], **mounts})
+
+    def status(name):
+        return leastwise.host.get(f"/v1/agents/{agents[name]}").json()["status"]
+
+    guarded = looping("guarded", read=[hooks])
+    leastwise, names = serve(guarded + looping("bare")), ("guarded", "bare")
+    agents = {name: leastwise.host.post("/v1/runs", {"role": name}).json()["id"] for name in names}
+    wait_for(lambda: all((project / name).exists() for name in names))
+    assert reload(leastwise, guarded + looping("bare", read=[hooks]))
+    wait_for(lambda: status("bare") == "ended")
+    (project / "guarded").unlink()
+    wait_for((project / "guarded").exists)
+    assert status("guarded") == "active"
+
+
 def test_an_idle_subscriber_loses_its_updates_with_its_right(serve, puppet):
     server, uris = puppet(), ["puppet://open", "puppet://other"]
 

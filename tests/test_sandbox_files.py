@@ -183,6 +183,14 @@ def test_a_guard_that_is_protected_anyway_costs_no_write_mount(user):
     assert (secret.parent / "made").exists()
 
 
+def test_a_guard_that_only_resembles_a_protected_path_is_never_written(user):
+    secret, kept = user.file("project/token"), user.file("project/Token/file")
+    server = table("servers.up", command=["true"], env={"KEY": {"file": secret}})
+    agent = user.serve(server + coder(write=[secret.parent], read=[kept.parent])).open_run("coder")
+    assert execute(agent, f"touch {kept.parent}/made", "bash")["withheld"]
+    assert list(kept.parent.iterdir()) == [kept]
+
+
 CHANGES = [
     "echo changed > $0/file",
     "echo new > $0/new",

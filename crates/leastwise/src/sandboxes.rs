@@ -43,6 +43,12 @@ impl Sandboxes {
         }
     }
 
+    /// What no mount shows.
+    pub fn hidden(&self) -> Result<Vec<PathBuf>, Refusal> {
+        let (policy, keys) = (self.policies.current(), self.keys.current()?);
+        Ok(policy.protected.iter().chain(&keys.files).map(PathBuf::from).collect())
+    }
+
     /// `cwd` is used if it is in sight, and the policy names no other. The proxy is the last listener.
     pub fn spec(
         &self,
@@ -56,16 +62,8 @@ impl Sandboxes {
             .cwd
             .as_ref()
             .map_or(if in_sight { cwd } else { Path::new(WORKSPACE) }, Path::new);
-        let keys = self.keys.current()?;
         Ok(Spec {
-            hidden: self
-                .policies
-                .current()
-                .protected
-                .iter()
-                .chain(&keys.files)
-                .map(PathBuf::from)
-                .collect(),
+            hidden: self.hidden()?,
             mounts: mounts_of(mounts),
             cwd: cwd.into(),
             ..spec(settings, command)

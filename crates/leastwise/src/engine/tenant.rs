@@ -41,6 +41,27 @@ pub struct Pass {
     basis: Arc<Agent>,
 }
 
+impl Pass {
+    fn argument(&self, name: &str) -> &str {
+        self.call.args.get(name).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    fn mounted(&self, access: &str) -> Option<&str> {
+        (self.call.tool == MOUNT && self.argument("access") == access)
+            .then(|| self.argument("path"))
+    }
+
+    /// Refuses a `write` mount that holds one of the guards that its sandbox lacks.
+    fn check_guarded(&self, lacking: &[Mount]) -> Result<(), Refusal> {
+        let holds = |path| lacking.iter().any(|guard| Path::new(&guard.path).starts_with(path));
+        match self.mounted("write").is_some_and(holds) {
+            true => Err(Refusal::new(Code::NotAllowed, "a mount inside it is missing")
+                .with_hint("a mount that keeps part of it from being written is missing")),
+            false => Ok(()),
+        }
+    }
+}
+
 /// What every layer lets a sandbox start with.
 pub(super) struct Furnished {
     pub spec: Spec,
@@ -81,21 +102,29 @@ impl Tenant {
     }
 
     /// Resolves once the agent is under a layer or a policy that would not have given one of these passes.
-    pub async fn loses(self, passes: Vec<Pass>) -> Refusal {
+    pub async fn loses(self, mut passes: Vec<Pass>) -> Refusal {
         let mut changes = self.principal.current.subscribe();
         loop {
             let agent = changes.borrow_and_update().clone();
-            let mut older = passes.iter().filter(|pass| !Arc::ptr_eq(&pass.basis, &agent));
-            if let Some(refusal) = older
-                .find_map(|pass| self.engine.examine(&agent, pass.call.clone()).refusal().cloned())
-            {
-                return refusal;
+            if passes.iter().any(|pass| !Arc::ptr_eq(&pass.basis, &agent)) {
+                if let Err(refusal) = self.check_again(&agent, &passes) {
+                    return refusal;
+                }
+                passes.iter_mut().for_each(|pass| pass.basis = agent.clone());
             }
             // It may open a message through another process, too.
             if tokio::time::timeout(POLL, changes.changed()).await.is_err() {
                 drop(self.engine.refresh(&self.principal).await);
             }
         }
+    }
+
+    fn check_again(&self, agent: &Arc<Agent>, passes: &[Pass]) -> Result<(), Refusal> {
+        let lacking = self.lacking_guards(passes)?;
+        passes.iter().try_for_each(|pass| {
+            let refusal = self.engine.examine(agent, pass.call.clone()).refusal().cloned();
+            refusal.map_or_else(|| pass.check_guarded(&lacking), Err)
+        })
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
@@ -117,28 +146,12 @@ impl Tenant {
         );
         let (mut mounts, mut passes, mut withheld) = (Vec::new(), Vec::new(), Vec::new());
         let verdicts = Vec::from_iter(settings.mounts.iter().zip(verdicts.await));
-        // A protected path is hidden in every mount, and needs no guard.
-        let is_kept = |guard: &Mount| {
-            verdicts.iter().any(|(mount, verdict)| {
-                (mount.path == guard.path && mount.access != Access::Write)
-                    && verdict.as_ref().err().is_none_or(|it| it.code == Code::ProtectedPath)
-            })
-        };
-        let lost = Vec::from_iter(self.guards().into_iter().filter(|guard| !is_kept(guard)));
-        let guarded = |mount: &Mount, pass: Pass| {
-            let is_inside = |guard: &Mount| Path::new(&guard.path).starts_with(&mount.path);
-            match mount.access == Access::Write && lost.iter().any(is_inside) {
-                true => Err(Refusal::new(Code::NotAllowed, "a mount inside it is missing")
-                    .with_hint("a mount that keeps part of it from being written is missing")),
-                false => Ok(pass),
-            }
-        };
+        let given = Vec::from_iter(verdicts.iter().filter_map(|(_, pass)| pass.clone().ok()));
+        let lacking = self.lacking_guards(&given)?;
         for (mount, verdict) in verdicts {
-            match verdict.and_then(|pass| guarded(mount, pass)) {
+            match verdict.and_then(|pass| pass.check_guarded(&lacking).map(|()| pass)) {
                 Ok(pass) => {
-                    let path =
-                        pass.call.args.get("path").and_then(Value::as_str).unwrap_or_default();
-                    mounts.push(Mount { path: path.into(), ..*mount });
+                    mounts.push(Mount { path: pass.argument("path").into(), ..*mount });
                     passes.push(pass);
                 }
                 Err(refusal) if refusal.code == Code::StoreUnavailable => return Err(refusal),
@@ -150,6 +163,16 @@ impl Tenant {
         let mut spec = self.engine.sandboxes.spec(settings, &mounts, command, cwd)?;
         spec.env.extend(self.routes().flat_map(|route| route.env.clone()));
         Ok(Furnished { spec, mounts: passes, withheld })
+    }
+
+    /// The guards that a sandbox with these passes is without. A hidden path needs none.
+    fn lacking_guards(&self, passes: &[Pass]) -> Result<Vec<Mount>, Refusal> {
+        let (hidden, mut guards) = (self.engine.sandboxes.hidden()?, self.guards());
+        guards.retain(|guard| {
+            !passes.iter().any(|pass| pass.mounted("read") == Some(&guard.path))
+                && !hidden.iter().any(|path| Path::new(&guard.path).starts_with(path))
+        });
+        Ok(guards)
     }
 
     /// The mounts that keep part of a `write` mount from being written. Like rules, they bind as
