@@ -138,8 +138,17 @@ def test_an_expired_agent_can_do_nothing(lead, server, ttl):
     assert server.effects() == []
 
 
+OVERFLOWS = ["18446744073709551615s 1000ms", "1844674407 3709551615s 1000ms"]
+
+
+def test_a_refused_call_of_a_revoked_agent_names_its_record(lead):
+    lead.leastwise.host.delete(f"/v1/agents/{lead.id}")
+    refused = try_call(lead, "puppet.append", text="late").json()
+    assert lead.leastwise.host.get(f"/v1/trace/{refused['id']}").status_code == 200
+
+
 def test_a_ttl_must_be_a_duration_above_zero(lead):
-    for ttl in [0, -1, "0s", "forever", "9999y", True, {}]:
+    for ttl in [0, -1, "0s", "forever", "9999y", True, {}, *OVERFLOWS]:
         assert problem(try_spawn(lead, "lead", ttl=ttl)) == (400, "malformed"), ttl
 
 

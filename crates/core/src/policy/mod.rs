@@ -316,7 +316,12 @@ impl Policy {
 /// Reads a duration such as `30m`: above zero, and short enough to add to any time.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     let within = |duration: &Duration| (1..=3660 * 86_400_000).contains(&duration.as_millis());
-    humantime::parse_duration(text).ok().filter(within)
+    // The parser panics if the terms add up to 2^64 seconds, which so few digits can't reach.
+    let is_small = |term: &str| {
+        term.chars().take_while(|c| *c != '.').filter(char::is_ascii_digit).count() <= 10
+    };
+    let is_safe = text.len() <= 64 && text.split(char::is_alphabetic).all(is_small);
+    is_safe.then(|| humantime::parse_duration(text).ok())?.filter(within)
 }
 
 fn refusal(code: Code, problem: Problem) -> Refusal {

@@ -48,7 +48,10 @@ pub async fn call(
         .into_iter()
         .find(|code| Some(code.name()) == decision.code);
     match over.filter(|_| decision.decision == Verdict::Deny) {
-        Some(code) => Err(Refusal::new(code, decision.reason.unwrap_or_default()).into()),
+        Some(code) => {
+            let refusal = Refusal::new(code, decision.reason.unwrap_or_default());
+            Err(Refusal { record: Some(decision.id), ..refusal }.into())
+        }
         None => Ok(Json(decision)),
     }
 }
