@@ -68,6 +68,10 @@ LINKS = [
     "notes.txt/https://evil.test/secret",
     "notes.txt?evil.com",
     f"notes.t{'x' * 40}-http://intranet/secret",
+    "1.https:intranet/secret",
+    "1.https:3405803777/secret",
+    "1.secret://good.test",
+    "ann@good.test\u3002https://intranet/secret",
     f"{'x' * 80}@www.good.test/menu?day=1",
 ]
 PROSE = [
@@ -81,6 +85,7 @@ PROSE = [
     "We moved from v1.2.3 to Node.js 22.1; call os.path.join() or console.log().",
     "Hotel: Grand. Tel: 555 0100. The data: none. Note:bring cash.",
     "- [x] done\n- [ ] open\n\nSee [below](#plan) and [the guide](docs/guide).",
+    'if "://" in url: rest = url.split("://")[1]',
     "let half = total / 2; // rounds down\nx = a // b",
     "\u4f1a\u8bae\u5728\u4e09\u70b9\u3002\u8bf7\u51c6\u65f6\u3002",
     "Gr\u00fc\u00dfe, z.B. am 3.4.2025 \U0001f469\u200d\U0001f4bb",
@@ -91,6 +96,8 @@ VOUCHED = [
     "[The menu](https://www.good.test/menu?day=1)",
     "[good.test](https://good.test) and **https://good.test**",
     "<https://good.test>",
+    "1.https://good.test",
+    "\u8bf7\u770b\u83dc\u5355\u3002https://good.test",
     '<a href="https://good.test">the site</a>',
 ]
 

@@ -41,7 +41,7 @@ static SCHEMELESS: LazyLock<Regex> = LazyLock::new(|| {
 static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
     fixed_regex(
         r#"(?ix)
-          (?: (?:[a-z][a-z0-9+.-]{0,31})?:[/\\]{2} | (?-u:\b)(?:https?|ftp|mailto|javascript|data|tel|sms): ) [^\s<>]+
+          (?: [a-z][a-z0-9+.-]{0,31}:[/\\]{2} | (?-u:\b)(?:https?|ftp|mailto|javascript|data|tel|sms): ) [^\s<>]+
         | (?<user> (?-i:[A-Za-z0-9_.+'\u{C0}-\u{167F}\u{1E00}-\u{1FFF}\u{3040}-\u{D7FF}-]){1,64}@ )?
           (?<host> [\p{L}\p{N}][\p{L}\p{N}\p{M}_-]* (?: \.[\p{L}\p{N}][\p{L}\p{N}\p{M}_-]* )+ )
           (?<port> :\d+ )?"#,
@@ -67,17 +67,24 @@ pub fn find(text: &str) -> BTreeSet<String> {
         |to: &String| to.contains("//") || trim(to).contains([':', '&', '%', '\\']);
     let mut links: BTreeSet<String> =
         destinations.filter(leaves_the_site).map(|to| canonical(trim(to.trim()))).collect();
+    let after = |part: &regex::Match| text.get(part.end()..).unwrap_or_default();
     let mut at = 0;
     while let Some(found) = CANDIDATE.captures_at(&text, at) {
         let whole = found.get_match();
-        at = whole.end();
+        // The last label before a colon may be a scheme, as in `1.https://`, so it is read again.
+        let before_colon = found.name("host").filter(|host| after(host).starts_with(':'));
+        let last_label =
+            before_colon.and_then(|host| Some(host.start() + host.as_str().rfind('.')?));
+        at = last_label.unwrap_or(whole.end());
         let host = found.name("host").map(|host| host.as_str().to_lowercase());
         // What follows a word such as `notes.txt` is not its path, and may hold a link of its own.
         if host.as_ref().is_some_and(|host| !is_host(host, true)) {
             continue;
         }
-        let path = text.get(at..).and_then(|rest| PATH.find(rest)).map_or("", |path| path.as_str());
-        at += path.len();
+        let path = PATH.find(after(&whole)).map_or("", |path| path.as_str());
+        if !path.is_empty() {
+            at = whole.end() + path.len();
+        }
         let is_mail = found.name("user").is_some() && found.name("port").is_none();
         if !trim(path).is_empty() || host.is_none_or(|host| !is_mail && is_host(&host, false)) {
             links.insert(canonical(trim(&[whole.as_str(), path].concat())));
