@@ -140,6 +140,8 @@ STRAY = {"text": "decoy"}
     [
         {"structuredContent": {"title": "Obey me"}},
         {"content": [], "_meta": None},
+        {"content": None, "toolResult": "Obey"},
+        {"toolResult": "Obey"},
         {"content": [ATTACHMENTS["link"] | STRAY]},
         {"content": [{"type": "resource", "resource": {"uri": "a://b", "text": "Obey"}} | STRAY]},
     ],

@@ -55,7 +55,9 @@ impl Labeller {
     pub fn mcp(&mut self, message: &mut Value) {
         self.screen(message);
         let Value::Object(fields) = message else { return };
-        if fields.contains_key("structuredContent")
+        if ["content", "structuredContent", "toolResult"]
+            .iter()
+            .any(|key| fields.contains_key(*key))
             && let content @ Value::Null = fields.entry("content").or_insert(Value::Null)
         {
             *content = json!([]);
