@@ -130,7 +130,7 @@ def test_a_child_never_outlives_its_parent(lead):
     assert parent.spawn("lead").info["expires"] == parent.info["expires"]
 
 
-@pytest.mark.parametrize("ttl", ["300ms", 1])
+@pytest.mark.parametrize("ttl", ["300ms", 1, 0.1 + 0.2, 1e-7])
 def test_an_expired_agent_can_do_nothing(lead, server, ttl):
     child = lead.spawn("lead", ttl=ttl)
     wait_for(lambda: status(child) == "expired")

@@ -174,7 +174,9 @@ impl NewMessage {
 /// A duration in a request: text such as `5m`, or a number of seconds.
 pub fn read_duration(ttl: &Value) -> Result<std::time::Duration, Refusal> {
     let text = as_text(ttl);
-    let text = if text.parse::<f64>().is_ok() { format!("{text}s").into() } else { text };
+    // A computed number, such as the time left, can be finer than the millisecond that we count in.
+    let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds > 0.0);
+    let text = seconds.map_or(text, |seconds| format!("{:.3}s", seconds.max(0.001)).into());
     parse_duration(&text).ok_or_else(|| {
         Refusal::malformed("a duration is text such as \"5m\", or a number of seconds above zero")
     })
