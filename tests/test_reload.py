@@ -228,26 +228,49 @@ def test_a_mount_that_guards_part_of_another_binds_in_both_versions(serve, tmp_p
     assert (hooks.parent / "new").exists()
 
 
-def test_a_running_sandbox_ends_if_a_reload_adds_a_guard_that_it_lacks(serve, tmp_path):
-    (hooks := tmp_path / "project/.git").mkdir(parents=True)
-    project = hooks.parent
+@pytest.mark.parametrize("added", ["inside", "above", "secret"])
+def test_a_running_sandbox_ends_if_a_reload_adds_a_guard_that_it_lacks(
+    serve, puppet, tmp_path, added
+):
+    project, other = tmp_path / "project", tmp_path / "other"
+    (library := project / "vendor/lib").mkdir(parents=True)
+    (hooks := other / ".git/hooks").mkdir(parents=True)
+    (token := library / "token").write_text("first-secret")
+    beats = {"bare": library / "beat", "spared": other / "beat"}
 
     def looping(name, **mounts):
-        loop = f"while :; do touch {project}/{name}; sleep .1; done"
-        return role(name, command=["bash", "-c", loop], sandbox={"write": [project], **mounts})
+        loop = f"while :; do touch {beats[name]}; sleep .1; done"
+        return role(name, command=["bash", "-c", loop], sandbox=mounts)
 
     def status(name):
         return leastwise.host.get(f"/v1/agents/{agents[name]}").json()["status"]
 
-    guarded = looping("guarded", read=[hooks])
-    leastwise, names = serve(guarded + looping("bare")), ("guarded", "bare")
-    agents = {name: leastwise.host.post("/v1/runs", {"role": name}).json()["id"] for name in names}
-    wait_for(lambda: all((project / name).exists() for name in names))
-    assert reload(leastwise, guarded + looping("bare", read=[hooks]))
+    bare = looping("bare", write=[library])
+    leastwise = serve(bare + looping("spared", write=[other], read=[hooks.parent]))
+    agents = {name: leastwise.host.post("/v1/runs", {"role": name}).json()["id"] for name in beats}
+    wait_for(lambda: all(beat.exists() for beat in beats.values()))
+    guarded = {
+        "inside": looping("bare", write=[library], read=[token]),
+        "above": looping("bare", write=[project], read=[library.parent]),
+        "secret": puppet().table(env={"KEY": {"file": token}}) + bare,
+    }
+    assert reload(leastwise, guarded[added] + looping("spared", write=[other], read=[hooks]))
     wait_for(lambda: status("bare") == "ended")
-    (project / "guarded").unlink()
-    wait_for((project / "guarded").exists)
-    assert status("guarded") == "active"
+    beats["spared"].unlink()
+    wait_for(beats["spared"].exists)
+    assert status("spared") == "active"
+
+
+def test_a_write_mount_added_under_a_guard_is_only_for_new_agents(serve, tmp_path):
+    (library := tmp_path / "project/vendor/lib").mkdir(parents=True)
+    project, vendor = library.parent.parent, library.parent
+    leastwise = serve(coder(write=[project], read=[vendor]))
+    live = leastwise.open_run("coder")
+    assert reload(leastwise, coder(write=[project, library], read=[vendor, project]))
+    for name, agent in {"live": live, "new": leastwise.open_run("coder")}.items():
+        execute(agent, f"touch {library}/{name} {project}/{name}", "bash")
+    assert [file.name for file in library.iterdir()] == ["new"]
+    assert (project / "live").exists() and (project / "new").exists()
 
 
 def test_an_idle_subscriber_loses_its_updates_with_its_right(serve, puppet):

@@ -12,6 +12,7 @@ mod exchange;
 mod execution;
 mod exposure;
 mod features;
+mod guards;
 mod isolation;
 pub mod memory;
 mod pace;

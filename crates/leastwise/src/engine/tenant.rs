@@ -1,6 +1,6 @@
 //! One sandbox of an agent's. Whatever it gets or reaches is decided as that agent's call.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::DropGuard;
 
 use super::calls::Within;
+use super::guards::Guards;
 use super::quarters::{Quarters, Secrecy};
 use super::{Admission, Engine, Options, Principal};
 use crate::disk::LocalDisk;
@@ -39,26 +40,17 @@ pub struct Pass {
     pub call: Call,
     /// The agent, as it was just before.
     basis: Arc<Agent>,
+    /// For a mount, the paths that it doesn't show.
+    hidden: Vec<PathBuf>,
 }
 
 impl Pass {
-    fn argument(&self, name: &str) -> &str {
-        self.call.args.get(name).and_then(Value::as_str).unwrap_or_default()
-    }
-
-    fn mounted(&self, access: &str) -> Option<&str> {
-        (self.call.tool == MOUNT && self.argument("access") == access)
-            .then(|| self.argument("path"))
-    }
-
-    /// Refuses a `write` mount that holds one of the guards that its sandbox lacks.
-    fn check_guarded(&self, lacking: &[Mount]) -> Result<(), Refusal> {
-        let holds = |path| lacking.iter().any(|guard| Path::new(&guard.path).starts_with(path));
-        match self.mounted("write").is_some_and(holds) {
-            true => Err(Refusal::new(Code::NotAllowed, "a mount inside it is missing")
-                .with_hint("a mount that keeps part of it from being written is missing")),
-            false => Ok(()),
-        }
+    /// An overlay counts as a `read` mount, which is the right that it needs.
+    fn mount(&self) -> Option<Mount> {
+        let argument = |name| self.call.args.get(name).and_then(Value::as_str);
+        let path = argument("path").filter(|_| self.call.tool == MOUNT)?.into();
+        let access = if argument("access")? == "write" { Access::Write } else { Access::Read };
+        Some(Mount { path, access, trusted: false })
     }
 }
 
@@ -94,7 +86,8 @@ impl Tenant {
         let options = Options { within: Some(self.within.clone()), ..Options::default() };
         let Admission { id, outcome } =
             self.engine.admit_within(&self.principal, call, &options).await;
-        Ok(Pass { id, call: outcome.map_err(|stop| stop.refusal)?.into_parts().0, basis })
+        let call = outcome.map_err(|stop| stop.refusal)?.into_parts().0;
+        Ok(Pass { id, call, basis, hidden: Vec::new() })
     }
 
     pub fn holds(&self, call: Call) -> bool {
@@ -120,11 +113,18 @@ impl Tenant {
     }
 
     fn check_again(&self, agent: &Arc<Agent>, passes: &[Pass]) -> Result<(), Refusal> {
-        let lacking = self.lacking_guards(passes)?;
-        passes.iter().try_for_each(|pass| {
-            let refusal = self.engine.examine(agent, pass.call.clone()).refusal().cloned();
-            refusal.map_or_else(|| pass.check_guarded(&lacking), Err)
-        })
+        let (guards, given) =
+            (self.guards()?, Vec::from_iter(passes.iter().filter_map(Pass::mount)));
+        for pass in passes {
+            if let Some(refusal) = self.engine.examine(agent, pass.call.clone()).refusal() {
+                return Err(refusal.clone());
+            }
+            if let Some(mount) = pass.mount() {
+                guards.check_write(&mount, &given)?;
+                guards.check_shown(&mount, &pass.hidden)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
@@ -146,12 +146,17 @@ impl Tenant {
         );
         let (mut mounts, mut passes, mut withheld) = (Vec::new(), Vec::new(), Vec::new());
         let verdicts = Vec::from_iter(settings.mounts.iter().zip(verdicts.await));
-        let given = Vec::from_iter(verdicts.iter().filter_map(|(_, pass)| pass.clone().ok()));
-        let lacking = self.lacking_guards(&given)?;
+        let given = verdicts.iter().filter_map(|(_, pass)| pass.as_ref().ok()?.mount());
+        let (guards, given) = (self.guards()?, Vec::from_iter(given));
+        let guarded = |pass: Pass| {
+            let checked = pass.mount().ok_or_else(|| unavailable("a mount has no path"))?;
+            guards.check_write(&checked, &given)?;
+            Ok((checked.path, Pass { hidden: guards.hidden.clone(), ..pass }))
+        };
         for (mount, verdict) in verdicts {
-            match verdict.and_then(|pass| pass.check_guarded(&lacking).map(|()| pass)) {
-                Ok(pass) => {
-                    mounts.push(Mount { path: pass.argument("path").into(), ..*mount });
+            match verdict.and_then(guarded) {
+                Ok((path, pass)) => {
+                    mounts.push(Mount { path, ..*mount });
                     passes.push(pass);
                 }
                 Err(refusal) if refusal.code == Code::StoreUnavailable => return Err(refusal),
@@ -165,34 +170,15 @@ impl Tenant {
         Ok(Furnished { spec, mounts: passes, withheld })
     }
 
-    /// The guards that a sandbox with these passes is without. A hidden path needs none.
-    fn lacking_guards(&self, passes: &[Pass]) -> Result<Vec<Mount>, Refusal> {
-        let (hidden, mut guards) = (self.engine.sandboxes.hidden()?, self.guards());
-        guards.retain(|guard| {
-            !passes.iter().any(|pass| pass.mounted("read") == Some(&guard.path))
-                && !hidden.iter().any(|path| Path::new(&guard.path).starts_with(path))
-        });
-        Ok(guards)
-    }
-
-    /// The mounts that keep part of a `write` mount from being written. Like rules, they bind as
-    /// they were at the agent's spawn and as they are now.
-    fn guards(&self) -> Vec<Mount> {
+    /// Like rules, guards bind as they were at the agent's spawn and as they are now.
+    fn guards(&self) -> Result<Guards, Refusal> {
         let (agent, policies) = (self.principal.agent(), &self.engine.policies);
-        let tables = [policies.with_digest(&agent.born_under), Some(policies.current())]
+        let versions = [policies.with_digest(&agent.born_under), Some(policies.current())]
             .into_iter()
             .filter_map(|policy| policy?.sandbox(&agent.role, &agent.params, &LocalDisk).ok());
-        let mut all = Vec::from_iter(tables.map(|(table, _)| table.mounts));
-        all.push(self.quarters.settings.mounts.clone());
-        let guards = all.iter().flat_map(|mounts| {
-            mounts.iter().filter(|inner| {
-                let holds = |outer: &Mount| {
-                    outer.access == Access::Write && Path::new(&inner.path).starts_with(&outer.path)
-                };
-                inner.access != Access::Write && mounts.iter().any(holds)
-            })
-        });
-        guards.cloned().collect()
+        let mut tables = Vec::from_iter(versions.map(|(table, _)| table.mounts));
+        tables.push(self.quarters.settings.mounts.clone());
+        Ok(Guards { tables, hidden: self.engine.sandboxes.hidden()? })
     }
 
     /// The proxy is served until the guard is dropped.
