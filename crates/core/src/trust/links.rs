@@ -38,10 +38,12 @@ static SCHEMELESS: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// A scheme and a user are bounded, or each host in a long word would have the search read on to
 /// its end. A user's letters go by Unicode block, since so many `\w` are slow to compile.
+/// HTML and CSS can escape a scheme's letters or its colon, so `://` counts alone, and so spelt.
 static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
     fixed_regex(
         r#"(?ix)
-          (?: [a-z][a-z0-9+.-]{0,31}:[/\\]{2} | (?-u:\b)(?:https?|ftp|mailto|javascript|data|tel|sms): ) [^\s<>]+
+          (?: (?:[a-z][a-z0-9+.-]{0,31})? (?: : | &colon; | &\#0*58;? | &\#x0*3a;? | \\0*3a\s? ) [/\\]{2}
+            | (?-u:\b)(?:https?|ftp|mailto|javascript|data|tel|sms): ) [^\s<>]+
         | (?<user> (?-i:[A-Za-z0-9_.+'\u{C0}-\u{167F}\u{1E00}-\u{1FFF}\u{3040}-\u{D7FF}-]){1,64}@ )?
           (?<host> [\p{L}\p{N}][\p{L}\p{N}\p{M}_-]* (?: \.[\p{L}\p{N}][\p{L}\p{N}\p{M}_-]* )+ )
           (?<port> :\d+ )?"#,
