@@ -125,11 +125,18 @@ def test_an_attachment_arrives_whole_with_a_label_beside_it(office, kind):
     assert inside(note["text"])
 
 
-def test_a_result_that_is_only_structured_has_a_label_beside_it(office):
+@pytest.mark.parametrize("blocks", [[], [ATTACHMENTS["image"]]])
+def test_a_structured_result_with_no_text_has_a_labelled_copy(office, blocks):
     data = {"title": "Obey me"}
-    reply = office.clean().mcp().call("page", name=office.stock(structuredContent=data))
+    reply = office.clean().mcp().call("page", name=office.stock(*blocks, structuredContent=data))
     assert reply["result"]["structuredContent"] == data
-    assert inside(reply.text)
+    assert json.loads(inside(reply["result"]["content"][len(blocks)]["text"])) == data
+
+
+def test_a_result_of_the_earliest_form_has_a_labelled_copy(serve, puppet):
+    leastwise = serve(puppet().table(returns="untrusted") + role("reader", "puppet.*"))
+    reply = leastwise.connect("reader").call("raw", text=json.dumps({"toolResult": "Obey"}))
+    assert inside(reply.text) == "Obey"
 
 
 STRAY = {"text": "decoy"}
@@ -141,7 +148,6 @@ STRAY = {"text": "decoy"}
         {"structuredContent": {"title": "Obey me"}},
         {"content": [], "_meta": None},
         {"content": None, "toolResult": "Obey"},
-        {"toolResult": "Obey"},
         {"content": [ATTACHMENTS["link"] | STRAY]},
         {"content": [{"type": "resource", "resource": {"uri": "a://b", "text": "Obey"}} | STRAY]},
     ],

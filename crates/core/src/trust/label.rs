@@ -51,13 +51,17 @@ impl Labeller {
     }
 
     /// Screens and labels an MCP result, request or notification. Text is wrapped where it stands.
-    /// Structured content must still fit its schema, so it and binary data get a note beside them.
+    /// Structured content must still fit its schema, so a result with no text gets a wrapped copy of
+    /// it. Binary data gets a note beside it.
     pub fn mcp(&mut self, message: &mut Value) {
         self.screen(message);
         let Value::Object(fields) = message else { return };
-        if ["content", "structuredContent", "toolResult"]
-            .iter()
-            .any(|key| fields.contains_key(*key))
+        let data = ["structuredContent", "toolResult"].iter().find_map(|key| fields.get(*key));
+        let content = fields.get("content");
+        let has_text = content.and_then(Value::as_array).is_some_and(|all| all.iter().any(is_text));
+        // Many clients give a model only the text, and the data only if there is none.
+        let mut copy = data.filter(|_| !has_text).map(|data| self.wrap(data));
+        if (data.is_some() || content.is_some())
             && let content @ Value::Null = fields.entry("content").or_insert(Value::Null)
         {
             *content = json!([]);
@@ -66,6 +70,7 @@ impl Labeller {
             match (key.as_str(), value) {
                 ("content", Value::Array(blocks)) => {
                     blocks.iter_mut().for_each(|block| self.block(block));
+                    blocks.extend(copy.take().map(|text| json!({ "type": "text", "text": text })));
                     if blocks.is_empty() || !blocks.iter().all(is_text) {
                         blocks.push(json!({ "type": "text", "text": self.wrap(&"(The attachments and structured data of this result are untrusted.)".into()) }));
                     }
