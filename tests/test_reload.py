@@ -273,6 +273,17 @@ def test_a_write_mount_added_under_a_guard_is_only_for_new_agents(serve, tmp_pat
     assert (project / "live").exists() and (project / "new").exists()
 
 
+def test_only_the_write_mount_that_opens_a_new_guard_is_left_out(serve, tmp_path):
+    (hooks := tmp_path / "project/vendor/lib/.git").mkdir(parents=True)
+    library, vendor, project = hooks.parents[:3]
+    leastwise = serve(coder(write=[project, library], read=[vendor]))
+    live = leastwise.open_run("coder")
+    execute(live, "true", "bash")
+    assert reload(leastwise, coder(write=[project, library], read=[vendor, hooks]))
+    execute(live, f"touch {hooks}/new {project}/new", "bash")
+    assert (project / "new").exists() and not (hooks / "new").exists()
+
+
 def test_an_idle_subscriber_loses_its_updates_with_its_right(serve, puppet):
     server, uris = puppet(), ["puppet://open", "puppet://other"]
 

@@ -14,10 +14,13 @@ pub(super) struct Guards {
 impl Guards {
     /// Refuses a `write` mount if, among the `given` ones, it would open a guarded path.
     pub fn check_write(&self, mount: &Mount, given: &[Mount]) -> Result<(), Refusal> {
+        // Each of the other `write` mounts answers for what it opens.
+        let counts = |other: &&Mount| other.access != Access::Write || other.path == mount.path;
+        let given = Vec::from_iter(given.iter().filter(counts).cloned());
         let opens = |table: &Vec<Mount>| {
             let inner = table.iter().filter(|inner| holds(mount, &inner.path));
             inner.chain([mount]).any(|Mount { path, .. }| {
-                is_guarded(table, path) && is_writable(given, path) && !covers(&self.hidden, path)
+                is_guarded(table, path) && is_writable(&given, path) && !covers(&self.hidden, path)
             })
         };
         match mount.access == Access::Write && self.tables.iter().any(opens) {
