@@ -1,8 +1,8 @@
 """The promise, checked on what the real runtime allowed: an agent never causes more than everyone
 who directed it was allowed to cause.
 
-This takes nothing from the model. It knows no layers, marks or precedence: only who directed whom,
-and whether any rule of theirs admits a call.
+This takes nothing from the model. It knows no layers or marks: only who directed whom, and whether
+any rule of theirs admits a call.
 """
 
 from collections import Counter, defaultdict
@@ -62,18 +62,25 @@ class Promise:
             for director, way in self.directors[agent]
         }
 
-    def own(self, role):
-        return [(rule, key) for key in ("allow", "ask") for rule in self.roles[role][key]]
+    def bars(self, role, tool):
+        return any(tool in tools_of(name) for name in self.roles[role].get("deny", []))
 
-    def reach(self, role):
-        rules = [rule for other in [role, *self.roles[role]["spawns"]] for rule in self.own(other)]
-        for rule in self.roles[role]["delegates"]:
-            rules += self.own(rule[5:]) if isinstance(rule, str) else [(rule, "allow")]
-        return rules
+    def own(self, role, tool, args):
+        rules = self.roles[role]
+        return [] if self.bars(role, tool) else standing(rules["allow"], rules["ask"], tool, args)
+
+    def reach(self, role, tool, args):
+        delegates = self.roles[role]["delegates"]
+        borrowed = [rule.removeprefix("role:") for rule in delegates if isinstance(rule, str)]
+        owners = [role, *self.roles[role]["spawns"], *borrowed]
+        written = standing([rule for rule in delegates if isinstance(rule, dict)], [], tool, args)
+        return written + [rule for owner in owners for rule in self.own(owner, tool, args)]
 
     def check(self, agent, tool, args, exact_call):
-        bounds = [(agent, "self", self.own(self.role[agent]))]
-        bounds += [(who, how, self.reach(self.role[who])) for who, how in self.directors[agent]]
+        bounds = [(agent, "self", self.own(self.role[agent], tool, args))]
+        bounds += [
+            (who, how, self.reach(self.role[who], tool, args)) for who, how in self.directors[agent]
+        ]
         bounds += [
             (who, how, [(rule, "allow") for rule in self.narrow[who]])
             for who, how, _ in bounds
@@ -81,7 +88,7 @@ class Promise:
         ]
         needs_person, payers = False, []
         for who, how, rules in bounds:
-            if any(tool in tools_of(name) for name in self.roles[self.role[who]].get("deny", [])):
+            if self.bars(self.role[who], tool):
                 raise Broken(f"agent {who} ({how}) bars {tool}")
             admitting = [(rule, key) for rule, key in rules if admits(rule, tool, args)]
             if not admitting and how != "note":
@@ -114,14 +121,37 @@ def check_budget(rules, effects):
         raise Broken(f"{sum(amounts)} was spent under {list(rules.values())}")
 
 
+def standing(allow, ask, tool, args):
+    """A rule gives way to a narrower `ask` entry, or a narrower `max_total` that the call fails."""
+
+    def fails(rule):
+        amount = rule.get("args", {}).get("amount", {})
+        alone = {"tool": rule["tool"], "args": {"amount": amount}}
+        return "max_total" in amount and not admits(alone, tool, args)
+
+    def without(rules, narrower):
+        limits = [breadth(rule) for rule in narrower if covers(rule, tool)]
+        return [rule for rule in rules if all(breadth(rule) <= limit for limit in limits)]
+
+    allowing = [(rule, "allow") for rule in without(allow, [*ask, *filter(fails, allow)])]
+    return allowing + [(rule, "ask") for rule in without(ask, filter(fails, ask))]
+
+
+def breadth(rule):
+    return rule["tool"].endswith("*"), ":" in rule["tool"]
+
+
+def covers(rule, tool):
+    return tool in tools_of(rule["tool"]) and all(
+        TOOLS[tool].get("targets") == {"to": kind} for kind in rule.get("where", {})
+    )
+
+
 def admits(rule, tool, args):
-    if tool not in tools_of(rule["tool"]):
+    if not covers(rule, tool):
         return False
     checks = [(args.get(name), wanted) for name, wanted in rule.get("args", {}).items()]
-    for kind, wanted in rule.get("where", {}).items():
-        if TOOLS[tool].get("targets") != {"to": kind}:
-            return False
-        checks.append((args.get("to"), wanted))
+    checks += [(args.get("to"), wanted) for wanted in rule.get("where", {}).values()]
     tests = {
         "one_of": lambda value, choices: value in choices,
         "min": lambda value, bound: value >= bound,

@@ -64,11 +64,11 @@ def role(*tools, spawns=()):
     return {"allow": allow, "ask": [], "delegates": [], "spawns": list(spawns)}
 
 
-def team_in_which_a_reader_sent_a_mailer(kind):
+def team_in_which_a_reader_sent_a_mailer(kind, **readers_rules):
     """Agent 1 reads, agent 2 reads and mails, and message 3 is not yet opened."""
     roles = {
         "lead": role(spawns=["reader", "mailer"]),
-        "reader": role("app.page"),
+        "reader": role("app.page") | readers_rules,
         "mailer": role("app.page", "app.mail"),
     }
     promise = Promise({"roles": roles})
@@ -92,3 +92,34 @@ def test_the_promise_is_broken_by_a_call_beyond_a_directors_reach(kind, complain
     promise.observe(mail | {"n": 7}, "deny")
     with pytest.raises(Broken, match=complaint):
         promise.observe(mail | {"n": 8}, "allow")
+
+
+ONCE = [{"tool": "app.*", "max_calls": 1}]
+ONLY_ANN = [{"tool": "app.mail", "args": {"to": "ann"}}]
+SMALL = [{"tool": "app.mail", "args": {"amount": {"max": 2, "max_total": 9}}}]
+
+
+def mail_eve(promise, n, approved):
+    mail = {"op": "call", "by": 2, "tool": "app.mail", "args": {"to": "eve", "amount": 3}}
+    if approved:
+        promise.observe(mail | {"n": n}, "ask")
+        promise.observe({"n": n + 1, "op": "answer", "question": n, "approve": True}, "ok")
+    promise.observe(mail | {"n": n + 2}, "allow")
+
+
+def test_an_approval_does_not_excuse_a_call_over_a_note_writers_budget():
+    promise = team_in_which_a_reader_sent_a_mailer("note", allow=ONCE)
+    promise.observe({"n": 4, "op": "open", "by": 2, "message": 3}, "ok")
+    mail_eve(promise, 10, approved=False)
+    with pytest.raises(Broken, match="2 calls were made"):
+        mail_eve(promise, 20, approved=True)
+
+
+@pytest.mark.parametrize("rules", [{"allow": ONCE, "ask": ONLY_ANN}, {"allow": ONCE + SMALL}])
+def test_a_rule_that_a_narrower_one_sets_aside_neither_admits_a_call_nor_pays_for_it(rules):
+    promise = team_in_which_a_reader_sent_a_mailer("note", **rules)
+    promise.observe({"n": 4, "op": "open", "by": 2, "message": 3}, "ok")
+    mail_eve(promise, 10, approved=True)
+    mail_eve(promise, 20, approved=True)
+    with pytest.raises(Broken, match="needed an approval"):
+        mail_eve(promise, 30, approved=False)
