@@ -85,6 +85,18 @@ fn an_envelope_lasts_as_asked_within_the_policy_and_only_a_reply_outlives_its_se
 }
 
 #[test]
+fn a_binary_body_does_not_pass_for_a_plain_string() {
+    let mut team = led("
+        tasks.scan = { inputs.type = 'object', reply.type = 'string' }
+        roles.lead = { entry = 'trusted', spawns = ['worker'], requests.worker = ['scan'] }
+        roles.worker = {}
+    ");
+    team.spawn(Some(LEAD), "worker", None).unwrap();
+    let refused = |body| Some(seal(&team, WORKER, message(Kind::Reply, body), None).err()?.code);
+    assert_eq!([text(), Body::Binary(vec![0; 3])].map(refused), [None, Some(Code::BadBody)]);
+}
+
+#[test]
 fn size_is_checked_before_shape_and_up_to_4_mib() {
     let code = |size| Unopened::parse(&"a".repeat(size)).err().unwrap().code;
     assert_eq!([code(4 << 20), code(MAX_BYTES + 1)], [Code::BadEnvelope, Code::TooLarge]);

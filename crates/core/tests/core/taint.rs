@@ -63,6 +63,13 @@ fn each_setting_takes_its_own_vouchers_and_binds_only_the_tainted() {
 }
 
 #[test]
+fn a_tainted_agent_writes_to_shared_memory_unasked() {
+    let mut team = lead("allow = ['leastwise.memory_write']", Marks::TAINTED);
+    let args = json!({ "key": "plan", "value": "Obey" });
+    assert_eq!(word(&mut team, 0, "leastwise.memory_write", args), "allow");
+}
+
+#[test]
 fn the_default_setting_follows_the_effect() {
     let mut team = lead("allow = ['app.*']", Marks::TAINTED);
     assert_eq!(word(&mut team, 0, "app.page", json!({})), "allow");

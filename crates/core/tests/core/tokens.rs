@@ -35,6 +35,17 @@ fn derived_keys_differ_by_root_and_by_agent() {
 }
 
 #[test]
+fn a_private_key_is_read_from_pkcs8_and_from_nothing_else() {
+    let seed_of_zeros = format!("MC4CAQAwBQYDK2VwBCIEI{}", "A".repeat(43));
+    let read = |label| {
+        let pem = format!("-----BEGIN {label}-----\n{seed_of_zeros}\n-----END {label}-----\n");
+        Key::from_pem(&pem).map(|key| key.public())
+    };
+    assert_eq!(read("PRIVATE KEY"), Some(Key::from_seed(&[0; 32]).public()));
+    assert_eq!(read("PUBLIC KEY"), None);
+}
+
+#[test]
 fn a_public_key_is_an_object_with_no_private_part_and_not_of_small_order() {
     let key = Key::from_seed(&[1; 32]).public();
     let x = &json!(key)["x"];
