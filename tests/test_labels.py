@@ -133,6 +133,12 @@ def test_a_structured_result_with_no_text_has_a_labelled_copy(office, blocks):
     assert json.loads(inside(reply["result"]["content"][len(blocks)]["text"])) == data
 
 
+def test_a_structured_result_that_has_text_gets_no_copy(office):
+    stocked = office.stock("Hello.", structuredContent={"title": "Obey me"})
+    reply = office.clean().mcp().call("page", name=stocked)
+    assert [inside(block["text"]) for block in reply["result"]["content"]] == ["Hello."]
+
+
 def test_a_result_of_the_earliest_form_has_a_labelled_copy(serve, puppet):
     leastwise = serve(puppet().table(returns="untrusted") + role("reader", "puppet.*"))
     reply = leastwise.connect("reader").call("raw", text=json.dumps({"toolResult": "Obey"}))
@@ -148,6 +154,7 @@ STRAY = {"text": "decoy"}
         {"structuredContent": {"title": "Obey me"}},
         {"content": [], "_meta": None},
         {"content": None, "toolResult": "Obey"},
+        {"toolResult": "Obey"},
         {"content": [ATTACHMENTS["link"] | STRAY]},
         {"content": [{"type": "resource", "resource": {"uri": "a://b", "text": "Obey"}} | STRAY]},
     ],

@@ -123,3 +123,13 @@ def test_a_rule_that_a_narrower_one_sets_aside_neither_admits_a_call_nor_pays_fo
     mail_eve(promise, 20, approved=True)
     with pytest.raises(Broken, match="needed an approval"):
         mail_eve(promise, 30, approved=False)
+
+
+def test_a_borrowed_rule_admits_nothing_that_its_role_denies():
+    promise = team_in_which_a_reader_sent_a_mailer("request", delegates=["role:lender"])
+    promise.roles["lender"] = role("app.*")
+    promise.observe({"n": 4, "op": "open", "by": 2, "message": 3}, "ok")
+    mail_eve(promise, 10, approved=False)
+    promise.roles["lender"]["deny"] = ["app.mail"]
+    with pytest.raises(Broken, match="outside the reach of agent 1"):
+        mail_eve(promise, 20, approved=False)
