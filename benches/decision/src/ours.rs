@@ -15,6 +15,7 @@ use leastwise_core::spawn::{Origin, Spawn};
 use leastwise_core::token::{self, Root};
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::handle::Held;
+use leastwise_core::trust::writers::Writers;
 use serde_json::json;
 
 use crate::rules::{Call, Rule};
@@ -53,7 +54,8 @@ pub fn batch(rules: &[Rule], calls: &[Call]) -> Result<Batch> {
         let calls: Vec<_> = calls.iter().map(prepare).collect();
         crate::time(|| {
             for (call, allowed) in calls {
-                let Ok(verdict) = decide(call.examine(&context), Marks::default(), &mut Blank);
+                let Ok(verdict) =
+                    decide(call.examine(&context), &worker, Marks::default(), &mut Blank);
                 assert_eq!(matches!(verdict, Verdict::Allow(_)), allowed);
             }
         })
@@ -130,6 +132,14 @@ impl Ledger for Blank {
 
     fn vouched(&mut self, _: &str, _: &str) -> Known<Option<String>> {
         Ok(None)
+    }
+
+    fn writers(&mut self, _: &str) -> Known<Writers> {
+        Ok(Writers::default())
+    }
+
+    fn joined_midway(&mut self) -> Known<bool> {
+        Ok(false)
     }
 
     fn spend_approval(&mut self, _: &call::Call) -> Known<Option<String>> {

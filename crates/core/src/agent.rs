@@ -142,6 +142,7 @@ impl Agent {
     pub fn new_among(&self, layers: Vec<Carried>) -> Result<Vec<Added>, Refusal> {
         let (mut grant, mut new) = (self.grant.clone(), Vec::new());
         for carried in layers.into_iter().filter(|carried| !carried.revised) {
+            let carried = grant.fit(carried)?;
             if grant.add(carried.clone())? {
                 new.push(Added::from(&carried));
             }

@@ -9,14 +9,16 @@ use crate::Disk;
 use crate::constraint::path::may_be_within;
 use crate::constraint::web;
 use crate::grant::{Carried, Grant, Source};
+use crate::policy::sandbox::{CREDENTIAL, EGRESS, EXEC, MOUNT};
 use crate::policy::{Policy, Tool, schema};
 use crate::refusal::{Code, Refusal};
-use crate::rule::{Mismatch, Rule};
+use crate::rule::{Mismatch, Rule, Tainted};
 use crate::selector::{Found, Selector};
 use crate::text::quote;
 use crate::trust::Marks;
-use crate::trust::handle::{self, Held};
+use crate::trust::handle::{self, Held, Origin};
 use crate::trust::vouch::{self, Claim};
+use crate::trust::writers::Places;
 
 /// How many paths one call may name, since each is looked up on disk.
 const MAX_PATHS: usize = 1024;
@@ -53,8 +55,21 @@ pub(crate) struct Matched {
     pub tool: Arc<Tool>,
     pub layers: Vec<LayerMatch>,
     pub claims: Vec<Claim>,
-    /// The marks of the handles that the call held, if it held any.
-    pub handles: Option<Marks>,
+    /// Of the handles that the call held, if it held any.
+    pub handles: Option<Origin>,
+    pub places: Places,
+    /// What its result brings by itself.
+    pub marks: Marks,
+    /// How the call would run code that an agent could have written, if it would.
+    pub runs_code: Option<String>,
+}
+
+impl Matched {
+    /// A result can echo its arguments, so a call that holds a handle is answered with one.
+    pub fn as_handle(&self) -> bool {
+        let hiding = self.layers.iter().filter(|layer| layer.carried.may_hide_results());
+        self.handles.is_some() || hiding.flat_map(|layer| &layer.rules).any(|rule| rule.as_handle)
+    }
 }
 
 #[derive(Debug)]
@@ -63,6 +78,8 @@ pub(crate) struct LayerMatch {
     /// The rules whose constraints hold. If there are none, `refusal` says why.
     pub rules: Vec<Arc<Rule>>,
     pub refusal: Option<Refusal>,
+    /// It came by a report, and the call is one on which those have no say.
+    pub abstains: bool,
 }
 
 impl Examined {
@@ -101,7 +118,21 @@ impl Examined {
 
     /// Whether the call could have an effect, so that its record must reach the disk first.
     pub fn has_effect(&self) -> bool {
-        self.outcome.as_ref().is_ok_and(|matched| !matched.tool.is_read())
+        self.outcome
+            .as_ref()
+            .is_ok_and(|matched| !matched.tool.is_read() || matched.places.any_written())
+    }
+
+    /// The marks that the result would give the caller, leaving aside who wrote what it reads.
+    pub fn result_marks(&self) -> Marks {
+        let shown = self.outcome.as_ref().ok().filter(|matched| !matched.as_handle());
+        shown.map(|matched| matched.marks).unwrap_or_default()
+    }
+
+    /// Whether it is a read or an effect that nobody else sees, and runs no code.
+    pub fn is_inward(&self) -> bool {
+        let is = |matched: &Matched| matched.tool.is_inward() && matched.runs_code.is_none();
+        self.outcome.as_ref().is_ok_and(is)
     }
 }
 
@@ -130,15 +161,43 @@ impl Call {
         } else {
             self.check_declared(tool, schema.or(tool.schema_json()), grant)?;
         }
-        self.normalise(tool, server.is_host(), given.as_ref(), context)?;
+        let paths = self.normalise(tool, server.is_host(), given.as_ref(), context)?;
         self.check_profile(tool, context.disk)?;
-        let layers: Vec<_> = grant
+        let runs_code: Option<String> = None;
+        let mut layers: Vec<_> = grant
             .layers()
             .iter()
             .map(|carried| self.match_layer(carried, tool, given.as_ref(), policy))
             .collect();
-        let claims = vouch::claims(policy, tool, &self.args, &layers);
-        Ok(Matched { tool: tool.clone(), layers, claims, handles })
+        if runs_code.is_none() && self.is_beyond_reports(tool, &layers) {
+            for layer in layers.iter_mut().filter(|layer| layer.carried.is_report()) {
+                (layer.rules, layer.refusal, layer.abstains) = (Vec::new(), None, true);
+            }
+        }
+        Ok(Matched {
+            tool: tool.clone(),
+            claims: vouch::claims(context, tool, &self.args, &layers),
+            places: Places::of(policy, &self.tool, &self.args, &Vec::from_iter(&paths)),
+            marks: Marks { tainted: !tool.trusted, private: tool.is_private(&self.args) },
+            layers,
+            handles,
+            runs_code,
+        })
+    }
+
+    /// A report limits only what others can see, or what can't be undone.
+    fn is_beyond_reports(&self, tool: &Tool, layers: &[LayerMatch]) -> bool {
+        match self.tool.as_str() {
+            EXEC | MOUNT => true,
+            // This is the rule that a trusted host or route becomes.
+            EGRESS | CREDENTIAL => {
+                let own = layers.iter().filter(|layer| layer.carried.layer.source() == Source::Own);
+                own.into_iter().all(|layer| {
+                    layer.rules.iter().any(|rule| rule.tainted == Some(Tainted::Allow))
+                })
+            }
+            _ => tool.is_inward(),
+        }
     }
 
     fn check_feature(&self) -> Result<(), Refusal> {
@@ -195,14 +254,15 @@ impl Call {
         }
     }
 
-    /// Rewrites each path and constrained URL to the one spelling that is checked and forwarded.
+    /// Rewrites each path and constrained URL to the one spelling that is checked and forwarded,
+    /// and returns where the paths are.
     fn normalise(
         &mut self,
         tool: &Tool,
         hosted: bool,
         given: Option<&Value>,
         context: &Context,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Vec<Selector>, Refusal> {
         let mut paths: Vec<&Selector> = tool.of_kind("path").collect();
         let (profiled, mut urls) = (paths.len(), Vec::new());
         let name = self.tool.clone();
@@ -220,7 +280,7 @@ impl Call {
         }
         self.join_relative_paths(tool)?;
         let mut count = 0;
-        for (index, selector) in paths.into_iter().enumerate() {
+        for (index, selector) in paths.iter().copied().enumerate() {
             // A server would resolve a relative path from a folder of its own choice. The host's
             // own code may mean anything by one, and it fails `under` in any case.
             let strict = index < profiled && !hosted;
@@ -247,9 +307,10 @@ impl Call {
                 if let Some(Ok(url)) = value.as_str().map(web::parse_url) {
                     *value = url.as_str().into();
                 }
-                Ok(())
+                Ok::<_, Refusal>(())
             })
-        })
+        })?;
+        Ok(paths.into_iter().cloned().collect())
     }
 
     fn join_relative_paths(&mut self, tool: &Tool) -> Result<(), Refusal> {
@@ -315,10 +376,11 @@ impl Call {
                 other.breadth < rule.breadth && other.list == rule.list && other.ask == rule.ask
             })
         });
-        let refusal = rules
-            .is_empty()
-            .then(|| crate::explain::unmatched(policy, carried, &self.tool, mismatch));
-        LayerMatch { carried: carried.clone(), rules, refusal }
+        let barred = crate::explain::barred(policy, carried, &self.tool);
+        rules.retain(|_| barred.is_none());
+        let unmatched = || crate::explain::unmatched(policy, carried, &self.tool, mismatch);
+        let refusal = barred.or_else(|| rules.is_empty().then(unmatched));
+        LayerMatch { carried: carried.clone(), rules, refusal, abstains: false }
     }
 }
 

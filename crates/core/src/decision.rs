@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::agent::Agent;
 use crate::call::{Call, Context, Examined, LayerMatch, Matched};
 use crate::explain;
-use crate::grant::Source;
-use crate::policy::Tool;
+use crate::grant::{Source, Strength};
+use crate::policy::{Params, Tool};
 use crate::refusal::{Code, Refusal};
 use crate::rule::{Rule, Tainted};
 use crate::text::quote;
 use crate::trust::Marks;
 use crate::trust::vouch::{self, Claim, Voucher};
+use crate::trust::writers::{Places, Writer, Writers};
 
 /// The live state around a call, read in the transaction that will record the verdict.
 pub trait Ledger {
@@ -25,6 +27,12 @@ pub trait Ledger {
 
     /// The call whose result vouched for this value to this agent.
     fn vouched(&mut self, kind: &str, value: &str) -> Result<Option<String>, Self::Error>;
+
+    /// Who wrote this place in this run, or one above or beneath it.
+    fn writers(&mut self, place: &str) -> Result<Writers, Self::Error>;
+
+    /// Whether the run joined a conversation whose earlier part the runtime never saw.
+    fn joined_midway(&mut self) -> Result<bool, Self::Error>;
 
     /// Spends a person's approval of exactly this call, and returns its id.
     fn spend_approval(&mut self, call: &Call) -> Result<Option<String>, Self::Error>;
@@ -44,6 +52,8 @@ pub struct Permit {
     charges: Charges,
     delivery: Delivery,
     marks: Marks,
+    written: Vec<(String, Writers)>,
+    author: Marks,
     approval: Option<String>,
 }
 
@@ -54,6 +64,9 @@ pub struct Delivery {
     /// The result's marks.
     pub marks: Marks,
     pub as_handle: bool,
+    /// Whose text the result can hold, so far as is known before the call.
+    pub writers: Writers,
+    pub places: Places,
 }
 
 /// A call that waits for a person, with what they need in order to judge it.
@@ -76,7 +89,20 @@ impl Permit {
         &self.delivery
     }
 
-    /// The marks that the call leaves on its agent.
+    /// Each place that the call writes, with all whose text can land there. `record` is the call's.
+    pub fn written(&self, caller: &Agent, record: &str) -> Vec<(&str, Writers)> {
+        let writer =
+            Writer { layers: caller.later.count, marks: self.author, record: record.into() };
+        let caller = Writers::one(&caller.id, writer);
+        let with_caller = |others: &Writers| {
+            let mut all = caller.clone();
+            all.add(others);
+            all
+        };
+        self.written.iter().map(|(place, others)| (place.as_str(), with_caller(others))).collect()
+    }
+
+    /// The marks that the call leaves on its agent, beside those of the writers of what it reads.
     pub fn marks(&self) -> Marks {
         self.marks
     }
@@ -111,26 +137,24 @@ impl Say {
 /// only an ask.
 pub fn decide<L: Ledger>(
     examined: Examined,
+    caller: &Agent,
     marks: Marks,
     ledger: &mut L,
 ) -> Result<Verdict, L::Error> {
     let Examined { call, outcome } = examined;
-    let Matched { tool, layers, claims, handles } = match outcome {
+    let matched = match outcome {
         Ok(matched) => matched,
         Err(refusal) => return Ok(Verdict::Deny(refusal)),
     };
-    let held = handles.unwrap_or_default();
-    let mut judge = Judge {
-        call: &call,
-        tool: &tool,
-        marks: marks | held,
-        claims: &claims,
-        ledger,
-        charges: Charges::new(),
-        vouchers: None,
-    };
+    let Matched { tool, layers, claims, .. } = &matched;
+    let held = matched.handles.clone().unwrap_or_default();
+    let mut flow = matched.places.flow(|place| ledger.writers(place))?;
+    let read = flow.read.marks_for(&caller.id);
+    // What an outward call reads leaves with it, as a handle's text does.
+    let sent = if tool.is_outward() { held.marks | read } else { held.marks };
+    let mut judge = Judge::new(&call, &matched, caller, marks | sent, ledger)?;
     let mut question = None;
-    for layer in &layers {
+    for layer in layers {
         match judge.layer(layer)? {
             Say::Allow => {}
             Say::Ask(why) => {
@@ -152,83 +176,131 @@ pub fn decide<L: Ledger>(
         }
     }
     let charges = judge.charges;
-    // A result can echo its arguments, so a call that holds a handle is answered with one.
-    let mut own_rules = layers
-        .iter()
-        .filter(|layer| layer.carried.layer.source() != Source::Reach)
-        .flat_map(|layer| &layer.rules);
-    let as_handle = handles.is_some() || own_rules.any(|rule| rule.as_handle);
-    // For the same reason a handle, which others may come to open, keeps its caller's marks.
-    let echoed = if as_handle { held | marks } else { held };
-    let delivery = Delivery {
-        marks: echoed | Marks { tainted: !tool.trusted, private: tool.private },
-        tool,
-        as_handle,
-    };
+    let as_handle = matched.as_handle();
+    // A result can echo its arguments, so a handle, which others may open, keeps its caller's marks.
+    let echoed = if as_handle { held.marks | marks } else { held.marks };
     // What is saved, as in a file, can be read back without opening the handle.
-    let saves = !delivery.tool.is_read() && !delivery.tool.is_outward();
-    let saved = Marks { tainted: false, private: saves && held.private };
-    let marks = if as_handle { saved } else { delivery.marks };
-    Ok(Verdict::Allow(Permit { call, charges, delivery, marks, approval }))
+    let saves = !tool.is_read() && !tool.is_outward();
+    let saved = Marks { tainted: false, private: saves && held.marks.private };
+    flow.read.add(&held.writers);
+    flow.written.iter_mut().for_each(|(_, writers)| writers.add(&held.writers));
+    Ok(Verdict::Allow(Permit {
+        call,
+        charges,
+        marks: if as_handle { saved } else { matched.marks },
+        written: flow.written,
+        author: marks | held.marks,
+        approval,
+        delivery: Delivery {
+            marks: echoed | matched.marks | read,
+            tool: matched.tool,
+            as_handle,
+            writers: flow.read,
+            places: matched.places,
+        },
+    }))
 }
 
 /// Each layer's own word on a call, where [`decide`] stops at the first that denies. It permits nothing.
 pub fn layer_by_layer<L: Ledger>(
     mut call: Call,
     context: &Context,
+    caller: &Agent,
     marks: Marks,
     ledger: &mut L,
 ) -> Result<Vec<(String, Say)>, L::Error> {
-    let Ok(Matched { tool, layers, claims, .. }) = call.matched(context) else {
-        return Ok(Vec::new());
-    };
-    let mut judge = Judge {
-        call: &call,
-        tool: &tool,
-        marks,
-        claims: &claims,
-        ledger,
-        charges: Charges::new(),
-        vouchers: None,
-    };
-    let word = |layer: &LayerMatch| {
-        let barred = explain::barred(context.policy, &layer.carried, &call.tool);
-        Ok((
-            explain::layer(&layer.carried),
-            barred.map_or_else(|| judge.layer(layer), |refusal| Ok(Say::Deny(refusal)))?,
-        ))
-    };
-    layers.iter().map(word).collect()
+    let Ok(matched) = call.matched(context) else { return Ok(Vec::new()) };
+    let mut judge = Judge::new(&call, &matched, caller, marks, ledger)?;
+    let word = |layer: &LayerMatch| Ok((explain::layer(&layer.carried), judge.layer(layer)?));
+    matched.layers.iter().map(word).collect()
 }
 
 struct Judge<'a, L> {
     call: &'a Call,
     tool: &'a Tool,
-    marks: Marks,
     claims: &'a [Claim],
+    runs_code: Option<&'a str>,
+    params: &'a Params,
+    marks: Marks,
+    /// Why the caller counts as tainted, if it does.
+    suspicion: &'static str,
     ledger: &'a mut L,
     charges: Charges,
     vouchers: Option<Vec<Voucher>>,
 }
 
-impl<L: Ledger> Judge<'_, L> {
-    /// Within a layer any one rule is enough: the mildest, and of those that allow the cheapest.
+impl<'a, L: Ledger> Judge<'a, L> {
+    fn new(
+        call: &'a Call,
+        matched: &'a Matched,
+        caller: &'a Agent,
+        mut marks: Marks,
+        ledger: &'a mut L,
+    ) -> Result<Self, L::Error> {
+        let Matched { tool, claims, runs_code, .. } = matched;
+        let plants = !tool.is_read() && claims.iter().any(|claim| claim.runnable);
+        let mut suspicion = "untrusted content may have steered this call";
+        // Or reconnecting would clear a mark, for just the calls that lead out of every guard.
+        if !marks.tainted && (plants || runs_code.is_some()) && ledger.joined_midway()? {
+            marks.tainted = true;
+            suspicion = "the gateway can't see what this conversation has read";
+        }
+        Ok(Self {
+            call,
+            tool,
+            claims,
+            runs_code: runs_code.as_deref(),
+            params: &caller.params,
+            marks,
+            suspicion,
+            ledger,
+            charges: Charges::new(),
+            vouchers: None,
+        })
+    }
+
     fn layer(&mut self, layer: &LayerMatch) -> Result<Say, L::Error> {
+        if layer.abstains {
+            return Ok(Say::Allow);
+        }
+        let (say, charges) = match (self.mildest(layer)?, layer.carried.strength()) {
+            ((Say::Ask(_) | Say::Deny(_), _), Strength::Report) if self.user_named_targets()? => {
+                (Say::Allow, Charges::new())
+            }
+            ((Say::Deny(why), _), Strength::Report) => (Say::Ask(why), Charges::new()),
+            ((Say::Deny(why), charges), Strength::Note)
+                if layer.rules.is_empty() && why.code != Code::Barred =>
+            {
+                (Say::Ask(why), charges)
+            }
+            (said, _) => said,
+        };
+        self.charges.extend(charges);
+        Ok(say)
+    }
+
+    /// Within a layer any one rule is enough: the mildest, and of those that allow the cheapest.
+    fn mildest(&mut self, layer: &LayerMatch) -> Result<(Say, Charges), L::Error> {
         let mut says = Vec::new();
         for rule in &layer.rules {
             says.push(self.rule(rule, layer)?);
         }
-        let Some((say, charges)) = says.into_iter().min_by_key(|(say, charges)| {
+        let mildest = says.into_iter().min_by_key(|(say, charges)| {
             (say.strictness(), matches!(say, Say::Allow).then_some(charges.len()))
-        }) else {
-            let refusal = layer
-                .refusal
-                .clone()
-                .unwrap_or_else(|| Refusal::new(Code::NotAllowed, "no rule matches"));
-            return Ok(if layer.carried.asks() { Say::Ask(refusal) } else { Say::Deny(refusal) });
-        };
-        self.charges.extend(charges);
-        Ok(say)
+        });
+        Ok(mildest.unwrap_or_else(|| {
+            let unmatched = || Refusal::new(Code::NotAllowed, "no rule matches");
+            (Say::Deny(layer.refusal.clone().unwrap_or_else(unmatched)), Charges::new())
+        }))
+    }
+
+    /// Whether the call has a target, and the user's request or a run's parameter names every one.
+    fn user_named_targets(&mut self) -> Result<bool, L::Error> {
+        let (claims, params) = (self.claims, self.params);
+        let all = claims.iter().zip(self.vouchers()?);
+        let mut targets = all.filter(|(claim, _)| claim.argument.is_some()).peekable();
+        Ok(targets.peek().is_some()
+            && targets.all(|(claim, by)| *by == Voucher::Request || claim.is_among(params)))
     }
 
     fn rule(&mut self, rule: &Rule, layer: &LayerMatch) -> Result<(Say, Charges), L::Error> {
@@ -250,12 +322,20 @@ impl<L: Ledger> Judge<'_, L> {
             }
             charges.insert(budget, amount);
         }
-        let tainted = match layer.carried.layer.source() {
-            Source::Own => rule.own_tainted(&self.call.tool, self.tool),
-            _ => rule.tainted.unwrap_or(Tainted::Allow),
+        let is_own = layer.carried.layer.source() == Source::Own;
+        let tainted = match (rule.tainted, is_own) {
+            // Vouching says where a call lands, and nothing of the code that it runs.
+            (None, true) | (Some(Tainted::Vouched | Tainted::Requested), _)
+                if self.runs_code.is_some() =>
+            {
+                Tainted::Ask
+            }
+            (_, true) => rule.own_tainted(&self.call.tool, self.tool),
+            (written, false) => written.unwrap_or(Tainted::Allow),
         };
         let doubt = match tainted {
             _ if !self.marks.tainted => None,
+            Tainted::Allow if is_own && rule.tainted.is_none() => self.leak(),
             Tainted::Allow => None,
             Tainted::Vouched => {
                 self.doubt(|voucher| *voucher != Voucher::Nobody, "nothing trusted")?
@@ -263,7 +343,9 @@ impl<L: Ledger> Judge<'_, L> {
             Tainted::Requested => {
                 self.doubt(|voucher| *voucher == Voucher::Request, "nothing in the user's request")?
             }
-            Tainted::Ask => Some("its rule for this call then asks".into()),
+            Tainted::Ask => {
+                Some(self.runs_code.unwrap_or("its rule for this call then asks").into())
+            }
             Tainted::Deny => {
                 let reason = format!(
                     "{} denies this tool after untrusted content, with tainted = \"deny\"",
@@ -279,10 +361,7 @@ impl<L: Ledger> Judge<'_, L> {
             }
         };
         let why = match doubt {
-            Some(doubt) => Some(format!(
-                "{} asks: untrusted content may have steered this call, and {doubt}",
-                who()
-            )),
+            Some(doubt) => Some(format!("{} asks: {}, and {doubt}", who(), self.suspicion)),
             None => rule.ask.then(|| format!("{} lists this call under `ask`", who())),
         };
         Ok((
@@ -308,10 +387,15 @@ impl<L: Ledger> Judge<'_, L> {
                 claim.argument.as_deref().map_or("a link in its content".into(), |argument| {
                     format!("its {}", quote(argument))
                 });
-            return Ok(Some(format!("{nothing} vouches for {what}")));
+            let why = if claim.runnable { ", a file that makes things run" } else { "" };
+            return Ok(Some(format!("{nothing} vouches for {what}{why}")));
         }
-        Ok((self.marks.private && self.tool.is_outward())
-            .then(|| "private data could leave with it".into()))
+        Ok(self.leak())
+    }
+
+    fn leak(&self) -> Option<String> {
+        (self.marks.private && self.tool.is_outward())
+            .then(|| "private data could leave with it".into())
     }
 
     /// Who vouches for each claim. It is looked up once, and only if it is needed.

@@ -29,6 +29,7 @@ pub(crate) fn check(
     };
     match (message.kind, message.task.as_deref(), &message.reply_to) {
         (Kind::Note, None, None) => check_any(policy, from, to, Passage::Note),
+        (Kind::Report, None, None) => check_any(policy, from, to, Passage::Report),
         (Kind::Request, Some(name), None) => {
             if !policy
                 .role(&from.role)?
@@ -54,19 +55,25 @@ pub(crate) fn check(
         (Kind::Request, ..) => Err(Refusal::malformed(
             "a request names a `task`, and answers nothing: free text is never a task",
         )),
-        (Kind::Note, ..) => Err(Refusal::malformed("a note has no `task` and no `reply_to`")),
+        (Kind::Note | Kind::Report, ..) => Err(Refusal::malformed(format!(
+            "a {} has no `task` and no `reply_to`",
+            message.kind.name()
+        ))),
         (Kind::Reply, ..) => Err(Refusal::malformed("a reply names the request that it answers")),
     }
 }
 
-/// Whether any note, or else any request, may go this way.
+/// Whether any note, any report, or else any request, may go this way.
 pub fn check_any(policy: &Policy, from: &Agent, to: &Agent, by: Passage) -> Result<(), Refusal> {
     let sender = policy.role(&from.role)?;
     match by {
         Passage::Note if !sender.notes.contains_key(&to.role) => {
             Err(no_edge(policy, from, to, "a note", "notes"))
         }
-        Passage::Note => check_min_sender(policy, from, to),
+        Passage::Report if !sender.reports.contains_key(&to.role) => {
+            Err(no_edge(policy, from, to, "a report", "reports"))
+        }
+        Passage::Note | Passage::Report => check_min_sender(policy, from, to),
         _ if !sender.requests.contains_key(&to.role) => {
             Err(no_edge(policy, from, to, "a request", "requests"))
         }

@@ -25,6 +25,7 @@ pub enum Kind {
     Request,
     Reply,
     Note,
+    Report,
 }
 
 impl Kind {
@@ -33,14 +34,22 @@ impl Kind {
             Self::Request => "request",
             Self::Reply => "reply",
             Self::Note => "note",
+            Self::Report => "report",
         }
     }
 
-    /// How the sender's reach binds the receiver. A reply directs nobody.
+    /// Whether it only informs, and so still opens once its sender has finished.
+    fn informs(self) -> bool {
+        matches!(self, Self::Reply | Self::Report)
+    }
+
+    /// How the sender's reach binds the receiver. A reply's text waits in handles, and binds only
+    /// whoever opens those.
     pub fn passage(self) -> Option<Passage> {
         match self {
             Self::Request => Some(Passage::Request),
             Self::Note => Some(Passage::Note),
+            Self::Report => Some(Passage::Report),
             Self::Reply => None,
         }
     }
@@ -132,8 +141,7 @@ impl Message {
         let from = sender.agent;
         edge::check(policy, from, to, &self)?;
         let ttl = ttl.map_or(policy.message_ttl, |asked| asked.min(policy.message_ttl));
-        // Only a reply outlives its sender.
-        let last = if self.kind == Kind::Reply { to.exp } else { from.exp };
+        let last = if self.kind.informs() { to.exp } else { from.exp };
         let exp = ((now + ttl.as_millis() as Time + 999) / 1000).min(last);
         let (body, bytes) = match self.body {
             Body::Json(value) => (value, None),
@@ -274,7 +282,7 @@ impl Standing {
             Self::Revoked => {
                 Err(Refusal::new(Code::SenderRevoked, "the sender, or its root key, was revoked"))
             }
-            Self::Over if kind != Kind::Reply => {
+            Self::Over if !kind.informs() => {
                 Err(Refusal::new(Code::SenderEnded, "the sender has ended, so it directs nobody"))
             }
             _ => Ok(()),

@@ -49,6 +49,12 @@ pub(crate) fn unmatched(
     mismatch: Option<Mismatch>,
 ) -> Refusal {
     let (role, tool) = (carried.layer.role(), quote(tool));
+    if carried.layer.is_nobodys() {
+        let reason = format!("{}none of them is taken to be able to cause {tool}", route(carried));
+        return Refusal::new(Code::OutsideReach, reason)
+            .by(carried)
+            .with_fix("to permit it: give the call to a fresh agent");
+    }
     let (code, verb, list) = match carried.layer.source() {
         Source::Own => (Code::NotAllowed, "use", "allow"),
         Source::Reach => (Code::OutsideReach, "cause", "delegates"),
@@ -92,6 +98,7 @@ fn one_worker_each(carried: &Carried) -> &'static str {
 pub(crate) fn layer(carried: &Carried) -> String {
     let role = carried.layer.role();
     match carried.layer.source() {
+        _ if carried.layer.is_nobodys() => format!("{}their reach", route(carried)),
         Source::Own => format!("the role {role}"),
         Source::Reach => format!("{}the reach of {role}", route(carried)),
         Source::Narrow => format!("{}the narrowing that {role} imposed", route(carried)),
@@ -109,6 +116,10 @@ fn route(carried: &Carried) -> String {
                 Passage::Spawn => "was spawned by",
                 Passage::Request => "took a request from",
                 Passage::Note => "read a note from",
+                Passage::Report if hop.agent.is_empty() => {
+                    return "read text from more agents than can be told apart".into();
+                }
+                Passage::Report => "read text from",
             };
             format!("{how} {} ({})", hop.role, hop.agent)
         })

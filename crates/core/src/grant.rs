@@ -10,8 +10,10 @@ use crate::json::digest;
 use crate::refusal::{Code, Refusal};
 use crate::rule::{Rule, bars, wildcard};
 
-/// How many different layers one agent may carry.
+/// How many different layers one agent may carry, beside those that came by reports.
 pub const MAX_LAYERS: usize = 256;
+/// Further layers from reports collapse into one, whose writer reaches nothing.
+pub const MAX_REPORTS: usize = 64;
 
 /// An agent's layers. A call passes only if each allows it, and layers are only ever added.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +45,18 @@ pub enum Passage {
     Spawn,
     Request,
     Note,
+    Report,
+}
+
+/// What a layer does about a call outside it, from the mildest to the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strength {
+    /// It asks, but only about an outward or critical effect at a target that the user didn't name.
+    Report,
+    /// It asks. Its `deny` still denies.
+    Note,
+    /// It denies.
+    Full,
 }
 
 impl Grant {
@@ -52,21 +66,34 @@ impl Grant {
 
     /// Adds a layer unless an equal one already binds as tightly, and says whether it was new.
     pub fn add(&mut self, new: Carried) -> Result<bool, Refusal> {
-        // A revised layer goes with the next reload, so it can't stand in for one that must stay.
-        let covers = |old: &Carried| {
-            old.layer.digest == new.layer.digest
-                && (!old.asks() || new.asks())
-                && (!old.revised || new.revised)
-        };
-        if self.0.iter().any(covers) {
+        if self.covers(&new) {
             return Ok(false);
         }
-        if self.0.len() >= MAX_LAYERS {
+        if self.0.iter().filter(|old| old.is_report() == new.is_report()).count() >= MAX_LAYERS {
             let reason = format!("an agent carries at most {MAX_LAYERS} layers");
             return Err(Refusal::new(Code::LimitExceeded, reason).with_fix("use a fresh agent"));
         }
         self.0.push(new);
         Ok(true)
+    }
+
+    fn covers(&self, new: &Carried) -> bool {
+        self.0.iter().any(|old| {
+            let is_equal = old.layer.digest == new.layer.digest
+                && old.strength() >= new.strength()
+                && (old.vouches() || !new.vouches());
+            // A revised layer goes with the next reload, so it can't stand in for one that must stay.
+            (is_equal || new.is_report() && old.layer.is_nobodys()) && (!old.revised || new.revised)
+        })
+    }
+
+    /// The layer to add for `new`. Reading must never fail for want of room.
+    pub(crate) fn fit(&self, new: Carried) -> Result<Carried, Refusal> {
+        let reports = self.0.iter().filter(|old| old.is_report() && !old.revised).count();
+        match new.is_report() && reports >= MAX_REPORTS && !self.covers(&new) {
+            true => Carried::of_nobody(),
+            false => Ok(new),
+        }
     }
 
     /// Whether some call of this tool could pass, going by its name alone.
@@ -76,18 +103,67 @@ impl Grant {
 
     /// Whether some call of this tool could be answered with a handle.
     pub fn gives_handle(&self, tool: &str) -> bool {
-        self.0.iter().any(|carried| carried.layer.gives_handle(tool))
+        let hides = |carried: &Carried| {
+            carried.may_hide_results() && carried.layer.rules_for(tool).any(|rule| rule.as_handle)
+        };
+        self.0.iter().any(hides)
     }
 }
 
 impl Carried {
-    /// A layer that came through a note asks about a call outside it, where others deny.
+    /// A report from a writer that reaches nothing, which is at least as strict as any other report.
+    pub fn of_nobody() -> Result<Self, Refusal> {
+        let layer = Layer::new(Source::Reach, "", Vec::new(), BTreeSet::new())?.into();
+        let hop = Hop { agent: String::new(), role: String::new(), by: Passage::Report };
+        Ok(Self { layer, route: vec![hop], revised: false })
+    }
+
+    /// A layer is as strong as the weakest hop that it crossed.
+    pub fn strength(&self) -> Strength {
+        let of = |hop: &Hop| match hop.by {
+            Passage::Spawn | Passage::Request => Strength::Full,
+            Passage::Note => Strength::Note,
+            Passage::Report => Strength::Report,
+        };
+        self.route.iter().map(of).min().unwrap_or(Strength::Full)
+    }
+
+    /// Whether it asks about a call outside it, where others deny.
     pub fn asks(&self) -> bool {
-        self.route.iter().any(|hop| hop.by == Passage::Note)
+        self.strength() < Strength::Full
+    }
+
+    pub fn is_report(&self) -> bool {
+        self.strength() == Strength::Report
+    }
+
+    /// Only the layers that an agent has by its place in the tree vouch. So no layer that is added
+    /// to those can make a verdict milder.
+    fn vouches(&self) -> bool {
+        !self.revised
+            && self.layer.source() != Source::Narrow
+            && self.route.iter().all(|hop| hop.by == Passage::Spawn)
+    }
+
+    /// Whether the constraints of one of its rules vouch. A reach also holds other roles' rules,
+    /// which the operator didn't write with this agent in mind.
+    pub(crate) fn vouches_by(&self, rule: &Rule) -> bool {
+        self.vouches() && rule.can_vouch() && rule.list.split('.').next() == Some(self.layer.role())
+    }
+
+    /// Whether its rules have a say in delivering a result as a handle.
+    pub(crate) fn may_hide_results(&self) -> bool {
+        self.layer.source() != Source::Reach && !self.is_report()
     }
 
     pub(crate) fn names(&self, tool: &str) -> bool {
-        !self.layer.denies(tool) && (self.asks() || self.layer.rules_for(tool).next().is_some())
+        match self.strength() {
+            Strength::Report => true,
+            Strength::Note => !self.layer.denies(tool),
+            Strength::Full => {
+                !self.layer.denies(tool) && self.layer.rules_for(tool).next().is_some()
+            }
+        }
     }
 
     /// This layer as the next holder gets it.
@@ -179,9 +255,9 @@ impl Layer {
         self.content.deny.iter().any(|entry| bars(entry, tool))
     }
 
-    /// Whether a rule here has a tool's result come as a handle. A reach has no say in that.
-    fn gives_handle(&self, tool: &str) -> bool {
-        self.source() != Source::Reach && self.rules_for(tool).any(|rule| rule.as_handle)
+    /// Whether it stands for writers that are too many, or unknown.
+    pub(crate) fn is_nobodys(&self) -> bool {
+        self.role().is_empty()
     }
 
     /// The tools that rules name, with `server.*` as written.

@@ -50,6 +50,11 @@ impl Selector {
         found
     }
 
+    /// Whether an empty list or object stands where this selector looks for values.
+    pub(crate) fn finds_empty(&self, root: &Value) -> bool {
+        finds_empty(&self.steps, root)
+    }
+
     /// The values at this selector whose record passes. The record is the object that has the
     /// selector's last key.
     pub fn select_where<'a>(
@@ -119,6 +124,19 @@ fn walk<'a>(steps: &[Step], value: &'a Value, found: &mut Vec<Found<'a>>) {
             None => found.push(Found::Absent),
         },
         _ => found.push(Found::Misshapen),
+    }
+}
+
+fn finds_empty(steps: &[Step], value: &Value) -> bool {
+    let (step, rest) = (steps.first(), steps.get(1..).unwrap_or_default());
+    let inside = |item| finds_empty(rest, item);
+    match (step, value) {
+        (None | Some(Step::Elements), Value::Array(items)) => {
+            items.is_empty() || items.iter().any(inside)
+        }
+        (Some(Step::Values), Value::Object(map)) => map.is_empty() || map.values().any(inside),
+        (Some(Step::Key(key)), Value::Object(map)) => map.get(key).is_some_and(inside),
+        _ => false,
     }
 }
 

@@ -48,6 +48,9 @@ pub fn headline(event: &Event) -> String {
         "message" => {
             format!("denied  {} to {}{by}  [{}]", word("message"), word("to"), word("code"))
         }
+        "receive" if field("via").is_string() => {
+            format!("read{by}, as a report: a {} that {} wrote", word("via"), word("from"))
+        }
         "receive" if verdict == "allowed" => format!("opened{by}"),
         "receive" => format!("refused an envelope{by}  [{}]", word("code")),
         "question" => "waits for a person".into(),

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use leastwise_core::json::{digest, edit_strings};
 use leastwise_core::text::{fixed_regex, shorten};
@@ -52,6 +53,11 @@ impl Redactor {
         });
     }
 
+    /// Whether [`Self::value`] would change it.
+    pub fn finds(&self, value: &Value) -> bool {
+        matches(&self.0.read().1, value)
+    }
+
     /// A value as it is recorded: no secrets, and only the start and the digest of what is long.
     pub fn summary(&self, value: &Value) -> Value {
         let clip = |text: &str| {
@@ -71,6 +77,23 @@ impl Redactor {
             text if text.len() > MAX_RECORDED_BYTES => json!({ "$clipped": clip(&text) }),
             _ => summary,
         }
+    }
+}
+
+/// Whether it holds text that is shaped like one of the runtime's own credentials.
+pub fn holds_credential(value: &Value) -> bool {
+    static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| fixed_regex(CREDENTIAL_PATTERN));
+    matches(&CREDENTIAL, value)
+}
+
+fn matches(pattern: &Regex, value: &Value) -> bool {
+    match value {
+        Value::String(text) => pattern.is_match(text),
+        Value::Array(items) => items.iter().any(|item| matches(pattern, item)),
+        Value::Object(fields) => {
+            fields.iter().any(|(key, item)| pattern.is_match(key) || matches(pattern, item))
+        }
+        _ => false,
     }
 }
 

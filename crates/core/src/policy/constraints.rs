@@ -55,7 +55,7 @@ impl Binder<'_> {
         entries.iter().map(|(kind, node)| Ok((kind.to_string(), self.constraint(node)?))).collect()
     }
 
-    fn constraint(&self, node: &Node) -> Result<Constraint, Problem> {
+    pub fn constraint(&self, node: &Node) -> Result<Constraint, Problem> {
         let Some(table) = node.value.as_object() else {
             return Ok(Constraint {
                 one_of: Some(vec![self.literal(node)?]),

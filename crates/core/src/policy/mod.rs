@@ -6,6 +6,7 @@ mod credential;
 mod narrow;
 mod needs;
 mod node;
+mod outline;
 pub(crate) mod params;
 mod review;
 mod role;
@@ -34,13 +35,14 @@ use constraints::Binder;
 pub use credential::Credential;
 use node::{Document, Node};
 pub use node::{Place, Problem};
+pub use outline::Outline;
 pub use params::{ParamType, Params};
 pub use review::check_clashes;
 pub use role::{Level, MAX_DEPTH, Role};
 pub use rules::{FEATURES, Written};
 use sandbox::Sandbox;
 use schema::Schema;
-pub use server::{Endpoint, Server, Setting};
+pub use server::{Endpoint, Kind, Server, Setting};
 pub use settings::Approvals;
 pub use tool::{Effect, Tool};
 
@@ -217,10 +219,13 @@ impl Policy {
         self.servers.values().any(confined) || self.roles.values().any(runs_code)
     }
 
-    /// Whether a request, a note or a reply can come to this role.
+    /// Whether a message of any kind can come to this role.
     pub fn receives_messages(&self, role: &str) -> bool {
-        let addresses =
-            |other: &Role| other.notes.contains_key(role) || other.requests.contains_key(role);
+        let addresses = |other: &Role| {
+            other.notes.contains_key(role)
+                || other.reports.contains_key(role)
+                || other.requests.contains_key(role)
+        };
         self.roles.values().any(addresses)
             || self.roles.get(role).is_some_and(|role| !role.requests.is_empty())
     }
@@ -253,6 +258,11 @@ impl Policy {
         found.ok_or_else(|| {
             Refusal::new(Code::UnknownTool, format!("there is no tool {}", quote(name)))
         })
+    }
+
+    /// What each server says of a kind of value. A kind's name means the same on all of them.
+    pub fn kinds<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Kind> {
+        self.servers.values().filter_map(move |server| server.kinds.get(name))
     }
 
     /// A role's own rules or its reach, bound to a run's parameters.

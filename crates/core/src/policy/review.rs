@@ -86,7 +86,7 @@ fn check_levels(policy: &Policy, name: &str, role: &Role) -> Result<(), Problem>
             "requests go down or sideways: use a reply or a note, or change a `level`",
         ));
     }
-    let notes = edges(role.notes.iter().collect());
+    let notes = edges(role.notes.iter().chain(&role.reports).collect());
     match requests.iter().chain(&notes).find(|(_, receiver, _)| receiver.min_sender > role.level) {
         Some((to, _, place)) => Err(place.problem(
             format!("`{name}` is below the `min_sender` of `{to}`, so this edge can never apply"),

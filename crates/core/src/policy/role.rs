@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::constraints::Binder;
 use super::credential::Credential;
 use super::node::{Document, Node, Place, Problem};
+use super::outline::Outline;
 use super::params::ParamType;
 use super::rules::{Written, expand};
 use super::sandbox::{self, Sandbox};
@@ -32,6 +33,7 @@ const KEYS: &[&str] = &[
     "spawns",
     "requests",
     "notes",
+    "reports",
     "allow",
     "ask",
     "delegates",
@@ -86,6 +88,7 @@ pub struct Role {
     /// The tasks that it may ask of each role.
     pub requests: BTreeMap<String, (BTreeSet<String>, Place)>,
     pub notes: BTreeMap<String, Place>,
+    pub reports: BTreeMap<String, Place>,
     /// `allow` and `ask`.
     pub own: Vec<Written>,
     pub delegates: Vec<Written>,
@@ -131,6 +134,21 @@ impl Role {
         self.command.is_some()
     }
 
+    pub fn outline(&self) -> Outline {
+        let names = |edges: &BTreeMap<String, Place>| edges.keys().cloned().collect();
+        let tasks = self.requests.iter().map(|(to, (tasks, _))| (to.clone(), tasks.clone()));
+        let mounts = ["read", "overlay", "write"]
+            .into_iter()
+            .filter_map(|key| Some((key, self.sandbox.get(key)?.clone())));
+        Outline {
+            spawns: names(&self.spawns),
+            requests: tasks.collect(),
+            notes: names(&self.notes),
+            reports: names(&self.reports),
+            mounts: mounts.collect(),
+        }
+    }
+
     pub(super) fn parse(
         name: &str,
         node: &Node,
@@ -152,6 +170,7 @@ impl Role {
             spawns: node.each("spawns", edge)?.into_iter().collect(),
             requests: BTreeMap::new(),
             notes: node.each("notes", edge)?.into_iter().collect(),
+            reports: node.each("reports", edge)?.into_iter().collect(),
             own: Vec::new(),
             delegates: Vec::new(),
             delegate_roles: BTreeMap::new(),

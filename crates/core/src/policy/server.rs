@@ -1,16 +1,18 @@
 //! Servers: how to reach each, and what its tools do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
 use url::Url;
 
 use super::constraints::Binder;
 use super::node::{Document, Node, Place, Problem};
 use super::sandbox::Sandbox;
 use super::tool::{Effect, Tool, trust};
+use crate::constraint::Constraint;
 use crate::text::{quote, suggest};
 
 const PROFILES: [(&str, &str); 4] = [
@@ -32,6 +34,7 @@ const KEYS: &[&str] = &[
     "tools",
     "kinds",
     "returns",
+    "private",
     "prefix",
     "timeout",
     "per_agent",
@@ -61,12 +64,15 @@ pub struct Server {
     pub rights: BTreeMap<String, Arc<Tool>>,
 }
 
-/// How values of one kind are compared with the user's words.
+/// What holds for every value of one kind.
 #[derive(Debug, Default)]
 pub struct Kind {
-    /// Never: it is an id or a common word, which a request can hold without meaning it.
+    /// It is an id or a common word, which a request can hold without meaning it.
     pub opaque: bool,
     pub ignore_case: bool,
+    /// It names a thing that keeps text, as a path does.
+    pub stored: bool,
+    requires: Option<Constraint>,
 }
 
 #[derive(Debug)]
@@ -147,6 +153,7 @@ impl Server {
             server.describe(&document.root(), binder)?;
         }
         server.describe(node, binder)?;
+        server.bind_tools(node, binder)?;
         if server.is_host() && server.tools.is_empty() {
             return Err(node.problem(
                 "this server has no `command`, `url` or `tools`",
@@ -191,12 +198,56 @@ impl Server {
             self.tools.insert(name.into(), Arc::new(Tool::parse(&tool, binder, base)?));
         }
         for (name, kind) in node.named_at("kinds")? {
-            kind.table(&["prose", "ignore_case"])?;
+            kind.table(&["prose", "ignore_case", "stored", "requires"])?;
             let known = self.kinds.entry(name.into()).or_default();
             known.opaque = kind.read("prose", Node::flag)?.map_or(known.opaque, |prose| !prose);
             known.ignore_case = kind.read("ignore_case", Node::flag)?.unwrap_or(known.ignore_case);
+            known.stored = kind.read("stored", Node::flag)?.unwrap_or(known.stored);
+            let requires = kind.read("requires", |item| binder.constraint(item))?;
+            known.requires = requires.or(known.requires.take());
         }
         Ok(())
+    }
+
+    /// Gives each tool what is said of the whole server, or of a whole kind.
+    fn bind_tools(&mut self, node: &Node, binder: Binder) -> Result<(), Problem> {
+        let things = node.read("private", |list| self.private_things(list, binder))?;
+        for tool in self.tools.values_mut().chain([&mut self.unprofiled, &mut self.feature]) {
+            let tool = Arc::make_mut(tool);
+            tool.private_things = things.clone().unwrap_or_default();
+            for (selector, kind) in tool.targets.iter().chain(&tool.kinds) {
+                let required = self.kinds.get(kind).and_then(|kind| kind.requires.clone());
+                let if_given = |constraint| Constraint { optional: true, ..constraint };
+                tool.requires.extend(required.map(|each| (selector.clone(), if_given(each))));
+            }
+        }
+        Ok(())
+    }
+
+    fn private_things(
+        &self,
+        node: &Node,
+        binder: Binder,
+    ) -> Result<Vec<Vec<(String, String)>>, Problem> {
+        if let Some(all) = node.value.as_bool() {
+            return Ok(Vec::from_iter(all.then(Vec::new)));
+        }
+        let typed = self.tools.values().flat_map(|tool| tool.targets.iter().chain(&tool.kinds));
+        let known: BTreeSet<&str> = typed.map(|(_, kind)| kind.as_str()).collect();
+        let part = |(kind, item): &(&str, Node)| {
+            let value = match (*kind, item.value) {
+                _ if !known.contains(kind) => {
+                    let message =
+                        format!("no tool here has an argument of the kind {}", quote(kind));
+                    return Err(item.problem(message, suggest(kind, &known)));
+                }
+                ("path", _) => binder.folder(item)?,
+                (_, Value::Number(number)) => number.to_string(),
+                _ => item.string()?,
+            };
+            Ok((kind.to_string(), value))
+        };
+        node.one_or_more(|thing| thing.entries()?.iter().map(part).collect())
     }
 }
 

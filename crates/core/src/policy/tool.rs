@@ -8,7 +8,9 @@ use super::constraints::Binder;
 use super::node::{Node, Problem};
 use super::schema::Schema;
 use crate::constraint::Constraint;
-use crate::selector::Selector;
+use crate::constraint::path::may_be_within;
+use crate::json::as_text;
+use crate::selector::{Found, Selector};
 use crate::text::{is_name, quote, suggest};
 use crate::trust::vouch::Field;
 
@@ -55,8 +57,10 @@ pub struct Tool {
     pub schema: Option<Schema>,
     pub trusted: bool,
     pub private: bool,
-    /// Nobody else sees the effect.
-    pub inward: bool,
+    /// Its server's private things, each named by kinds and their values.
+    pub(super) private_things: Vec<Vec<(String, String)>>,
+    /// Whether someone else sees a call, where the profile says.
+    pub outward: Option<bool>,
     pub vouches: Vec<Field>,
     /// It reaches whatever lies beneath a path.
     pub recursive: bool,
@@ -91,7 +95,36 @@ impl Tool {
 
     /// Whether someone else could see what a call does.
     pub fn is_outward(&self) -> bool {
-        !self.is_read() && !self.inward
+        self.outward.unwrap_or(!self.is_read())
+    }
+
+    pub fn is_critical(&self) -> bool {
+        self.effect.is_none_or(|effect| effect == Effect::Critical)
+    }
+
+    /// Whether nobody else sees a call, and it isn't critical.
+    pub fn is_inward(&self) -> bool {
+        !self.is_outward() && !self.is_critical()
+    }
+
+    /// Whether the result of any call could be private data.
+    pub fn can_be_private(&self) -> bool {
+        self.private || !self.private_things.is_empty()
+    }
+
+    /// Whether the result of this call is. A call that names no thing, as a search, could read any.
+    pub fn is_private(&self, args: &Value) -> bool {
+        let rules_out = |(kind, private): &(String, String)| {
+            let mut found = Vec::from_iter(self.of_kind(kind).flat_map(|each| each.select(args)));
+            found.retain(|found| *found != Found::Absent);
+            let differs = |found: &Found| {
+                found.value().map(as_text).is_some_and(|name| {
+                    !may_be_within(&name, private) && !may_be_within(private, &name)
+                })
+            };
+            !found.is_empty() && found.iter().all(differs)
+        };
+        self.private || self.private_things.iter().any(|thing| !thing.iter().any(rules_out))
     }
 
     /// The top-level arguments that the profile names.
@@ -124,7 +157,8 @@ impl Tool {
             schema: node.read("schema", Schema::parse)?.or(base.schema),
             trusted: node.read("returns", trust)?.unwrap_or(base.trusted),
             private: flag("private", base.private)?,
-            inward: !flag("outward", !base.inward)?,
+            private_things: base.private_things,
+            outward: node.read("outward", Node::flag)?.or(base.outward),
             vouches: node.read("vouches", |_| vouches(node, binder))?.unwrap_or(base.vouches),
             recursive: flag("recursive", base.recursive)?,
             moves: flag("moves", base.moves)?,

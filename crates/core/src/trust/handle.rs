@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::{Value, json};
 
 use super::Marks;
+use super::writers::Writers;
 use crate::policy::Tool;
 use crate::refusal::{Code, Refusal};
 use crate::text::quote;
@@ -22,6 +23,22 @@ pub struct Handle {
     pub marks: Marks,
     /// The tool or role that it came from.
     pub source: String,
+    /// Opening it is a report from each of these.
+    pub writers: Writers,
+}
+
+/// What comes along with the text of some handles.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    pub marks: Marks,
+    pub writers: Writers,
+}
+
+impl Origin {
+    fn add(&mut self, handle: &Handle) {
+        self.marks = self.marks | handle.marks;
+        self.writers.add(&handle.writers);
+    }
 }
 
 /// The handles that an agent was given, of those that it mentions.
@@ -77,8 +94,12 @@ pub fn unknown(id: &str) -> Refusal {
     Refusal::new(Code::UnknownHandle, format!("this agent was given no handle {}", quote(id)))
 }
 
-/// Puts each handle's text in its place, and returns their marks if there were any handles.
-pub(crate) fn expand(tool: &Tool, args: &mut Value, held: &Held) -> Result<Option<Marks>, Refusal> {
+/// Puts each handle's text in its place, and returns their origin if there were any handles.
+pub(crate) fn expand(
+    tool: &Tool,
+    args: &mut Value,
+    held: &Held,
+) -> Result<Option<Origin>, Refusal> {
     let ids = mentioned(args)?;
     if ids.is_empty() {
         return Ok(None);
@@ -98,25 +119,23 @@ pub(crate) fn expand(tool: &Tool, args: &mut Value, held: &Held) -> Result<Optio
     }
     let mut room = MAX_EXPANDED_BYTES;
     fill(args, held, &mut room)?;
-    Ok(Some(
-        ids.iter()
-            .filter_map(|id| held.get(id))
-            .fold(Marks::default(), |marks, handle| marks | handle.marks),
-    ))
+    let mut origin = Origin::default();
+    ids.iter().filter_map(|id| held.get(id)).for_each(|handle| origin.add(handle));
+    Ok(Some(origin))
 }
 
-/// Puts each held handle's value in its place, and returns the marks that came with them. A
-/// handle is put in once: its further mentions stay as they are, so nothing grows.
-pub fn inline(value: &mut Value, held: &mut Held) -> Marks {
+/// Puts each held handle's value in its place, and adds what came with it to `origin`. A handle is
+/// put in once: its further mentions stay as they are, so nothing grows.
+pub fn inline(value: &mut Value, held: &mut Held, origin: &mut Origin) {
     if let Some(handle) = id_of(value).and_then(|id| held.remove(id)) {
+        origin.add(&handle);
         *value = handle.value;
-        return handle.marks;
+        return;
     }
-    let marks = |marks, item: &mut Value| marks | inline(item, held);
     match value {
-        Value::Array(items) => items.iter_mut().fold(Marks::default(), marks),
-        Value::Object(fields) => fields.values_mut().fold(Marks::default(), marks),
-        _ => Marks::default(),
+        Value::Array(items) => items.iter_mut().for_each(|item| inline(item, held, origin)),
+        Value::Object(fields) => fields.values_mut().for_each(|item| inline(item, held, origin)),
+        _ => {}
     }
 }
 

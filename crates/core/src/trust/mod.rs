@@ -3,8 +3,10 @@
 pub mod handle;
 pub mod label;
 pub mod links;
+pub mod runnable;
 pub mod screen;
 pub mod vouch;
+pub mod writers;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +21,11 @@ pub struct Marks {
 
 impl Marks {
     pub const TAINTED: Self = Self { tainted: true, private: false };
+
+    /// Whether it has every mark that `other` has.
+    pub fn covers(self, other: Self) -> bool {
+        self | other == self
+    }
 
     /// For the record: nothing, or the marks that are set.
     pub fn names(self) -> Option<Vec<&'static str>> {

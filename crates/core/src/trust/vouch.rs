@@ -8,37 +8,16 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::links;
-use crate::call::LayerMatch;
+use super::runnable::is_runnable;
+use crate::call::{Context, LayerMatch};
 use crate::constraint::Constraint;
-use crate::grant::Source;
 use crate::json;
-use crate::policy::{Policy, Tool};
+use crate::policy::{Params, Tool};
 use crate::selector::{Found, Selector};
 
 /// Past this many targets and links, a call is not vouched for.
 const MAX_CLAIMS: usize = 1024;
 const MAX_VALUE_BYTES: usize = 4096;
-
-/// Files and folders whose content gets run: by git, by CI, by an agent, by an editor or a shell.
-#[rustfmt::skip]
-const RUNS_THINGS: &[&str] = &[
-    ".git", ".gitattributes", ".gitconfig", ".githooks", ".gitmodules", ".husky", ".lefthook.yml",
-    ".pre-commit-config.yaml", "lefthook.yaml", "lefthook.yml",
-
-    ".buildkite", ".ci", ".circleci", ".drone.yml", ".forgejo", ".gitea", ".github", ".gitlab",
-    ".gitlab-ci.yml", ".semaphore", ".travis.yml", ".woodpecker", ".woodpecker.yml", "appveyor.yml",
-    "azure-pipelines.yml", "bitbucket-pipelines.yml", "buildspec.yml", "cloudbuild.yaml",
-    "jenkinsfile",
-
-    ".agents", ".aider.conf.yml", ".amazonq", ".claude", ".claude.json", ".clinerules", ".codex",
-    ".continue", ".cursor", ".cursorrules", ".gemini", ".junie", ".kiro", ".mcp.json", ".opencode",
-    ".roo", ".windsurf", ".windsurfrules", "agents.md", "agents.override.md", "claude.local.md",
-    "claude.md", "claude_desktop_config.json", "gemini.md", "leastwise.toml", "mcp.json",
-    "opencode.json",
-
-    ".bash_profile", ".bashrc", ".cargo", ".config", ".devcontainer", ".devcontainer.json", ".envrc",
-    ".idea", ".npmrc", ".profile", ".ssh", ".vscode", ".zed", ".zprofile", ".zshenv", ".zshrc",
-];
 
 /// A value in a call that needs vouching for: a target, or a link in outward content.
 #[derive(Clone, Debug, Serialize)]
@@ -54,6 +33,19 @@ pub struct Claim {
     ignore_case: bool,
     #[serde(skip)]
     pub(crate) by_operator: bool,
+    /// It is a file that makes things run.
+    #[serde(skip)]
+    pub(crate) runnable: bool,
+}
+
+impl Claim {
+    /// Whether it is the value of one of the run's parameters. A parameter has no kind, so for an
+    /// id a constraint must also tie it to this argument.
+    pub(crate) fn is_among(&self, params: &Params) -> bool {
+        (self.in_prose || self.by_operator)
+            && self.value.is_some()
+            && params.values().any(|param| spelling(&self.kind, param) == self.value)
+    }
 }
 
 /// Who vouches for a value.
@@ -81,70 +73,58 @@ pub struct Field {
 }
 
 pub(crate) fn claims(
-    policy: &Policy,
+    context: &Context,
     tool: &Tool,
     args: &Value,
     layers: &[LayerMatch],
 ) -> Vec<Claim> {
-    let operators = layers.iter().filter(|LayerMatch { carried, .. }| {
-        carried.layer.source() != Source::Narrow && !carried.revised
-    });
-    let rules = operators.flat_map(|layer| &layer.rules).filter(|rule| rule.can_vouch());
-    let placed: Vec<_> = rules.flat_map(|rule| rule.placed(tool)).collect();
-    let claim = |argument, kind: &str, value, by_operator| {
-        let described = || policy.servers.values().filter_map(|server| server.kinds.get(kind));
-        let in_prose = !described().any(|kind| kind.opaque);
-        let ignore_case = kind == "address" || described().any(|kind| kind.ignore_case);
-        Claim { argument, kind: kind.into(), value, in_prose, ignore_case, by_operator }
+    let vouching = layers
+        .iter()
+        .flat_map(|layer| layer.rules.iter().filter(|rule| layer.carried.vouches_by(rule)));
+    let placed: Vec<_> = vouching.flat_map(|rule| rule.placed(tool)).collect();
+    let unvouched = |argument, kind: &str, value| {
+        let in_prose = !context.policy.kinds(kind).any(|kind| kind.opaque);
+        let ignore_case =
+            kind == "address" || context.policy.kinds(kind).any(|kind| kind.ignore_case);
+        let (by_operator, runnable) = (false, false);
+        Claim { argument, kind: kind.into(), value, in_prose, ignore_case, by_operator, runnable }
     };
     let mut claims = Vec::new();
     for (selector, kind) in &tool.targets {
-        for found in selector
-            .select(args)
-            .into_iter()
-            .filter(|found| *found != Found::Absent)
-            .take(MAX_CLAIMS + 1)
-        {
-            let value = found.value();
-            let pinned = |value| {
-                placed
-                    .iter()
-                    .any(|placed| placed.selector == selector && vouches(placed.constraint, value))
-            };
-            claims.push(claim(
-                Some(selector.to_string()),
-                kind,
-                value.and_then(|value| spelling(kind, value)),
-                value.is_some_and(pinned),
-            ));
+        let here = placed.iter().filter(|placed| placed.selector == selector);
+        let constraints = Vec::from_iter(here.map(|placed| placed.constraint));
+        let mut found = selector.select(args);
+        found.retain(|found| *found != Found::Absent);
+        // An empty list can mean "clear them all", and names nothing that anyone could vouch for.
+        found.extend(selector.finds_empty(args).then_some(Found::Absent));
+        for value in found.into_iter().take(MAX_CLAIMS + 1).map(Found::value) {
+            let spelt = value.and_then(|value| spelling(kind, value));
+            let mut claim = unvouched(Some(selector.to_string()), kind, spelt);
+            if let Some(path) = value.and_then(Value::as_str) {
+                let roots = constraints.iter().flat_map(|each| each.under.iter().flatten());
+                let roots = Vec::from_iter(roots.filter(|root| Path::new(path).starts_with(root)));
+                claim.runnable = match roots.is_empty() {
+                    true => kind == "path" && is_runnable(path, "/", tool, context),
+                    false => roots.iter().all(|root| is_runnable(path, root, tool, context)),
+                };
+                claim.by_operator = !roots.is_empty() && !claim.runnable;
+            }
+            claim.by_operator |=
+                value.is_some() && constraints.iter().any(|each| each.names_values());
+            claims.push(claim);
         }
     }
     if tool.is_outward() {
-        claims.extend(
-            content_links(tool, args)
-                .into_iter()
-                .take(MAX_CLAIMS + 1)
-                .map(|link| claim(None, "url", Some(link), false)),
-        );
+        let links = content_links(tool, args).into_iter().take(MAX_CLAIMS + 1);
+        claims.extend(links.map(|link| unvouched(None, "url", Some(link))));
     }
     if claims.len() > MAX_CLAIMS {
-        claims.truncate(MAX_CLAIMS);
-        claims.push(claim(None, "url", None, false));
+        // The stand-in for the rest is a target, so that no rule takes them as vouched for.
+        let rest = claims.split_off(MAX_CLAIMS);
+        let argument = rest.iter().find_map(|claim| claim.argument.clone());
+        claims.push(Claim { runnable: argument.is_some(), ..unvouched(argument, "url", None) });
     }
     claims
-}
-
-/// Whether a constraint, which the value has passed, amounts to the operator naming it.
-fn vouches(constraint: &Constraint, value: &Value) -> bool {
-    let harmless = |roots: &Vec<String>| {
-        let path = Path::new(value.as_str().unwrap_or_default());
-        let runs =
-            |part: &std::ffi::OsStr| RUNS_THINGS.iter().any(|name| part.eq_ignore_ascii_case(name));
-        let mut inside = roots.iter().filter_map(|root| path.strip_prefix(root).ok());
-        !path.iter().any(|part| part.eq_ignore_ascii_case(".git"))
-            && inside.any(|relative| !relative.iter().any(runs))
-    };
-    constraint.names_values() || constraint.under.as_ref().is_some_and(harmless)
 }
 
 /// Links anywhere but in the arguments that name things, so that `other` is no way around.

@@ -161,7 +161,8 @@ fn the_question_names_the_note_before_any_other_reason_to_ask() {
 fn each_layer_gives_its_own_word() {
     let team = directed("deny = ['app.pay']", "allow = ['app.pay']", Passage::Request);
     let call = Call { tool: "app.pay".into(), args: json!({}) };
-    let Ok(words) = layer_by_layer(call, &team.context(2), team.marks, &mut Memory::default());
+    let Ok(words) =
+        layer_by_layer(call, &team.context(2), &team.agents[2], team.marks, &mut Memory::default());
     let says: Vec<_> = words.iter().map(|(_, say)| say).collect();
     assert!(matches!(says[..], [Say::Allow, Say::Allow, Say::Deny(_)]));
 }

@@ -37,7 +37,12 @@ fn mails(team: &mut Team, agent: usize) -> [&'static str; 3] {
 }
 
 fn hold(team: &mut Team, marks: Marks) {
-    let handle = Handle { value: "hidden".into(), marks, source: "app.page".into() };
+    let handle = Handle {
+        value: "hidden".into(),
+        marks,
+        source: "app.page".into(),
+        writers: Default::default(),
+    };
     team.handles.insert(HANDLE.into(), handle);
 }
 

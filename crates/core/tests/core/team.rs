@@ -16,6 +16,7 @@ use leastwise_core::spawn::{Origin, Spawn};
 use leastwise_core::token::{self, Root};
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::handle::Held;
+use leastwise_core::trust::writers::Writers;
 use leastwise_core::{Disk, Time};
 use serde_json::Value;
 
@@ -61,6 +62,8 @@ pub struct Memory {
     pub vouched: Vec<(&'static str, &'static str)>,
     /// For the next call that asks.
     pub approval: Option<String>,
+    pub written: Vec<(String, Writers)>,
+    pub midway: bool,
 }
 
 impl Team {
@@ -124,11 +127,13 @@ impl Team {
 
     pub fn call(&mut self, agent: usize, tool: &str, args: Value) -> Verdict {
         let examined = self.examine(agent, tool, args);
-        let Ok(verdict) = decide(examined, self.marks, &mut self.ledger);
+        let Ok(verdict) = decide(examined, &self.agents[agent], self.marks, &mut self.ledger);
         if let Verdict::Allow(permit) = &verdict {
             permit.charges().iter().for_each(|(budget, amount)| {
                 *self.ledger.spent.entry(budget.clone()).or_default() += amount
             });
+            let written = permit.written(&self.agents[agent], "call_1").into_iter();
+            self.ledger.written.extend(written.map(|(place, writers)| (place.into(), writers)));
         }
         verdict
     }
@@ -191,6 +196,17 @@ impl Ledger for Memory {
 
     fn vouched(&mut self, kind: &str, value: &str) -> Result<Option<String>, Infallible> {
         Ok(self.vouched.contains(&(kind, value)).then(|| "call_1".into()))
+    }
+
+    fn writers(&mut self, place: &str) -> Result<Writers, Infallible> {
+        let mut all = Writers::default();
+        let is_near = |other: &str| place.starts_with(other) || other.starts_with(place);
+        self.written.iter().filter(|(other, _)| is_near(other)).for_each(|(_, some)| all.add(some));
+        Ok(all)
+    }
+
+    fn joined_midway(&mut self) -> Result<bool, Infallible> {
+        Ok(self.midway)
     }
 
     fn spend_approval(&mut self, _: &Call) -> Result<Option<String>, Infallible> {

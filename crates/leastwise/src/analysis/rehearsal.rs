@@ -8,7 +8,6 @@ use std::sync::Arc;
 use leastwise_core::agent::{Agent, Workshop};
 use leastwise_core::call::Call;
 use leastwise_core::decision::Ledger;
-use leastwise_core::edge;
 use leastwise_core::grant::{Layer, Passage};
 use leastwise_core::jws::{Key, Signatory};
 use leastwise_core::policy::{Params, Policy};
@@ -16,6 +15,7 @@ use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::spawn::{Origin, Spawn};
 use leastwise_core::token::{self, Root};
 use leastwise_core::trust::Marks;
+use leastwise_core::trust::writers::Writers;
 use serde_json::Value;
 
 use crate::disk::LocalDisk;
@@ -96,18 +96,8 @@ impl<'a> Rehearsal<'a> {
         })
     }
 
-    /// The receiver, once it has opened a request or a note, or read shared memory.
-    pub fn direct(
-        &self,
-        from: &Player,
-        to: &Player,
-        by: Passage,
-        through_memory: bool,
-    ) -> Result<Player, Refusal> {
-        match through_memory {
-            true => edge::check_min_sender(self.policy, &from.agent, &to.agent),
-            false => edge::check_any(self.policy, &from.agent, &to.agent, by),
-        }?;
+    /// The receiver, once it has taken in the sender's text. The caller checks that it may.
+    pub fn influence(&self, from: &Player, to: &Player, by: Passage) -> Result<Player, Refusal> {
         let added = to.agent.new_among(from.agent.reach(by))?;
         let layers: Vec<String> = added
             .iter()
@@ -115,7 +105,9 @@ impl<'a> Rehearsal<'a> {
             .collect::<Result<_, _>>()
             .map_err(Refusal::malformed)?;
         let agent = self.with_workshop(|workshop| to.agent.with_layers(&layers, workshop))?;
-        Ok(Player { agent, marks: to.marks | from.marks, chain: to.chain.clone() })
+        let marks =
+            to.marks | from.marks | Marks { tainted: by == Passage::Report, private: false };
+        Ok(Player { agent, marks, chain: to.chain.clone() })
     }
 
     fn make(
@@ -178,6 +170,14 @@ impl Ledger for FreshRun {
 
     fn vouched(&mut self, _: &str, _: &str) -> Result<Option<String>, Infallible> {
         Ok(None)
+    }
+
+    fn writers(&mut self, _: &str) -> Result<Writers, Infallible> {
+        Ok(Writers::default())
+    }
+
+    fn joined_midway(&mut self) -> Result<bool, Infallible> {
+        Ok(false)
     }
 
     fn spend_approval(&mut self, _: &Call) -> Result<Option<String>, Infallible> {

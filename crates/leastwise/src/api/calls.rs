@@ -116,12 +116,16 @@ pub async fn open_handle(
 pub struct External {
     source: String,
     content: Value,
+    /// The agents of this run that could have written it. It is a report from each.
+    #[serde(default)]
+    from: Vec<String>,
 }
 
 pub async fn take_external(
     State(app): State<App>,
     Acting(principal): Acting,
-    Strict(External { source, content }): Strict<External>,
+    Strict(External { source, content, from }): Strict<External>,
 ) -> Answer<Json<ForModel>> {
-    Ok(for_model(app.engine.take_external(&principal, &source, content).await?, Content::Value))
+    let labelled = app.engine.take_external(&principal, &source, content, from).await?;
+    Ok(for_model(labelled, Content::Value))
 }

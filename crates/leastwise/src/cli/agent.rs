@@ -79,6 +79,7 @@ impl Mcp {
         let engine = place.engine().await?;
         let principal = self.principal(&engine).await?;
         let serve = async {
+            engine.join_midway(&principal).await?;
             check_upstreams(&engine, &principal).await?;
             gateway::stdio::serve(&engine, &principal).await
         };

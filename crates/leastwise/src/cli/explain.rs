@@ -4,11 +4,11 @@ use clap::Args;
 use leastwise_core::call::{Call, Context};
 use leastwise_core::decision::{self, Say, Verdict};
 use leastwise_core::grant::Passage;
-use leastwise_core::json;
 use leastwise_core::policy::Policy;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_core::trust::Marks;
+use leastwise_core::{edge, json};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -27,8 +27,8 @@ pub struct Explain {
     #[command(flatten)]
     entry: Entry,
     /// How the work goes on from the entry role. Repeat it for each step: spawn:ROLE,
-    /// spawn:ROLE:RULES to narrow with JSON, request:ROLE, note:ROLE or memory:ROLE, and call:TOOL
-    /// for the marks of an earlier call
+    /// spawn:ROLE:RULES to narrow with JSON, request:ROLE, note:ROLE, report:ROLE, reply:ROLE,
+    /// file:ROLE or memory:ROLE, and call:TOOL for the marks of an earlier call
     #[arg(long = "via", value_name = "STEP")]
     steps: Vec<String>,
     /// The last agent has read untrusted content
@@ -118,15 +118,25 @@ impl Explain {
                 ("request", None) if policy.role(role)?.service.is_some() => {
                     stage.call_service(&player, role)
                 }
-                ("request" | "note" | "memory", None) => {
-                    let by = if how == "request" { Passage::Request } else { Passage::Note };
+                ("request" | "note" | "report", None) => {
+                    let by = match how {
+                        "request" => Passage::Request,
+                        "note" => Passage::Note,
+                        _ => Passage::Report,
+                    };
                     stage.find(&first, role).and_then(|to| {
-                        if how == "memory" {
-                            may_call(&player, memory::WRITE).and(may_call(&to, memory::READ))?;
-                        }
-                        stage.direct(&player, &to, by, how == "memory")
+                        edge::check_any(policy, &player.agent, &to.agent, by)?;
+                        stage.influence(&player, &to, by)
                     })
                 }
+                ("memory", None) => stage.find(&first, role).and_then(|to| {
+                    may_call(&player, memory::WRITE).and(may_call(&to, memory::READ))?;
+                    edge::check_min_sender(policy, &player.agent, &to.agent)?;
+                    stage.influence(&player, &to, Passage::Note)
+                }),
+                ("reply" | "file", None) => stage
+                    .find(&first, role)
+                    .and_then(|to| stage.influence(&player, &to, Passage::Report)),
                 ("call", _) => {
                     let (_, tool) = policy.tool(rest)?;
                     if let Err(refusal) = may_call(&player, rest) {
@@ -136,7 +146,7 @@ impl Explain {
                     player.marks = player.marks
                         | Marks {
                             tainted: !tool.trusted && !is_hidden,
-                            private: tool.private && !is_hidden,
+                            private: tool.can_be_private() && !is_hidden,
                         };
                     continue;
                 }
@@ -196,12 +206,13 @@ impl Explain {
         let marks = player.marks | Marks { tainted: self.tainted, private: self.private };
         let trusted = policy.role(&self.entry.role)?.entry == Some(true);
         let mut run = FreshRun(self.entry.request.clone().filter(|_| trusted));
-        let Ok(layers) = decision::layer_by_layer(call.clone(), &context, marks, &mut run);
+        let Ok(layers) =
+            decision::layer_by_layer(call.clone(), &context, &player.agent, marks, &mut run);
         let mut examined = call.examine(&context);
         if let Some(review) = CodeReview::of(policy, &player.agent, &examined)? {
             review.judge(&review.findings(), &mut examined);
         }
-        let whole = match decision::decide(examined, marks, &mut run) {
+        let whole = match decision::decide(examined, &player.agent, marks, &mut run) {
             Ok(Verdict::Allow(_)) => Say::Allow,
             Ok(Verdict::Ask(question)) => Say::Ask(question.why),
             Ok(Verdict::Deny(refusal)) => Say::Deny(refusal),

@@ -149,7 +149,7 @@ pub fn verdict(event: &Event) -> (&'static str, &str) {
 }
 
 pub fn message_kind(event: &Event) -> &'static str {
-    let known = ["request", "reply", "note", "memory"];
+    let known = ["request", "reply", "note", "report", "memory"];
     known.into_iter().find(|kind| *kind == event.text("message")).unwrap_or("message")
 }
 

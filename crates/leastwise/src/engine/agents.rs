@@ -7,6 +7,7 @@ use leastwise_core::agent::Agent;
 use leastwise_core::envelope::{Body, Kind, Message};
 use leastwise_core::json::{digest, reparse};
 use leastwise_core::jws::{Key, PublicKey};
+use leastwise_core::policy::Outline;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::spawn::{Origin, Spawn};
@@ -51,6 +52,7 @@ struct Birth {
     row: AgentRow,
     agent: Agent,
     link: String,
+    outline: Outline,
     credential: Option<String>,
     event: Event,
 }
@@ -58,6 +60,7 @@ struct Birth {
 impl Birth {
     fn commit(mut self, tx: &mut Tx, name: Option<&str>) -> store::Result<()> {
         tx.insert_agent(&self.row, name, &self.agent, &self.link)?;
+        tx.keep_outline(&self.agent, &self.outline)?;
         self.event
             .details
             .extend(self.row.marks.names().map(|names| ("marks".into(), names.into())));
@@ -118,6 +121,12 @@ impl Engine {
         let principal = self.principal(&id).await?;
         principal.note_asked(&json!(new.request));
         Ok(Born { principal, credential, request: None })
+    }
+
+    /// Notes that a run's agent is a client's conversation, of which the runtime sees only a part.
+    pub async fn join_midway(&self, principal: &Principal) -> Result<(), Refusal> {
+        let run = principal.run.clone();
+        self.state.store.run(Mode::Sync, move |tx| tx.note_midway(&run)).await
     }
 
     /// The agent that has this name, which must be the one that `new` describes.
@@ -184,7 +193,7 @@ impl Engine {
         new: &NewAgent,
         custody: Custody,
     ) -> Result<Attempt<Born>, Refusal> {
-        self.check_was_edge(&above, Code::Escalation, |role| role.spawns.contains_key(&new.role))?;
+        self.check_was_edge(&above, Code::Escalation, |role| role.spawns(&new.role)).await?;
         let draft = Draft::of(&above, &*self.state.keys.current()?, new.signing())?;
         let first = (new.task.is_some() || new.body.is_some()).then(|| {
             reparse(new.body.clone().unwrap_or(json!({}))).map(|body| (Body::Json(body), None))
@@ -377,6 +386,7 @@ impl Engine {
             row,
             agent,
             link: issued.link,
+            outline: self.policy().role(&new.role)?.outline(),
             credential: (!isolated).then_some(credential),
             event,
         })

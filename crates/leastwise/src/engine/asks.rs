@@ -100,7 +100,7 @@ impl NewAgent {
 pub struct NewMessage {
     /// An agent's id, or for a request the name of a role that is a service.
     pub(super) to: Option<String>,
-    #[schemars(with = "String", extend("enum" = ["request", "reply", "note"]))]
+    #[schemars(with = "String", extend("enum" = ["request", "reply", "note", "report"]))]
     pub(super) kind: Kind,
     pub(super) task: Option<String>,
     pub(super) reply_to: Option<String>,
@@ -131,6 +131,12 @@ impl NewMessage {
     /// Free text. From then on the reader needs approval for what the sender may not cause.
     pub fn note(to: impl Into<String>, body: Value) -> Self {
         Self { to: Some(to.into()), ..Self::of(Kind::Note, body) }
+    }
+
+    /// Free text that informs. From then on the reader needs approval for an outward or critical
+    /// effect that the sender may not cause, unless the user named its target.
+    pub fn report(to: impl Into<String>, body: Value) -> Self {
+        Self { to: Some(to.into()), ..Self::of(Kind::Report, body) }
     }
 
     /// Replaces the body with bytes.

@@ -18,7 +18,23 @@ use crate::store::Mode;
 const MAX_ATTEMPTS: usize = 32;
 
 impl Engine {
+    /// Does something for an agent. An isolated one may have read its mounts since it last acted.
     pub(super) async fn attempt<T, E, F>(
+        &self,
+        principal: &Principal,
+        work: impl FnMut(Arc<Agent>) -> F,
+    ) -> Result<T, E>
+    where
+        E: From<Refusal>,
+        F: Future<Output = Result<Attempt<T>, E>>,
+    {
+        if principal.is_isolated() {
+            self.follow_mounts(principal).await?;
+        }
+        self.retry(principal, work).await
+    }
+
+    pub(super) async fn retry<T, E, F>(
         &self,
         principal: &Principal,
         mut work: impl FnMut(Arc<Agent>) -> F,
@@ -60,15 +76,23 @@ impl Engine {
         principal: &Principal,
         later: &Later,
     ) -> Result<Arc<Agent>, Refusal> {
-        self.renew(principal).await?;
-        let start = Some(principal.agent())
-            .filter(|agent| agent.later.count <= later.count)
-            .unwrap_or_else(|| principal.signed.lock().clone());
-        let agent =
-            Some(self.extended(start, later.count).await?).filter(|agent| agent.later == *later);
-        agent.ok_or_else(|| {
+        let agent = self.with_first_layers(principal, later.count).await?;
+        Some(agent).filter(|agent| agent.later == *later).ok_or_else(|| {
             Refusal::new(Code::Forged, "the sender's layers are not those that it signed for")
         })
+    }
+
+    /// An agent with the first `count` of its later layers.
+    pub(super) async fn with_first_layers(
+        &self,
+        principal: &Principal,
+        count: u32,
+    ) -> Result<Arc<Agent>, Refusal> {
+        self.renew(principal).await?;
+        let start = Some(principal.agent())
+            .filter(|agent| agent.later.count <= count)
+            .unwrap_or_else(|| principal.signed.lock().clone());
+        self.extended(start, count).await
     }
 
     pub(super) async fn extended(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leastwise_core::call::{Call, Context};
+use leastwise_core::call::{Call, Context, Examined};
 use leastwise_core::decision::{Delivery, Permit};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::rule::server_of;
@@ -13,15 +13,16 @@ use serde_json::{Value, json};
 use super::pace::{Slot, Use};
 use super::principal::Attempt;
 use super::receiving::receipt_id;
+use super::reports::Via;
 use super::results::Awaited;
 use super::settle::Settlement;
-use super::{Client, Decision, Engine, Exchange, Principal, Stop};
+use super::{Client, Decision, Engine, Exchange, Principal, Stop, questions};
 use crate::disk::LocalDisk;
 use crate::store::{self, Mode, Tx};
 use crate::upstream::{Connection, Failure};
-use crate::{approvals, ids};
+use crate::{approvals, ids, redact};
 use leastwise_core::agent::Agent;
-use leastwise_core::policy::sandbox::EXEC;
+use leastwise_core::policy::sandbox::{EXEC, MOUNT};
 use leastwise_core::record::Event;
 use leastwise_core::trust::{Marks, handle};
 
@@ -196,9 +197,22 @@ impl Engine {
         options: &Options,
     ) -> Admission {
         let (id, _timer) = (ids::fresh("call"), self.telemetry.metrics.decisions.start_timer());
-        let outcome = self
-            .attempt(principal, |agent| self.decide(&id, principal, agent, call.clone(), options))
-            .await;
+        let admit = async {
+            if options.within.is_some() && call.tool != MOUNT {
+                self.follow_mounts(principal).await?;
+            }
+            let decide = |agent| self.decide(&id, principal, agent, call.clone(), options);
+            let recorded = self.attempt(principal, decide).await?;
+            let Delivery { writers, places, as_handle, .. } = recorded.delivery();
+            if call.tool == MOUNT {
+                principal.mounted.lock().include(places);
+                self.take_reports(principal, writers, Via::Mount).await?;
+            } else if !as_handle {
+                self.take_reports(principal, writers, Via::File).await?;
+            }
+            Ok(recorded)
+        };
+        let outcome = admit.await;
         Admission { id, outcome }
     }
 
@@ -265,6 +279,7 @@ impl Engine {
             key_files: &keys.files,
         });
 
+        self.check_secrets(&mut examined);
         let reviewed = self.review(&agent, &mut examined, handles).await?;
         let (redactor, Call { tool, args }) = (&self.state.redactor, examined.call());
         let named = (!handles.is_empty()).then(|| Vec::from_iter(handles.keys()));
@@ -276,16 +291,33 @@ impl Engine {
             ..principal.event("call", id, details)
         };
         event.details.extend(store::members(reviewed));
-        let (principal, policy) = (principal.clone(), self.policy().clone());
-        let mode = if examined.has_effect() { Mode::Sync } else { Mode::Write };
-        let settle = move |tx: &mut Tx| {
-            Settlement { tx, policy: &policy, principal: &principal, event, question: None, marks }
-                .settle(examined, agent.later.count, &keys.roots)
+        let (me, policy) = (principal.clone(), self.policy().clone());
+        let mode = if examined.has_effect() {
+            Mode::Sync
+        } else {
+            principal.mode_for(examined.result_marks())
         };
+        let settle =
+            move |tx: &mut Tx| {
+                Settlement { tx, policy: &policy, principal: &me, event, question: None, marks }
+                    .settle(examined, &agent, &keys.roots)
+            };
         let Some(permit) = self.state.store.run(mode, settle).await?.transpose()? else {
             return Ok(None);
         };
+        principal.note_marks(permit.marks());
         Ok(Some(Recorded { permit, connection: located?.0, slot }))
+    }
+
+    /// The record hides secrets, so it would not show what such a call really did. An upstream's
+    /// secret can be a common word, so one may stand where nobody else sees it.
+    fn check_secrets(&self, examined: &mut Examined) {
+        let Call { tool, args } = examined.call();
+        // Shared memory keeps a value as the record does.
+        let is_hidden = server_of(tool) != "leastwise" && self.state.redactor.finds(args);
+        if is_hidden && (!examined.is_inward() || redact::holds_credential(args)) {
+            examined.refuse(questions::secret_in_call());
+        }
     }
 
     /// The connection that a call would go over, and the tool's pinned definition.

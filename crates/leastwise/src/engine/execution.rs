@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
 use super::quarters::Secrecy;
+use super::reports::Via;
 use super::results::{Awaited, Receipt};
 use super::review::source;
 use super::{Engine, Principal, Tenant};
@@ -55,6 +56,8 @@ impl Engine {
         left: &CancellationToken,
     ) -> Result<Value, Refusal> {
         let delivery = &awaited.delivery;
+        // Whoever wrote the code decides what it connects to, and what it leaves in a mount.
+        self.take_reports(principal, &delivery.writers, Via::Code).await?;
         let tenant = Tenant::new(self, principal, Some(awaited.id.clone()), delivery.marks).await?;
         let secrecy = match (delivery.as_handle, delivery.marks.private) {
             (false, _) => Secrecy::Open,
@@ -69,6 +72,7 @@ impl Engine {
             () = tenant.evicted() => Err(principal.ending().unwrap_or_else(cancelled)),
             result = run_confined(&tenant, &awaited.args, secrecy) => result,
         }?;
+        self.follow_mounts(principal).await?;
         let call = awaited.id.clone();
         let record = self.state.store.run(Mode::Read, move |tx| tx.record(&call)).await?;
         if let Some(fields) = result.as_object_mut() {
@@ -91,7 +95,7 @@ impl Engine {
         recorded.as_object_mut().map(|fields| fields.remove("findings"));
         let mut receipt = Receipt::of("ok").with(recorded);
         if awaited.delivery.as_handle {
-            return (Ok(receipt.hide(EXEC, awaited.delivery.marks, result)), receipt);
+            return (Ok(receipt.hide(EXEC, awaited.origin(), result)), receipt);
         }
         let mut labelled = self.label_if(true, principal, EXEC, &awaited.id, result);
         receipt.flags.extend(&labelled.flags);

@@ -11,6 +11,7 @@ use leastwise_core::trust::handle::{self, Held};
 use leastwise_core::trust::label::source_name;
 use serde_json::{Value, json};
 
+use super::reports::Via;
 use super::{Engine, Labelled, Principal};
 use crate::ids;
 use crate::store::{self, Mode, Status, Tx};
@@ -54,33 +55,41 @@ impl Engine {
             .await?
             .remove(id)
             .ok_or_else(|| handle::unknown(id))?;
-        let labelled =
-            self.label_if(found.marks.tainted, principal, &found.source, id, found.value);
+        let marks = found.marks | found.writers.marks_for(&principal.id);
+        let labelled = self.label_if(marks.tainted, principal, &found.source, id, found.value);
         let flags = Some(&labelled.flags).filter(|flags| !flags.is_empty());
         self.expose(
             principal,
-            found.marks,
+            marks,
             "open",
             json!({ "handle": id, "source": found.source, "flags": flags }),
         )
         .await?;
-        Ok(labelled)
+        self.take_reports(principal, &found.writers, Via::Handle).await.map(|()| labelled)
     }
 
-    /// Takes in content that came by no call or message, and so from nobody who is known.
+    /// Takes in content that came by no call or message. It is a report from each of `from`, the
+    /// agents that could have written it.
     pub async fn take_external(
         &self,
         principal: &Arc<Principal>,
         source: &str,
         mut content: Value,
+        from: Vec<String>,
     ) -> Result<Labelled, Refusal> {
+        let writers = if from.is_empty() {
+            Default::default()
+        } else {
+            self.named_writers(principal, from).await?
+        };
         let source = shorten(source, 64);
         self.state.redactor.value(&mut content);
         let digest = digest_value(content.clone());
         let labelled = self.label_if(true, principal, &source_name(&source), "external", content);
         let flags = Some(&labelled.flags).filter(|flags| !flags.is_empty());
         let details = json!({ "source": source, "content_sha256": digest, "flags": flags });
-        self.expose(principal, Marks::TAINTED, "external", details).await.map(|()| labelled)
+        self.expose(principal, Marks::TAINTED, "external", details).await?;
+        self.take_reports(principal, &writers, Via::External).await.map(|()| labelled)
     }
 
     /// Commits marks, and the record of why, before the caller delivers the bytes that bring them.
@@ -93,12 +102,14 @@ impl Engine {
     ) -> Result<(), Refusal> {
         let mut event = principal.event(kind, &ids::fresh(kind), details);
         event.details.extend(marks.names().map(|names| ("result_marks".into(), names.into())));
-        let (principal, keys) = (principal.clone(), self.state.keys.current()?);
-        let work = move |tx: &mut Tx| match principal.standing(tx, &keys.roots)? {
-            Ok(_) => tx.mark(&principal.id, marks).and_then(|()| tx.append(event)).map(Ok),
+        let (me, keys) = (principal.clone(), self.state.keys.current()?);
+        let work = move |tx: &mut Tx| match me.standing(tx, &keys.roots)? {
+            Ok(_) => tx.mark(&me.id, marks).and_then(|()| tx.append(event)).map(Ok),
             Err(refusal) => Ok(Err(refusal)),
         };
-        self.state.store.run(Mode::Write, work).await?
+        self.state.store.run(principal.mode_for(marks), work).await??;
+        principal.note_marks(marks);
+        Ok(())
     }
 
     /// Adds the user's next message to a run. It can vouch, and it never clears a mark.

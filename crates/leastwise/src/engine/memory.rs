@@ -9,11 +9,14 @@ use leastwise_core::grant::Passage;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
+use leastwise_core::trust::handle::Origin;
+use leastwise_core::trust::writers::Writers;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::principal::Attempt;
 use super::receiving::{Influence, receipt_id, standing};
+use super::reports::Via;
 use super::results::{Awaited, Receipt};
 use super::{Engine, Principal};
 use crate::store::{Mode, Tx};
@@ -30,6 +33,9 @@ struct Entry {
     call: String,
     marks: Marks,
     later: Later,
+    /// Those of the handles whose text went into the value.
+    #[serde(default)]
+    writers: Writers,
     value: Value,
 }
 
@@ -42,12 +48,13 @@ impl Engine {
     ) -> Result<Value, Refusal> {
         let args = &awaited.args;
         let key = args.get("key").and_then(Value::as_str).unwrap_or_default();
-        let done = match args.get("value") {
-            Some(value) => {
+        let done = match awaited.tool == WRITE {
+            true => {
+                let value = args.get("value").unwrap_or(&Value::Null);
                 self.attempt(principal, |agent| self.write(principal, agent, awaited, key, value))
                     .await
             }
-            None => {
+            false => {
                 self.attempt(principal, |agent| self.read(principal, agent, awaited, key)).await
             }
         };
@@ -76,6 +83,7 @@ impl Engine {
             call: awaited.id.clone(),
             marks: awaited.delivery.marks,
             later: agent.later.clone(),
+            writers: awaited.delivery.writers.clone(),
             value: value.clone(),
         };
         self.state.redactor.value(&mut entry.value);
@@ -128,11 +136,15 @@ impl Engine {
             influence =
                 self.influence(&agent, &writer, (entry.marks, &entry.later), Passage::Note).await?;
         }
-        let mut value = entry.value;
+        let (mut value, mut informers) = (entry.value, Writers::default());
         if awaited.delivery.as_handle {
             // The marks wait in the handle. The writer's reach can't, since a handle holds none.
-            value =
-                receipt.hide(READ, std::mem::take(&mut influence.marks) | Marks::TAINTED, value);
+            let marks = std::mem::take(&mut influence.marks) | Marks::TAINTED;
+            let marks = marks | entry.writers.marks_for(&agent.id);
+            value = receipt.hide(READ, Origin { marks, writers: entry.writers }, value);
+        } else {
+            influence.marks = influence.marks | entry.writers.marks_for(&agent.id);
+            informers = entry.writers;
         }
         let labelled = self.label_if(influence.marks.tainted, principal, &from.role, &call, value);
         let result = json!({ "found": true, "from": from.id, "role": from.role, "value": labelled.bare, "text": labelled.text });
@@ -154,6 +166,9 @@ impl Engine {
         };
         let result = self.state.store.run(Mode::Sync, work).await??;
         self.refresh(principal).await?;
+        if result.is_some() {
+            self.take_reports(principal, &informers, Via::Memory).await?;
+        }
         Ok(result)
     }
 }

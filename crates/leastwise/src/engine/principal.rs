@@ -5,10 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use leastwise_core::Time;
 use leastwise_core::agent::Agent;
-
+use leastwise_core::policy::Outline;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::token::Root;
+use leastwise_core::trust::Marks;
+use leastwise_core::trust::writers::{Places, Writers};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
@@ -20,7 +22,7 @@ use super::results::Awaited;
 use super::seen::Seen;
 use super::tenant::Pass;
 use crate::ids;
-use crate::store::{self, AgentRow, Status, Tx};
+use crate::store::{self, AgentRow, Mode, Status, Tx};
 
 /// `None` if the agent took on a layer while the work was being prepared, so that it must be done again.
 pub(super) type Attempt<T> = Option<T>;
@@ -33,6 +35,14 @@ pub struct Principal {
     pub(super) signed: Mutex<Arc<Agent>>,
     /// With the later layers that this process has heard of.
     pub(super) current: watch::Sender<Arc<Agent>>,
+    /// Its role in the policy that it was spawned under, unless that role is gone and was never kept.
+    pub(super) born_as: Option<Outline>,
+    /// Those of its marks that this process knows to be on disk.
+    marks: Mutex<Marks>,
+    /// The writers whose reports this process knows it to have taken.
+    pub(super) informed: Mutex<Writers>,
+    /// What its sandboxes have had mounted.
+    pub(super) mounted: Mutex<Places>,
     /// Rung when this process puts a message in its inbox.
     pub(super) mail: Notify,
     pub(super) receiving: tokio::sync::Mutex<()>,
@@ -52,12 +62,16 @@ pub struct Principal {
 }
 
 impl Principal {
-    pub(super) fn new(agent: Agent, expires: Time) -> Self {
+    pub(super) fn new(agent: Agent, row: &AgentRow, born_as: Option<Outline>) -> Self {
         let agent = Arc::new(agent);
         Self {
             id: agent.id.clone(),
             run: agent.run.clone(),
-            expires,
+            expires: row.expires,
+            born_as,
+            marks: Mutex::new(row.marks),
+            informed: Mutex::default(),
+            mounted: Mutex::default(),
             current: watch::Sender::new(agent.clone()),
             signed: Mutex::new(agent),
             mail: Notify::new(),
@@ -81,6 +95,20 @@ impl Principal {
     /// No other process can act for it, since nobody has its credential.
     pub fn is_isolated(&self) -> bool {
         self.mounts.get().is_some()
+    }
+
+    pub(super) fn has_marks(&self, marks: Marks) -> bool {
+        self.marks.lock().covers(marks)
+    }
+
+    /// How to commit these marks. One that a crash of the machine lost would leave the agent clean.
+    pub(super) fn mode_for(&self, marks: Marks) -> Mode {
+        if self.has_marks(marks) { Mode::Write } else { Mode::Sync }
+    }
+
+    pub(super) fn note_marks(&self, committed: Marks) {
+        let mut marks = self.marks.lock();
+        *marks = *marks | committed;
     }
 
     pub(super) fn expect(&self, call: Awaited) {

@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use leastwise_core::agent::{Agent, Later};
 use leastwise_core::envelope::{self, Admitted, Body, Kind, Standing, Unopened};
-use leastwise_core::grant::Passage;
+use leastwise_core::grant::{Carried, Passage};
 use leastwise_core::json::digest;
 use leastwise_core::policy::schema::hide_free_text;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::token::Root;
 use leastwise_core::trust::Marks;
-use leastwise_core::trust::handle::{self, Handle, Held};
+use leastwise_core::trust::handle::{self, Handle, Held, Origin};
+use leastwise_core::trust::writers::{Writer, Writers};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -34,7 +35,7 @@ pub struct Received {
     pub from: String,
     /// That agent's role.
     pub role: String,
-    /// `request`, `reply` or `note`.
+    /// `request`, `reply`, `note` or `report`.
     pub kind: &'static str,
     /// The task of a request or a reply.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,7 +48,7 @@ pub struct Received {
     /// `base64`, if the body was binary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encoding: Option<&'static str>,
-    /// The body as text for a model, inside a label if the sender was tainted.
+    /// The body as text for a model, inside a label if it is a report or its sender was tainted.
     pub text: String,
 }
 
@@ -59,6 +60,12 @@ pub(super) struct Influence {
 }
 
 impl Influence {
+    pub fn new(marks: Marks, receiver: &Agent, reach: Vec<Carried>) -> Result<Self, Refusal> {
+        let layers = receiver.new_among(reach)?;
+        let layers = layers.iter().map(serde_json::to_string).collect::<Result<_, _>>();
+        Ok(Self { marks, layers: layers.map_err(Refusal::malformed)? })
+    }
+
     pub fn apply(&self, tx: &Tx, agent: &str, cause: &str) -> store::Result<()> {
         tx.mark(agent, self.marks)?;
         tx.direct(agent, cause, &self.layers)
@@ -194,13 +201,17 @@ impl Engine {
                     .task
                     .as_ref()
                     .and_then(|task| self.policy().tasks.get(task)?.reply.as_ref());
+                let (layers, marks) = (admitted.later.count, admitted.marks);
+                let writers =
+                    Writers::one(&from.id, Writer { layers, marks, record: message.id.clone() });
+                let replier = Origin { marks: marks | Marks::TAINTED, writers };
                 body =
                     hide_free_text(schema.map(|schema| schema.json()), body, &mut |mut value| {
-                        let marks = handle::inline(&mut value, &mut held.clone())
-                            | admitted.marks
-                            | Marks::TAINTED;
+                        let mut origin = replier.clone();
+                        handle::inline(&mut value, &mut held.clone(), &mut origin);
+                        let (Origin { marks, writers }, source) = (origin, from.role.clone());
                         let id = ids::fresh(handle::PREFIX);
-                        made.push((id.clone(), Handle { value, marks, source: from.role.clone() }));
+                        made.push((id.clone(), Handle { value, marks, source, writers }));
                         handle::reference(&id)
                     });
             }
@@ -271,14 +282,10 @@ impl Engine {
         by: Passage,
     ) -> Result<Influence, Refusal> {
         let then = self.as_it_was(sender, later).await?;
-        let layers = receiver.new_among(then.reach(by))?;
-        let layers = layers
-            .iter()
-            .map(serde_json::to_string)
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(Refusal::malformed)?;
-        self.check_mounts(&*self.principal(&receiver.id).await?, receiver, &layers)?;
-        Ok(Influence { marks, layers })
+        let marks = marks | Marks { tainted: by == Passage::Report, private: false };
+        let influence = Influence::new(marks, receiver, then.reach(by))?;
+        self.check_mounts(&*self.principal(&receiver.id).await?, receiver, &influence.layers)?;
+        Ok(influence)
     }
 }
 

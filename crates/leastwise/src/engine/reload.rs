@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use leastwise_core::agent::Agent;
-use leastwise_core::policy::{Policy, Role, Server};
+use leastwise_core::policy::{Outline, Policy, Role, Server};
 use leastwise_core::refusal::{Code, Refusal};
 use serde_json::json;
 
@@ -14,7 +14,7 @@ use super::{Engine, Principal};
 use crate::monitor::webhook;
 use crate::policies::{self, Policies};
 use crate::sandboxes::Sandboxes;
-use crate::store::{self, Mode};
+use crate::store::{self, Mode, Tx};
 use crate::upstream::Upstreams;
 use crate::{Error, ids};
 
@@ -63,21 +63,38 @@ impl Engine {
         checked
     }
 
-    /// Edges are read from today's policy. One that a reload added is only for agents born since.
-    pub(super) fn check_was_edge(
+    /// Edges are read from today's policy. One that was added is only for agents spawned since.
+    pub(super) async fn check_was_edge(
         &self,
         agent: &Agent,
         code: Code,
-        has: impl Fn(&Role) -> bool,
+        has: impl Fn(&Outline) -> bool,
     ) -> Result<(), Refusal> {
-        let role = |policy: &'_ Policy| policy.roles.get(&agent.role).is_some_and(&has);
-        let is_new = role(self.policy())
-            && self.policies.with_digest(&agent.born_under).is_some_and(|then| !role(then));
+        if agent.born_under == self.policy().digest {
+            return Ok(());
+        }
+        let is_new = self.policy().roles.get(&agent.role).is_some_and(|role| has(&role.outline()))
+            && !self.principal(&agent.id).await?.born_as.as_ref().is_some_and(has);
         let refusal = || {
             Refusal::new(code, "this edge was added after the agent was spawned")
                 .with_fix("use a new agent")
         };
         (!is_new).then_some(()).ok_or_else(refusal)
+    }
+
+    /// An agent's role in the policy that it was spawned under. A store of version 1 kept none, so
+    /// for its agents the role is kept as it is when they are first met.
+    pub(super) async fn born_as(&self, agent: &Agent) -> Result<Option<Outline>, Refusal> {
+        let outline = |policy: &Policy| policy.roles.get(&agent.role).map(Role::outline);
+        if let Some(policy) = self.policies.with_digest(&agent.born_under) {
+            return Ok(outline(policy));
+        }
+        let (today, agent) = (outline(self.policy()), agent.clone());
+        let work = move |tx: &mut Tx| {
+            today.iter().try_for_each(|today| tx.keep_outline(&agent, today))?;
+            tx.outline(&agent)
+        };
+        self.state.store.run(Mode::Write, work).await
     }
 
     /// Builds an agent again if the policy has changed since.

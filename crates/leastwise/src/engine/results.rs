@@ -7,9 +7,10 @@ use leastwise_core::json::{self, as_text};
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
-use leastwise_core::trust::handle::{self, Handle};
+use leastwise_core::trust::handle::{self, Handle, Origin};
 use leastwise_core::trust::label::Labeller;
 use leastwise_core::trust::screen::Flags;
+use leastwise_core::trust::writers::Places;
 use leastwise_core::trust::{Marks, vouch};
 use serde_json::{Map, Value, json};
 
@@ -47,6 +48,11 @@ impl Awaited {
         let args = if delivery.tool.vouches.is_empty() { Value::Null } else { args.clone() };
         Self { id: id.into(), tool: tool.into(), delivery, args }
     }
+
+    /// What a handle to its result keeps.
+    pub fn origin(&self) -> Origin {
+        Origin { marks: self.delivery.marks, writers: self.delivery.writers.clone() }
+    }
 }
 
 /// What the store learns from a result.
@@ -75,9 +81,14 @@ impl Receipt {
         self.handle.is_some() || !self.vouches.is_empty()
     }
 
-    pub fn write(self, tx: &mut Tx, principal: &Principal, call: &str) -> store::Result<()> {
+    pub fn write(mut self, tx: &mut Tx, principal: &Principal, call: &str) -> store::Result<()> {
         tx.add_vouches(&principal.id, call, &self.vouches)?;
-        if let Some((id, handle)) = &self.handle {
+        if let Some((id, handle)) = &mut self.handle {
+            // Its maker chose the call, and so is one of its writers.
+            if let Some(maker) = tx.agent(&principal.id)? {
+                handle.marks = handle.marks | maker.marks;
+                handle.writers.add(&maker.as_writer(call));
+            }
             tx.insert_handle(id, &principal.run, handle)?;
             tx.give_handle(&principal.id, id)?;
         }
@@ -100,10 +111,10 @@ impl Receipt {
         }
     }
 
-    pub fn hide(&mut self, source: &str, marks: Marks, value: Value) -> Value {
+    pub fn hide(&mut self, source: &str, Origin { marks, writers }: Origin, value: Value) -> Value {
         let id = ids::fresh(handle::PREFIX);
         let reference = handle::reference(&id);
-        self.handle = Some((id, Handle { value, marks, source: source.into() }));
+        self.handle = Some((id, Handle { value, marks, source: source.into(), writers }));
         reference
     }
 }
@@ -169,8 +180,7 @@ impl Engine {
         let mut receipt = Receipt::of(if failed { "error" } else { "ok" });
         receipt.harvest(awaited, || vouch::documents(&result));
         if awaited.delivery.as_handle {
-            let mut reference =
-                receipt.hide(&awaited.tool, awaited.delivery.marks, text_of(result));
+            let mut reference = receipt.hide(&awaited.tool, awaited.origin(), text_of(result));
             if let Some(fields) = reference.as_object_mut().filter(|_| failed) {
                 fields.insert("isError".into(), true.into());
             }
@@ -197,7 +207,8 @@ impl Engine {
         call: &str,
         result: Result<Value, Value>,
     ) -> Result<Labelled, Refusal> {
-        let awaited = self.awaited(principal, call).await?;
+        let mut awaited = self.awaited(principal, call).await?;
+        self.follow_result(principal, &mut awaited.delivery).await?;
         let mut receipt = Receipt::of(if result.is_ok() { "ok" } else { "error" });
         let mut value = result.unwrap_or_else(|error| error);
         self.state.redactor.value(&mut value);
@@ -210,7 +221,8 @@ impl Engine {
         // An isolated agent reports its own results, and could so vouch for anything.
         receipt.vouches.retain(|_| !principal.is_isolated());
         let Delivery { marks, as_handle, .. } = awaited.delivery;
-        let value = if as_handle { receipt.hide(&awaited.tool, marks, value) } else { value };
+        let value =
+            if as_handle { receipt.hide(&awaited.tool, awaited.origin(), value) } else { value };
         let labelled =
             self.label_if(marks.tainted && !as_handle, principal, &awaited.tool, call, value);
         receipt.flags.extend(&labelled.flags);
@@ -246,16 +258,17 @@ impl Engine {
                     .is_some_and(|marks| marks.contains(&mark.into()))
             };
             let marks = Marks { tainted: has("tainted"), private: has("private") };
-            let delivery =
-                Delivery { tool: tool.clone(), marks, as_handle: details.contains_key("deliver") };
-            (server.is_host() && !is_built_in(name) && details.get("decision")? == "allow").then(
-                || Awaited {
-                    id,
-                    tool: name.into(),
-                    delivery,
-                    args: details.get("args").cloned().unwrap_or_default(),
-                },
-            )
+            let args = details.get("args").cloned().unwrap_or_default();
+            let writers = details.get("writers").cloned().map(serde_json::from_value);
+            let delivery = Delivery {
+                tool: tool.clone(),
+                marks,
+                as_handle: details.contains_key("deliver"),
+                writers: writers.transpose().ok()?.unwrap_or_default(),
+                places: Places::of(self.policy(), name, &args, &[]),
+            };
+            (server.is_host() && !is_built_in(name) && details.get("decision")? == "allow")
+                .then(|| Awaited { id, tool: name.into(), delivery, args })
         });
         awaited.ok_or_else(|| {
             Refusal::new(

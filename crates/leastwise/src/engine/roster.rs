@@ -124,7 +124,8 @@ impl Engine {
         let endings = self.roster.0.lock().endings;
         let Some((agent, mut row)) = self.find(find).await? else { return Ok(None) };
         let credential = agent.credential_digest.clone();
-        let fresh = Arc::new(Principal::new(agent, row.expires));
+        let born_as = self.born_as(&agent).await?;
+        let fresh = Arc::new(Principal::new(agent, &row, born_as));
         let (principal, may_have_ended) = {
             let known = &mut *self.roster.0.lock();
             let principal = known.by_id.entry(row.id.clone()).or_insert(fresh).clone();

@@ -61,13 +61,8 @@ impl Posting {
         ttl: Option<Duration>,
         draft: &Draft,
     ) -> Result<Self, Refusal> {
-        engine.check_was_edge(&from, Code::NoEdge, |role| match (message.kind, &message.task) {
-            (Kind::Request, Some(task)) => {
-                role.requests.get(&to.role).is_some_and(|(tasks, _)| tasks.contains(task))
-            }
-            (Kind::Note, _) => role.notes.contains_key(&to.role),
-            _ => true,
-        })?;
+        let (kind, task) = (message.kind, message.task.as_deref());
+        engine.check_was_edge(&from, Code::NoEdge, |role| role.sends(kind, task, &to.role)).await?;
         let mut handles = BTreeSet::new();
         if let Body::Json(body) = &mut message.body {
             engine.state.redactor.value(body);

@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
+use leastwise_core::agent::Agent;
 use leastwise_core::call::{Call, Examined};
 use leastwise_core::decision::{self, Ledger, Permit, Question};
 use leastwise_core::json::digest_value;
 use leastwise_core::policy::Policy;
-use leastwise_core::policy::sandbox::EXEC;
+use leastwise_core::policy::sandbox::{EXEC, MOUNT};
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::token::Root;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::vouch::{Claim, Voucher};
+use leastwise_core::trust::writers::Writers;
 use serde_json::{Value, json};
 
 use super::principal::Attempt;
-use super::{Principal, Verdict, seen};
+use super::{Principal, Verdict, questions, seen};
 use crate::approvals::{self, Provenance};
 use crate::ids;
 use crate::store::{self, ApprovalRow, Stage, Tx, vouch_key};
@@ -52,15 +54,15 @@ pub(super) struct Settlement<'a, 't> {
 }
 
 impl Settlement<'_, '_> {
-    /// `layers` is how many later layers the call was examined with.
+    /// `agent` is the caller as it was when the call was examined.
     pub fn settle(
         mut self,
         examined: Examined,
-        layers: u32,
+        agent: &Agent,
         roots: &[Root],
     ) -> store::Result<Attempt<Result<Permit, Stop>>> {
         let mut outcome = match self.principal.standing(self.tx, roots)? {
-            Ok(row) if row.layers != layers => return Ok(None),
+            Ok(row) if row.layers != agent.later.count => return Ok(None),
             Ok(row) => {
                 self.event.cause.get_or_insert(row.cause);
                 let marks = row.marks | self.marks;
@@ -72,8 +74,8 @@ impl Settlement<'_, '_> {
                 self.note(
                     json!({ "planted": Some(planted).filter(|planted| !planted.is_empty()) }),
                 );
-                match decision::decide(examined, marks, &mut self)? {
-                    decision::Verdict::Allow(permit) => Ok(self.commit(permit, row.marks)?),
+                match decision::decide(examined, agent, marks, &mut self)? {
+                    decision::Verdict::Allow(permit) => Ok(self.commit(permit, agent, row.marks)?),
                     decision::Verdict::Ask(question) => Err(self.ask(question)?),
                     decision::Verdict::Deny(refusal) => Err(refusal.into()),
                 }
@@ -93,7 +95,7 @@ impl Settlement<'_, '_> {
     }
 
     /// The marks go in with the decision, before any byte of the result can arrive.
-    fn commit(&mut self, permit: Permit, marks: Marks) -> store::Result<Permit> {
+    fn commit(&mut self, permit: Permit, agent: &Agent, marks: Marks) -> store::Result<Permit> {
         let delivery = permit.delivery();
         permit.charges().iter().try_for_each(|(budget, amount)| {
             self.tx.charge(&self.principal.run, budget, *amount)
@@ -101,6 +103,11 @@ impl Settlement<'_, '_> {
         if marks | permit.marks() != marks {
             self.tx.mark(&self.principal.id, permit.marks())?;
         }
+        let lasting = self.event.text("tool") == MOUNT;
+        for (place, writers) in permit.written(agent, &self.event.id) {
+            self.tx.note_writers(&agent.run, place, &writers, lasting)?;
+        }
+        self.note(json!({ "writers": Some(&delivery.writers).filter(|all| !all.is_empty()) }));
         let deliver = delivery.as_handle.then_some("handle");
         self.note(json!({ "decision": Verdict::Allow, "approval": permit.approval(), "result_marks": delivery.marks.names(), "deliver": deliver }));
         Ok(permit)
@@ -134,14 +141,12 @@ impl Settlement<'_, '_> {
             }
             None => {}
         }
+        if self.tx.redactor().finds(&call.args) {
+            return Ok(questions::secret_in_call().into());
+        }
         let cap = self.policy.approvals.max_pending;
-        if self.tx.unwelcome_approvals(run, now)? >= cap {
-            let reason = format!(
-                "this call needs approval, and {cap} in this run are waiting or were lately refused"
-            );
-            return Ok(Refusal::new(Code::TooManyApprovals, reason)
-                .with_fix("answer them, or raise `approvals.max_pending`")
-                .into());
+        if let Err(refusal) = questions::check_room(self.tx, &self.principal.agent(), cap, now)? {
+            return Ok(refusal.into());
         }
         let expires = now + self.policy.approvals.ttl.as_millis() as i64;
         let row = ApprovalRow {
@@ -252,6 +257,14 @@ impl Ledger for Settlement<'_, '_> {
             .chain(&agent.ancestors)
             .find_map(|id| self.tx.vouching_call(id, &key).transpose())
             .transpose()
+    }
+
+    fn writers(&mut self, place: &str) -> store::Result<Writers> {
+        self.tx.writers(&self.principal.run, place)
+    }
+
+    fn joined_midway(&mut self) -> store::Result<bool> {
+        self.tx.is_midway(&self.principal.run)
     }
 
     fn spend_approval(&mut self, call: &Call) -> store::Result<Option<String>> {

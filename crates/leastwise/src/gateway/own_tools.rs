@@ -65,11 +65,12 @@ impl Gateway {
         let send = tool(
             "send",
             format!(
-                "Send a request, a reply or a note to an agent, by its id. {tasks} Your replies: {}. Roles that take your notes: {}.",
+                "Send a request, a reply, a note or a report to an agent, by its id. {tasks} Your replies: {}. Roles that take your notes: {}. Roles that take your reports: {}.",
                 json!(replies),
-                json!(Vec::from_iter(role.notes.keys()))
+                json!(Vec::from_iter(role.notes.keys())),
+                json!(Vec::from_iter(role.reports.keys()))
             ),
-            json!({ "kind": { "type": "string", "enum": ["request", "reply", "note"] }, "to": text, "task": text, "reply_to": text, "body": any }),
+            json!({ "kind": { "type": "string", "enum": ["request", "reply", "note", "report"] }, "to": text, "task": text, "reply_to": text, "body": any }),
             &["kind", "body"],
         );
         let receive = tool(
@@ -104,10 +105,12 @@ impl Gateway {
             json!({ "language": { "type": "string", "enum": ["python", "bash"] }, "code": text }),
             &["language", "code"],
         );
+        let has_edge =
+            !(role.notes.is_empty() && role.reports.is_empty() && role.requests.is_empty());
         let tools = [
             (agent.grant().names(EXEC), exec),
             (!role.spawns.is_empty(), spawn),
-            (!role.notes.is_empty() || !role.requests.is_empty() || !asked_by.is_empty(), send),
+            (has_edge || !asked_by.is_empty(), send),
             (policy.receives_messages(&agent.role), receive),
             (self.engine.meets_handles(&self.principal), open),
             (agent.grant().names(memory::READ), read),

@@ -38,7 +38,9 @@ impl Monitor {
     fn raise(&self, tx: &mut Tx, record: &Record, role: Option<String>, sign: Sign) -> Result<()> {
         let settings = &self.policies.current().alerts;
         let mut alert = Alert::with_evidence(tx, record, role, sign)?;
-        if let Some(scope) = settings.revoke.get(alert.kind.name()) {
+        // A question is the person's to answer. Or any note could get an honest run revoked.
+        let asks = record.event.text("decision") == "ask";
+        if let Some(scope) = settings.revoke.get(alert.kind.name()).filter(|_| !asks) {
             alert.revoked |= revoke(tx, &record.event, *scope)?;
         }
         if alert.count == 1 && settings.webhook.is_some() {

@@ -2,12 +2,13 @@
 
 use leastwise_core::Time;
 use leastwise_core::agent::Agent;
+use leastwise_core::policy::Outline;
 use leastwise_core::refusal::{Code, Refusal};
-
 use leastwise_core::trust::Marks;
+use leastwise_core::trust::writers::{Writer, Writers};
 
 use super::database::Row;
-use super::{Result, Tx};
+use super::{Result, Tx, fault};
 
 #[derive(Clone, Debug)]
 pub struct AgentRow {
@@ -62,6 +63,12 @@ impl Status {
 }
 
 impl AgentRow {
+    /// This agent as it is now, as the writer of some text.
+    pub fn as_writer(&self, record: &str) -> Writers {
+        let writer = Writer { layers: self.layers, marks: self.marks, record: record.into() };
+        Writers::one(&self.id, writer)
+    }
+
     pub fn status_at(&self, now: Time) -> Status {
         if self.status == Status::Active && now >= self.expires {
             Status::Expired
@@ -121,6 +128,21 @@ impl Tx<'_> {
             ),
         )?;
         self.database.execute("INSERT INTO links VALUES (?, ?)", (id, link))
+    }
+
+    /// Keeps the outline of an agent's role, unless one is kept for its policy already.
+    pub fn keep_outline(&self, agent: &Agent, outline: &Outline) -> Result<()> {
+        let body = serde_json::to_string(outline).map_err(fault)?;
+        let sql = "INSERT INTO outlines VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
+        self.database.execute(sql, (&agent.born_under, &agent.role, body))
+    }
+
+    /// An agent's role, in the policy that it was spawned under.
+    pub fn outline(&self, agent: &Agent) -> Result<Option<Outline>> {
+        let sql = "SELECT body FROM outlines WHERE policy = ? AND role = ?";
+        self.database.row(sql, [&agent.born_under, &agent.role], |row| {
+            serde_json::from_str(&row.get::<String>(0)?).map_err(fault)
+        })
     }
 
     /// Notes what now directs an agent, and adds the layers that came with it.

@@ -99,10 +99,13 @@ impl Tx<'_> {
         self.database.row("SELECT question FROM approvals WHERE id = ?", [id], |row| row.get(0))
     }
 
-    /// A refusal counts until it expires, or each "no" would make room for another try.
-    pub fn unwelcome_approvals(&self, run: &str, now: Time) -> Result<u64> {
-        let sql = "SELECT count(*) FROM approvals WHERE run = ? AND expires > ? AND status IN ('pending', 'refused')";
-        Ok(self.database.row(sql, (run, now), |row| row.get::<u32>(0))?.map_or(0, u64::from))
+    /// The agent behind each open or refused question of a run, and the position of its record. A
+    /// refusal counts until it expires, or each "no" would make room for another try.
+    pub fn unwelcome_approvals(&self, run: &str, now: Time) -> Result<Vec<(String, i64)>> {
+        let sql =
+            "SELECT agent, coalesce((SELECT n FROM records WHERE records.id = approvals.id), 0)
+            FROM approvals WHERE run = ? AND expires > ? AND status IN ('pending', 'refused')";
+        self.database.rows(sql, (run, now), |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     pub fn advance_approval(&self, id: &str, stage: Stage) -> Result<()> {

@@ -7,7 +7,7 @@ use super::sqlite::Sqlite;
 use super::{Address, Fault, Mode, Result, fault};
 
 /// The schema's version is the number of these that have been applied.
-const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema.sql"), include_str!("schema_2.sql")];
 
 pub(super) trait Backend {
     /// A transaction that writes shuts out every other that does, in any process.
@@ -73,6 +73,12 @@ pub trait Params {
 }
 
 impl<T: Param, const N: usize> Params for [T; N] {
+    fn values(&self) -> Vec<ValueRef<'_>> {
+        self.iter().map(T::value).collect()
+    }
+}
+
+impl<T: Param> Params for Vec<T> {
     fn values(&self) -> Vec<ValueRef<'_>> {
         self.iter().map(T::value).collect()
     }

@@ -17,6 +17,7 @@ mod runs;
 mod sqlite;
 mod transfer;
 mod trust;
+mod writers;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -10,7 +10,17 @@ const MAX_VOUCHING_BYTES: usize = 1 << 20;
 
 impl Tx<'_> {
     pub fn insert_run(&self, id: &str, expires: Time) -> Result<()> {
-        self.database.execute("INSERT INTO runs VALUES (?, ?)", (id, expires))
+        self.database.execute("INSERT INTO runs (id, expires) VALUES (?, ?)", (id, expires))
+    }
+
+    pub fn note_midway(&self, run: &str) -> Result<()> {
+        self.database.execute("UPDATE runs SET midway = 1 WHERE id = ?", [run])
+    }
+
+    pub fn is_midway(&self, run: &str) -> Result<bool> {
+        let found =
+            self.database.row("SELECT midway FROM runs WHERE id = ?", [run], |row| row.get(0));
+        Ok(found?.unwrap_or(true))
     }
 
     /// `trusted` is the turn's text, if it may vouch.
@@ -71,6 +81,7 @@ impl Tx<'_> {
             "DELETE FROM inbox WHERE recipient IN (SELECT id FROM agents WHERE run = ?)",
             "DELETE FROM requests WHERE run = ?",
             "DELETE FROM memory WHERE run = ?",
+            "DELETE FROM writers WHERE run = ?",
             "DELETE FROM tallies WHERE run = ?",
             "UPDATE turns SET text = NULL WHERE run = ?",
             "DELETE FROM runs WHERE id = ?",

@@ -4,7 +4,7 @@ use leastwise_core::json::digest;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::handle::Handle;
 
-use super::{Result, Tx};
+use super::{Result, Tx, fault};
 
 /// Past this many vouched values, an agent's oldest are forgotten.
 pub const MAX_VOUCHES: usize = 50_000;
@@ -50,10 +50,10 @@ impl Tx<'_> {
     }
 
     pub fn insert_handle(&self, id: &str, run: &str, handle: &Handle) -> Result<()> {
-        let Handle { value, marks, source } = handle;
-        let sql = "INSERT INTO handles VALUES (?, ?, ?, ?, ?, ?)";
-        self.database
-            .execute(sql, (id, run, source, marks.tainted, marks.private, value.to_string()))
+        let Handle { value, marks, source, writers } = handle;
+        let (value, writers) = (value.to_string(), serde_json::to_string(writers).map_err(fault)?);
+        let sql = "INSERT INTO handles VALUES (?, ?, ?, ?, ?, ?, ?)";
+        self.database.execute(sql, (id, run, source, marks.tainted, marks.private, value, writers))
     }
 
     pub fn give_handle(&self, agent: &str, handle: &str) -> Result<()> {
@@ -63,15 +63,13 @@ impl Tx<'_> {
 
     /// A handle, if this agent was given it.
     pub fn held_handle(&self, agent: &str, id: &str) -> Result<Option<Handle>> {
-        let sql = "SELECT value, tainted, private, source FROM holdings JOIN handles ON id = handle WHERE agent = ? AND handle = ?";
+        let sql = "SELECT value, tainted, private, source, writers FROM holdings JOIN handles ON id = handle WHERE agent = ? AND handle = ?";
         let handle = self.database.row(sql, [agent, id], |row| {
             let (marks, source) =
                 (Marks { tainted: row.get(1)?, private: row.get(2)? }, row.get(3)?);
-            Ok(serde_json::from_str(&row.get::<String>(0)?).ok().map(|value| Handle {
-                value,
-                marks,
-                source,
-            }))
+            let value = serde_json::from_str(&row.get::<String>(0)?).ok();
+            let both = value.zip(serde_json::from_str(&row.get::<String>(4)?).ok());
+            Ok(both.map(|(value, writers)| Handle { value, marks, source, writers }))
         });
         Ok(handle?.flatten())
     }

@@ -133,15 +133,17 @@ impl Exchange {
     }
 
     async fn finish(&mut self, answer: Result<Value, Failure>) -> Result<Value, Failure> {
+        let lost = |_| {
+            Refusal::new(
+                Code::UpstreamFailed,
+                "the call was made, but the store failed and its result is lost",
+            )
+        };
+        let followed = self.engine.follow_result(&self.principal, &mut self.awaited.delivery).await;
+        let answer = followed.map_err(|refusal| lost(refusal).into()).and(answer);
         let (result, receipt) = self.engine.receive(&self.principal, &self.awaited, answer);
         let (urgent, written) = (receipt.is_urgent(), self.write(receipt));
         if urgent {
-            let lost = |_| {
-                Refusal::new(
-                    Code::UpstreamFailed,
-                    "the call was made, but the store failed and its result is lost",
-                )
-            };
             written.await.map_err(lost)?;
         }
         result
