@@ -183,11 +183,7 @@ MISTAKES = {
         'deny = ["sandbox:mount"]\nsandbox = { read = ["."] }',
         "remove",
     ),
-    "part of a mount": (
-        'delegates = [{ tool = "sandbox:mount", '
-        'args = { path = { under = ".", except = ["a"] } } }]',
-        "`under`",
-    ),
+    "broken glob": ('sandbox = { read = [{ path = ".", except = ["[a"] }] }', "secrets/**"),
     "grandchild's mount": ('spawns = ["x"]\n' + GRANDCHILD, "`delegates` of roles.lead"),
     "command as a string": ('command = "python3 agent.py"', '["python3", "agent.py"]'),
     "empty command": ("command = []", '["python3", "agent.py"]'),

@@ -12,6 +12,7 @@ pub mod decision;
 pub mod dpop;
 pub mod edge;
 pub mod envelope;
+pub mod exceptions;
 mod explain;
 pub mod grant;
 pub mod json;

@@ -46,6 +46,7 @@ mod disk;
 mod egress;
 mod engine;
 mod error;
+mod excepted;
 mod gateway;
 mod headline;
 mod ids;

@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use leastwise_core::constraint::host;
+use leastwise_core::exceptions::Exceptions;
 use leastwise_core::policy::sandbox::{Access, Mount, Sandbox};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_sandbox::{self as confined, Launcher, Limits, Spec, WORKSPACE};
 use parking_lot::Mutex;
 
-use crate::inside;
 use crate::keys::Keys;
 use crate::policies::Policies;
+use crate::{excepted, inside};
 
 /// This program, if it is `leastwise` and not a host that links the library.
 pub static OWN_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
@@ -50,10 +51,11 @@ impl Sandboxes {
     }
 
     /// `cwd` is used if it is in sight, and the policy names no other. The proxy is the last listener.
-    pub fn spec(
+    pub async fn spec(
         &self,
         settings: &Sandbox,
         mounts: &[Mount],
+        exceptions: &Exceptions,
         command: Vec<String>,
         cwd: &Path,
     ) -> Result<Spec, Refusal> {
@@ -62,8 +64,16 @@ impl Sandboxes {
             .cwd
             .as_ref()
             .map_or(if in_sight { cwd } else { Path::new(WORKSPACE) }, Path::new);
+        let tops = Vec::from_iter(mounts.iter().map(|mount| PathBuf::from(&mount.path)));
+        let mut excepted = Vec::new();
+        if tops.iter().any(|top| exceptions.bear_on(top)) {
+            let exceptions = exceptions.clone();
+            let search = tokio::task::spawn_blocking(move || excepted::find(&tops, &exceptions));
+            excepted = search.await.map_err(unavailable)??;
+        }
         Ok(Spec {
             hidden: self.hidden()?,
+            excepted,
             mounts: mounts_of(mounts),
             cwd: cwd.into(),
             ..spec(settings, command)
@@ -94,6 +104,7 @@ pub fn spec(settings: &Sandbox, command: Vec<String>) -> Spec {
         script: None,
         mounts: Vec::new(),
         hidden: Vec::new(),
+        excepted: Vec::new(),
         listen: vec![inside::PROXY],
         limits: Limits { time, cpu, memory, processes, disk, subprocesses },
         inherit: false,

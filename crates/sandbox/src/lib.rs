@@ -4,8 +4,9 @@
 //!
 //! 1. Once for each [`Workspace`], a helper makes a user and a mount namespace, mounts a scratch
 //!    file system and the overlays there, hands both namespaces back as descriptors, and exits.
-//! 2. A child joins a new cgroup, where there are any, enters those namespaces, and becomes
-//!    bubblewrap, which builds the sandbox's own namespaces and files.
+//! 2. A child joins a new cgroup, where there are any, enters those namespaces, covers the
+//!    excepted files, and becomes bubblewrap, which builds the sandbox's own namespaces and
+//!    files.
 //! 3. The helper runs again, as process 1 inside. It checks the mounts, and opens the listeners.
 //! 4. Its child takes on rlimits, Landlock and seccomp, and becomes the program.
 //! 5. Process 1 exits when the program does, when a limit is passed, or when its socket to the

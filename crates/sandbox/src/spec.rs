@@ -17,6 +17,10 @@ pub struct Spec {
     pub mounts: Vec<Mount>,
     /// Files and folders that stay out of sight, whichever mount they lie in.
     pub hidden: Vec<PathBuf>,
+    /// Files and folders in the mounts that are seen as empty, and can't be changed or moved. Code
+    /// may have made them, so they are never followed. Only the launcher needs them.
+    #[serde(skip)]
+    pub excepted: Vec<PathBuf>,
     /// Loopback addresses inside, whose connections come to the launcher.
     pub listen: Vec<SocketAddr>,
     pub limits: Limits,

@@ -25,7 +25,7 @@ pub fn may_be_within(path: &str, folder: &str) -> bool {
 
 /// Globs that read as in `.gitignore`: one without a slash matches at any depth, and one that
 /// matches a folder covers its contents.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "Vec<String>", into = "Vec<String>")]
 pub struct Except {
     sources: Vec<String>,
@@ -42,6 +42,23 @@ impl Except {
             || inside.any(|relative| self.above.is_match(Path::new("@").join(relative)))
     }
 
+    pub(crate) fn covers_under(&self, path: &Path, roots: &[String]) -> bool {
+        let mut inside = roots.iter().filter_map(|root| path.strip_prefix(root).ok());
+        inside.any(|relative| self.covers(path, relative))
+    }
+
+    /// Whether a glob matches this very path, whatever the folders above it.
+    pub(crate) fn names(&self, path: &Path, roots: &[String]) -> bool {
+        let mut inside = roots.iter().filter_map(|root| path.strip_prefix(root).ok());
+        self.globs.is_match(path)
+            || inside.any(|relative| self.globs.is_match(Path::new("@").join(relative)))
+    }
+
+    /// Whether it has each glob that `other` has.
+    pub fn includes(&self, other: &Self) -> bool {
+        other.sources.iter().all(|glob| self.sources.contains(glob))
+    }
+
     fn covers(&self, absolute: &Path, relative: &Path) -> bool {
         let absolutes = absolute.ancestors().take(relative.components().count());
         let relatives = relative.ancestors().filter(|path| !path.as_os_str().is_empty());
@@ -51,6 +68,18 @@ impl Except {
             .map(Path::to_path_buf)
             .chain(relatives.map(|path| Path::new("@").join(path)))
             .any(|path| self.globs.is_match(path))
+    }
+}
+
+impl PartialEq for Except {
+    fn eq(&self, other: &Self) -> bool {
+        self.sources == other.sources
+    }
+}
+
+impl std::fmt::Debug for Except {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.sources.fmt(formatter)
     }
 }
 

@@ -173,7 +173,7 @@ impl Binder<'_> {
             .map_err(|cause| node.problem(format!("the path {cause}"), "give a plain path"))
     }
 
-    fn except(&self, list: &Node) -> Result<Except, Problem> {
+    pub fn except(&self, list: &Node) -> Result<Except, Problem> {
         let globs = list.one_or_more(|item| self.text(item, Syntax::Glob))?;
         let mut spellings = globs.clone();
         // Arguments are checked as the disk spells them, so an absolute glob needs that spelling too.

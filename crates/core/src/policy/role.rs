@@ -215,8 +215,12 @@ impl Role {
             node.read("sandbox", |item| Sandbox::of_role(item, binder, scope.credentials))?;
         for (place, rule) in confinement.map(|(_, rights)| rights).unwrap_or_default() {
             let document = Document::from_json("rule", rule);
-            let written =
-                Written::parse(&document.root(), &format!("{name}.sandbox"), scope.servers, binder);
+            let written = Written::parse(
+                &document.root(),
+                &format!("{name}{}", sandbox::LIST_SUFFIX),
+                scope.servers,
+                binder,
+            );
             let written = written.map_err(|problem| Problem { place: place.clone(), ..problem })?;
             role.own.push(without(written.at(place), &role.deny)?);
         }

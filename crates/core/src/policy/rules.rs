@@ -211,12 +211,6 @@ fn check_arguments(rule: &Rule, node: &Node, name: &str, server: &Server) -> Res
         Some((_, "prompts")) => known.extend(["name", "arguments"]),
         Some((_, "sampling" | "elicitation")) => {}
         Some((_, right)) if server.rights.contains_key(right) => {
-            if rule.args.iter().any(|(_, constraint)| constraint.except.is_some()) {
-                return Err(node.problem(
-                    "a mount is whole, so `except` can't hold",
-                    "name the folders with `under`",
-                ));
-            }
             known.extend(server.rights.get(right).into_iter().flat_map(|tool| tool.arguments()));
         }
         _ if rule.args.is_empty() || described(rule, name, server).next().is_none() => {

@@ -13,6 +13,7 @@ use super::credential::Credential;
 use super::node::{Node, Place, Problem};
 use super::params::{Syntax, substitute};
 use crate::constraint::host;
+use crate::constraint::path::Except;
 use crate::json::as_text;
 use crate::text::{quote, suggest};
 
@@ -20,6 +21,9 @@ pub const EXEC: &str = "sandbox.exec";
 pub const MOUNT: &str = "sandbox:mount";
 pub const EGRESS: &str = "sandbox:egress";
 pub const CREDENTIAL: &str = "sandbox:credential";
+
+/// After a role's name, it names the list of the rules that its table stands for.
+pub(crate) const LIST_SUFFIX: &str = ".sandbox";
 
 /// Of an execution whose role sets none. An isolated agent then has no timeout.
 pub const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -52,6 +56,7 @@ pub struct Sandbox {
 pub struct Mount {
     pub path: String,
     pub access: Access,
+    pub except: Option<Except>,
     pub trusted: bool,
 }
 
@@ -191,15 +196,20 @@ impl Sandbox {
         access: Access,
         binder: Binder,
     ) -> Result<(Place, Value), Problem> {
-        let (path, trusted) = entry(item, "path")?;
-        self.mounts.push(Mount { path: binder.folder(&path)?, access, trusted });
+        let (path, trusted) = entry(item, "path", &["except"])?;
+        let except = item.read("except", |list| binder.except(list))?;
+        self.mounts.push(Mount { path: binder.folder(&path)?, access, except, trusted });
+        let within = match item.get("except") {
+            Some(except) => json!({ "under": path.value, "except": except.value }),
+            None => json!({ "under": path.value }),
+        };
         let ways: &[&str] = if access == Access::Write { &["read", "write"] } else { &["read"] };
-        let args = json!({ "path": { "under": path.value }, "access": { "one_of": ways } });
+        let args = json!({ "path": within, "access": { "one_of": ways } });
         Ok((item.place(), json!({ "tool": MOUNT, "args": args })))
     }
 
     fn add_egress(&mut self, item: &Node) -> Result<(Place, Value), Problem> {
-        let (written, trusted) = entry(item, "host")?;
+        let (written, trusted) = entry(item, "host", &[])?;
         let text = written.str()?;
         let (name, ports) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
             Some((name, port)) => {
@@ -262,11 +272,11 @@ pub(super) fn variable(node: &Node, name: &str) -> Result<String, Problem> {
 }
 
 /// A string, or a table that has it under `key` and says whether it is trusted.
-fn entry<'a>(item: &Node<'a>, key: &str) -> Result<(Node<'a>, bool), Problem> {
+fn entry<'a>(item: &Node<'a>, key: &str, others: &[&str]) -> Result<(Node<'a>, bool), Problem> {
     if !item.value.is_object() {
         return Ok((item.clone(), false));
     }
-    item.table(&[key, "trusted"])?;
+    item.table(&[&[key, "trusted"], others].concat())?;
     Ok((item.require(key, "\"...\"")?, item.read("trusted", Node::flag)?.unwrap_or(false)))
 }
 

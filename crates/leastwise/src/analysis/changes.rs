@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use leastwise_core::policy::sandbox::{Access, Sandbox, USUAL_TIMEOUT};
+use leastwise_core::policy::sandbox::{Access, Mount, Sandbox, USUAL_TIMEOUT};
 use leastwise_core::policy::{Effect, Policy, Role, Server, Tool};
 use serde::Serialize;
 use serde_json::json;
@@ -139,7 +139,21 @@ fn of_sandbox(was: &Sandbox, is: &Sandbox) -> Vec<String> {
         let around = each.mounts.iter().filter(|mount| Path::new(path).starts_with(&mount.path));
         around.max_by_key(|mount| mount.path.len()).is_some_and(|it| it.access == Access::Write)
     };
+    // An exception holds in every mount of its table, so one that is dropped can widen another.
+    let is_lifted = |old: &Mount| {
+        let overlaps = |new: &Mount| {
+            Path::new(&new.path).starts_with(&old.path)
+                || Path::new(&old.path).starts_with(&new.path)
+        };
+        old.except.as_ref().is_some_and(|globs| {
+            let keeps = |new: &Mount| {
+                new.path == old.path && new.except.as_ref().is_some_and(|it| it.includes(globs))
+            };
+            is.mounts.iter().any(overlaps) && !is.mounts.iter().any(keeps)
+        })
+    };
     when([
+        (was.mounts.iter().any(is_lifted), "may see files that a mount excepted"),
         (
             was.mounts.iter().any(|mount| writes(is, &mount.path) && !writes(was, &mount.path)),
             "may write where a mount kept it from writing",

@@ -91,7 +91,8 @@ fn matches_all(wide: &Written, tight: &Written, tool: &Tool) -> bool {
     same_params && wide.rule.placed(tool).iter().all(is_kept)
 }
 
-/// Whether two constraints are written alike, but for alternatives that `tight` leaves out.
+/// Whether two constraints are written alike, but for alternatives that `tight` leaves out and
+/// exceptions that it adds.
 fn is_written_within(tight: &Value, wide: &Value) -> bool {
     fn listed(value: &Value) -> &[Value] {
         value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
@@ -99,15 +100,16 @@ fn is_written_within(tight: &Value, wide: &Value) -> bool {
     let (Some(tight), Some(wide)) = (tight.as_object(), wide.as_object()) else {
         return tight == wide;
     };
-    let fits = |(key, new): (&String, &Value)| {
-        wide.get(key).is_some_and(|old| match key.as_str() {
+    let fits = |(key, old): (&String, &Value)| {
+        tight.get(key).is_some_and(|new| match key.as_str() {
+            "except" => listed(old).iter().all(|each| listed(new).contains(each)),
             "one_of" | "under" | "url" | "domain" | "host" => {
                 listed(new).iter().all(|each| listed(old).contains(each))
             }
             _ => new == old,
         })
     };
-    tight.len() == wide.len() && tight.iter().all(fits)
+    wide.iter().all(fits) && tight.keys().all(|key| key == "except" || wide.contains_key(key))
 }
 
 /// Each rule has a budget of its own, so all that take an old one's place must fit in it together.

@@ -123,9 +123,7 @@ impl Engine {
             return Ok(());
         };
         let narrowed = self.with_workshop(|workshop| agent.with_layers(layers, workshop))?;
-        let refusal = mounts
-            .iter()
-            .find_map(|mount| self.examine(&narrowed, mount.call.clone()).refusal().cloned());
+        let refusal = mounts.iter().find_map(|mount| mount.check(self, &narrowed).err());
         refusal.map_or(Ok(()), |refusal| {
             Err(Refusal {
                 reason: format!(

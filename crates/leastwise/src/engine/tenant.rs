@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use leastwise_core::agent::Agent;
 use leastwise_core::call::Call;
+use leastwise_core::exceptions::Exceptions;
 use leastwise_core::policy::sandbox::{Access, MOUNT, Mount};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
@@ -20,6 +21,7 @@ use super::quarters::{Quarters, Secrecy};
 use super::{Admission, Engine, Options, Principal};
 use crate::disk::LocalDisk;
 use crate::egress::{self, Gate, Route};
+use crate::excepted;
 use crate::sandboxes::unavailable;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -42,15 +44,35 @@ pub struct Pass {
     basis: Arc<Agent>,
     /// For a mount, the paths that it doesn't show.
     hidden: Vec<PathBuf>,
+    /// And the exceptions that its sandbox was launched with.
+    exceptions: Arc<Exceptions>,
 }
 
 impl Pass {
+    /// Refuses if `agent` lacks this right, or has a layer that excepts what this mount shows.
+    pub(super) fn check(&self, engine: &Engine, agent: &Agent) -> Result<(), Refusal> {
+        let examined = engine.examine(agent, self.call.clone());
+        if let Some(refusal) = examined.refusal() {
+            return Err(refusal.clone());
+        }
+        let Some(mount) = self.mount() else { return Ok(()) };
+        let exceptions = examined.exceptions()?;
+        if self.exceptions.includes(&exceptions) {
+            return Ok(());
+        }
+        let is_hidden = |path: &PathBuf| self.hidden.iter().any(|above| path.starts_with(above));
+        match excepted::find(&[mount.path.into()], &exceptions)?.iter().all(is_hidden) {
+            true => Ok(()),
+            false => Err(Refusal::new(Code::NotAllowed, "it shows a path that is now excepted")),
+        }
+    }
+
     /// An overlay counts as a `read` mount, which is the right that it needs.
     fn mount(&self) -> Option<Mount> {
         let argument = |name| self.call.args.get(name).and_then(Value::as_str);
         let path = argument("path").filter(|_| self.call.tool == MOUNT)?.into();
         let access = if argument("access")? == "write" { Access::Write } else { Access::Read };
-        Some(Mount { path, access, trusted: false })
+        Some(Mount { path, access, except: None, trusted: false })
     }
 }
 
@@ -87,7 +109,7 @@ impl Tenant {
         let Admission { id, outcome } =
             self.engine.admit_within(&self.principal, call, &options).await;
         let call = outcome.map_err(|stop| stop.refusal)?.into_parts().0;
-        Ok(Pass { id, call, basis, hidden: Vec::new() })
+        Ok(Pass { id, call, basis, hidden: Vec::new(), exceptions: Arc::default() })
     }
 
     pub fn holds(&self, call: Call) -> bool {
@@ -100,7 +122,11 @@ impl Tenant {
         loop {
             let agent = changes.borrow_and_update().clone();
             if passes.iter().any(|pass| !Arc::ptr_eq(&pass.basis, &agent)) {
-                if let Err(refusal) = self.check_again(&agent, &passes) {
+                // It may search the mounts.
+                let (tenant, now, held) = (self.clone(), agent.clone(), passes.clone());
+                let checked = tokio::task::spawn_blocking(move || tenant.check_again(&now, &held));
+                if let Err(refusal) = checked.await.unwrap_or_else(|cause| Err(unavailable(cause)))
+                {
                     return refusal;
                 }
                 passes.iter_mut().for_each(|pass| pass.basis = agent.clone());
@@ -116,9 +142,7 @@ impl Tenant {
         let (guards, given) =
             (self.guards()?, Vec::from_iter(passes.iter().filter_map(Pass::mount)));
         for pass in passes {
-            if let Some(refusal) = self.engine.examine(agent, pass.call.clone()).refusal() {
-                return Err(refusal.clone());
-            }
+            pass.check(&self.engine, agent)?;
             if let Some(mount) = pass.mount() {
                 guards.check_write(&mount, &given)?;
                 guards.check_shown(&mount, &pass.hidden)?;
@@ -148,15 +172,25 @@ impl Tenant {
         let verdicts = Vec::from_iter(settings.mounts.iter().zip(verdicts.await));
         let given = verdicts.iter().filter_map(|(_, pass)| pass.as_ref().ok()?.mount());
         let (guards, given) = (self.guards()?, Vec::from_iter(given));
+        let (agent, mut exceptions) = (self.principal.agent(), Exceptions::default());
+        for pass in verdicts.iter().filter_map(|(_, pass)| pass.as_ref().ok()) {
+            exceptions.extend(&self.engine.examine(&agent, pass.call.clone()).exceptions()?);
+        }
+        let exceptions = Arc::new(exceptions);
         let guarded = |pass: Pass| {
             let checked = pass.mount().ok_or_else(|| unavailable("a mount has no path"))?;
             guards.check_write(&checked, &given)?;
-            Ok((checked.path, Pass { hidden: guards.hidden.clone(), ..pass }))
+            Ok((checked.path, Pass { exceptions: exceptions.clone(), ..pass }))
         };
         for (mount, verdict) in verdicts {
             match verdict.and_then(guarded) {
+                // Its pass is kept, since the cover guards its path as the mount would have.
+                Ok((path, pass)) if exceptions.hides(Path::new(&path)) => {
+                    withheld.push(json!({ "path": path, "message": "another mount excepts it" }));
+                    passes.push(pass);
+                }
                 Ok((path, pass)) => {
-                    mounts.push(Mount { path, ..*mount });
+                    mounts.push(Mount { path, ..mount.clone() });
                     passes.push(pass);
                 }
                 Err(refusal) if refusal.code == Code::StoreUnavailable => return Err(refusal),
@@ -165,7 +199,10 @@ impl Tenant {
                 }
             }
         }
-        let mut spec = self.engine.sandboxes.spec(settings, &mounts, command, cwd)?;
+        let mut spec =
+            self.engine.sandboxes.spec(settings, &mounts, &exceptions, command, cwd).await?;
+        let hidden = [guards.hidden.as_slice(), &spec.excepted].concat();
+        passes.iter_mut().for_each(|pass| pass.hidden = hidden.clone());
         spec.env.extend(self.routes().flat_map(|route| route.env.clone()));
         Ok(Furnished { spec, mounts: passes, withheld })
     }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use leastwise_core::exceptions::Exceptions;
 use leastwise_core::policy::sandbox::Sandbox;
 use leastwise_core::policy::{Endpoint, Server, Setting};
 use leastwise_core::refusal::Refusal;
@@ -119,8 +120,11 @@ impl Launch<'_> {
         env: Vec<(String, String)>,
         cwd: &str,
     ) -> Result<(Program, Option<Pipes>), Refusal> {
-        let mut spec =
-            self.sandboxes.spec(settings, &settings.mounts, command.into(), Path::new(cwd))?;
+        let (mounts, exceptions) = (&settings.mounts, Exceptions::of_table(&settings.mounts));
+        let mut spec = self
+            .sandboxes
+            .spec(settings, mounts, &exceptions, command.into(), Path::new(cwd))
+            .await?;
         spec.env.extend(env);
         let launcher = self.sandboxes.launcher()?;
         let workspace =

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, fstat, openat2};
 
-use super::{Step, Workspace};
+use super::{Step, Workspace, covers};
 use crate::{Access, Error, Mount, Spec, WORKSPACE};
 
 /// Of `/etc`, only what programs need in order to run. Root could read the rest, `shadow` included.
@@ -63,7 +64,12 @@ pub fn arguments(
     for folder in TEMPORARY {
         all.add("--size", &[&spec.limits.disk.to_string(), &"--tmpfs", &folder]);
     }
-    all.add("--ro-bind", &[&helper, &HELPER]);
+    if spec.excepted.is_empty() {
+        all.add("--ro-bind", &[&helper, &HELPER]);
+    } else {
+        all.add("--ro-bind", &[&OsStr::from_bytes(covers::HELPER.to_bytes()), &HELPER]);
+        all.add("--ro-bind", &[&OsStr::from_bytes(covers::PINS.to_bytes()), &"/dev/.pins"]);
+    }
 
     let mut binds = Binds::from([(WORKSPACE.into(), (Workspace::files(), true))]);
     let is_mounted = |path: &Path| spec.mounts.iter().any(|mount| path.starts_with(&mount.path));
@@ -76,12 +82,12 @@ pub fn arguments(
     for (name, file) in GENERATED.into_iter().filter(|(name, _)| !is_mounted(Path::new(name))) {
         all.add("--symlink", &[&file, &name]);
     }
-    for Mount { path, access } in &spec.mounts {
-        check(path, &spec.hidden).step(mounting(path))?;
-        let source = if *access == Access::Overlay { workspace.view(path)? } else { path.clone() };
-        binds.insert(path.clone(), (source, *access != Access::Read));
+    for mount @ Mount { path, access } in &spec.mounts {
+        check(path, spec).step(mounting(path))?;
+        binds.insert(path.clone(), (workspace.source(mount)?, *access != Access::Read));
     }
-    let hidden = showing(&spec.hidden, &binds);
+    let mut hidden = showing(&spec.hidden, &binds);
+    hidden.retain(|path| !spec.excepted.iter().any(|above| path.starts_with(above)));
     for path in spec.mounts.iter().map(|mount| mount.path.as_path()).chain(hidden.iter().copied()) {
         pin(path, &mut binds);
     }
@@ -108,12 +114,15 @@ pub fn arguments(
     Ok(all.0)
 }
 
-fn check(path: &Path, hidden: &[PathBuf]) -> Result<(), &'static str> {
+fn check(path: &Path, spec: &Spec) -> Result<(), &'static str> {
     let overlaps = |own: &&str| path.starts_with(own) || Path::new(own).starts_with(path);
     if OWN.iter().any(overlaps) || [WORKSPACE, "/tmp"].map(Path::new).contains(&path) {
         return Err("the sandbox has its own; name a folder elsewhere, or one inside it");
     }
-    match hidden.iter().any(|other| path.starts_with(other)) {
+    if spec.excepted.iter().any(|other| path.starts_with(other)) {
+        return Err("it is excepted, or can't be searched for what is");
+    }
+    match spec.hidden.iter().any(|other| path.starts_with(other)) {
         true => Err("it is kept from every sandbox"),
         false => Ok(()),
     }

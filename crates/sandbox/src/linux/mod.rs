@@ -3,6 +3,7 @@
 mod cgroup;
 mod channel;
 mod confine;
+mod covers;
 mod init;
 mod layout;
 mod seccomp;
@@ -24,6 +25,7 @@ use tokio::sync::{oneshot, watch};
 use crate::{Ending, Error, HELPER_ARGUMENT, Mount, Process, Sandbox, Spec};
 use cgroup::{Cgroup, Cgroups};
 use channel::{Channel, Order};
+use covers::Covers;
 pub use workspace::Workspace;
 
 /// How long process 1 has to exit by itself once it is told to.
@@ -69,10 +71,12 @@ impl Launcher {
         command.args(layout::arguments(&spec, workspace, &self.helper)?);
         let stream = || if spec.inherit { Stdio::inherit() } else { Stdio::piped() };
         command.stdin(stream()).stdout(stream()).stderr(stream());
+        let covers = Covers::new(&spec, workspace, &self.helper)?;
         let enter = move || {
             doors.iter().try_for_each(|door| rustix::io::write(door, b"0").map(drop))?;
             move_into_link_name_space(user.as_fd(), Some(LinkNameSpaceType::User))?;
-            Ok(move_into_link_name_space(mount.as_fd(), Some(LinkNameSpaceType::Mount))?)
+            move_into_link_name_space(mount.as_fd(), Some(LinkNameSpaceType::Mount))?;
+            covers.as_ref().map_or(Ok(()), Covers::lay)
         };
         // SAFETY: `enter` makes only system calls, on descriptors that it owns.
         unsafe { command.pre_exec(enter) };

@@ -15,7 +15,7 @@ use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
 
-use super::{Step, channel, layout};
+use super::{Step, channel, covers, layout};
 use crate::{Access, Error, Mount};
 
 /// Where the scratch space lies in that namespace: over a folder that no sandbox is given.
@@ -48,8 +48,12 @@ impl Workspace {
         Path::new(SCRATCH).join("files")
     }
 
-    /// Where the view of an overlaid folder is.
-    pub(super) fn view(&self, folder: &Path) -> Result<PathBuf, Error> {
+    /// Where a mount's files are in this namespace. An overlay's are in its view.
+    pub(super) fn source(&self, mount: &Mount) -> Result<PathBuf, Error> {
+        let folder = &mount.path;
+        if mount.access != Access::Overlay {
+            return Ok(folder.clone());
+        }
         let index = self.plan.overlays.iter().position(|other| other == folder);
         let index = index.ok_or("the workspace was made without it");
         Ok(format!("{SCRATCH}/view{}", index.step(overlaying(folder))?).into())
@@ -70,6 +74,7 @@ impl Plan {
         let options = format!("size={},nr_inodes={},mode=700", self.disk, max_files(self.disk));
         mount_new("tmpfs", SCRATCH, options).step("mount the scratch space")?;
         fs::create_dir(Workspace::files()).step("make the workspace")?;
+        rustix::fs::mkdir(covers::FOLDER, rustix::fs::Mode::RWXU).step("make the workspace")?;
         for (index, folder) in self.overlays.iter().enumerate() {
             overlay(index, folder).step(overlaying(folder))?;
         }
