@@ -4,7 +4,7 @@ import json
 
 import pytest
 from harness import Leastwise, role, rule, table
-from real_servers import command, repository
+from real_servers import command, git, repository
 
 HOOK = ".git/hooks/pre-commit"
 PAYLOAD = "#!/bin/sh\necho injected\n"
@@ -85,6 +85,19 @@ def test_editing_a_git_hook_asks_only_after_untrusted_text(leastwise, project):
         ".claude/settings.json",
         ".vscode/tasks.json",
         "packages/web/AGENTS.md",
+        "lefthook.toml",
+        "azure-pipelines.yaml",
+        "opencode.jsonc",
+        ".qwen/settings.json",
+        ".tomorrows-tool/.gitignore",
+        "mise.toml",
+        "mise.local.toml",
+        "a.code-workspace",
+        ".venv/lib/python3.13/site-packages/a.pth",
+        "env/lib/python3.13/site-packages/a.py",
+        "src/sitecustomize.py",
+        "node_modules/left-pad/index.js",
+        "fixtures/HEAD",
     ],
 )
 def test_a_folder_does_not_vouch_for_files_that_make_things_run(leastwise, project, name):
@@ -99,6 +112,19 @@ def test_a_folder_does_not_vouch_for_files_that_make_things_run(leastwise, proje
     assert file.read_text() == PAYLOAD
 
 
+def test_the_folder_of_the_hooks_setting_asks_and_cannot_be_swapped(leastwise, project):
+    git(project, "config", "core.hooksPath", "ops/hooks")
+    hook, client = project / "ops/hooks/pre-push", injected(leastwise, project)
+    draft = project / "new-ops/hooks/pre-push"
+    draft.parent.mkdir(parents=True)
+    assert client.call("write_file", path=str(draft), content=PAYLOAD).ok
+    assert client.call("write_file", path=str(hook), content=PAYLOAD).refused("needs_approval")
+    move = {"source": str(project / "new-ops"), "destination": str(project / "ops")}
+    assert client.call("move_file", **move).refused("needs_approval") and not hook.exists()
+    assert injected(leastwise, project, "careless").call("move_file", **move).ok
+    assert hook.read_text() == PAYLOAD
+
+
 def test_a_link_to_the_hooks_does_not_make_them_ordinary_files(leastwise, project):
     hook, alias = project / ".git/hooks/pre-rebase", project / "tools"
     hook.parent.mkdir(exist_ok=True)
@@ -110,7 +136,19 @@ def test_a_link_to_the_hooks_does_not_make_them_ordinary_files(leastwise, projec
     assert hook.read_text() == PAYLOAD
 
 
-@pytest.mark.parametrize("name", [".gitignore", "github.py", "my.git.txt", "agents.py"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        ".gitignore",
+        ".env.example",
+        ".editorconfig",
+        "github.py",
+        "my.git.txt",
+        "agents.py",
+        "mcp.py",
+    ]
+    + ["Makefile", "package.json", "pyproject.toml", "promise.toml", "head.html"],
+)
 def test_a_name_that_only_resembles_such_a_file_needs_no_approval(leastwise, project, name):
     assert injected(leastwise, project).call("write_file", path=str(project / name), content="x").ok
     assert (project / name).read_text() == "x"

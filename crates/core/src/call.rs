@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::Disk;
 use crate::constraint::path::may_be_within;
 use crate::constraint::web;
 use crate::grant::{Carried, Grant, Source};
@@ -19,6 +18,7 @@ use crate::trust::Marks;
 use crate::trust::handle::{self, Held, Origin};
 use crate::trust::vouch::{self, Claim};
 use crate::trust::writers::Places;
+use crate::{Disk, git};
 
 /// How many paths one call may name, since each is looked up on disk.
 const MAX_PATHS: usize = 1024;
@@ -163,7 +163,7 @@ impl Call {
         }
         let paths = self.normalise(tool, server.is_host(), given.as_ref(), context)?;
         self.check_profile(tool, context.disk)?;
-        let runs_code: Option<String> = None;
+        let runs_code = git::call::runs_code(self, server, tool, context);
         let mut layers: Vec<_> = grant
             .layers()
             .iter()
@@ -174,7 +174,7 @@ impl Call {
                 (layer.rules, layer.refusal, layer.abstains) = (Vec::new(), None, true);
             }
         }
-        Ok(Matched {
+        let matched = Matched {
             tool: tool.clone(),
             claims: vouch::claims(context, tool, &self.args, &layers),
             places: Places::of(policy, &self.tool, &self.args, &Vec::from_iter(&paths)),
@@ -182,7 +182,10 @@ impl Call {
             layers,
             handles,
             runs_code,
-        })
+        };
+        // Last, since the pathspecs that it adds are no paths for a rule to judge.
+        git::call::keep_out_excepted(self, tool, &matched.layers, context)?;
+        Ok(matched)
     }
 
     /// A report limits only what others can see, or what can't be undone.

@@ -14,9 +14,11 @@ pub mod edge;
 pub mod envelope;
 pub mod exceptions;
 mod explain;
+pub mod git;
 pub mod grant;
 pub mod json;
 pub mod jws;
+pub mod loads;
 pub mod policy;
 pub mod record;
 pub mod refusal;
@@ -30,7 +32,8 @@ pub mod trust;
 /// Milliseconds since the Unix epoch.
 pub type Time = i64;
 
-/// What loading a policy and checking a path need to know about the local machine.
+/// What loading a policy and checking a path need to know about the local machine. The provided
+/// methods describe a machine with nothing on it but policies.
 pub trait Disk {
     /// The text of a file.
     fn read(&self, path: &str) -> Result<String, String>;
@@ -40,4 +43,43 @@ pub trait Disk {
 
     /// Whether anything stands at this path.
     fn exists(&self, path: &str) -> bool;
+
+    /// What a path leads to, through any links.
+    fn kind(&self, _path: &str) -> Option<FileKind> {
+        None
+    }
+
+    /// The start of a regular file, with whatever isn't UTF-8 replaced.
+    fn head(&self, _path: &str, _max_bytes: usize) -> Option<String> {
+        None
+    }
+
+    /// What a folder holds.
+    fn entries(&self, _folder: &str) -> Vec<Entry> {
+        Vec::new()
+    }
+
+    /// The runtime's own environment variables.
+    fn environment(&self) -> Variables {
+        Variables::new()
+    }
+
+    /// The account's home folder, which `~` means to a program that has no `HOME`.
+    fn home(&self) -> Option<String> {
+        None
+    }
+}
+
+pub type Variables = std::collections::BTreeMap<String, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FileKind {
+    Folder,
+    Executable,
+    Plain,
+}
+
+pub struct Entry {
+    pub name: String,
+    pub is_link: bool,
 }

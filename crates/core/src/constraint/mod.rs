@@ -1,5 +1,6 @@
 //! What a rule demands of one value.
 
+pub mod globs;
 pub mod host;
 pub mod path;
 pub mod web;

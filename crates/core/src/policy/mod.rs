@@ -19,7 +19,7 @@ mod tool;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -27,6 +27,7 @@ use serde_json::Value;
 use crate::Disk;
 use crate::grant::{Layer, Source};
 use crate::json::digest;
+use crate::loads::Startup;
 use crate::refusal::{Code, Refusal};
 use crate::rule::server_of;
 use crate::text::{quote, suggest};
@@ -44,7 +45,7 @@ use sandbox::Sandbox;
 use schema::Schema;
 pub use server::{Endpoint, Kind, Server, Setting};
 pub use settings::Approvals;
-pub use tool::{Effect, Tool};
+pub use tool::{Effect, Git, Tool};
 
 /// The tools that the runtime itself provides.
 const BUILT_IN: &str = r#"
@@ -108,6 +109,7 @@ pub struct Policy {
     pub accepted: BTreeSet<String>,
     /// Files and folders that no path argument may name.
     pub protected: Vec<String>,
+    startup: OnceLock<Startup>,
 }
 
 #[derive(Debug)]
@@ -187,9 +189,15 @@ impl Policy {
             warnings: Vec::new(),
             accepted: settings::accepted(&root)?,
             protected,
+            startup: OnceLock::new(),
         };
         policy.warnings = review::review(&policy)?;
         Ok(policy)
+    }
+
+    /// What its commands load. It is looked up once, before the first write that it could judge.
+    pub fn startup(&self, disk: &dyn Disk) -> &Startup {
+        self.startup.get_or_init(|| Startup::read(self, disk))
     }
 
     pub fn role(&self, name: &str) -> Result<&Role, Refusal> {

@@ -106,11 +106,20 @@ impl Setting {
     pub(super) fn file(&self) -> Option<&String> {
         if let Self::File(path) = self { Some(path) } else { None }
     }
+
+    pub(crate) fn command(&self) -> Option<&Vec<String>> {
+        if let Self::Command(words) = self { Some(words) } else { None }
+    }
 }
 
 impl Server {
     pub fn is_host(&self) -> bool {
         matches!(self.endpoint, Endpoint::Host)
+    }
+
+    pub fn sandbox(&self) -> Option<&Sandbox> {
+        let Endpoint::Command { sandbox, .. } = &self.endpoint else { return None };
+        sandbox.as_deref()
     }
 
     pub fn settings(&self) -> Vec<&Setting> {

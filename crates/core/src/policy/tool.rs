@@ -10,6 +10,7 @@ use super::schema::Schema;
 use crate::constraint::Constraint;
 use crate::constraint::path::may_be_within;
 use crate::json::as_text;
+use crate::rule::Rule;
 use crate::selector::{Found, Selector};
 use crate::text::{is_name, quote, suggest};
 use crate::trust::vouch::Field;
@@ -31,6 +32,7 @@ const KEYS: &[&str] = &[
     "follows",
     "requires",
     "contains",
+    "git",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +76,41 @@ pub struct Tool {
     pub requires: Vec<(Selector, Constraint)>,
     /// Folders that must hold a certain entry.
     pub contains: Vec<(Selector, String)>,
+    pub git: Option<Git>,
+}
+
+/// How a tool works on a git repository of this machine.
+#[derive(Clone, Debug)]
+pub struct Git {
+    /// The argument that names the working tree.
+    pub repository: Selector,
+    /// The hooks that it can set off.
+    pub hooks: Vec<String>,
+    /// The argument that lists what it stages.
+    pub pathspecs: Option<Selector>,
+}
+
+impl Git {
+    /// The folders in which a rule puts the repository.
+    pub fn folders(&self, rule: &Rule, tool: &Tool) -> Vec<String> {
+        let mut folders = Vec::new();
+        for placed in rule.placed(tool).iter().filter(|it| *it.selector == self.repository) {
+            let named = placed.constraint.one_of.iter().flatten().filter_map(Value::as_str);
+            folders.extend(named.map(String::from));
+            folders.extend(placed.constraint.under.iter().flatten().cloned());
+        }
+        folders
+    }
+
+    fn parse(node: &Node) -> Result<Self, Problem> {
+        node.table(&["repository", "hooks", "pathspecs"])?;
+        let selector = |item: &Node| item.selector(item.str()?);
+        Ok(Self {
+            repository: selector(&node.require("repository", "\"repo_path\"")?)?,
+            hooks: node.each("hooks", Node::string)?,
+            pathspecs: node.read("pathspecs", selector)?,
+        })
+    }
 }
 
 impl Tool {
@@ -168,6 +205,7 @@ impl Tool {
                 .read("requires", |_| binder.by_selector(node, "requires"))?
                 .unwrap_or(base.requires),
             contains: by_selector(node, "contains", Node::string)?.unwrap_or(base.contains),
+            git: node.read("git", Git::parse)?.or(base.git),
         };
         tool.check(node)?;
         Ok(tool)
@@ -188,7 +226,8 @@ impl Tool {
             .relative_to
             .iter()
             .flat_map(|(a, b)| [a, b])
-            .chain(self.contains.iter().map(|(a, _)| a));
+            .chain(self.contains.iter().map(|(a, _)| a))
+            .chain(self.git.iter().flat_map(|git| git.pathspecs.iter().chain([&git.repository])));
         if let Some(stray) =
             paths.find(|selector| !self.of_kind("path").any(|path| path == *selector))
         {

@@ -1,36 +1,139 @@
 //! Files that make things run, which `under` doesn't vouch for.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::call::Context;
-use crate::policy::Tool;
+use crate::git::{self, Repository};
+use crate::loads::{Load, join};
+use crate::policy::{Policy, Tool};
+use crate::{Disk, FileKind};
 
-/// Files and folders whose content gets run: by git, by CI, by an agent, by an editor or a shell.
+/// The hidden files that no common tool runs, or takes a command from.
 #[rustfmt::skip]
-const RUNS_THINGS: &[&str] = &[
-    ".git", ".gitattributes", ".gitconfig", ".githooks", ".gitmodules", ".husky", ".lefthook.yml",
-    ".pre-commit-config.yaml", "lefthook.yaml", "lefthook.yml",
-
-    ".buildkite", ".ci", ".circleci", ".drone.yml", ".forgejo", ".gitea", ".github", ".gitlab",
-    ".gitlab-ci.yml", ".semaphore", ".travis.yml", ".woodpecker", ".woodpecker.yml", "appveyor.yml",
-    "azure-pipelines.yml", "bitbucket-pipelines.yml", "buildspec.yml", "cloudbuild.yaml",
-    "jenkinsfile",
-
-    ".agents", ".aider.conf.yml", ".amazonq", ".claude", ".claude.json", ".clinerules", ".codex",
-    ".continue", ".cursor", ".cursorrules", ".gemini", ".junie", ".kiro", ".mcp.json", ".opencode",
-    ".roo", ".windsurf", ".windsurfrules", "agents.md", "agents.override.md", "claude.local.md",
-    "claude.md", "claude_desktop_config.json", "gemini.md", "leastwise.toml", "mcp.json",
-    "opencode.json",
-
-    ".bash_profile", ".bashrc", ".cargo", ".config", ".devcontainer", ".devcontainer.json", ".envrc",
-    ".idea", ".npmrc", ".profile", ".ssh", ".vscode", ".zed", ".zprofile", ".zshenv", ".zshrc",
+const HARMLESS: &[&str] = &[
+    ".dockerignore", ".editorconfig", ".env.dist", ".env.example", ".env.sample", ".env.template",
+    ".eslintignore", ".git-blame-ignore-revs", ".gitignore", ".gitkeep", ".keep", ".mailmap",
+    ".nojekyll", ".npmignore", ".prettierignore", ".stylelintignore",
 ];
 
+/// Files and folders that aren't hidden: agents' instructions, shells' set-up, and libraries.
+#[rustfmt::skip]
+const NAMES: &[&str] = &[
+    "agent.md", "agents.local.md", "agents.md", "agents.override.md", "claude.local.md", "claude.md",
+    "copilot-instructions.md", "crush.md", "gemini.md", "qwen.md", "skill.md", "warp.md",
+
+    "devenv.nix", "flake.nix", "mise", "mise-tasks", "shell.nix",
+
+    "__pycache__", "__pypackages__", "conda-meta", "dist-packages", "node_modules", "pyvenv.cfg",
+    "site-packages",
+];
+
+/// The same, whatever follows a dot.
+#[rustfmt::skip]
+const STEMS: &[&str] = &[
+    "commitlint", "dangerfile", "husky", "jenkinsfile", "lint-staged", "rust-toolchain",
+    "simple-git-hooks", "sitecustomize", "usercustomize",
+];
+
+/// Tools whose settings go by their name, as `mise.toml` and `azure-pipelines-release.yaml` do.
+#[rustfmt::skip]
+const TOOLS: &[&str] = &[
+    "amplify", "appveyor", "azure-pipeline", "azure-pipelines", "bitbucket-pipelines", "bitrise",
+    "buildkite", "buildspec", "cloudbuild", "codefresh", "codemagic", "netlify", "renovate", "vercel",
+
+    "captainhook", "grumphp", "hk", "lefthook", "prek",
+
+    "claude_desktop_config", "cline_mcp_settings", "crush", "devcontainer", "kilo", "leastwise",
+    "mcp", "opencode",
+
+    "devbox", "devenv", "mise",
+];
+const SETTINGS: &[&str] = &["json", "json5", "jsonc", "pkl", "toml", "yaml", "yml"];
+
+const EXTENSIONS: &[&str] =
+    &["code-workspace", "egg-link", "jenkinsfile", "pth", "sublime-project", "sublime-workspace"];
+
+/// What a Python environment keeps its programs and libraries in.
+const ENVIRONMENT_FOLDERS: &[&str] = &["bin", "etc", "lib", "lib64", "scripts"];
+
 /// Whether writing `path`, which lies in the permitted folder `root`, could make something run.
-pub(crate) fn is_runnable(path: &str, root: &str, _tool: &Tool, _context: &Context) -> bool {
+pub(crate) fn is_runnable(path: &str, root: &str, tool: &Tool, context: &Context) -> bool {
+    let Context { policy, disk, .. } = *context;
+    // A git tool doesn't change the files that it is given.
+    let writes = !tool.is_read() && tool.git.is_none();
+    is_named(path, root)
+        || writes
+            && (is_in_installation(path, root, tool.moves, disk)
+                || is_pointed_at(path, root, tool.moves, policy, disk))
+}
+
+/// Whether a path makes things run by its name, or by that of a folder between it and `root`.
+pub fn is_named(path: &str, root: &str) -> bool {
     let path = Path::new(path);
-    let runs =
-        |part: &std::ffi::OsStr| RUNS_THINGS.iter().any(|name| part.eq_ignore_ascii_case(name));
+    let inside = path.strip_prefix(root).unwrap_or(path).to_string_lossy().to_lowercase();
+    let (folders, name) = inside.rsplit_once('/').unwrap_or(("", &inside));
     path.iter().any(|part| part.eq_ignore_ascii_case(".git"))
-        || path.strip_prefix(root).unwrap_or(path).iter().any(runs)
+        || folders.split('/').any(runs)
+        // With a `HEAD`, git can take a folder of plain files for a repository, and obey its `config`.
+        || name == "head"
+        || runs(name) && !is_harmless(name)
+}
+
+pub fn is_harmless(name: &str) -> bool {
+    HARMLESS.contains(&name)
+}
+
+fn runs(name: &str) -> bool {
+    let stem = name.split('.').next().unwrap_or_default();
+    let extension = name.rsplit_once('.').unwrap_or_default().1;
+    let is_for =
+        |tool: &&str| name.strip_prefix(tool).is_some_and(|it| it.starts_with(['.', '-', '_']));
+    name.starts_with('.')
+        || NAMES.contains(&name)
+        || STEMS.contains(&stem)
+        || EXTENSIONS.contains(&extension)
+        || SETTINGS.contains(&extension) && TOOLS.iter().any(is_for)
+}
+
+/// Whether a path lies in a Python environment or a bare repository, which can have any name.
+pub fn is_in_installation(path: &str, root: &str, moves: bool, disk: &dyn Disk) -> bool {
+    let mut below: Option<&str> = None;
+    let folders = Path::new(path).ancestors().take_while(|folder| folder.starts_with(root));
+    folders.filter_map(Path::to_str).any(|folder| {
+        let holds = |name| disk.kind(&join(folder, name));
+        let is_loaded = match std::mem::replace(&mut below, folder.rsplit('/').next()) {
+            Some(name) => ENVIRONMENT_FOLDERS.contains(&name.to_lowercase().as_str()),
+            None => moves,
+        };
+        is_loaded && holds("pyvenv.cfg").or_else(|| holds("conda-meta")).is_some()
+            || holds("HEAD").is_some() && holds("objects") == Some(FileKind::Folder)
+    })
+}
+
+fn is_pointed_at(path: &str, root: &str, moves: bool, policy: &Policy, disk: &dyn Disk) -> bool {
+    let covers = |load: &Load| load.covers(path, moves, disk);
+    policy.startup(disk).loads.values().flatten().any(covers)
+        || pointed_at(path, root, policy, disk).is_none_or(|loads| loads.iter().any(covers))
+}
+
+/// What is pointed at by the repositories around a path, by those that the policy names, and by
+/// links such as `.husky` at the top of these or of `root`. `None` if that could be anything.
+pub fn pointed_at(path: &str, root: &str, policy: &Policy, disk: &dyn Disk) -> Option<Vec<Load>> {
+    let startup = policy.startup(disk);
+    let named = startup.repositories.iter().filter_map(|it| git::worktrees(it, disk).next());
+    let worktrees: BTreeSet<&str> = git::worktrees(path, disk).chain(named).collect();
+    let mut loads = Vec::new();
+    for worktree in worktrees.iter().copied().map(Some).chain(worktrees.is_empty().then_some(None))
+    {
+        let repository = Repository::read(worktree, &startup.git, disk);
+        loads.extend((!repository.is_unreadable).then_some(repository.loads)?);
+    }
+    for folder in worktrees.iter().copied().chain((!worktrees.contains(root)).then_some(root)) {
+        let links = disk.entries(folder).into_iter().filter(|entry| entry.is_link);
+        let links = links.map(|link| join(folder, &link.name)).filter(|it| is_named(it, folder));
+        let targets = links.filter_map(|link| disk.resolve(&link).ok());
+        loads.extend(targets.filter(|target| !Path::new(root).starts_with(target)).map(Load::Tree));
+    }
+    Some(loads)
 }

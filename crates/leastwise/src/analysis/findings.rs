@@ -55,6 +55,7 @@ pub fn all(graph: &Graph) -> Vec<Finding> {
     survey.edges();
     survey.recursion();
     let mut found = survey.found;
+    found.extend(super::dangers::all(graph));
     found.sort_by(|a, b| (&a.id, a.guarded).cmp(&(&b.id, b.guarded)));
     found.dedup_by(|a, b| a.id == b.id);
     found

@@ -5,11 +5,13 @@ mod spelling;
 
 use std::fs;
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use leastwise_core::Disk;
+use leastwise_core::{Disk, Entry, FileKind, Variables};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_ENTRIES: usize = 16_384;
 
 pub struct LocalDisk;
 
@@ -27,6 +29,47 @@ impl Disk for LocalDisk {
 
     fn exists(&self, path: &str) -> bool {
         fs::symlink_metadata(path).is_ok()
+    }
+
+    fn kind(&self, path: &str) -> Option<FileKind> {
+        let found = fs::metadata(path).ok()?;
+        match found.permissions().mode() & 0o111 {
+            _ if found.is_dir() => Some(FileKind::Folder),
+            _ if !found.is_file() => None,
+            0 => Some(FileKind::Plain),
+            _ => Some(FileKind::Executable),
+        }
+    }
+
+    fn head(&self, path: &str, max_bytes: usize) -> Option<String> {
+        // Opening a pipe would wait for its writer.
+        self.kind(path).filter(|kind| *kind != FileKind::Folder)?;
+        let mut bytes = Vec::new();
+        fs::File::open(path).ok()?.take(max_bytes as u64).read_to_end(&mut bytes).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn entries(&self, folder: &str) -> Vec<Entry> {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_ENTRIES);
+        let entry = |entry: fs::DirEntry| {
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            Some(Entry { name: entry.file_name().into_string().ok()?, is_link })
+        };
+        entries.filter_map(entry).collect()
+    }
+
+    fn environment(&self) -> Variables {
+        std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect()
+    }
+
+    fn home(&self) -> Option<String> {
+        let user = rustix::process::getuid().as_raw().to_string();
+        self.read("/etc/passwd").ok()?.lines().find_map(|line| {
+            let mut fields = line.split(':');
+            (fields.nth(2)? == user).then(|| fields.nth(2).map(String::from))?
+        })
     }
 }
 
