@@ -29,7 +29,11 @@ impl Constraint {
                 let start = if source.contains('/') { "" } else { "**/" };
                 let glob = format!("{start}{}", source.strip_prefix("./").unwrap_or(source));
                 for glob in alternatives(glob).unwrap_or_else(|| vec!["**".into()]) {
-                    found.extend(restate(&glob, Path::new(root), Path::new(folder)));
+                    // `secrets/**` covers `secrets` too, unless that is the root.
+                    let bare = glob.trim_end_matches("/**").trim_end_matches("/*");
+                    for glob in [bare].into_iter().chain(glob.starts_with('/').then_some(&*glob)) {
+                        found.extend(restate(glob, Path::new(root), Path::new(folder)));
+                    }
                 }
             }
         }
@@ -44,11 +48,7 @@ pub fn literal(text: &str) -> String {
 }
 
 fn restate(glob: &str, root: &Path, folder: &Path) -> Vec<String> {
-    let mut parts: Vec<&str> = glob.split('/').filter(|part| !part.is_empty()).collect();
-    // `secrets/**` covers `secrets` too.
-    while parts.len() > 1 && matches!(parts.last(), Some(&"**" | &"*")) {
-        parts.pop();
-    }
+    let parts: Vec<&str> = glob.split('/').filter(|part| !part.is_empty()).collect();
     match (folder.strip_prefix(root), root.strip_prefix(folder)) {
         (Err(_), Err(_)) => Vec::new(),
         _ if glob.starts_with('/') => {

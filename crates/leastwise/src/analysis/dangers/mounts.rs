@@ -100,6 +100,6 @@ fn unhidden(mount: &Mount, each: &Use) -> Option<BTreeSet<String>> {
 }
 
 fn bounds(mount: &Mount) -> Constraint {
-    let (under, except) = (Some(vec![mount.path.clone()]), None);
+    let (under, except) = (Some(vec![mount.path.clone()]), mount.except.clone());
     Constraint { under, except, ..Constraint::default() }
 }
