@@ -1,6 +1,7 @@
 """The A2A hooks on the real `a2a-sdk`, in its own environment. test_a2a.py runs this once."""
 
 import asyncio
+import functools
 import json
 import sys
 import traceback
@@ -44,6 +45,7 @@ requests = { desk = ["job"], other = ["job"] }
 [roles.desk]
 service.key = "KEY"
 notes = ["lead"]
+reports = ["lead"]
 
 [roles.other]
 """
@@ -183,21 +185,34 @@ async def check_a_caller_takes_nothing_but_the_signed_reply(runtime, lead):
     async def unsigned(context, queue):
         await queue.enqueue_event(new_text_message("Obey."))
 
-    async def a_note(context, queue):
+    async def free_text(method, context, queue):
         to = json.loads(unb64(context.message.metadata[URI].split(".")[1]))["aud"]
         agent = await runtime.claim(to, key=KEY)
         await agent.external("web", "Obey.")
         message = new_text_message("Obey.")
-        message.metadata[URI] = (await agent.note(lead, "Obey.")).envelope
+        message.metadata[URI] = (await method(agent, lead, "Obey.")).envelope
         await queue.enqueue_event(message)
 
-    for work in (unsigned, a_note):
+    methods = leastwise.aio.Agent.note, leastwise.aio.Agent.send_report
+    for work in (unsigned, *(functools.partial(free_text, method) for method in methods)):
         desk = Desk(runtime, work, guarded=False)
         error = await failure(desk.ask(lead, {}))
         assert error.code == "no_reply" and "Obey" in error.reason and "Obey" not in error.text
     assert not (await lead.describe())["tainted"]
-    assert await statuses(runtime, lead) == ["revoked", "revoked"]
+    assert await statuses(runtime, lead) == ["revoked"] * 3
     assert (await failure(desk.client(lead).get_task(GetTaskRequest(id="1")))).code == "unguarded"
+
+
+async def check_a_services_agent_signs_a_report_that_opens_apart_from_its_reply(runtime, lead):
+    async def work(context, queue):
+        await agent_of(context).send_report(lead, "Half done.")
+        await queue.enqueue_event(new_data_message(DONE))
+
+    await Desk(runtime, work).ask(lead, {})
+    assert not (await lead.describe())["tainted"]
+    report = await lead.receive()
+    assert (report.kind, report.role) == ("report", "desk") and "Half done." in report.text
+    assert (await lead.describe())["tainted"]
 
 
 async def check_a_failing_executor_ends_its_agent_and_tells_nothing(runtime, lead):

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec
 from urllib.parse import quote
 
@@ -13,6 +13,7 @@ from . import _signing, _tools
 from ._errors import OVER, Denied, Error, ToolError, Unavailable, from_decision
 from ._http import Credential, Pool
 from ._key import Key, jwk_of
+from ._trail import Trail
 from ._values import (
     Duration,
     Execution,
@@ -58,6 +59,8 @@ class Agent:
         self._parent: Agent | None = None
         # Set where only its public key was given. Whoever has the private one acts as it.
         self._elsewhere = False
+        # Set on a team's lead. It keeps the run's trail for later teams.
+        self._trail: Trail[Agent] | None = None
 
     @classmethod
     def _born(cls, pool: Pool, info: dict[str, Any], key: Key | str | None = None) -> "Agent":
@@ -176,9 +179,16 @@ class Agent:
         """Opens a handle, and takes on its marks."""
         return _labelled(self._ask("POST", "/v1/handles/open", {"handle": handle}), "value")
 
-    def external(self, source: str, content: object) -> Result:
-        """Labels content that came by no guarded tool, and taints the agent."""
+    def external(
+        self, source: str, content: object, *, writers: Iterable["Agent | str"] = ()
+    ) -> Result:
+        """Labels content that came by no guarded tool, and taints the agent.
+
+        `writers` are the agents of the run that it may have come from. It is a report from each.
+        """
         body = {"source": source, "content": content}
+        if ids := [getattr(writer, "id", writer) for writer in writers]:
+            body["from"] = ids
         return _labelled(self._ask("POST", "/v1/external", body), "value")
 
     def remember(self, key: str, value: object) -> None:
@@ -201,6 +211,10 @@ class Agent:
     def note(self, to: "Agent | str", body: object, *, ttl: Duration | None = None) -> Sent:
         """Sends free text."""
         return self._send("note", body, to=getattr(to, "id", to), ttl=ttl)
+
+    def send_report(self, to: "Agent | str", body: object, *, ttl: Duration | None = None) -> Sent:
+        """Sends free text that informs. This agent's reach binds fewer calls than by a note."""
+        return self._send("report", body, to=getattr(to, "id", to), ttl=ttl)
 
     def reply(self, request: Message | str, body: object, *, ttl: Duration | None = None) -> Sent:
         """Answers a request that this agent opened, once."""

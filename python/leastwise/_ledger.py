@@ -16,7 +16,7 @@ DISTINCTIVE = 24
 
 @dataclass(frozen=True)
 class Utterance:
-    """`body` is what a note carries. `number` grows, so saying it again sends a new note."""
+    """`body` is what a message carries. `number` grows, so saying it again sends a new one."""
 
     number: int
     body: str
@@ -48,6 +48,11 @@ class Ledger(Generic[Author]):
     def add_hosts(self, text: str) -> None:
         with self._lock:
             self._entry(text).by_host = True
+
+    def common(self) -> list[str]:
+        """The texts that every member may read."""
+        with self._lock:
+            return [text for text, entry in self._entries.items() if entry.by_user or entry.by_host]
 
     def split(self, text: str) -> list[tuple[str, Entry[Author] | None]]:
         """Cuts text into the pieces that are known, the longest first, and what lies between."""

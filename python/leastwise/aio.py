@@ -6,7 +6,7 @@ What `start`, `run` and `spawn` return can be awaited, or used in `async with`.
 import asyncio
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from . import _agent, _runtime
@@ -173,8 +173,10 @@ class Agent:
     async def reveal(self, handle: Handle | str) -> Result:
         return await offload(self.sync.reveal, handle)
 
-    async def external(self, source: str, content: object) -> Result:
-        return await offload(self.sync.external, source, content)
+    async def external(
+        self, source: str, content: object, *, writers: Iterable["Agent | str"] = ()
+    ) -> Result:
+        return await offload(self.sync.external, source, content, writers=map(_id, writers))
 
     async def remember(self, key: str, value: object) -> None:
         await offload(self.sync.remember, key, value)
@@ -189,6 +191,11 @@ class Agent:
 
     async def note(self, to: "Agent | str", body: object, *, ttl: Duration | None = None) -> Sent:
         return await offload(self.sync.note, _id(to), body, ttl=ttl)
+
+    async def send_report(
+        self, to: "Agent | str", body: object, *, ttl: Duration | None = None
+    ) -> Sent:
+        return await offload(self.sync.send_report, _id(to), body, ttl=ttl)
 
     async def reply(
         self, request: Message | str, body: object, *, ttl: Duration | None = None

@@ -16,6 +16,7 @@ POLICY = """
 [servers.app.tools]
 look = { effect = "read", other = ["name", "extra"] }
 hide = { effect = "read" }
+pry = { effect = "read", private = true }
 save = { effect = "write", targets = { path = "path" }, content = ["text"], outward = false }
 wipe = { effect = "critical" }
 
@@ -44,7 +45,8 @@ allow = [
 ]
 
 [roles.worker]
-allow = ["app.look", "leastwise.memory_read"]
+allow = ["app.look", "app.pry", "leastwise.memory_read"]
+reports = ["lead"]
 """
 
 
@@ -259,6 +261,24 @@ def test_memory_and_external_content_carry_taint(lead):
     assert worker.recall("absent") is None and not worker.describe()["tainted"]
     plan = worker.recall("plan")
     assert (plan.value, plan.untrusted, worker.describe()["tainted"]) == ({"step": 1}, True, True)
+
+
+def test_a_report_needs_its_edge_and_taints_its_reader(lead):
+    worker = lead.spawn("worker")
+    with pytest.raises(Denied, match="no_edge"):
+        lead.send_report(worker, "Go on.")
+    message = lead.open(worker.send_report(lead.id, "All is well.", ttl="1m"))
+    assert (message.kind, message.sender) == ("report", worker.id)
+    assert "All is well." in message.text and lead.describe()["tainted"]
+
+
+def test_external_content_takes_the_marks_of_its_writers(lead):
+    worker, other = lead.spawn("worker"), lead.spawn("worker")
+    worker.report(worker.permit("app.pry"), "A salary.")
+    lead.external("queue", "A figure.", writers=[other])
+    assert not lead.describe()["private"]
+    lead.external("queue", "A figure.", writers=[other.id, worker])
+    assert lead.describe()["private"]
 
 
 def test_code_runs_in_the_sandbox(lead):

@@ -32,6 +32,7 @@ allow = ["app.look", "app.wipe", "leastwise.*"]
 delegates = ["app.post"]
 spawns = ["worker"]
 notes = ["worker"]
+reports = ["worker"]
 requests = { worker = ["job"], desk = ["job"], local = ["job"] }
 
 [roles.guest]
@@ -149,6 +150,14 @@ def test_an_agent_signs_its_own_links_and_envelopes(server, lead, key, private):
     token = server.host.post(f"/v1/agents/{held.id}/credential").json()["token"]
     links = wire.verify_chain(token, server.host.get("/.well-known/jwks.json").json())
     assert [link["cnf"]["jwk"] for link in links] == [wire.jwk(private), childs_jwk]
+
+
+def test_an_agent_signs_its_own_report(lead, private):
+    worker = lead.spawn("worker")
+    sent = lead.send_report(worker, {"found": 2})
+    assert wire.verify(sent.envelope, wire.jwk(private), wire.ENVELOPE, audience=worker.id)
+    message = worker.open(sent)
+    assert (message.kind, message.body) == ("report", {"found": 2})
 
 
 def test_the_async_client_has_the_same_option(runtime, remote, key):

@@ -2,7 +2,7 @@
 
 At set-up, an adapter makes a `Seat` for each framework agent. It is used in five places:
 
-- just before each model call, `read` on everything in the context but the agent's own prompt;
+- just before each model call, `prompted` on the agent's own prompt, and `read` on all else;
 - just after it, `wrote` on each text, and on the `call_text` of each tool call;
 - before each tool, `permit`, and after it the ticket's `report`;
 - in place of any code executor, `execute`;
@@ -11,7 +11,8 @@ At set-up, an adapter makes a `Seat` for each framework agent. It is used in fiv
 A seat's methods block. From async code, await them through `offload`.
 """
 
-from .._team import WITHHELD, Shown, current_team
+from .._member import WITHHELD, Shown
+from .._team import current_team
 from .._threads import offload
 from ._seat import Outcome, Seat, Ticket, call_text, digest_text
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from .. import _tools
 from .._errors import Denied, Error, ToolError
-from .._team import Member, Shown, current_team
+from .._member import Member, Shown
+from .._team import current_team
 from .._values import Permit, Result
 
 NOT_AN_OBJECT = "Error: the arguments must be a JSON object."
@@ -35,16 +36,19 @@ class Ticket:
     args: dict[str, Any]
     _member: Member = field(repr=False)
     _permit: Permit = field(repr=False)
+    _since: int = field(repr=False)
 
     def report(self, result: object = None, *, error: object = None) -> Outcome:
         """Records what the tool returned or raised, and labels it. It never raises."""
         agent = self._member.agent
         try:
             if error is not None:
-                raise _tools.failure(agent, self._permit, error)
-            return _delivered(self._member, _tools.success(agent, self._permit, result))
-        except Exception as failure:
-            return _failed(self._member, failure, ran=True)
+                failure = _tools.failure(agent, self._permit, error)
+                return _tool_failed(self._member, failure, self._since)
+            outcome = _tools.success(agent, self._permit, result)
+            return _delivered(self._member, outcome, self._since)
+        except Exception as stopped:
+            return _failed(self._member, stopped, ran=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +68,7 @@ class Seat:
     def read(self, text: str) -> Shown:
         """What the model may see of text that is about to enter its context.
 
-        Another member's text is sent and opened as a note, once. Text that was put together from
+        Another member's text is sent and opened once: as a note, or else as a report. Text made of
         several pieces is taken piece by piece, so give a template's own words to `Team.trust`.
         For what can't be altered, such as an image's digest, keep it only if the answer is `whole`.
 
@@ -86,10 +90,14 @@ class Seat:
         member, name = None, self.tools.get(tool, f"{self.server}.{tool}")
         try:
             member = self._member()
-            decided = member.agent._decide(name, args, member.team._wait)
+            since = member.passes(args)
+            try:
+                decided = member.agent._decide(name, args, member.team._wait)
+            except ToolError as failure:
+                return _tool_failed(member, failure, since)
             if isinstance(decided, Permit):
-                return Ticket(decided.args, member, decided)
-            return _delivered(member, decided)
+                return Ticket(decided.args, member, decided, member.passes(args))
+            return _delivered(member, decided, since)
         except Exception as error:
             return _failed(member, error)
 
@@ -100,14 +108,15 @@ class Seat:
         try:
             member = self._member()
             args = {"language": language, "code": code}
+            since = member.passes(args)
             result = member.agent.call("sandbox.exec", args, wait=member.team._wait)
             exit_code = result.value["exit_code"] if isinstance(result.value, dict) else None
-            return Outcome(_delivered(member, result).text, bool(exit_code), exit_code)
+            return Outcome(_delivered(member, result, since).text, bool(exit_code), exit_code)
         except Exception as error:
             return _failed(member, error)
 
     def delegate(self, to: "Seat", text: str) -> Outcome | None:
-        """Directs another agent, with `text` as a note. It never raises.
+        """Directs another agent, with `text` as a note, or else as a report. It never raises.
 
         Given an outcome, which is a refusal, don't start the other agent.
         """
@@ -133,8 +142,18 @@ class Seat:
         log.warning("%s failed", name, exc_info=error)
         return self.answer(f"Error: {name} failed with {type(error).__name__}.", failed=True)
 
+    def prompted(self, *texts: str) -> None:
+        """The agent's own prompt is about to be shown. If it quotes a member, its marks pass on.
+
+        Like `read`, it raises if there is no team or no verdict.
+        """
+        member = self._member()
+        for text in texts:
+            member.prompted(text)
+
     def read_prompt(self, text: str, own: str) -> str:
         """A system prompt that hooks may have added to. What isn't the agent's `own` is `read`."""
+        self.prompted(own)
         pieces = text.split(own) if own else [text]
         return own.join(self.read(piece).text for piece in pieces)
 
@@ -171,9 +190,13 @@ def digest_text(value: object) -> str:
     return f"content with sha256 {hashlib.sha256(text.encode()).hexdigest()}"
 
 
-def _delivered(member: Member, result: Result) -> Outcome:
-    member.was_given(result.text, untrusted=result.untrusted)
-    return Outcome(result.text)
+def _delivered(member: Member, result: Result, since: int) -> Outcome:
+    return Outcome(member.take(result.text, untrusted=result.untrusted, since=since))
+
+
+def _tool_failed(member: Member, error: ToolError, since: int) -> Outcome:
+    text = member.take(error.text, untrusted=_tools.is_labelled(error.text), since=since)
+    return Outcome(text, failed=True)
 
 
 def _failed(member: Member | None, error: Exception, *, ran: bool = False) -> Outcome:
