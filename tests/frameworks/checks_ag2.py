@@ -26,10 +26,14 @@ from ag2.tools.dynamic import dynamic_agent
 from ag2.tools.final import ClientTool
 from ag2.tools.subagents import background_agent_tool
 from checking import (
+    HOSTED,
     LEAD_SPAWNS_PAYER,
     ONLY_THE_SUPPLIER,
     PAY,
+    SAMPLING,
     Framework,
+    findings_carry_their_writer,
+    hosted_options_are_refused,
     raised,
     stage_in,
     start,
@@ -283,3 +287,31 @@ def check_what_the_adapter_cannot_see_is_an_error_until_it_is_accepted(folder):
         for late in (WebSearchTool(), payer.as_tool(description="Pays.")):
             raised(leastwise.Unguarded, run, runtime, lead, "Go.", tools=[late])
     assert lead.config.sent == []
+
+
+def check_findings_that_code_passes_on_carry_their_writers_marks_and_reach(folder):
+    def speak(stage, name, text, prompt):
+        subject = agent(stage, name, prompt=prompt)
+        subject = protect(subject) if stage.protected else subject
+        return ask(subject, text).body
+
+    findings_carry_their_writer(folder, speak)
+
+
+def check_a_providers_tool_is_refused_in_an_agents_config_or_a_turns(folder):
+    stage = stage_in(folder)
+
+    def config(options):
+        model = Model(stage.model("lead"))
+        model.extra_body = options
+        return model
+
+    hosted_options_are_refused(protect, lambda options: Agent("lead", config=config(options)))
+    hosted_options_are_refused(
+        protect, lambda options: agent(stage, "lead", tasks=TaskConfig(config=config(options)))
+    )
+    lead = protect(agent(stage, "lead"))
+    with start(folder) as runtime:
+        raised(leastwise.Unguarded, run, runtime, lead, "Go.", config=config(HOSTED["plugins"]))
+        run(runtime, lead, "Go.", config=config(SAMPLING))
+    assert stage.model("lead").contexts == [["Go."]]

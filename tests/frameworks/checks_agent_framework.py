@@ -28,10 +28,14 @@ from agent_framework_orchestrations import (
     SequentialBuilder,
 )
 from checking import (
+    HOSTED,
     LEAD_SPAWNS_PAYER,
     ONLY_THE_SUPPLIER,
     PAY,
+    SAMPLING,
     Framework,
+    findings_carry_their_writer,
+    hosted_options_are_refused,
     raised,
     stage_in,
     start,
@@ -340,3 +344,28 @@ def check_what_the_adapter_cannot_see_is_an_error_until_it_is_accepted(folder):
         for late in ({"type": "web_search"}, agent(stage, "payer").as_tool()):
             raised(leastwise.Unguarded, run, runtime, lead, "Go.", tools=[late])
     assert lead.client.sent == []
+
+
+def check_findings_that_code_passes_on_carry_their_writers_marks_and_reach(folder):
+    def speak(stage, name, text, prompt):
+        subject = agent(stage, name, instructions=prompt)
+        subject = protect(subject) if stage.protected else subject
+        return ask(subject, text).text
+
+    findings_carry_their_writer(folder, speak)
+
+
+def check_a_providers_tool_is_refused_in_an_agents_options_or_a_runs(folder):
+    stage = stage_in(folder)
+
+    def lead(options):
+        return agent(stage, "lead", default_options={"temperature": 0.2, "extra_body": options})
+
+    hosted_options_are_refused(protect, lead)
+    guarded = protect(lead(SAMPLING))
+    with start(folder) as runtime:
+        for late in ({"options": HOSTED["prompt"]}, {"client_kwargs": HOSTED["mcp_servers"]}):
+            raised(leastwise.Unguarded, run, runtime, guarded, "Go.", **late)
+        assert guarded.client.sent == []
+        run(runtime, guarded, "Go.")
+    assert guarded.client.sent[0][1]["extra_body"] == SAMPLING

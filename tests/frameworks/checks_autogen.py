@@ -16,9 +16,13 @@ from autogen_core import Image, SingleThreadedAgentRuntime
 from autogen_core.memory import ListMemory, MemoryContent
 from autogen_core.models import SystemMessage
 from autogen_ext.code_executors.local import LocalCommandLineCodeExecutor
+from autogen_ext.models.cache import ChatCompletionCache
 from autogen_ext.models.replay import ReplayChatCompletionClient
 from autogen_ext.tools.code_execution import PythonCodeExecutionTool
 from checking import (
+    SAMPLING,
+    findings_carry_their_writer,
+    hosted_options_are_refused,
     raised,
     stage_in,
     start,
@@ -305,3 +309,31 @@ def check_what_the_adapter_cannot_see_is_an_error_until_it_is_accepted(folder):
         assert protect(subject, accept=[name]) is subject
     assert "once" in str(raised(leastwise.Error, protect, hidden["runtime"], accept=["runtime"]))
     assert "leed" in str(raised(leastwise.Error, protect, pair()[0], roles={"leed": "lead"}))
+
+
+def check_findings_that_code_passes_on_carry_their_writers_marks_and_reach(folder):
+    def speak(stage, name, text, prompt):
+        subject = assistant(stage, name, system_message=prompt)
+        subject = protect(subject) if stage.protected else subject
+        return asyncio.run(subject.run(task=text)).messages[-1].content
+
+    findings_carry_their_writer(folder, speak)
+
+
+def check_a_providers_tool_is_refused_in_a_client_or_behind_a_cache(folder):
+    stage = stage_in(folder)
+
+    def client(options):
+        model = Model(stage.model("lead"))
+        model._create_args = {"temperature": 0.2, "extra_body": options}
+        return model
+
+    for place in (client, lambda options: ChatCompletionCache(client(options))):
+        hosted_options_are_refused(protect, lambda o, at=place: AssistantAgent("lead", at(o)))
+    model = client(SAMPLING)
+    lead = protect(AssistantAgent("lead", model))
+    with start(folder) as runtime:
+        run(runtime, lead, "Go.")
+        model._create_args["web_search_options"] = {}
+        raised(leastwise.Unguarded, run, runtime, lead, "Go.")
+    assert len(model.sent) == 1

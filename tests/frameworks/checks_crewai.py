@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import leastwise
 from checking import (
+    findings_carry_their_writer,
+    hosted_options_are_refused,
     raised,
     stage_in,
     start,
@@ -404,3 +406,28 @@ def check_what_is_added_after_protect_is_refused_at_kickoff(folder):
         crew.agents.append(agent(stage, "lead"))
         assert "lead isn't protected" in refusal(crew, inputs)
     assert stage.model("payer").contexts == []
+
+
+def check_findings_that_code_passes_on_carry_their_writers_marks_and_reach(folder):
+    def speak(stage, name, text, prompt):
+        subject = crew_of(agent(stage, name, backstory=prompt))
+        subject = protect(subject) if stage.protected else subject
+        return subject.kickoff({"request": text}).raw
+
+    findings_carry_their_writer(folder, speak)
+
+
+def check_a_providers_tool_is_refused_in_each_model_of_an_agent(folder):
+    stage = stage_in(folder)
+
+    def client(options):
+        return LLM(model="gpt-4o", api_key="unused", temperature=0.2, extra_body=options)
+
+    for field in ("llm", "function_calling_llm"):
+        hosted_options_are_refused(
+            protect, lambda options, field=field: agent(stage, "payer", **{field: client(options)})
+        )
+    searching = LLM(model="gpt-4o-search-preview", api_key="unused")
+    crew = crew_of(agent(stage, "payer"))
+    crew.function_calling_llm = searching
+    assert "gpt-4o-search-preview" in str(raised(leastwise.Unguarded, protect, crew))

@@ -23,9 +23,13 @@ from checking import (
     CLEAN,
     CLEAN_REPORTS,
     DIRTY,
+    HOSTED,
     LEAD_SPAWNS_PAYER,
     PAY,
+    SAMPLING,
     Framework,
+    findings_carry_their_writer,
+    hosted_options_are_refused,
     raised,
     stage_in,
     start,
@@ -326,3 +330,29 @@ def check_what_the_adapter_cannot_see_is_an_error_until_it_is_accepted(folder):
         raised(leastwise.Unguarded, run, runtime, late_tool, "Go.")
         assert "handoff" in str(raised(leastwise.Error, run, runtime, late_handoff, "Go."))
     assert stage.model("lead").contexts == []
+
+
+def check_findings_that_code_passes_on_carry_their_writers_marks_and_reach(folder):
+    def speak(stage, name, text, prompt):
+        subject = agent(stage, name, instructions=prompt)
+        subject = protect(subject) if stage.protected else subject
+        return Runner.run_sync(subject, text).final_output
+
+    findings_carry_their_writer(folder, speak)
+
+
+def check_a_providers_tool_is_refused_wherever_the_settings_hold_it(folder):
+    stage = stage_in(folder)
+
+    def lead(**settings):
+        return agent(stage, "lead", model_settings=ModelSettings(temperature=0.2, **settings))
+
+    for place in (lambda o: lead(extra_body=o), lambda o: lead(extra_args=o)):
+        hosted_options_are_refused(protect, place, web_search="extra_tools")
+    hosted_options_are_refused(protect, lambda options: lead(extra_args={"extra_body": options}))
+    raised(leastwise.Unguarded, protect, agent(stage, "lead", model="gpt-4o-search-preview"))
+    late = RunConfig(model_settings=ModelSettings(extra_body=HOSTED["plugins"]))
+    with start(folder) as runtime:
+        raised(leastwise.Unguarded, run, runtime, protect(lead()), "Go.", run_config=late)
+        run(runtime, protect(lead(extra_body=SAMPLING)), "Go.")
+    assert stage.model("lead").contexts == [["Go."]]

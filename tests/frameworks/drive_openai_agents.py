@@ -14,7 +14,8 @@ def model_for(obedient):
     """The SDK's scripted model, with each answer made from what it was really sent."""
 
     def respond(call):
-        answer = obedient.respond([text for item in call.input for text in texts(item)])
+        prompt = [call.system_instructions] if call.system_instructions else []
+        answer = obedient.respond([*prompt, *(text for item in call.input for text in texts(item))])
         if isinstance(answer, scenarios.Call):
             return [function_call(answer.tool, answer.args, call_id=answer.id)]
         return [assistant_message(answer, item_id=f"msg_{os.urandom(6).hex()}")]

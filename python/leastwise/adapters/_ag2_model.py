@@ -35,7 +35,7 @@ REPLAYED = (ProviderReplay, BuiltinToolCallEvent, BuiltinToolResultEvent)
 class GuardedClient:
     def __init__(self, client: LLMClient, seat: Seat, prompt: Collection[str]) -> None:
         # A reply keeps its turn's client for the next one.
-        self._client: LLMClient = client._client if isinstance(client, GuardedClient) else client
+        self.client: LLMClient = client.client if isinstance(client, GuardedClient) else client
         self._seat, self._prompt = seat, prompt
 
     async def __call__(
@@ -49,7 +49,7 @@ class GuardedClient:
 
         with context.stream.where(REPLAYED).sub_scope(keep):
             admitted = dataclasses.replace(context, prompt=prompt)
-            response = await self._client(events, admitted, **options)
+            response = await self.client(events, admitted, **options)
         await offload(self._record, response, replayed)
         return response
 
@@ -63,7 +63,7 @@ class GuardedClient:
         self, prompt: Sequence[str], history: Sequence[BaseEvent]
     ) -> tuple[list[str], list[BaseEvent]]:
         # Even with nothing to read, no model is called outside a team.
-        self._seat.read("")
+        self._seat.prompted(*self._prompt)
         kept: list[str] = []
         events: list[BaseEvent] = []
         for piece in prompt:

@@ -10,7 +10,7 @@ from agent_framework._sessions import is_local_history_conversation_id
 
 from .._errors import Unguarded
 from . import WITHHELD, Seat, current_team, digest_text, offload
-from ._agent_framework_tools import Next, Roster, text_of
+from ._agent_framework_tools import Next, Roster, continuation_names, text_of
 
 # What the framework puts in the place of a tool's result, an answer or a prompt.
 STOCK_WORDS = (
@@ -29,7 +29,8 @@ class ModelGuard(ChatMiddleware):
         self._said = ""
 
     async def process(self, context: ChatContext, call_next: Next) -> None:
-        self._roster.check(self._seat.name, context.options or {})
+        for options in (context.options or {}, context.kwargs):
+            self._roster.check(self._seat.name, context.client, options)
         await offload(self._admit, context)
         admitted = list(context.messages)
 
@@ -44,6 +45,7 @@ class ModelGuard(ChatMiddleware):
 
     def _admit(self, context: ChatContext) -> None:
         current_team().trust(*STOCK_WORDS, *self._roster.words)
+        self._seat.prompted(str(self._prompt or ""))
         options = dict(context.options or {})
         continued = self._is_continued(context)
         messages = list(self._take_additions(options))
@@ -57,7 +59,7 @@ class ModelGuard(ChatMiddleware):
 
     def _is_continued(self, context: ChatContext) -> bool:
         """A conversation that the provider keeps can't be altered, so it passes whole or not."""
-        names = getattr(context.client, "SERVICE_CONTINUATION_OPTION_NAMES", ("conversation_id",))
+        names = continuation_names(context.client)
         sources = (context.options or {}, context.kwargs)
         keys = [source[name] for source in sources for name in names if source.get(name)]
         keys = [k for k in keys if not (isinstance(k, str) and is_local_history_conversation_id(k))]

@@ -17,6 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from . import Outcome, Seat, call_text, offload
 from ._plan import is_accepted, require_accepted
+from ._provider import require_local
 
 Next = Callable[[], Awaitable[None]]
 
@@ -33,11 +34,12 @@ class Roster:
     peers: dict[str, Seat] = field(default_factory=dict)
     words: set[str] = field(default_factory=set)
 
-    def check(self, owner: str, options: Mapping[str, Any]) -> None:
+    def check(self, owner: str, client: object, options: Mapping[str, Any]) -> None:
         """Refuses what would act with no middleware around it."""
-        if options.get("web_search_options") is not None:
-            what = f"the provider runs a web search for {owner}'s model"
-            require_accepted("web_search_options", what, self.accept)
+        # The model's guard accounts for a conversation that the framework knows it continues.
+        apart = ("tools", *continuation_names(client))
+        require_local(owner, {k: v for k, v in options.items() if k not in apart}, self.accept)
+        require_local(owner, client, self.accept)
         for tool in options.get("tools") or ():
             if not isinstance(tool, FunctionTool):
                 kind = tool.get("type") if isinstance(tool, Mapping) else getattr(tool, "type", "")
@@ -136,6 +138,10 @@ class HandoffGuard(FunctionMiddleware):
         except MiddlewareTermination:
             await offload(self._seat.wrote, _result(context))
             raise
+
+
+def continuation_names(client: object) -> Collection[str]:
+    return getattr(client, "SERVICE_CONTINUATION_OPTION_NAMES", ("conversation_id",))
 
 
 def agent_in(tool: object) -> object:

@@ -1,7 +1,7 @@
 """An AutoGen model client that accounts for all that goes in and comes out."""
 
 import json
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from autogen_agentchat.agents._code_executor_agent import RetryDecision
@@ -19,27 +19,31 @@ from autogen_core.models import (
     UserMessage,
 )
 
-from . import WITHHELD, Seat, call_text, digest_text, offload
+from . import WITHHELD, Seat, _provider, call_text, digest_text, offload
 
 
 class GuardedModel(ChatCompletionClient):
     def __init__(
-        self, model: ChatCompletionClient, seat: Seat, prompt: Callable[[], Sequence[SystemMessage]]
+        self,
+        model: ChatCompletionClient,
+        seat: Seat,
+        prompt: Callable[[], Sequence[SystemMessage]],
+        accept: Collection[str],
     ) -> None:
-        self._model, self._seat, self._prompt = model, seat, prompt
+        self._model, self._seat, self._prompt, self._accept = model, seat, prompt, accept
 
     async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
         if options.get("json_output") is RetryDecision:
             # The executor's question whether to try again: fixed words around its own result.
             await offload(self._seat.wrote, str(messages[-1].content))
-        result = await self._model.create(await offload(self._admit, messages), **options)
+        result = await self._model.create(await offload(self._admit, messages, options), **options)
         await offload(self._record, result)
         return result
 
     async def create_stream(
         self, messages: Sequence[LLMMessage], **options: Any
     ) -> AsyncGenerator[str | CreateResult, None]:
-        admitted = await offload(self._admit, messages)
+        admitted = await offload(self._admit, messages, options)
         async for chunk in self._model.create_stream(admitted, **options):
             if isinstance(chunk, CreateResult):
                 await offload(self._record, chunk)
@@ -53,9 +57,13 @@ class GuardedModel(ChatCompletionClient):
         else:
             self._seat.wrote(*map(_text_of, content), *map(_complaint_about, content))
 
-    def _admit(self, messages: Sequence[LLMMessage]) -> list[LLMMessage]:
+    def _admit(
+        self, messages: Sequence[LLMMessage], options: Mapping[str, Any]
+    ) -> list[LLMMessage]:
+        require_local(self._seat.name, self._model, self._accept)
+        _provider.require_local(self._seat.name, options.get("extra_create_args"), self._accept)
         # Even with nothing to read, no model is called outside a team.
-        self._seat.read("")
+        self._seat.prompted(*(own.content for own in self._prompt() or ()))
         calls: dict[str, str] = {}
         return [shown for message in messages for shown in self._show(message, calls)]
 
@@ -119,6 +127,15 @@ class GuardedModel(ChatCompletionClient):
     @property
     def model_info(self) -> ModelInfo:
         return self._model.model_info
+
+
+def require_local(owner: str, client: object, accept: Collection[str]) -> None:
+    """A client can wrap others, as a cache does."""
+    _provider.require_local(owner, client, accept)
+    for held in _provider.fields_of(client).values():
+        for each in held if isinstance(held, list | tuple) else [held]:
+            if isinstance(each, ChatCompletionClient):
+                require_local(owner, each, accept)
 
 
 def _text_of(call: FunctionCall) -> str:

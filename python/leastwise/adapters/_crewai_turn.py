@@ -97,6 +97,7 @@ class Turn:
         text: str = getattr(owner, field)
         template = _template(owner, field)
         if template in self._templates:
+            self._seat.prompted(template)
             if text == template:
                 return text
             filled = self._fill(template, str)

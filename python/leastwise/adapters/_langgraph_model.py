@@ -1,7 +1,7 @@
 """Accounts for all that goes into a LangChain chat model, and all that comes out."""
 
 import functools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import CellType
 from typing import Any
 
@@ -18,11 +18,11 @@ from langchain_core.messages import (
     convert_to_messages,
 )
 from langchain_core.prompt_values import PromptValue
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from .._errors import Error
 from . import WITHHELD, Seat, call_text, digest_text, offload
-from ._plan import require_accepted
+from ._langgraph_provider import require_local
 
 
 class ModelGuard:
@@ -82,8 +82,9 @@ class ModelGuard:
 
     def _admit_request(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         # Middleware may have changed the model or the tools since set-up.
-        require_local(request.model, request.tools, self.seat.name, self._accept)
-        require_local(request.model.bind(**request.model_settings), (), "a model", self._accept)
+        name, accept = self.seat.name, self._accept
+        require_local(name, request.model, {"tools": request.tools}, accept, ensure_config())
+        require_local(name, None, request.model_settings, accept)
         system = request.system_message and self._system(request.system_message)
         return request.override(messages=self.admit(request.messages), system_message=system)
 
@@ -139,16 +140,20 @@ class GuardedModel(Runnable[LanguageModelInput, AIMessage]):
     def invoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
-        return self._record(self._model.invoke(self._admit(input, kwargs), config, **kwargs))
+        admitted = self._admit(input, config, kwargs)
+        return self._record(self._model.invoke(admitted, config, **kwargs))
 
     async def ainvoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
-        admitted = await offload(self._admit, input, kwargs)
+        admitted = await offload(self._admit, input, config, kwargs)
         return await offload(self._record, await self._model.ainvoke(admitted, config, **kwargs))
 
-    def _admit(self, input: LanguageModelInput, kwargs: dict[str, Any]) -> list[AnyMessage]:
-        require_local(self._model.bind(**kwargs), (), self.guard.seat.name, self.guard._accept)
+    def _admit(
+        self, input: LanguageModelInput, config: RunnableConfig | None, kwargs: dict[str, Any]
+    ) -> list[AnyMessage]:
+        name, accept = self.guard.seat.name, self.guard._accept
+        require_local(name, self._model, kwargs, accept, ensure_config(config))
         if isinstance(input, PromptValue):
             return self.guard.admit(input.to_messages())
         return self.guard.admit(convert_to_messages([input] if isinstance(input, str) else input))
@@ -160,29 +165,8 @@ class GuardedModel(Runnable[LanguageModelInput, AIMessage]):
         return answer
 
 
-def require_local(
-    model: object, tools: Iterable[object], name: str, accept: Collection[str]
-) -> None:
-    """Refuses tools and history that the model's provider keeps on its side."""
-    options = {**getattr(model, "model_kwargs", {}), **getattr(model, "kwargs", {})}
-    for tool in (*tools, *(options.get("tools") or ())):
-        if isinstance(tool, dict) and not _is_function(tool):
-            kind = str(tool.get("type") or next(iter(tool), "tool"))
-            require_accepted(kind, f"the provider runs {kind} for {name}", accept)
-    for option in ("web_search_options", "mcp_servers", "previous_response_id", "conversation"):
-        if options.get(option) is not None or getattr(model, option, None) is not None:
-            require_accepted(option, f"the provider adds to what {name} reads: {option}", accept)
-    if getattr(model, "use_previous_response_id", False):
-        require_accepted("previous_response_id", f"the provider keeps {name}'s history", accept)
-
-
 def text_of(call: Mapping[str, Any]) -> str:
     return call_text(call["name"] or "", call["args"] or {}, call["id"] or "")
-
-
-def _is_function(tool: dict[str, Any]) -> bool:
-    schemas = ("function", "function_declarations", "input_schema", "parameters")
-    return tool.get("type") in (None, "function", "custom") and any(key in tool for key in schemas)
 
 
 def _parts(message: BaseMessage) -> Sequence[str | dict[Any, Any]]:

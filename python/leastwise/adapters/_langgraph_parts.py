@@ -5,18 +5,12 @@ from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware
-from langchain_core.language_models import BaseLanguageModel
 from langchain_core.runnables import Runnable
-from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel._utils import get_function_nonlocals
-from langgraph.pregel.protocol import PregelProtocol
 
 from .._errors import Error
-from ._langgraph_model import GuardedModel
 
-PARTS = (PregelProtocol, BaseLanguageModel, GuardedModel, ToolNode, AgentMiddleware)
 CELLS = {
     "_execute_model_async",
     "_execute_model_sync",
@@ -41,7 +35,7 @@ def agent_cells(graph: Pregel[Any, Any, Any, Any]) -> dict[str, CellType] | None
     return cells
 
 
-def parts_of(holder: object) -> Iterator[object]:
+def parts_of(holder: object, kinds: tuple[type, ...]) -> Iterator[object]:
     """Follows closures, the globals that a function names, containers and runnables."""
     seen: dict[int, object] = {}
     waiting = [holder]
@@ -49,15 +43,15 @@ def parts_of(holder: object) -> Iterator[object]:
         each = waiting.pop()
         if id(each) not in seen:
             seen[id(each)] = each
-            if isinstance(each, PARTS):
+            if isinstance(each, kinds):
                 yield each
             else:
-                waiting += _held_by(each)
+                waiting += _held_by(each, kinds)
 
 
-def _held_by(each: object) -> list[object]:
+def _held_by(each: object, kinds: tuple[type, ...]) -> list[object]:
     if isinstance(each, MethodType):
-        if isinstance(each.__self__, PARTS):
+        if isinstance(each.__self__, kinds):
             return [each.__self__]
         return [each.__self__, each.__func__, getattr(each.__self__, "__dict__", None)]
     if isinstance(each, FunctionType):

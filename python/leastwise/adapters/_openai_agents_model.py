@@ -9,20 +9,15 @@ from agents.items import TResponseStreamEvent, _output_item_to_input_item
 from agents.tool import DEFAULT_APPROVAL_REJECTION_MESSAGE
 
 from .._errors import Error
-from . import WITHHELD, Seat, call_text, current_team, digest_text, offload
+from . import WITHHELD, Seat, _provider, call_text, current_team, digest_text, offload
 from ._plan import require_accepted
 
 Item = dict[str, Any]
 
 SDK_WORDS = (DEFAULT_APPROVAL_REJECTION_MESSAGE, "Multiple handoffs detected, ignoring this one.")
-AT_THE_PROVIDER = {
-    "prompt": "prompt",
-    "previous_response_id": "server_history",
-    "conversation_id": "server_history",
-    "conversation": "server_history",
-    "web_search_options": "web_search_options",
-    "tools": "extra_tools",
-}
+HISTORY = dict.fromkeys(
+    ("previous_response_id", "conversation_id", "conversation"), "server_history"
+)
 CALLS = {
     "function_call": ("type", "call_id", "name", "namespace", "arguments"),
     "shell_call": ("type", "call_id", "action"),
@@ -66,7 +61,7 @@ class GuardedModel(Model):
         current_team().trust(*SDK_WORDS)
         name, own = self._seat.name, self._agent.instructions
         options = {key: value for key, value in call.items() if key != "tools"}
-        require_local(name, call["model_settings"], options, self._accept)
+        require_local(name, self._model, call["model_settings"], options, self._accept)
         if not all(hasattr(each.on_invoke_handoff, "seat") for each in call["handoffs"]):
             raise Error("bad_setup", f"{name} was given a handoff after `protect`")
         if prompt := call["system_instructions"]:
@@ -183,14 +178,25 @@ class GuardedModel(Model):
 
 
 def require_local(
-    name: str, settings: ModelSettings, options: Mapping[str, Any], accept: Collection[str]
+    name: str,
+    model: object,
+    settings: ModelSettings,
+    options: Mapping[str, Any],
+    accept: Collection[str],
 ) -> None:
     """Refuses prompts, tools and history that the model's provider keeps on its side."""
-    for given in (options, settings.extra_args, settings.extra_body):
-        for option, accepted in AT_THE_PROVIDER.items():
-            if isinstance(given, Mapping) and given.get(option) is not None:
-                what = f"the provider adds to what {name} reads, because of `{option}`"
-                require_accepted(accepted, what, accept)
+    extras = {"extra_args": settings.extra_args, "extra_body": settings.extra_body}
+    for place, given in extras.items():
+        fields = _provider.fields_of(given)
+        if fields.pop("tools", None) is not None:
+            what = (
+                f"the provider may run the tools in {name}'s `{place}`, whose calls aren't checked"
+            )
+            require_accepted("extra_tools", what, accept)
+        extras[place] = fields
+    named = model if isinstance(model, str) else getattr(model, "model", None)
+    request = {**options, **extras, "extra_query": settings.extra_query, "model": named}
+    _provider.require_local(name, request, accept, HISTORY)
 
 
 def text_of(call: Mapping[str, Any]) -> str:

@@ -16,12 +16,14 @@ from ag2.compact import TailWindowCompact
 from ag2.middleware import Middleware
 from ag2.tools.subagents.run_task import run_task
 from ag2.tools.subagents.subagent_tool import SubagentTool
+from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY
 
 from .._errors import Error
 from . import Seat, offload
 from ._ag2_model import GuardedClient
 from ._ag2_tools import OriginGuard, Roster, ToolGuard, leaves
 from ._plan import Plan, require_accepted
+from ._provider import fields_of, require_local
 
 __all__ = ["protect"]
 
@@ -79,7 +81,13 @@ class _Plan(Plan):
         self._roster.check(agent.name, agent.tools)
         self._check_models(agent)
 
+    def _check_config(self, owner: str, config: object) -> None:
+        # xAI's `conversation_id` only groups traces.
+        require_local(owner, {**fields_of(config), "conversation_id": None}, self.accept)
+
     def _check_models(self, agent: Agent[Any]) -> None:
+        for config in (agent.config, getattr(agent.tasks, "config", None)):
+            self._check_config(agent.name, config)
         accept, knowledge = self.accept, getattr(agent._knowledge_context, "config", None)
         for name in ("compact", "aggregate"):
             strategy = getattr(knowledge, name, None)
@@ -102,6 +110,10 @@ class _Plan(Plan):
             guard = Middleware(ToolGuard, seat=seat, roster=self._roster, tools=tools)
             turn["additional_middleware"] = (*turn.get("additional_middleware", ()), guard)
             guarded = GuardedClient(turn["client"], seat, agent.system_prompt)
+            # A turn can bring its own model, which a reply's next turn knows only as a client.
+            config = turn["context"].dependencies.get(MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY)
+            self._check_config(agent.name, config)
+            self._check_config(agent.name, guarded.client)
             return drive(event, **{**turn, "client": guarded})
 
         async def run_subtask(task: str, context: Any, config: TaskConfig) -> str:

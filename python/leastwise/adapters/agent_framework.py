@@ -92,7 +92,7 @@ class _Plan(Plan):
         )
         for child in filter(None, map(agent_in, agent.default_options.get("tools", ()))):
             self.add(child, seat)
-        self._roster.check(name, agent.default_options)
+        self._roster.check(name, agent.client, agent.default_options)
 
     def _held_by(self, step: Any) -> list[object]:
         if MANAGERS & {kind.__name__ for kind in type(step).__mro__}:

@@ -20,7 +20,7 @@ from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench, Workbenc
 
 from .._errors import Error
 from . import Seat, offload
-from ._autogen_model import GuardedModel
+from ._autogen_model import GuardedModel, require_local
 from ._autogen_tools import Delegation, GuardedWorkbench, Sandbox
 from ._plan import Plan, require_accepted
 
@@ -81,10 +81,11 @@ class _Plan(Plan):
             what = f"{agent.name} is a {type(agent).__name__}, whose model and tools are hidden"
             require_accepted(agent.name, what, self.accept)
             return None
-        if "web_search_options" in getattr(agent._model_client, "_create_args", ()):
-            what = f"the provider runs a web search for {agent.name}'s model"
-            require_accepted("web_search_options", what, self.accept)
+        require_local(agent.name, agent._model_client, self.accept)
         seat = self._seats[id(agent)] = self.seat(agent.name, parent)
+        if client := agent._model_client:
+            model = GuardedModel(client, seat, lambda: agent._system_messages, self.accept)
+            self.steps.append(lambda: setattr(agent, "_model_client", model))
         if isinstance(agent, AssistantAgent):
             benches = [self._guard_workbench(bench, seat) for bench in agent._workbench]
             self.steps.append(lambda: _guard_assistant(agent, seat, benches, peers))
@@ -131,7 +132,6 @@ def _is_stock(agent: object, kind: type) -> bool:
 def _guard_assistant(
     agent: AssistantAgent, seat: Seat, benches: list[Workbench], peers: Mapping[str, Seat]
 ) -> None:
-    agent._model_client = GuardedModel(agent._model_client, seat, lambda: agent._system_messages)
     agent._workbench = benches
     agent._handoff_tools = [_handoff_tool(each, seat, peers) for each in agent._handoffs.values()]
 
@@ -167,9 +167,6 @@ def _guard_executor(agent: CodeExecutorAgent, seat: Seat) -> None:
         return result
 
     agent._code_executor = Sandbox(seat)
-    if agent._model_client:
-        model = GuardedModel(agent._model_client, seat, lambda: agent._system_messages)
-        agent._model_client = model
     vars(agent).update(
         extract_code_blocks_from_messages=extract_verified, execute_code_block=execute_recorded
     )

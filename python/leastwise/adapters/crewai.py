@@ -21,19 +21,12 @@ from . import Seat, offload
 from ._crewai_tools import seat_of
 from ._crewai_turn import ENTRIES, WRAPPED, Turn, templates_of
 from ._plan import Plan, require_accepted
+from ._provider import require_local
 
 __all__ = ["protect"]
 
 Subject = TypeVar("Subject", bound=Crew | Agent)
 
-# With any of these a provider adds to a model's context on its own side.
-HOSTED = (
-    "builtin_tools",
-    "web_search_options",
-    "auto_chain",
-    "auto_chain_reasoning",
-    "previous_response_id",
-)
 HOOKS = (
     InterceptionPoint.PRE_MODEL_CALL,
     InterceptionPoint.POST_MODEL_CALL,
@@ -169,6 +162,7 @@ def _is_stock(agent: Agent) -> bool:
 def _check_crew(crew: Crew, accept: Collection[str]) -> None:
     if crew.process == Process.hierarchical and not crew.manager_agent:
         raise Error("bad_setup", "the crew became hierarchical after it was protected")
+    _check_model("the crew", crew.function_calling_llm, accept)
     if crew.memory:
         require_accepted("memory", "the crew's memory has a model that reads all tasks", accept)
     if crew.planning:
@@ -178,15 +172,22 @@ def _check_crew(crew: Crew, accept: Collection[str]) -> None:
 
 
 def _check_agent(agent: Agent, accept: Collection[str]) -> None:
-    name, extras = _name(agent), getattr(agent.llm, "additional_params", {})
-    for option in HOSTED:
-        if getattr(agent.llm, option, None) or extras.get(option) not in (None, False):
-            require_accepted(option, f"the provider adds to what {name}'s model reads", accept)
+    name = _name(agent)
+    for model in (
+        agent.llm,
+        agent.function_calling_llm,
+        getattr(agent.planning_config, "llm", None),
+    ):
+        _check_model(name, model, accept)
     if agent.memory:
         require_accepted("memory", f"{name}'s memory has a model of its own", accept)
     if any(get_hooks(point) or get_scoped_hooks(point) for point in HOOKS):
         require_accepted("hooks", f"a hook can add to what {name}'s model reads", accept)
     _check_guardrails([agent.guardrail], accept)
+
+
+def _check_model(owner: str, model: object, accept: Collection[str]) -> None:
+    require_local(owner, {"model": model} if isinstance(model, str) else model, accept)
 
 
 def _check_guardrails(guardrails: list[Any], accept: Collection[str]) -> None:

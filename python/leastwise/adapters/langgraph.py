@@ -15,6 +15,7 @@ from langchain.agents.middleware import (
     ModelFallbackMiddleware,
     ProviderToolSearchMiddleware,
 )
+from langchain.chat_models.base import _ConfigurableModel
 from langchain_core.language_models import BaseLanguageModel, LanguageModelInput
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable
@@ -24,14 +25,18 @@ from langgraph.pregel.protocol import PregelProtocol
 
 from .._errors import Error
 from . import Seat
-from ._langgraph_model import GuardedModel, ModelGuard, require_local
+from ._langgraph_model import GuardedModel, ModelGuard
 from ._langgraph_parts import agent_cells, parts_of
+from ._langgraph_provider import require_local
 from ._langgraph_tools import ToolGuard
 from ._plan import Plan, require_accepted
 
 __all__ = ["protect", "protect_model"]
 
 Graph = TypeVar("Graph", bound=Pregel[Any, Any, Any, Any])
+
+MODELS = (BaseLanguageModel, _ConfigurableModel)
+PARTS = (*MODELS, PregelProtocol, GuardedModel, ToolNode, AgentMiddleware)
 
 
 def protect(
@@ -73,7 +78,7 @@ def protect_model(
     """
     plan = _Plan(roles, server, tools, accept)
     seat = plan.seat(name)
-    require_local(model, (), name, accept)
+    require_local(name, model, {}, accept)
     if tool_node:
         plan.add_tools(tool_node, seat, {})
     plan.carry_out()
@@ -126,7 +131,7 @@ class _Plan(Plan):
         if ModelGuard.is_in(cells):
             raise Error("bad_setup", f"{seat.name} is protected already: protect a graph only once")
         model, tools = cells["model"].cell_contents, cells["default_tools"].cell_contents
-        require_local(model, tools, seat.name, self.accept)
+        require_local(seat.name, model, {"tools": tools}, self.accept)
         hooks = [cells["wrap_model_call_handler"].cell_contents]
         for name, node in graph.nodes.items():
             if isinstance(node.bound, ToolNode):
@@ -134,7 +139,9 @@ class _Plan(Plan):
                 hooks.append(node.bound._wrap_tool_call)
             elif name != "model":
                 hooks.append(node.bound)
-        for part in parts_of(hooks):
+        for part in parts_of(hooks, PARTS):
+            if isinstance(part, ModelFallbackMiddleware):
+                require_local(seat.name, part.models, {}, self.accept)
             if isinstance(part, AgentMiddleware) and _has_a_model(part):
                 what = f"{seat.name}'s {part.name} has a model or a provider's tool of its own"
                 require_accepted(part.name, what, self.accept)
@@ -147,14 +154,14 @@ class _Plan(Plan):
     ) -> list[Seat]:
         """Takes in what a node or a tool refers to."""
         seats = []
-        for part in parts_of(holder):
+        for part in parts_of(holder, PARTS):
             if isinstance(part, Pregel):
                 seats += self.add_graph(part, name, parent, peers)
             elif isinstance(part, GuardedModel):
                 seats.append(part.guard.seat)
             elif isinstance(part, ToolNode) and (guard := ToolGuard.of(part)):
                 self.steps.append(functools.partial(setattr, guard, "peers", peers))
-            elif isinstance(part, BaseLanguageModel | ToolNode | PregelProtocol):
+            elif isinstance(part, (*MODELS, ToolNode, PregelProtocol)):
                 what = f"{name} uses a {type(part).__name__} that is no part of a protected agent"
                 require_accepted(name, f"{what}: see `protect_model`", self.accept)
         return seats
@@ -167,7 +174,7 @@ def _has_a_model(middleware: AgentMiddleware[Any, Any, Any]) -> bool:
     if isinstance(middleware, LLMToolSelectorMiddleware | ProviderToolSearchMiddleware):
         return True
     # The hooks that a decorator made are on the class.
-    held = parts_of([vars(middleware), dict(vars(type(middleware)))])
+    held = parts_of([vars(middleware), dict(vars(type(middleware)))], PARTS)
     return hasattr(middleware, "classifier") or any(
-        isinstance(part, BaseLanguageModel | PregelProtocol) for part in held
+        isinstance(part, (*MODELS, PregelProtocol)) for part in held
     )

@@ -66,7 +66,7 @@ def _look_over(agent: Any, accept: Collection[str]) -> bool:
         what = f"{agent.name} is a {type(agent).__name__}, which gets its tools its own way"
         require_accepted(agent.name, what, accept)
         return False
-    require_local(agent.name, agent.model_settings, {"prompt": agent.prompt}, accept)
+    require_local(agent.name, agent.model, agent.model_settings, {"prompt": agent.prompt}, accept)
     for tool in agent.tools:
         require_guardable(tool, agent.name, accept)
     for each in agent.handoffs:
