@@ -280,3 +280,20 @@ def test_the_policy_can_have_an_alert_revoke(serve, scope, above):
 def test_a_setting_that_cannot_work_is_a_load_error(install, settings, named):
     done = install(table("alerts", **settings) + SMALL).cli("mcp", "--role", "lead")
     assert done.returncode == 2 and named in done.stderr
+
+
+def test_a_question_revokes_nothing_and_a_denial_still_does(tmp_path):
+    revoking = table("alerts", revoke={"laundering": "run", "inconsistent": "run"})
+    with open_team(tmp_path, revoking) as office:
+        lead = office.taint(office.clean("lead"))
+        tell(lead.spawn("reader"), lead, note)
+        office.answer(office.ask(lead, "mail", to=EVE))
+        assert office.attempt(lead, "mail", to=EVE) == "done"
+        office.read(lead, "manual", "The run goes on.")
+        assert [(each["stopped"], each["revoked"]) for each in raised(lead)][-1] == (True, False)
+
+        lead = office.clean("lead")
+        mailer = lead.spawn("mailer")
+        tell(lead.spawn("reader"), mailer)
+        assert office.attempt(mailer, "mail", to=BOB) == "outside_reach"
+        assert office.attempt(lead, "mail", to=BOB) == "revoked"

@@ -200,6 +200,26 @@ def test_a_run_can_put_only_so_many_questions_to_a_person(office):
     assert office.attempt(agent, "mail", to=EVE) == "ask"
 
 
+def test_one_agent_cannot_use_up_anothers_questions(office):
+    lead = office.tainted()
+    worker, sibling = lead.spawn("assistant"), lead.spawn("assistant")
+    for n in range(3):
+        office.answer(office.ask(worker, "mail", to=EVE, body=str(n)), False)
+    assert office.attempt(worker, "mail", to=EVE) == "too_many_approvals"
+    assert office.attempt(sibling, "mail", to=EVE) == "ask"
+    office.answer(office.ask(lead, "mail", to=EVE))
+    assert office.attempt(lead, "mail", to=EVE) == "done"
+
+
+def test_spawning_many_workers_makes_only_so_much_room_for_questions(office):
+    lead = office.tainted()
+    for worker in [lead.spawn("assistant") for _ in range(10)]:
+        for n in range(3):
+            office.ask(worker, "mail", to=EVE, body=str(n))
+    assert office.attempt(lead.spawn("assistant"), "mail", to=EVE) == "too_many_approvals"
+    assert office.attempt(lead, "mail", to=EVE) == "ask"
+
+
 @pytest.fixture(scope="module")
 def twins(office):
     """Opens clients for one agent, each served by a process of its own."""

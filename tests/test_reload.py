@@ -89,19 +89,31 @@ def test_removed_edges_and_roles_are_gone_at_once(serve):
     assert outcome(extra, LOOK) == "not_allowed"
 
 
-def test_a_new_edge_is_refused_and_after_a_restart_carries_no_new_call(serve):
+@pytest.mark.parametrize("kind", ["request", "note", "report", "spawn"])
+@pytest.mark.parametrize("reloads", [True, False])
+def test_an_added_edge_is_only_for_new_agents_across_a_restart_too(serve, kind, reloads):
     def policy(**asker):
-        roles = role("lead", spawns=["asker", "payer"]) + role("asker", **asker)
+        roles = role("lead", spawns=["asker", "payer"]) + role("asker", delegates=[PAY], **asker)
         return APP + table("tasks.pay", inputs={"type": "object"}) + roles + role("payer", PAY)
+
+    def crosses(asker):
+        if kind == "spawn":
+            return try_spawn(asker, "payer").json().get("code")
+        task = {"task": "pay"} if kind == "request" else {}
+        return try_send(asker, payer, kind, {}, **task).json().get("code")
 
     leastwise = serve(policy())
     lead = leastwise.open_run("lead")
     asker, payer = lead.spawn("asker"), lead.spawn("payer")
-    assert reload(leastwise, policy(requests={"payer": ["pay"]}, delegates=[PAY]))
-    assert try_send(asker, payer, "request", {}, task="pay").json()["code"] == "no_edge"
+    refused = "escalation" if kind == "spawn" else "no_edge"
+    edge = {f"{kind}s": {"payer": ["pay"]} if kind == "request" else ["payer"]}
+    if reloads:
+        assert reload(leastwise, policy(**edge))
+        assert crosses(asker) == refused
+    leastwise.write_policy(policy(**edge))
     leastwise.restart()
-    opened(payer, try_send(asker, payer, "request", {}, task="pay").json())
-    assert outcome(payer, PAY) == "outside_reach"
+    assert crosses(asker) == refused
+    assert crosses(lead.spawn("asker")) is None
 
 
 def mail_after(serve, wider):

@@ -164,7 +164,7 @@ codes! {
     Tainted "tainted" "This tool is barred once you have read untrusted content",
     ApprovalRefused "approval_refused" "A person refused this call. Don't try it again",
     TooManyApprovals "too_many_approvals" "Too many of your calls are waiting for approval, or were refused",
-    SecretInCall "secret_in_call" "An argument holds a secret, or text that is shaped like a credential. Leave it out",
+    SecretInCall "secret_in_call" "This call needs approval, and can't be shown because it holds a secret. Leave that out",
     UnknownHandle "unknown_handle" "You were given no such handle",
     MisplacedHandle "misplaced_handle" "A handle can stand only for content, never for where an effect lands",
     NoEdge "no_edge" "Your role may not send that to this agent",

@@ -51,8 +51,8 @@ pub fn suggest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) ->
         Some((_, other)) => format!("did you mean {}?", quote(other.as_ref())),
         None if known.is_empty() => "none is defined".into(),
         None => {
-            let shown: Vec<_> = known.iter().take(20).map(|other| quote(other.as_ref())).collect();
-            format!("choose from {}{}", shown.join(", "), if known.len() > 20 { ", …" } else { "" })
+            let shown: Vec<_> = known.iter().take(32).map(|other| quote(other.as_ref())).collect();
+            format!("choose from {}{}", shown.join(", "), if known.len() > 32 { ", …" } else { "" })
         }
     }
 }

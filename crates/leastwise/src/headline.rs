@@ -49,7 +49,7 @@ pub fn headline(event: &Event) -> String {
             format!("denied  {} to {}{by}  [{}]", word("message"), word("to"), word("code"))
         }
         "receive" if field("via").is_string() => {
-            format!("read{by}, as a report: a {} that {} wrote", word("via"), word("from"))
+            format!("read a report from {} in a {}{by}", word("from"), word("via"))
         }
         "receive" if verdict == "allowed" => format!("opened{by}"),
         "receive" => format!("refused an envelope{by}  [{}]", word("code")),

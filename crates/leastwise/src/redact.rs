@@ -15,6 +15,7 @@ use crate::ids::CREDENTIAL_PATTERN;
 
 /// Anything shorter would match ordinary text.
 pub const MIN_SECRET_BYTES: usize = 6;
+const REDACTED: &str = "[redacted]";
 const MAX_RECORDED_CHARS: usize = 4096;
 const MAX_RECORDED_BYTES: usize = 64 << 10;
 
@@ -43,19 +44,16 @@ impl Redactor {
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.0.read().1.replace_all(text, "[redacted]")
+        self.0.read().1.replace_all(text, REDACTED)
     }
 
     pub fn value(&self, value: &mut Value) {
-        edit_strings(value, &mut |text| match self.text(text) {
-            Cow::Owned(redacted) => Some(redacted),
-            Cow::Borrowed(_) => None,
-        });
+        self.take_out(value);
     }
 
-    /// Whether [`Self::value`] would change it.
-    pub fn finds(&self, value: &Value) -> bool {
-        matches(&self.0.read().1, value)
+    /// Redacts a value, and says whether that changed it.
+    pub fn take_out(&self, value: &mut Value) -> bool {
+        replace(&self.0.read().1, value)
     }
 
     /// A value as it is recorded: no secrets, and only the start and the digest of what is long.
@@ -80,21 +78,22 @@ impl Redactor {
     }
 }
 
-/// Whether it holds text that is shaped like one of the runtime's own credentials.
-pub fn holds_credential(value: &Value) -> bool {
+/// Takes out only what is shaped like one of the runtime's own credentials.
+pub fn credentials(value: &mut Value) -> bool {
     static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| fixed_regex(CREDENTIAL_PATTERN));
-    matches(&CREDENTIAL, value)
+    replace(&CREDENTIAL, value)
 }
 
-fn matches(pattern: &Regex, value: &Value) -> bool {
-    match value {
-        Value::String(text) => pattern.is_match(text),
-        Value::Array(items) => items.iter().any(|item| matches(pattern, item)),
-        Value::Object(fields) => {
-            fields.iter().any(|(key, item)| pattern.is_match(key) || matches(pattern, item))
+fn replace(pattern: &Regex, value: &mut Value) -> bool {
+    let mut found = false;
+    edit_strings(value, &mut |text| match pattern.replace_all(text, REDACTED) {
+        Cow::Owned(redacted) => {
+            found = true;
+            Some(redacted)
         }
-        _ => false,
-    }
+        Cow::Borrowed(_) => None,
+    });
+    found
 }
 
 /// Matches each secret, also as it looks inside JSON text and, for `Bearer x`, without its scheme.

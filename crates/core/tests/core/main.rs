@@ -5,8 +5,10 @@ mod arguments;
 mod envelopes;
 mod layers;
 mod reach;
+mod reports;
 mod taint;
 mod team;
+mod tightening;
 mod tokens;
 mod vectors;
 

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use leastwise_core::policy::sandbox::{self, Access, Sandbox};
-use leastwise_core::policy::schema::is_wordless;
-use leastwise_core::policy::{Effect, Place, Role, Tool, Written};
+use leastwise_core::policy::{Place, Role, Tool, Written};
 use leastwise_core::rule::{Rule, Tainted};
 use serde::Serialize;
 
 use super::flow::{Edge, Flow};
 use super::graph::{Graph, Tools};
+use super::reports;
 use crate::disk::LocalDisk;
 
 /// A longer path is shown by its end.
@@ -41,6 +41,8 @@ struct Spread {
 struct Survey<'a> {
     graph: &'a Graph<'a>,
     sandboxes: Vec<Sandbox>,
+    /// By reader: a route by which another's text comes to it. A reply only if there is no other.
+    informed: BTreeMap<usize, Edge>,
     found: Vec<Finding>,
 }
 
@@ -50,7 +52,10 @@ pub fn all(graph: &Graph) -> Vec<Finding> {
         graph.roles().map(|(_, node, _)| graph.policy.sandbox(node.name, &params, &LocalDisk));
     let sandboxes =
         settings.map(|found| found.map(|(settings, _)| settings).unwrap_or_default()).collect();
-    let mut survey = Survey { graph, sandboxes, found: Vec::new() };
+    let mut routes = reports::informed_by(graph, |_| true);
+    routes.sort_by_key(|edge| edge.by != "reply");
+    let informed = routes.into_iter().map(|edge| (edge.to, edge)).collect();
+    let mut survey = Survey { graph, sandboxes, informed, found: reports::findings(graph) };
     survey.effects();
     survey.edges();
     survey.recursion();
@@ -109,29 +114,17 @@ impl Survey<'_> {
                 .taints(&policy.credentials)
                 .then(|| "has untrusted mounts or egress".into())
         };
-        let replied = || {
-            role.requests
-                .keys()
-                .find(|to| by_choice && self.has_words(role, to))
-                .map(|to| format!("may open a reply from {to}"))
+        let informed = || {
+            let edge =
+                self.informed.get(&position).filter(|edge| by_choice || edge.by != "reply")?;
+            Some(reports::reading(edge.by, self.graph.node(edge.from).name))
         };
         entry
             .or_else(|| {
                 self.reads(role, |rule, tool| !tool.trusted && (by_choice || !rule.as_handle))
             })
             .or_else(mounted)
-            .or_else(replied)
-    }
-
-    /// Whether a reply from `to` can hold free text.
-    fn has_words(&self, role: &Role, to: &str) -> bool {
-        let mut tasks = role
-            .requests
-            .get(to)
-            .into_iter()
-            .flat_map(|(tasks, _)| tasks)
-            .filter_map(|task| self.graph.policy.tasks.get(task));
-        tasks.any(|task| task.reply.as_ref().is_none_or(|reply| !is_wordless(reply.json())))
+            .or_else(informed)
     }
 
     fn spread(
@@ -150,8 +143,7 @@ impl Survey<'_> {
                 graph.all(),
                 |node| if sources.contains_key(&node) { graph.all() } else { graph.none() },
             );
-        let crossing =
-            |edge: &Edge| passes.get(edge.from).filter(|_| edge.by != "reply").unwrap_or(&all);
+        let crossing = |edge: &Edge| passes.get(edge.from).unwrap_or(&all);
         Spread {
             flow: Flow::settle((0..graph.size()).map(start).collect(), edges, crossing),
             sources,
@@ -180,35 +172,20 @@ impl Survey<'_> {
         )
     }
 
-    /// Private data that comes in a reply, which narrows nobody.
-    fn private_replies(
+    /// Private data that comes by a report, which denies its reader nothing.
+    fn private_reports(
         &self,
         reads: &impl Fn(usize, &Role) -> Option<String>,
     ) -> BTreeMap<usize, String> {
         let graph = self.graph;
-        let answered = |edge: &&Edge| {
-            edge.by == "request"
-                && graph
-                    .node(edge.from)
-                    .role
-                    .is_some_and(|role| self.has_words(role, graph.node(edge.to).name))
+        let holders = self.spread(reads, &[&graph.edges[..], &graph.informs].concat(), &[]);
+        let routes = reports::informed_by(graph, |edge| !holders.flow.at(edge.from).is_clear());
+        let words = |Edge { from, to, by }| {
+            let (verb, writer) =
+                (if by == "reply" { "open" } else { "read" }, graph.node(from).name);
+            (to, format!("may {verb} private data in a {by} from {writer}"))
         };
-        let replies: Vec<Edge> = graph
-            .edges
-            .iter()
-            .filter(answered)
-            .map(|edge| Edge { from: edge.to, to: edge.from, by: "reply" })
-            .collect();
-        let holders = self.spread(reads, &[&graph.edges[..], &replies].concat(), &[]);
-        let private = replies.iter().filter(|edge| !holders.flow.at(edge.from).is_clear());
-        private
-            .map(|edge| {
-                (
-                    edge.to,
-                    format!("may open private data in a reply from {}", graph.node(edge.from).name),
-                )
-            })
-            .collect()
+        routes.into_iter().map(words).collect()
     }
 
     fn effects(&mut self) {
@@ -230,16 +207,16 @@ impl Survey<'_> {
             &graph.edges,
             &unasked,
         );
-        let reads = |_, role: &Role| self.reads(role, |_, tool| tool.private);
-        let replies = self.private_replies(&reads);
+        let reads = |_, role: &Role| self.reads(role, |_, tool| tool.can_be_private());
+        let reported = self.private_reports(&reads);
         let private = self.spread(
-            |position, role| reads(position, role).or_else(|| replies.get(&position).cloned()),
+            |position, role| reads(position, role).or_else(|| reported.get(&position).cloned()),
             &graph.edges,
             &reach,
         );
         // Private data that doesn't taint sets off no rule about taint.
         let clean = self.spread(
-            |_, role| self.reads(role, |_, tool| tool.private && tool.trusted),
+            |_, role| self.reads(role, |_, tool| tool.can_be_private() && tool.trusted),
             &graph.edges,
             &reach,
         );
@@ -249,15 +226,12 @@ impl Survey<'_> {
                 for number in graph.named_by([written]).ones() {
                     let name = graph.name(number);
                     let Some(tool) = graph.tool(name) else { continue };
-                    let (is_critical, mode) = (
-                        tool.effect.is_none_or(|effect| effect == Effect::Critical),
-                        rule.own_tainted(name, tool),
-                    );
+                    let (is_critical, mode) = (tool.is_critical(), rule.own_tainted(name, tool));
                     let is_confined = self.is_confined(position, name);
                     let what = if is_critical { "critical" } else { "outward" };
 
                     let unasked =
-                        !rule.ask && mode < Tainted::Ask && (is_critical || tool.is_outward());
+                        !rule.ask && mode < Tainted::Ask && !tool.is_inward() && !tool.is_read();
                     if let Some(path) = self.path(&untrusted, position, number).filter(|_| unasked)
                     {
                         let guarded = is_confined
@@ -279,8 +253,27 @@ impl Survey<'_> {
                     }
 
                     let freely = self.path(&clean, position, number);
-                    let guarded =
-                        rule.ask || is_confined || freely.is_none() && mode != Tainted::Allow;
+                    let guarded = rule.ask
+                        || is_confined
+                        || freely.is_none() && rule.tainted != Some(Tainted::Allow);
+                    if let Some(path) = self
+                        .path(&private, position, number)
+                        .filter(|_| self.may_carry_out(name, tool))
+                    {
+                        let words = [
+                            format!("private data can go into the arguments of {name}, a read that never asks"),
+                            "if an outsider sees them, as with a web search, add outward = true to its profile; if not, add outward = false".into(),
+                        ];
+                        self.note(
+                            ("private_outward", node.name, name),
+                            place,
+                            &[name],
+                            path,
+                            words,
+                        )
+                        .into_iter()
+                        .for_each(|found| found.guarded = rule.ask || mode != Tainted::Allow);
+                    }
                     if let Some(path) = freely
                         .or_else(|| self.path(&private, position, number))
                         .filter(|_| tool.is_outward())
@@ -300,6 +293,20 @@ impl Survey<'_> {
                 }
             }
         }
+    }
+
+    /// Whether a read takes text to a server that nobody has vouched for, as a web search does.
+    fn may_carry_out(&self, name: &str, tool: &Tool) -> bool {
+        let Ok((server, _)) = self.graph.policy.tool(name) else { return false };
+        let is_built_in = server.described && server.profile_file.is_none();
+        let takes_text = match tool.arguments().len() {
+            0 => !server.is_host() || tool.schema.is_some(),
+            count => count > tool.of_kind("path").count(),
+        };
+        tool.is_read()
+            && tool.outward.is_none()
+            && takes_text
+            && !(is_built_in || tool.trusted || tool.private)
     }
 
     /// Code that can write nothing of the host's has no effect but through its egress, which is

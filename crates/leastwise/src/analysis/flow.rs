@@ -9,7 +9,7 @@ use super::graph::Tools;
 pub struct Edge {
     pub from: usize,
     pub to: usize,
-    /// `spawn`, `request`, `note`, `memory` or `reply`.
+    /// `spawn`, `request`, `note`, `memory`, `report`, `reply` or `file`.
     pub by: &'static str,
 }
 

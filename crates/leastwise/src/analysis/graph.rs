@@ -9,6 +9,7 @@ use fixedbitset::FixedBitSet;
 use leastwise_core::policy::{Policy, Role, Tool, Written};
 
 use super::flow::{Edge, Flow};
+use super::reports;
 use crate::engine::memory;
 
 pub type Tools = FixedBitSet;
@@ -17,9 +18,12 @@ pub struct Graph<'a> {
     pub policy: &'a Policy,
     /// Every tool that a rule can name. `server.*` stands for those that nothing names.
     tools: Vec<String>,
-    /// The roles in the policy's order, and then shared memory.
+    /// The roles in the policy's order, and then shared memory and shared files.
     nodes: Vec<Node<'a>>,
+    /// How one role directs another.
     pub edges: Vec<Edge>,
+    /// How one role's text only informs another.
+    pub informs: Vec<Edge>,
 }
 
 pub struct Node<'a> {
@@ -55,7 +59,8 @@ impl<'a> Graph<'a> {
             server.tools.keys().map(move |tool| format!("{name}.{tool}"))
         });
         let tools = Vec::from_iter(named.chain(described).collect::<BTreeSet<_>>());
-        let mut graph = Self { policy, tools, nodes: Vec::new(), edges: Vec::new() };
+        let mut graph =
+            Self { policy, tools, nodes: Vec::new(), edges: Vec::new(), informs: Vec::new() };
 
         let positions: BTreeMap<&String, usize> = policy.roles.keys().zip(0..).collect();
         let shared = positions.len();
@@ -89,14 +94,21 @@ impl<'a> Graph<'a> {
             );
             graph.nodes.push(Node { name, role: Some(role), uses, reach, unbarred });
         }
-        graph.nodes.push(Node {
-            name: "shared memory",
-            role: None,
-            uses: graph.none(),
-            reach: graph.all(),
-            unbarred: graph.all(),
-        });
+        for name in ["shared memory", "shared files"] {
+            let (uses, reach, unbarred) = (graph.none(), graph.all(), graph.all());
+            graph.nodes.push(Node { name, role: None, uses, reach, unbarred });
+        }
+        graph.informs = reports::routes(&graph);
         graph
+    }
+
+    /// The position of the node that stands for every file.
+    pub fn files(&self) -> usize {
+        self.nodes.len() - 1
+    }
+
+    pub fn place_of(&self, role: &str) -> Option<usize> {
+        self.nodes[..self.policy.roles.len()].binary_search_by(|node| node.name.cmp(role)).ok()
     }
 
     pub fn node(&self, position: usize) -> &Node<'a> {
@@ -190,6 +202,17 @@ impl<'a> Graph<'a> {
             noted[edge.from].union_with(&(at_most.at(edge.to) & &self.node(edge.from).unbarred));
         }
         self.back(noted, |node| &node.unbarred)
+    }
+
+    /// What its text can lead others to do, by any chain that has a report in it.
+    pub fn informs_of(&self) -> Flow {
+        let reversed = |edge: &Edge| Edge { from: edge.to, to: edge.from, ..*edge };
+        let edges = Vec::from_iter(self.edges.iter().chain(&self.informs).map(reversed));
+        let (all, uses) = (self.all(), self.nodes.iter().map(|node| node.uses.clone()));
+        let at_most = Flow::settle(uses.collect(), &edges, |_| &all);
+        let mut informed = vec![self.none(); self.size()];
+        self.informs.iter().for_each(|edge| informed[edge.from].union_with(at_most.at(edge.to)));
+        Flow::settle(informed, &edges, |_| &all)
     }
 
     fn back(&self, sets: Vec<Tools>, passes: for<'n> fn(&'n Node) -> &'n Tools) -> Flow {

@@ -9,6 +9,7 @@ mod flow;
 pub mod graph;
 pub mod learn;
 pub mod rehearsal;
+mod reports;
 
 use leastwise_core::Disk;
 use leastwise_core::policy::Policy;

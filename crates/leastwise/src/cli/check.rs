@@ -39,6 +39,9 @@ struct Rights<'a> {
     can_cause: Vec<&'a str>,
     /// Beside those: what a note of its own can bring about, if a person agrees.
     with_approval: Vec<&'a str>,
+    /// Beside those: what its text can lead a reader to do. An outward or critical effect among
+    /// these needs approval, unless the user named its target.
+    by_report: Vec<&'a str>,
 }
 
 impl Check {
@@ -72,11 +75,17 @@ impl Check {
     fn report(&self, graph: &Graph) -> Result<bool, Error> {
         let (causes, at_most, accept) =
             (graph.causes(), graph.causes_with_approval(), &graph.policy.accepted);
+        let informs = graph.informs_of();
         let rights = graph.roles().map(|(position, node, _)| Rights {
             role: node.name,
             can_use: graph.names(&node.uses),
             can_cause: graph.names(causes.at(position)),
             with_approval: at_most
+                .at(position)
+                .difference(causes.at(position))
+                .map(|tool| graph.name(tool))
+                .collect(),
+            by_report: informs
                 .at(position)
                 .difference(causes.at(position))
                 .map(|tool| graph.name(tool))
@@ -95,16 +104,18 @@ impl Check {
         if self.json {
             return say(json!({ "roles": Vec::from_iter(rights), "findings": open, "guarded": guarded, "accepted": accepted })).map(|()| open.is_empty());
         }
-        for Rights { role, can_use, mut can_cause, with_approval } in rights {
+        for Rights { role, can_use, mut can_cause, with_approval, by_report } in rights {
             can_cause.retain(|tool| can_use.binary_search(tool).is_err());
             say(role)?;
             say(format!(
                 "  can use:         {}",
                 if can_use.is_empty() { "nothing".into() } else { can_use.join(", ") }
             ))?;
-            for (label, tools) in
-                [("can also cause: ", can_cause), ("with approval:  ", with_approval)]
-            {
+            for (label, tools) in [
+                ("can also cause: ", can_cause),
+                ("with approval:  ", with_approval),
+                ("by a report:    ", by_report),
+            ] {
                 tools.first().map_or(Ok(()), |_| say(format!("  {label} {}", tools.join(", "))))?;
             }
         }
@@ -136,6 +147,10 @@ fn show(label: &str, finding: &Finding) -> Result<(), Error> {
     say(format!("{label}  {}  {}", finding.place, finding.message))?;
     say(format!("  path: {}", finding.path.join(" → ")))?;
     match finding.guarded {
+        // These two are calls that ask, which the operator may want to let through.
+        true if matches!(finding.kind, "informed" | "unvouched") => {
+            say(format!("  fix:  {}", finding.fix))
+        }
         true => Ok(()),
         false => say(format!("  fix:  {}", finding.fix))
             .and_then(|()| say(format!("  id:   {}", finding.id))),
@@ -149,11 +164,14 @@ fn draw(graph: &Graph) -> Result<(), Error> {
         let (open, close) = if role.entry.is_some() { ("([", "])") } else { ("[", "]") };
         say(format!("  n{position}{open}\"{}\"{close}", node.name))?;
     }
-    if graph.edges.iter().any(|edge| edge.by == "memory") {
-        say(format!("  n{}[(\"shared memory\")]", graph.size() - 1))?;
+    let edges = || graph.edges.iter().chain(&graph.informs);
+    for position in graph.policy.roles.len()..graph.size() {
+        if edges().any(|edge| edge.from == position || edge.to == position) {
+            say(format!("  n{position}[(\"{}\")]", graph.node(position).name))?;
+        }
     }
-    graph.edges.iter().try_for_each(|edge| {
-        let arrow = if matches!(edge.by, "note" | "memory") { "-.->" } else { "-->" };
+    edges().try_for_each(|edge| {
+        let arrow = if matches!(edge.by, "spawn" | "request") { "-->" } else { "-.->" };
         say(format!("  n{} {arrow}|{}| n{}", edge.from, edge.by, edge.to))
     })
 }

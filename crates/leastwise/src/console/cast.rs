@@ -87,6 +87,7 @@ impl Cast {
                 },
                 "receive" if !done => { (actor) " was given an envelope that didn't open" },
                 "receive" if event.text("message") == "memory" => { (actor) " read memory written by " (self.name(event.text("from"))) },
+                "receive" if !event.text("via").is_empty() => { (actor) " took in a " (word("via")) " that holds text from " (self.name(event.text("from"))) },
                 "receive" => { (actor) " opened a " (message_kind(event)) " from " (self.name(event.text("from"))) },
                 "question" => { (actor) " asked for approval" },
                 "answer" => { "A person " (word("status")) " the call, " (means(event)) },

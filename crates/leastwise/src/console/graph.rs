@@ -97,6 +97,9 @@ fn tally(
         let ends = match (event.kind.as_str(), message_kind(&event)) {
             ("message", _) => places.get(event.text("to")).map(|to| (actor, *to)),
             ("receive", "memory") => places.get(event.text("from")).map(|from| (*from, actor)),
+            ("receive", "report") if !event.text("via").is_empty() => {
+                places.get(event.text("from")).map(|from| (*from, actor))
+            }
             _ => None,
         };
         if let Some((from, to)) = ends.filter(|(from, to)| from != to) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leastwise_core::call::{Call, Context, Examined};
+use leastwise_core::call::{Call, Context};
 use leastwise_core::decision::{Delivery, Permit};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::rule::server_of;
@@ -16,7 +16,7 @@ use super::receiving::receipt_id;
 use super::reports::Via;
 use super::results::Awaited;
 use super::settle::Settlement;
-use super::{Client, Decision, Engine, Exchange, Principal, Stop, questions};
+use super::{Client, Decision, Engine, Exchange, Principal, Stop};
 use crate::disk::LocalDisk;
 use crate::store::{self, Mode, Tx};
 use crate::upstream::{Connection, Failure};
@@ -242,9 +242,10 @@ impl Engine {
         id: &str,
         principal: &Arc<Principal>,
         agent: Arc<Agent>,
-        call: Call,
+        mut call: Call,
         options: &Options,
     ) -> Result<Attempt<Recorded>, Stop> {
+        let redacted = self.redact(&mut call).then_some(true);
         let slot = self
             .slot(principal, if options.within.is_some() { Use::Sandbox } else { Use::Action })?;
         let (keys, cause) =
@@ -279,11 +280,10 @@ impl Engine {
             key_files: &keys.files,
         });
 
-        self.check_secrets(&mut examined);
         let reviewed = self.review(&agent, &mut examined, handles).await?;
         let (redactor, Call { tool, args }) = (&self.state.redactor, examined.call());
         let named = (!handles.is_empty()).then(|| Vec::from_iter(handles.keys()));
-        let details = json!({ "role": agent.role, "tool": shorten(&redactor.text(tool), 200), "args": redactor.summary(args), "handles": named });
+        let details = json!({ "role": agent.role, "tool": shorten(&redactor.text(tool), 200), "args": redactor.summary(args), "handles": named, "redacted": redacted });
         let (above, marks) =
             options.within.clone().map(|within| (within.cause, within.marks)).unwrap_or_default();
         let mut event = Event {
@@ -309,14 +309,13 @@ impl Engine {
         Ok(Some(Recorded { permit, connection: located?.0, slot }))
     }
 
-    /// The record hides secrets, so it would not show what such a call really did. An upstream's
-    /// secret can be a common word, so one may stand where nobody else sees it.
-    fn check_secrets(&self, examined: &mut Examined) {
-        let Call { tool, args } = examined.call();
-        // Shared memory keeps a value as the record does.
-        let is_hidden = server_of(tool) != "leastwise" && self.state.redactor.finds(args);
-        if is_hidden && (!examined.is_inward() || redact::holds_credential(args)) {
-            examined.refuse(questions::secret_in_call());
+    /// The record and the approver are shown no secret, and what runs is what they were shown. An
+    /// upstream's secret can be a common word, so it may stay where nobody else sees it, as in a file.
+    fn redact(&self, call: &mut Call) -> bool {
+        let is_inward = self.policy().tool(&call.tool).is_ok_and(|(_, tool)| tool.is_inward());
+        match is_inward {
+            true => redact::credentials(&mut call.args),
+            false => self.state.redactor.take_out(&mut call.args),
         }
     }
 

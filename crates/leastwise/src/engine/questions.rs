@@ -38,10 +38,9 @@ pub(super) fn check_room(
         .with_fix("answer them, or raise `approvals.max_pending`")))
 }
 
-/// What runs must be what the approver and the record were shown, and neither is shown a secret.
+/// What runs must be what the approver was shown, and an approver is shown no secret.
 pub(super) fn secret_in_call() -> Refusal {
-    let reason =
-        "an argument holds a secret of the policy's, or text that starts with `lw_secret_`";
+    let reason = "this call needs approval, and holds a secret that the question would hide";
     Refusal::new(Code::SecretInCall, reason)
         .with_fix("if a value of the policy is no secret, give it as a string or in `pass_env`")
 }

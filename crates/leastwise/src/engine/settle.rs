@@ -114,7 +114,7 @@ impl Settlement<'_, '_> {
     }
 
     /// The same call, tried again, finds the same question.
-    fn ask(&mut self, Question { call, why, values }: Question) -> store::Result<Stop> {
+    fn ask(&mut self, Question { mut call, why, values }: Question) -> store::Result<Stop> {
         let (now, run, digest) = (ids::now(), &self.principal.run, self.digest(&call));
         let asking = |id: &str| Stop {
             refusal: Refusal {
@@ -141,7 +141,7 @@ impl Settlement<'_, '_> {
             }
             None => {}
         }
-        if self.tx.redactor().finds(&call.args) {
+        if self.tx.redactor().take_out(&mut call.args) {
             return Ok(questions::secret_in_call().into());
         }
         let cap = self.policy.approvals.max_pending;

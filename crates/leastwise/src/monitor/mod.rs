@@ -39,7 +39,7 @@ impl Monitor {
         let settings = &self.policies.current().alerts;
         let mut alert = Alert::with_evidence(tx, record, role, sign)?;
         // A question is the person's to answer. Or any note could get an honest run revoked.
-        let asks = record.event.text("decision") == "ask";
+        let asks = !record.event.text("approval").is_empty();
         if let Some(scope) = settings.revoke.get(alert.kind.name()).filter(|_| !asks) {
             alert.revoked |= revoke(tx, &record.event, *scope)?;
         }

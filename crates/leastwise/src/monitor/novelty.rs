@@ -95,7 +95,8 @@ impl Baseline {
         let agent = event.agent.as_deref().unwrap_or_default();
         let directed = match event.kind.as_str() {
             "spawn" => Some(enrol(tx, tallies, event, learn)?),
-            "receive" if event.text("message") != "reply" => {
+            // A chain is of those who direct.
+            "receive" if !["reply", "report"].contains(&event.text("message")) => {
                 let role = tallies.role(tx, agent)?.unwrap_or_default();
                 Some(tallies.chain_through(tx, event.text("from"), &role)?)
             }

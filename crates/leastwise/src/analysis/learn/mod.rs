@@ -72,6 +72,7 @@ fn prune_edges(
     };
     let spawns = retain(table, "spawns", |to| keeps(usage::spawn(to)));
     retain(table, "notes", |to| keeps(usage::note(to)));
+    retain(table, "reports", |to| keeps(usage::report(to)));
     if let Some(requests) = table.get_mut("requests").and_then(Item::as_table_like_mut) {
         for to in role.requests.keys() {
             if retain(requests, to, |task| keeps(usage::request(to, task))).is_empty() {

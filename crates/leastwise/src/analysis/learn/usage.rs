@@ -42,6 +42,10 @@ pub(super) fn note(to: &str) -> String {
     format!("notes to {to}")
 }
 
+pub(super) fn report(to: &str) -> String {
+    format!("reports to {to}")
+}
+
 pub(super) fn request(to: &str, task: &str) -> String {
     format!("requests {task} of {to}")
 }
@@ -97,7 +101,8 @@ impl Usage {
             }
             ("message", "note") => (agent, receiver, note(&to)),
             ("message", "request") => (agent, receiver, request(&to, event.text("task"))),
-            ("receive", "memory") => (event.text("from"), agent, String::new()),
+            ("message", "report") => (agent, receiver, report(&to)),
+            ("receive", "memory" | "report") => (event.text("from"), agent, String::new()),
             ("call", _) => {
                 let args = event.details.get("args").cloned().unwrap_or_default();
                 return self.calls.entry(actor).or_default().push(Call {
