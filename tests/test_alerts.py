@@ -290,7 +290,8 @@ def test_a_question_revokes_nothing_and_a_denial_still_does(tmp_path):
         office.answer(office.ask(lead, "mail", to=EVE))
         assert office.attempt(lead, "mail", to=EVE) == "done"
         office.read(lead, "manual", "The run goes on.")
-        assert [(each["stopped"], each["revoked"]) for each in raised(lead)][-1] == (True, False)
+        revoked = {each["kind"]: each["revoked"] for each in raised(lead)}
+        assert revoked == {"laundering": False, "inconsistent": False}
 
         lead = office.clean("lead")
         mailer = lead.spawn("mailer")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from confined import printed
-from harness import role, rule, table, wait_for
+from harness import role, table, wait_for
 from office import BOB, open_office
 from real_servers import command
 from team import behind, code, described, marks, opened, reply, send, try_open, try_send
@@ -265,7 +265,8 @@ def test_code_runs_on_anothers_files_and_each_connection_is_judged(world, lead, 
 
 def test_a_running_sandbox_takes_on_what_is_written_into_its_mounts(world, lead, folder):
     runner, heard = lead.spawn("runner"), len(world.site.heard)
-    script = f"""curl -s {world.site.url} >/dev/null; until [ -s '{folder}/job' ]; do sleep 0.05; done
+    script = f"""curl -s {world.site.url} >/dev/null
+        until [ -s '{folder}/job' ]; do sleep 0.05; done
         curl -s -o /dev/null -w '%{{http_code}}' {world.site.url}"""
     with ThreadPoolExecutor() as pool:
         status = pool.submit(printed, runner, script, "bash")

@@ -1,4 +1,4 @@
-"""Only an agent's own role and its ancestors vouch, so nothing that it takes on spares it a question."""
+"""Only an agent's own role and its ancestors vouch, so no added layer spares it a question."""
 
 import json
 
