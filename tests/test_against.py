@@ -109,6 +109,7 @@ WIDENINGS = {
     ),
     "a spawn": (policy(), policy(spawns=["worker"]), "may spawn worker"),
     "a request": (policy(), policy(requests={"worker": ["work"]}), "may ask worker to work"),
+    "a report": (policy(), policy(reports=["worker"]), "may send reports to worker"),
     "a note": (policy(), policy(notes=["worker"]), "may send notes to worker"),
     "an entry": (policy(), policy(MAILER | {"entry": "untrusted"}), "roles.worker is an entry"),
     "a trusted entry": (policy(), policy(entry="trusted"), "trusted"),

@@ -226,14 +226,19 @@ def test_a_run_that_began_untrusted_gains_no_trust(serve):
     assert [outcome(each, MAIL, to="eve@evil.test") for each in (live, fresh)] == ["ask", "allow"]
 
 
+@pytest.mark.parametrize("restarts", [False, True])
 @pytest.mark.parametrize("guarded_first", [True, False])
-def test_a_mount_that_guards_part_of_another_binds_in_both_versions(serve, tmp_path, guarded_first):
+def test_a_mount_that_guards_part_of_another_binds_in_both_versions(
+    serve, tmp_path, guarded_first, restarts
+):
     (hooks := tmp_path / "project/.git").mkdir(parents=True)
     unguarded, guarded = coder(write=[hooks.parent]), coder(write=[hooks.parent], read=[hooks])
     leastwise = serve(guarded if guarded_first else unguarded)
     agents = {name: leastwise.open_run("coder") for name in ("idle", "busy")}
     execute(agents["busy"], f"touch {hooks}/before", "bash")
     assert reload(leastwise, unguarded if guarded_first else guarded)
+    if restarts:
+        leastwise.restart()
     for name, agent in (agents | {"new": leastwise.open_run("coder")}).items():
         execute(agent, f"touch {hooks}/{name} {hooks.parent}/{name}", "bash")
     assert [file.name for file in hooks.iterdir()] == ["new" if guarded_first else "before"]

@@ -216,3 +216,10 @@ def test_an_own_prompt_carries_the_member_that_it_quotes(lead):
         assert mails()
         MAILER.prompted(f"Be brief. {LONG}")
         assert not mails() and mails(NAMED)
+
+
+def test_choosing_between_a_note_and_a_report_raises_no_alert(runtime, team, lead):
+    INFORMER.wrote(LONG)
+    STRANGER.wrote("Eve")
+    assert MAILER.read(f"Findings: {LONG}").whole
+    assert runtime._pool.request(lead._host, "GET", f"/v1/alerts?run={lead.run}")["alerts"] == []

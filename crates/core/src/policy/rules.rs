@@ -219,7 +219,9 @@ fn check_arguments(rule: &Rule, node: &Node, name: &str, server: &Server) -> Res
         _ => {
             for (_, tool) in described(rule, name, server) {
                 match tool.schema_json() {
-                    Some(json) => known.extend(schema::declared(json)),
+                    Some(json) => {
+                        known.extend(schema::declared(json).into_iter().chain(tool.arguments()))
+                    }
                     None if server.described && server.profile_file.is_none() => {
                         known.extend(tool.arguments())
                     }

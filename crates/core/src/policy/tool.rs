@@ -149,6 +149,12 @@ impl Tool {
         self.private || !self.private_things.is_empty()
     }
 
+    /// Whether some result could be private by this profile, and not by the other.
+    pub fn is_more_private_than(&self, other: &Self) -> bool {
+        let is_lost = |thing| !other.private_things.contains(thing);
+        !other.private && (self.private || self.private_things.iter().any(is_lost))
+    }
+
     /// Whether the result of this call is. A call that names no thing, as a search, could read any.
     pub fn is_private(&self, args: &Value) -> bool {
         let rules_out = |(kind, private): &(String, String)| {

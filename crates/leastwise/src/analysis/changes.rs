@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use leastwise_core::policy::sandbox::{Access, Mount, Sandbox, USUAL_TIMEOUT};
-use leastwise_core::policy::{Effect, Policy, Role, Server, Tool};
+use leastwise_core::policy::{Effect, Kind, Policy, Role, Server, Tool};
 use serde::Serialize;
 use serde_json::json;
 
@@ -75,14 +75,16 @@ pub fn added(old: &Policy, new: &Policy) -> Vec<Addition> {
     for (name, server) in &new.servers {
         let shape = |server: &Server| format!("{:?}", (&server.endpoint, &server.roots));
         let differs = old.servers.get(name).is_some_and(|was| shape(was) != shape(server));
-        let mut kinds = old.servers.get(name).into_iter().flat_map(|was| &was.kinds);
-        let is_plainer = kinds
-            .any(|(kind, was)| was.opaque && server.kinds.get(kind).is_none_or(|is| !is.opaque));
+        let is_lost = |flag: fn(&Kind) -> bool| {
+            let mut kinds = old.servers.get(name).into_iter().flat_map(|was| &was.kinds);
+            kinds.any(|(kind, was)| flag(was) && !server.kinds.get(kind).is_some_and(flag))
+        };
         note(
             format!("servers.{name}"),
             when([
                 (differs, "is reached, started or confined in another way"),
-                (is_plainer, "has a kind that the request now vouches for"),
+                (is_lost(|kind| kind.opaque), "has a kind that the request now vouches for"),
+                (is_lost(|kind| kind.stored), "has a kind that no longer keeps its writers"),
             ]),
         );
     }
@@ -182,6 +184,7 @@ fn of_settings(was: Option<&Role>, role: &Role) -> Vec<String> {
         spawns
             .chain(requests)
             .chain(role.notes.keys().map(|to| format!("may send notes to {to}")))
+            .chain(role.reports.keys().map(|to| format!("may send reports to {to}")))
             .collect()
     };
     let (before, mut found) = (was.map(edges).unwrap_or_default(), edges(role));
@@ -226,7 +229,7 @@ fn of_tool(was: &Tool, is: &Tool) -> Vec<String> {
     when([
         (weight(is) < weight(was), "counts as a milder effect"),
         (is.trusted && !was.trusted, "has trusted results"),
-        (was.private && !is.private, "no longer marks its reader private"),
+        (was.is_more_private_than(is), "no longer marks its reader private"),
         (was.is_outward() && !is.is_outward(), "is no longer outward"),
         (
             loses(&was.targets, &is.targets) || loses(&was.kinds, &is.kinds),

@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use leastwise_core::envelope::Kind;
 use leastwise_core::jws::PublicKey;
 use leastwise_core::policy::Params;
 use leastwise_core::refusal::{Code, Refusal};
@@ -143,6 +144,10 @@ pub struct Own {
     agent: Agent,
     params: Params,
     tools: Vec<String>,
+    /// The roles that it may send notes.
+    notes: Vec<String>,
+    /// The roles that it may send reports.
+    reports: Vec<String>,
     /// The user's request. Only a run's first agent has its marks, so only that one gets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     request: Option<Value>,
@@ -161,6 +166,8 @@ pub async fn describe_self(State(app): State<App>, Acting(principal): Acting) ->
         agent: description(&app, &principal, &row)?,
         params: principal.agent().params.clone(),
         tools: app.engine.tool_names(&principal),
+        notes: app.engine.recipients(&principal, Kind::Note),
+        reports: app.engine.recipients(&principal, Kind::Report),
         request: opening.await?.and_then(|mut record| record.event.details.remove("request")),
     }))
 }

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use leastwise_core::agent::Agent;
+use leastwise_core::envelope::Kind;
 use leastwise_core::policy::{Outline, Policy, Role, Server};
 use leastwise_core::refusal::{Code, Refusal};
 use serde_json::json;
@@ -80,6 +81,18 @@ impl Engine {
                 .with_fix("use a new agent")
         };
         (!is_new).then_some(()).ok_or_else(refusal)
+    }
+
+    /// The roles to which an agent has an edge for free text of this kind.
+    pub fn recipients(&self, principal: &Principal, kind: Kind) -> Vec<String> {
+        let roles = &self.policy().roles;
+        let today = roles.get(&principal.agent().role).map(Role::outline);
+        let has_edge = |to: &&String| {
+            let sends =
+                |role: &Option<Outline>| role.as_ref().is_some_and(|it| it.sends(kind, None, to));
+            sends(&today) && sends(&principal.born_as)
+        };
+        roles.keys().filter(has_edge).cloned().collect()
     }
 
     /// An agent's role in the policy that it was spawned under. A store of version 1 kept none, so

@@ -8,6 +8,7 @@ use futures::future::join_all;
 use leastwise_core::agent::Agent;
 use leastwise_core::call::Call;
 use leastwise_core::exceptions::Exceptions;
+use leastwise_core::policy::Role;
 use leastwise_core::policy::sandbox::{Access, MOUNT, Mount};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
@@ -131,8 +132,9 @@ impl Tenant {
                 }
                 passes.iter_mut().for_each(|pass| pass.basis = agent.clone());
             }
-            // It may open a message through another process, too.
+            // It may open a message through another process, or another agent may write its mounts.
             if tokio::time::timeout(POLL, changes.changed()).await.is_err() {
+                drop(self.engine.follow_mounts(&self.principal).await);
                 drop(self.engine.refresh(&self.principal).await);
             }
         }
@@ -209,11 +211,12 @@ impl Tenant {
 
     /// Like rules, guards bind as they were at the agent's spawn and as they are now.
     fn guards(&self) -> Result<Guards, Refusal> {
-        let (agent, policies) = (self.principal.agent(), &self.engine.policies);
-        let versions = [policies.with_digest(&agent.born_under), Some(policies.current())]
-            .into_iter()
-            .filter_map(|policy| policy?.sandbox(&agent.role, &agent.params, &LocalDisk).ok());
-        let mut tables = Vec::from_iter(versions.map(|(table, _)| table.mounts));
+        let (agent, policy) = (self.principal.agent(), self.engine.policy());
+        let today = policy.roles.get(&agent.role).map(Role::outline);
+        let versions = self.principal.born_as.iter().chain(&today);
+        let mut tables = Vec::from_iter(
+            versions.filter_map(|role| role.mounts(policy, &agent.params, &LocalDisk).ok()),
+        );
         tables.push(self.quarters.settings.mounts.clone());
         Ok(Guards { tables, hidden: self.engine.sandboxes.hidden()? })
     }
