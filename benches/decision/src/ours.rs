@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use leastwise_core::Disk;
-use leastwise_core::agent::{Agent, Workshop};
+use leastwise_core::agent::{Agent, BuildContext};
 use leastwise_core::call::{self, Context};
 use leastwise_core::decision::{Ledger, Verdict, decide};
 use leastwise_core::grant::Layer;
@@ -65,7 +65,8 @@ pub fn batch(rules: &[Rule], calls: &[Call]) -> Result<Batch> {
 fn worker(policy: &Policy, disk: &PolicyOnly) -> Result<Agent> {
     let (root, params) = (Key::from_seed(&[1; 32]), Params::new());
     let roots = [Root { key: root.public(), exp: None, revoked: false }];
-    let workshop = Workshop { policy, disk, layer: &|json| Layer::parse(json).map(Arc::new) };
+    let build_context =
+        BuildContext { policy, disk, layer: &|json| Layer::parse(json).map(Arc::new) };
     let (mut chain, mut agent) = (Vec::new(), None::<Agent>);
     for role in ["lead", "foreman", "worker"] {
         let (origin, signer) = match &agent {
@@ -83,7 +84,7 @@ fn worker(policy: &Policy, disk: &PolicyOnly) -> Result<Agent> {
             credential_digest: "",
         };
         chain.push(spawn.issue(policy, disk, &Signatory::Held(signer), 0)?.link);
-        agent = Some(Agent::new(&token::verify(chain.clone(), &roots)?, &workshop)?);
+        agent = Some(Agent::new(&token::verify(chain.clone(), &roots)?, &build_context)?);
     }
     Ok(agent.ok_or("there is no agent")?)
 }

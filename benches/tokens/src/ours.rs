@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use ed25519_dalek::{Signature, VerifyingKey};
-use leastwise_core::agent::{Agent, Workshop};
+use leastwise_core::agent::{Agent, BuildContext};
 use leastwise_core::grant::Layer;
 use leastwise_core::json::digest;
 use leastwise_core::jws::{Key, Signatory, Unverified};
@@ -126,9 +126,9 @@ fn verify(chain: &[String], roots: &[Root]) -> std::result::Result<Verified, Ref
 }
 
 fn build(policy: &Policy, token: &Verified) -> std::result::Result<Agent, Refusal> {
-    let workshop =
-        Workshop { policy, disk: &PolicyOnly, layer: &|json| Layer::parse(json).map(Arc::new) };
-    Agent::new(token, &workshop)
+    let build_context =
+        BuildContext { policy, disk: &PolicyOnly, layer: &|json| Layer::parse(json).map(Arc::new) };
+    Agent::new(token, &build_context)
 }
 
 /// One link's signature, with nothing left to decode.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::grant::{Carried, Grant, Hop, Layer, Passage, Source};
+use crate::grant::{Carried, Grant, Hop, Layer, Source, Via};
 use crate::jws::PublicKey;
 use crate::policy::{Level, Params, Policy};
 use crate::refusal::Refusal;
@@ -34,7 +34,7 @@ pub struct Agent {
     pub link_digest: String,
     /// The id of its root key.
     pub root: String,
-    pub later: Later,
+    pub later: AcquiredLayers,
     /// The digest of the policy that it was built under.
     pub policy: String,
     /// And of the one that it was spawned under.
@@ -49,14 +49,14 @@ pub struct Agent {
 /// Names the layers that an agent has taken on since its token was signed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Later {
+pub struct AcquiredLayers {
     pub count: u32,
     /// Of the one before and the newest layer's text. Empty at first.
     pub digest: String,
 }
 
 /// What building an agent needs from outside.
-pub struct Workshop<'a> {
+pub struct BuildContext<'a> {
     pub policy: &'a Policy,
     pub disk: &'a dyn Disk,
     /// Parses a layer. Many agents carry equal ones, so the caller may share them.
@@ -64,12 +64,12 @@ pub struct Workshop<'a> {
 }
 
 impl Agent {
-    pub fn new(token: &Verified, workshop: &Workshop) -> Result<Self, Refusal> {
+    pub fn new(token: &Verified, build_context: &BuildContext) -> Result<Self, Refusal> {
         let Verified { chain, ancestors, holder } = token;
         let params = &ancestors.first().unwrap_or(holder).params;
         let versions = |json: &RawValue, link: Option<&Link>, route: &[Hop]| {
-            let unchanged = link.is_some_and(|link| link.policy == workshop.policy.digest);
-            workshop.versions(json, route, params, unchanged)
+            let unchanged = link.is_some_and(|link| link.policy == build_context.policy.digest);
+            build_context.versions(json, route, params, unchanged)
         };
         let mut grant = Grant::default();
         let mut add = |json: &RawValue, link, route: Vec<Hop>| -> Result<usize, Refusal> {
@@ -81,11 +81,7 @@ impl Agent {
         let mut signed_layers = add(&holder.layers.own, Some(holder), Vec::new())?;
         let spawns: Vec<Hop> = ancestors
             .iter()
-            .map(|link| Hop {
-                agent: link.sub.clone(),
-                role: link.role.clone(),
-                by: Passage::Spawn,
-            })
+            .map(|link| Hop { agent: link.sub.clone(), role: link.role.clone(), by: Via::Spawn })
             .collect();
         for (depth, link) in ancestors.iter().chain([holder]).enumerate() {
             let below = spawns.get(depth..).unwrap_or_default();
@@ -113,8 +109,8 @@ impl Agent {
             params: params.clone(),
             link_digest: chain.last().map(crate::json::digest).unwrap_or_default(),
             root: token.root().into(),
-            later: Later::default(),
-            policy: workshop.policy.digest.clone(),
+            later: AcquiredLayers::default(),
+            policy: build_context.policy.digest.clone(),
             born_under: holder.policy.clone(),
             reach: versions(&holder.layers.reach, Some(holder), &[])?,
             grant,
@@ -123,14 +119,18 @@ impl Agent {
     }
 
     /// This agent once it has taken on more layers, each the JSON of an [`Added`].
-    pub fn with_layers(&self, layers: &[String], workshop: &Workshop) -> Result<Self, Refusal> {
+    pub fn with_layers(
+        &self,
+        layers: &[String],
+        build_context: &BuildContext,
+    ) -> Result<Self, Refusal> {
         let mut agent = self.clone();
         for text in layers {
             let Added { route, layer } = serde_json::from_str(text).map_err(Refusal::malformed)?;
-            for carried in workshop.versions(&layer, &route, &self.params, false)? {
+            for carried in build_context.versions(&layer, &route, &self.params, false)? {
                 agent.grant.add(carried)?;
             }
-            agent.later = Later {
+            agent.later = AcquiredLayers {
                 count: agent.later.count + 1,
                 digest: crate::json::digest([&agent.later.digest, text.as_str()].concat()),
             };
@@ -159,12 +159,12 @@ impl Agent {
         token::check_current(&self.root, self.exp, roots, now)
     }
 
-    pub(crate) fn hop(&self, by: Passage) -> Hop {
+    pub(crate) fn hop(&self, by: Via) -> Hop {
         Hop { agent: self.id.clone(), role: self.role.clone(), by }
     }
 
     /// What it may cause, as the layers that bind whoever it directs.
-    pub fn reach(&self, by: Passage) -> Vec<Carried> {
+    pub fn reach(&self, by: Via) -> Vec<Carried> {
         let carried =
             self.grant.layers().iter().filter(|carried| carried.layer.source() != Source::Own);
         carried.chain(&self.reach).map(|carried| carried.passed(&self.hop(by))).collect()
@@ -177,7 +177,7 @@ impl Agent {
     }
 }
 
-impl Workshop<'_> {
+impl BuildContext<'_> {
     /// A stored layer, and beside it the same layer from today's policy. With both, an edit of the
     /// policy can take rights from a live agent and can't give it any.
     fn versions(

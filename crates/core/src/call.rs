@@ -15,7 +15,7 @@ use crate::rule::{Mismatch, Rule, Tainted};
 use crate::selector::{Found, Selector};
 use crate::text::quote;
 use crate::trust::Marks;
-use crate::trust::handle::{self, Held, Origin};
+use crate::trust::handle::{self, HandleOrigin, Held};
 use crate::trust::vouch::{self, Claim};
 use crate::trust::writers::Places;
 use crate::{Disk, git};
@@ -56,7 +56,7 @@ pub(crate) struct Matched {
     pub layers: Vec<LayerMatch>,
     pub claims: Vec<Claim>,
     /// Of the handles that the call held, if it held any.
-    pub handles: Option<Origin>,
+    pub handles: Option<HandleOrigin>,
     pub places: Places,
     /// What its result brings by itself.
     pub marks: Marks,

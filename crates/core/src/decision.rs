@@ -117,13 +117,13 @@ impl Permit {
 }
 
 /// One layer's word, or one rule's.
-pub enum Say {
+pub enum LayerVerdict {
     Allow,
     Ask(Refusal),
     Deny(Refusal),
 }
 
-impl Say {
+impl LayerVerdict {
     fn strictness(&self) -> u8 {
         match self {
             Self::Allow => 0,
@@ -156,15 +156,15 @@ pub fn decide<L: Ledger>(
     let mut question = None;
     for layer in layers {
         match judge.layer(layer)? {
-            Say::Allow => {}
-            Say::Ask(why) => {
+            LayerVerdict::Allow => {}
+            LayerVerdict::Ask(why) => {
                 // That it is outside a note's reach says more than any other reason to ask.
                 question.take_if(|first: &mut Refusal| {
                     first.code == Code::NeedsApproval && why.code != Code::NeedsApproval
                 });
                 question.get_or_insert(why.by(&layer.carried));
             }
-            Say::Deny(refusal) => return Ok(Verdict::Deny(refusal.by(&layer.carried))),
+            LayerVerdict::Deny(refusal) => return Ok(Verdict::Deny(refusal.by(&layer.carried))),
         }
     }
     let mut approval = None;
@@ -208,7 +208,7 @@ pub fn layer_by_layer<L: Ledger>(
     caller: &Agent,
     marks: Marks,
     ledger: &mut L,
-) -> Result<Vec<(String, Say)>, L::Error> {
+) -> Result<Vec<(String, LayerVerdict)>, L::Error> {
     let Ok(matched) = call.matched(context) else { return Ok(Vec::new()) };
     let mut judge = Judge::new(&call, &matched, caller, marks, ledger)?;
     let word = |layer: &LayerMatch| Ok((explain::layer(&layer.carried), judge.layer(layer)?));
@@ -259,19 +259,23 @@ impl<'a, L: Ledger> Judge<'a, L> {
         })
     }
 
-    fn layer(&mut self, layer: &LayerMatch) -> Result<Say, L::Error> {
+    fn layer(&mut self, layer: &LayerMatch) -> Result<LayerVerdict, L::Error> {
         if layer.abstains {
-            return Ok(Say::Allow);
+            return Ok(LayerVerdict::Allow);
         }
         let (say, charges) = match (self.mildest(layer)?, layer.carried.strength()) {
-            ((Say::Ask(_) | Say::Deny(_), _), Strength::Report) if self.user_named_targets()? => {
-                (Say::Allow, Charges::new())
+            ((LayerVerdict::Ask(_) | LayerVerdict::Deny(_), _), Strength::Report)
+                if self.user_named_targets()? =>
+            {
+                (LayerVerdict::Allow, Charges::new())
             }
-            ((Say::Deny(why), _), Strength::Report) => (Say::Ask(why), Charges::new()),
-            ((Say::Deny(why), charges), Strength::Note)
+            ((LayerVerdict::Deny(why), _), Strength::Report) => {
+                (LayerVerdict::Ask(why), Charges::new())
+            }
+            ((LayerVerdict::Deny(why), charges), Strength::Note)
                 if layer.rules.is_empty() && why.code != Code::Barred =>
             {
-                (Say::Ask(why), charges)
+                (LayerVerdict::Ask(why), charges)
             }
             (said, _) => said,
         };
@@ -280,17 +284,17 @@ impl<'a, L: Ledger> Judge<'a, L> {
     }
 
     /// Within a layer any one rule is enough: the mildest, and of those that allow the cheapest.
-    fn mildest(&mut self, layer: &LayerMatch) -> Result<(Say, Charges), L::Error> {
+    fn mildest(&mut self, layer: &LayerMatch) -> Result<(LayerVerdict, Charges), L::Error> {
         let mut says = Vec::new();
         for rule in &layer.rules {
             says.push(self.rule(rule, layer)?);
         }
         let mildest = says.into_iter().min_by_key(|(say, charges)| {
-            (say.strictness(), matches!(say, Say::Allow).then_some(charges.len()))
+            (say.strictness(), matches!(say, LayerVerdict::Allow).then_some(charges.len()))
         });
         Ok(mildest.unwrap_or_else(|| {
             let unmatched = || Refusal::new(Code::NotAllowed, "no rule matches");
-            (Say::Deny(layer.refusal.clone().unwrap_or_else(unmatched)), Charges::new())
+            (LayerVerdict::Deny(layer.refusal.clone().unwrap_or_else(unmatched)), Charges::new())
         }))
     }
 
@@ -303,7 +307,11 @@ impl<'a, L: Ledger> Judge<'a, L> {
             && targets.all(|(claim, by)| *by == Voucher::Request || claim.is_among(params)))
     }
 
-    fn rule(&mut self, rule: &Rule, layer: &LayerMatch) -> Result<(Say, Charges), L::Error> {
+    fn rule(
+        &mut self,
+        rule: &Rule,
+        layer: &LayerMatch,
+    ) -> Result<(LayerVerdict, Charges), L::Error> {
         let who = || explain::layer(&layer.carried);
         let mut charges = Charges::new();
         for (budget, amount, limit) in rule.costs(self.tool, &self.call.args) {
@@ -318,7 +326,7 @@ impl<'a, L: Ledger> Judge<'a, L> {
                 );
                 let refusal = Refusal::new(Code::BudgetSpent, reason)
                     .with_fix("to permit more: raise `max_calls` or `max_total`");
-                return Ok((Say::Deny(refusal), Charges::new()));
+                return Ok((LayerVerdict::Deny(refusal), Charges::new()));
             }
             charges.insert(budget, amount);
         }
@@ -352,7 +360,7 @@ impl<'a, L: Ledger> Judge<'a, L> {
                     who()
                 );
                 return Ok((
-                    Say::Deny(
+                    LayerVerdict::Deny(
                         Refusal::new(Code::Tainted, reason)
                             .with_fix("give the call to an agent that has read none"),
                     ),
@@ -365,7 +373,9 @@ impl<'a, L: Ledger> Judge<'a, L> {
             None => rule.ask.then(|| format!("{} lists this call under `ask`", who())),
         };
         Ok((
-            why.map_or(Say::Allow, |why| Say::Ask(Refusal::new(Code::NeedsApproval, why))),
+            why.map_or(LayerVerdict::Allow, |why| {
+                LayerVerdict::Ask(Refusal::new(Code::NeedsApproval, why))
+            }),
             charges,
         ))
     }

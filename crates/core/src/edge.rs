@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::agent::Agent;
 use crate::envelope::{Body, Kind, Message};
 use crate::explain::at;
-use crate::grant::Passage;
+use crate::grant::Via;
 use crate::policy::Policy;
 use crate::policy::schema::Schema;
 use crate::refusal::{Code, Refusal};
@@ -28,8 +28,8 @@ pub(crate) fn check(
             .ok_or_else(|| Refusal::new(Code::NoEdge, format!("there is no task {}", quote(name))))
     };
     match (message.kind, message.task.as_deref(), &message.reply_to) {
-        (Kind::Note, None, None) => check_any(policy, from, to, Passage::Note),
-        (Kind::Report, None, None) => check_any(policy, from, to, Passage::Report),
+        (Kind::Note, None, None) => check_any(policy, from, to, Via::Note),
+        (Kind::Report, None, None) => check_any(policy, from, to, Via::Report),
         (Kind::Request, Some(name), None) => {
             if !policy
                 .role(&from.role)?
@@ -45,7 +45,7 @@ pub(crate) fn check(
                     "requests",
                 ));
             }
-            check_any(policy, from, to, Passage::Request)?;
+            check_any(policy, from, to, Via::Request)?;
             check_body(&task(name)?.inputs, &message.body)
         }
         // That it answers an open request is live state, which the store checks.
@@ -64,16 +64,16 @@ pub(crate) fn check(
 }
 
 /// Whether any note, any report, or else any request, may go this way.
-pub fn check_any(policy: &Policy, from: &Agent, to: &Agent, by: Passage) -> Result<(), Refusal> {
+pub fn check_any(policy: &Policy, from: &Agent, to: &Agent, by: Via) -> Result<(), Refusal> {
     let sender = policy.role(&from.role)?;
     match by {
-        Passage::Note if !sender.notes.contains_key(&to.role) => {
+        Via::Note if !sender.notes.contains_key(&to.role) => {
             Err(no_edge(policy, from, to, "a note", "notes"))
         }
-        Passage::Report if !sender.reports.contains_key(&to.role) => {
+        Via::Report if !sender.reports.contains_key(&to.role) => {
             Err(no_edge(policy, from, to, "a report", "reports"))
         }
-        Passage::Note | Passage::Report => check_min_sender(policy, from, to),
+        Via::Note | Via::Report => check_min_sender(policy, from, to),
         _ if !sender.requests.contains_key(&to.role) => {
             Err(no_edge(policy, from, to, "a request", "requests"))
         }

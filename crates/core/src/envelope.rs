@@ -5,8 +5,8 @@ use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agent::{Agent, Later};
-use crate::grant::Passage;
+use crate::agent::{AcquiredLayers, Agent};
+use crate::grant::Via;
 use crate::json::{self, digest};
 use crate::jws::{Signatory, Unverified};
 use crate::policy::Policy;
@@ -45,11 +45,11 @@ impl Kind {
 
     /// How the sender's reach binds the receiver. A reply's text waits in handles, and binds only
     /// whoever opens those.
-    pub fn passage(self) -> Option<Passage> {
+    pub fn via(self) -> Option<Via> {
         match self {
-            Self::Request => Some(Passage::Request),
-            Self::Note => Some(Passage::Note),
-            Self::Report => Some(Passage::Report),
+            Self::Request => Some(Via::Request),
+            Self::Note => Some(Via::Note),
+            Self::Report => Some(Via::Report),
             Self::Reply => None,
         }
     }
@@ -104,7 +104,7 @@ struct Claims {
     reply_to: Option<String>,
     /// The digest of the sender's own link.
     chain: String,
-    later: Later,
+    later: AcquiredLayers,
     marks: Marks,
     iat: i64,
     exp: i64,
@@ -204,7 +204,7 @@ pub struct Admitted {
     pub message: Message,
     /// The sender's marks and later layers when it sent this.
     pub marks: Marks,
-    pub later: Later,
+    pub later: AcquiredLayers,
     pub expires: Time,
 }
 

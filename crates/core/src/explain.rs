@@ -1,6 +1,6 @@
 //! Putting a layer's refusal into words: the layer, how it got here, and the way forward.
 
-use crate::grant::{Carried, Grant, Passage, Source};
+use crate::grant::{Carried, Grant, Source, Via};
 use crate::policy::Policy;
 use crate::refusal::{Code, Refusal};
 use crate::rule::Mismatch;
@@ -87,7 +87,7 @@ pub(crate) fn unmatched(
 /// A layer that came with a request may be left from other work than the call at hand.
 fn one_worker_each(carried: &Carried) -> &'static str {
     match carried.route.last() {
-        Some(hop) if hop.by == Passage::Request => {
+        Some(hop) if hop.by == Via::Request => {
             "; a worker keeps only what all its requesters may cause, so use one worker for each"
         }
         _ => "",
@@ -113,13 +113,13 @@ fn route(carried: &Carried) -> String {
         .rev()
         .map(|hop| {
             let how = match hop.by {
-                Passage::Spawn => "was spawned by",
-                Passage::Request => "took a request from",
-                Passage::Note => "read a note from",
-                Passage::Report if hop.agent.is_empty() => {
+                Via::Spawn => "was spawned by",
+                Via::Request => "took a request from",
+                Via::Note => "read a note from",
+                Via::Report if hop.agent.is_empty() => {
                     return "read text from more agents than can be told apart".into();
                 }
-                Passage::Report => "read text from",
+                Via::Report => "read text from",
             };
             format!("{how} {} ({})", hop.role, hop.agent)
         })

@@ -36,12 +36,12 @@ pub struct Carried {
 pub struct Hop {
     pub agent: String,
     pub role: String,
-    pub by: Passage,
+    pub by: Via,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Passage {
+pub enum Via {
     Spawn,
     Request,
     Note,
@@ -114,16 +114,16 @@ impl Carried {
     /// A report from a writer that reaches nothing, which is at least as strict as any other report.
     pub fn of_nobody() -> Result<Self, Refusal> {
         let layer = Layer::new(Source::Reach, "", Vec::new(), BTreeSet::new())?.into();
-        let hop = Hop { agent: String::new(), role: String::new(), by: Passage::Report };
+        let hop = Hop { agent: String::new(), role: String::new(), by: Via::Report };
         Ok(Self { layer, route: vec![hop], revised: false })
     }
 
     /// A layer is as strong as the weakest hop that it crossed.
     pub fn strength(&self) -> Strength {
         let of = |hop: &Hop| match hop.by {
-            Passage::Spawn | Passage::Request => Strength::Full,
-            Passage::Note => Strength::Note,
-            Passage::Report => Strength::Report,
+            Via::Spawn | Via::Request => Strength::Full,
+            Via::Note => Strength::Note,
+            Via::Report => Strength::Report,
         };
         self.route.iter().map(of).min().unwrap_or(Strength::Full)
     }
@@ -142,7 +142,7 @@ impl Carried {
     fn vouches(&self) -> bool {
         !self.revised
             && self.layer.source() != Source::Narrow
-            && self.route.iter().all(|hop| hop.by == Passage::Spawn)
+            && self.route.iter().all(|hop| hop.by == Via::Spawn)
     }
 
     /// Whether the constraints of one of its rules vouch. A reach also holds other roles' rules,

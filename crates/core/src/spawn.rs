@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::agent::Agent;
 use crate::explain;
-use crate::grant::{Carried, Layer, Passage, Source};
+use crate::grant::{Carried, Layer, Source, Via};
 use crate::jws::{PublicKey, Signatory};
 use crate::policy::{Params, Policy, Role, params};
 use crate::refusal::{Code, Refusal};
@@ -179,7 +179,7 @@ impl Spawn<'_> {
         let mut added = parent.later_layers();
         if let Some(rules) = narrow {
             let layer = policy.narrowing(rules, &parent.role, self.id, &parent.params, disk)?;
-            let inherited = parent.reach(Passage::Spawn);
+            let inherited = parent.reach(Via::Spawn);
             let in_reach = |tool: &&str| {
                 reach.rules_for(tool).next().is_some()
                     && !reach.denies(tool)
@@ -198,7 +198,7 @@ impl Spawn<'_> {
         }
         Ok(added
             .iter()
-            .map(|carried| Added::from(&carried.passed(&parent.hop(Passage::Spawn))))
+            .map(|carried| Added::from(&carried.passed(&parent.hop(Via::Spawn))))
             .collect())
     }
 }

@@ -29,12 +29,12 @@ pub struct Handle {
 
 /// What comes along with the text of some handles.
 #[derive(Clone, Debug, Default)]
-pub struct Origin {
+pub struct HandleOrigin {
     pub marks: Marks,
     pub writers: Writers,
 }
 
-impl Origin {
+impl HandleOrigin {
     fn add(&mut self, handle: &Handle) {
         self.marks = self.marks | handle.marks;
         self.writers.add(&handle.writers);
@@ -99,7 +99,7 @@ pub(crate) fn expand(
     tool: &Tool,
     args: &mut Value,
     held: &Held,
-) -> Result<Option<Origin>, Refusal> {
+) -> Result<Option<HandleOrigin>, Refusal> {
     let ids = mentioned(args)?;
     if ids.is_empty() {
         return Ok(None);
@@ -119,14 +119,14 @@ pub(crate) fn expand(
     }
     let mut room = MAX_EXPANDED_BYTES;
     fill(args, held, &mut room)?;
-    let mut origin = Origin::default();
+    let mut origin = HandleOrigin::default();
     ids.iter().filter_map(|id| held.get(id)).for_each(|handle| origin.add(handle));
     Ok(Some(origin))
 }
 
 /// Puts each held handle's value in its place, and adds what came with it to `origin`. A handle is
 /// put in once: its further mentions stay as they are, so nothing grows.
-pub fn inline(value: &mut Value, held: &mut Held, origin: &mut Origin) {
+pub fn inline(value: &mut Value, held: &mut Held, origin: &mut HandleOrigin) {
     if let Some(handle) = id_of(value).and_then(|id| held.remove(id)) {
         origin.add(&handle);
         *value = handle.value;

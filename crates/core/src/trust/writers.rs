@@ -88,7 +88,7 @@ pub struct Places {
 
 /// Where text goes in one call.
 #[derive(Debug, Default)]
-pub struct Flow {
+pub struct TextFlow {
     /// Who wrote what the call reads.
     pub read: Writers,
     /// Each place that it writes, with the writers whose text it may bring from its other places.
@@ -166,7 +166,7 @@ impl Places {
     pub fn flow<E>(
         &self,
         mut writers_of: impl FnMut(&str) -> Result<Writers, E>,
-    ) -> Result<Flow, E> {
+    ) -> Result<TextFlow, E> {
         let is_needed = self.read || self.can_move();
         let look_up =
             |place: &String| if is_needed { writers_of(place) } else { Ok(Writers::default()) };
@@ -182,7 +182,7 @@ impl Places {
             after.add(writers);
         }
         let written = self.named.iter().zip(brought).filter(|((_, written), _)| **written);
-        Ok(Flow {
+        Ok(TextFlow {
             read: if self.read { before } else { Writers::default() },
             written: written.map(|((place, _), writers)| (place.clone(), writers)).collect(),
         })

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leastwise_core::envelope::{Body, Kind, MAX_BYTES, Message, Sealed, Sender, Unopened};
-use leastwise_core::grant::Passage;
+use leastwise_core::grant::Via;
 use leastwise_core::json::digest;
 use leastwise_core::jws::Signatory;
 use leastwise_core::policy::Level;
@@ -104,15 +104,15 @@ fn size_is_checked_before_shape_and_up_to_4_mib() {
 
 #[test]
 fn a_request_and_a_note_direct_their_receiver_and_a_reply_does_not() {
-    let passages = [Kind::Request, Kind::Note, Kind::Reply].map(Kind::passage);
-    assert_eq!(passages, [Some(Passage::Request), Some(Passage::Note), None]);
+    let passages = [Kind::Request, Kind::Note, Kind::Reply].map(Kind::via);
+    assert_eq!(passages, [Some(Via::Request), Some(Via::Note), None]);
 }
 
 #[test]
 fn each_kind_of_message_needs_an_edge_of_its_own() {
     let Team { policy, agents, .. } = team();
     let may = |by| edge::check_any(&policy, &agents[WORKER], &agents[LEAD], by).is_ok();
-    assert_eq!([may(Passage::Note), may(Passage::Request)], [true, false]);
+    assert_eq!([may(Via::Note), may(Via::Request)], [true, false]);
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn a_request_goes_down_or_sideways_and_meets_the_receivers_least_level() {
         (UnverifiedWorker, UnverifiedWorker, [false, false]),
     ] {
         let may = |by| edge::check_any(&policy, &at(from), &at(to), by).is_ok();
-        assert_eq!([Passage::Request, Passage::Note].map(may), expected, "{from:?} to {to:?}");
+        assert_eq!([Via::Request, Via::Note].map(may), expected, "{from:?} to {to:?}");
     }
 }
 

@@ -1,8 +1,8 @@
 //! Which rule speaks for a layer, which layer for a call, and what the call costs.
 
 use leastwise_core::call::Call;
-use leastwise_core::decision::{Say, Verdict, layer_by_layer};
-use leastwise_core::grant::{Grant, MAX_LAYERS, Passage};
+use leastwise_core::decision::{LayerVerdict, Verdict, layer_by_layer};
+use leastwise_core::grant::{Grant, MAX_LAYERS, Via};
 use leastwise_core::refusal::{Code, Refusal};
 use serde_json::json;
 
@@ -27,7 +27,7 @@ fn pays(team: &mut Team, agent: usize, amounts: &[f64]) -> Vec<&'static str> {
 }
 
 /// A writer, and a worker that has taken a message from it.
-fn directed(writer: &str, worker: &str, by: Passage) -> Team {
+fn directed(writer: &str, worker: &str, by: Via) -> Team {
     let mut team = lead(&format!(
         "spawns = ['writer', 'worker']\n[roles.writer]\n{writer}\n[roles.worker]\n{worker}"
     ));
@@ -48,7 +48,7 @@ fn a_wildcard_covers_its_own_server_less_what_is_asked_or_denied() {
 
 #[test]
 fn a_denied_server_takes_no_other_with_it() {
-    let mut team = directed("deny = ['app.*']", "allow = ['app.*', 'other.*']", Passage::Note);
+    let mut team = directed("deny = ['app.*']", "allow = ['app.*', 'other.*']", Via::Note);
     assert_eq!(word(&mut team, 2, "app.look", json!({})), "barred");
     assert_eq!(word(&mut team, 2, "other.look", json!({})), "ask");
 }
@@ -134,14 +134,14 @@ fn an_approval_answers_one_ask_and_no_denial() {
 
 #[test]
 fn a_request_denies_where_an_earlier_note_only_asked() {
-    let mut team = directed("allow = ['app.look']", "allow = ['app.*']", Passage::Note);
+    let mut team = directed("allow = ['app.look']", "allow = ['app.*']", Via::Note);
     assert!(team.examine(2, "app.pay", json!({})).is_matched());
     assert!(team.examine(2, "app.pay", json!({})).refusal().is_some());
     assert_eq!(pays(&mut team, 2, &[1.0]), ["ask"]);
-    team.direct(1, 2, Passage::Request).unwrap();
+    team.direct(1, 2, Via::Request).unwrap();
     let layers = team.agents[2].grant().layers().len();
-    team.direct(1, 2, Passage::Note).unwrap();
-    team.direct(1, 2, Passage::Request).unwrap();
+    team.direct(1, 2, Via::Note).unwrap();
+    team.direct(1, 2, Via::Request).unwrap();
     assert_eq!(team.agents[2].grant().layers().len(), layers);
     assert_eq!(pays(&mut team, 2, &[1.0]), ["outside_reach"]);
 }
@@ -149,7 +149,7 @@ fn a_request_denies_where_an_earlier_note_only_asked() {
 #[test]
 fn the_question_names_the_note_before_any_other_reason_to_ask() {
     let why = |writer| {
-        let mut team = directed(writer, "ask = ['app.pay']", Passage::Note);
+        let mut team = directed(writer, "ask = ['app.pay']", Via::Note);
         let Verdict::Ask(question) = team.call(2, "app.pay", json!({})) else { panic!() };
         (question.why.code, question.why.layer.unwrap().role)
     };
@@ -159,12 +159,12 @@ fn the_question_names_the_note_before_any_other_reason_to_ask() {
 
 #[test]
 fn each_layer_gives_its_own_word() {
-    let team = directed("deny = ['app.pay']", "allow = ['app.pay']", Passage::Request);
+    let team = directed("deny = ['app.pay']", "allow = ['app.pay']", Via::Request);
     let call = Call { tool: "app.pay".into(), args: json!({}) };
     let Ok(words) =
         layer_by_layer(call, &team.context(2), &team.agents[2], team.marks, &mut Memory::default());
     let says: Vec<_> = words.iter().map(|(_, say)| say).collect();
-    assert!(matches!(says[..], [Say::Allow, Say::Allow, Say::Deny(_)]));
+    assert!(matches!(says[..], [LayerVerdict::Allow, LayerVerdict::Allow, LayerVerdict::Deny(_)]));
 }
 
 #[test]
@@ -203,14 +203,14 @@ fn a_narrowing_names_nothing_outside_the_childs_reach() {
 
 #[test]
 fn a_layer_that_a_reload_brought_does_not_stand_in_for_a_senders() {
-    let writer = |allow| directed(allow, "allow = ['app.*']", Passage::Request);
+    let writer = |allow| directed(allow, "allow = ['app.*']", Via::Request);
     let mut team = writer("allow = ['app.look', 'app.pay']");
     let weak = writer("allow = ['app.look']");
     team.policy = weak.policy;
     team.agents[2] = team.holder(team.chains[2].clone()).unwrap();
-    team.direct(1, 2, Passage::Request).unwrap();
+    team.direct(1, 2, Via::Request).unwrap();
     assert_eq!(pays(&mut team, 2, &[1.0]), ["outside_reach"]);
-    let new = team.agents[2].new_among(weak.agents[1].reach(Passage::Request)).unwrap();
+    let new = team.agents[2].new_among(weak.agents[1].reach(Via::Request)).unwrap();
     assert!(new.iter().any(|added| added.route.len() == 1));
 
     let mut grant = team.agents[2].grant().clone();

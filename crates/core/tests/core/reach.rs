@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use leastwise_core::decision::Verdict;
-use leastwise_core::grant::Passage;
+use leastwise_core::grant::Via;
 use serde_json::{Value, json};
 
 use crate::team::Team;
@@ -103,8 +103,7 @@ fn play(seed: u64, with_messages: bool) -> usize {
         let (actor, other) = (rng.usize(..model.len()), rng.usize(..model.len()));
         let reach = &model[actor].limit & &roles[model[actor].role].reach(&roles);
         if with_messages && rng.bool() {
-            team.direct(actor, other, if rng.bool() { Passage::Request } else { Passage::Note })
-                .unwrap();
+            team.direct(actor, other, if rng.bool() { Via::Request } else { Via::Note }).unwrap();
             model[other].limit = &model[other].limit & &reach;
             continue;
         }

@@ -1,7 +1,7 @@
 //! What a report does to its reader, and where the text of a stored thing goes.
 
 use leastwise_core::decision::Verdict;
-use leastwise_core::grant::{MAX_REPORTS, Passage};
+use leastwise_core::grant::{MAX_REPORTS, Via};
 use leastwise_core::trust::Marks;
 use serde_json::{Value, json};
 
@@ -28,7 +28,7 @@ const APP: &str = "[servers.app]
 fn informed(worker: &str) -> Team {
     let mut team = led(&format!("{APP}worker = {{ {worker} }}"));
     team.spawn(Some(0), "worker", None).unwrap();
-    team.direct(1, 0, Passage::Report).unwrap();
+    team.direct(1, 0, Via::Report).unwrap();
     team.marks = Marks::TAINTED;
     team
 }
@@ -78,7 +78,7 @@ fn a_reader_does_what_the_writer_may_cause_while_the_writers_budget_lasts() {
 fn a_report_stays_a_report_through_later_requests() {
     let mut team = informed("allow = ['app.look']");
     let other = team.spawn(None, "lead", None).unwrap();
-    team.direct(0, other, Passage::Request).unwrap();
+    team.direct(0, other, Via::Request).unwrap();
     assert_eq!(word(&mut team, other, "app.save", json!({ "path": "/a" })), "allow");
     assert_eq!(word(&mut team, other, "app.shout", json!({})), "ask");
 }
@@ -90,7 +90,7 @@ fn too_many_reports_collapse_into_one_that_reaches_nothing() {
     for n in 0..2 * MAX_REPORTS {
         let narrow = json!([{ "tool": "app.shout", "max_calls": 1000 + n }]);
         let worker = team.spawn(Some(0), "worker", Some(&narrow)).unwrap();
-        team.direct(worker, 0, Passage::Report).unwrap();
+        team.direct(worker, 0, Via::Report).unwrap();
         words.push(word(&mut team, 0, "app.shout", json!({})));
     }
     // The worker's reach and the lead's own came with the first report.

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use leastwise_core::agent::{Agent, Workshop};
+use leastwise_core::agent::{Agent, BuildContext};
 use leastwise_core::call::{Call, Context, Examined};
 use leastwise_core::decision::{Ledger, Verdict, decide};
 use leastwise_core::envelope::{Admitted, Standing, Unopened};
-use leastwise_core::grant::{Layer, Passage};
+use leastwise_core::grant::{Layer, Via};
 use leastwise_core::jws::{Key, Signatory};
 use leastwise_core::policy::{Params, Policy};
 use leastwise_core::refusal::Refusal;
@@ -116,12 +116,13 @@ impl Team {
     }
 
     /// What opening a request or a note does to its receiver.
-    pub fn direct(&mut self, from: usize, to: usize, by: Passage) -> Result<(), Refusal> {
+    pub fn direct(&mut self, from: usize, to: usize, by: Via) -> Result<(), Refusal> {
         let new = self.agents[to].new_among(self.agents[from].reach(by))?;
         let layers: Vec<String> =
             new.iter().map(|added| serde_json::to_string(added).unwrap()).collect();
-        self.agents[to] =
-            self.with_workshop(|workshop| self.agents[to].with_layers(&layers, workshop))?;
+        self.agents[to] = self.with_build_context(|build_context| {
+            self.agents[to].with_layers(&layers, build_context)
+        })?;
         Ok(())
     }
 
@@ -164,7 +165,7 @@ impl Team {
     /// The agent that a chain describes.
     pub fn holder(&self, chain: Vec<String>) -> Result<Agent, Refusal> {
         let token = token::verify(chain, &self.roots())?;
-        self.with_workshop(|workshop| Agent::new(&token, workshop))
+        self.with_build_context(|build_context| Agent::new(&token, build_context))
     }
 
     pub fn open(&self, receiver: usize, envelope: &str, now: Time) -> Result<Admitted, Refusal> {
@@ -174,8 +175,8 @@ impl Team {
         signed.admit(&self.policy, (signer.unwrap(), Standing::Active), &self.agents[receiver], now)
     }
 
-    fn with_workshop<T>(&self, work: impl FnOnce(&Workshop) -> T) -> T {
-        work(&Workshop {
+    fn with_build_context<T>(&self, work: impl FnOnce(&BuildContext) -> T) -> T {
+        work(&BuildContext {
             policy: &self.policy,
             disk: &self.disk,
             layer: &|json| Layer::parse(json).map(Arc::new),

@@ -3,7 +3,7 @@
 
 use fastrand::Rng;
 use leastwise_core::decision::Verdict;
-use leastwise_core::grant::Passage;
+use leastwise_core::grant::Via;
 use leastwise_core::trust::Marks;
 use serde_json::{Value, json};
 
@@ -118,7 +118,7 @@ fn no_mark_and_no_added_layer_makes_a_verdict_milder() {
                     // A sender of any role, so that its reach is one that the receiver hasn't met.
                     let from = team.spawn(None, &format!("r{}", rng.usize(..ROLES)), None).unwrap();
                     let before = verdicts(&mut team, to, marks);
-                    let by = [Passage::Request, Passage::Note, Passage::Report][step - 2];
+                    let by = [Via::Request, Via::Note, Via::Report][step - 2];
                     team.direct(from, to, by).unwrap();
                     (before, verdicts(&mut team, to, marks))
                 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use leastwise_core::Disk;
-use leastwise_core::agent::{Agent, Workshop};
+use leastwise_core::agent::{Agent, BuildContext};
 use leastwise_core::envelope::{Admitted, Body, Standing, Unopened};
 use leastwise_core::grant::Layer;
 use leastwise_core::policy::Policy;
@@ -107,9 +107,9 @@ impl Vectors {
     fn agent(&self, policy: &Policy, chain: Vec<String>) -> Result<Agent, Refusal> {
         let token = token::verify(chain, &self.roots)?;
         token.check_current(&self.roots, self.now * 1000)?;
-        let workshop =
-            Workshop { policy, disk: self, layer: &|json| Layer::parse(json).map(Arc::new) };
-        Agent::new(&token, &workshop)
+        let build_context =
+            BuildContext { policy, disk: self, layer: &|json| Layer::parse(json).map(Arc::new) };
+        Agent::new(&token, &build_context)
     }
 
     fn open(&self, policy: &Policy, agents: &[Agent], case: &Value) -> Result<Admitted, Refusal> {

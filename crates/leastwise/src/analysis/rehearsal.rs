@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use leastwise_core::agent::{Agent, Workshop};
+use leastwise_core::agent::{Agent, BuildContext};
 use leastwise_core::call::Call;
 use leastwise_core::decision::Ledger;
-use leastwise_core::grant::{Layer, Passage};
+use leastwise_core::grant::{Layer, Via};
 use leastwise_core::jws::{Key, Signatory};
 use leastwise_core::policy::{Params, Policy};
 use leastwise_core::refusal::{Code, Refusal};
@@ -97,16 +97,16 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// The receiver, once it has taken in the sender's text. The caller checks that it may.
-    pub fn influence(&self, from: &Player, to: &Player, by: Passage) -> Result<Player, Refusal> {
+    pub fn influence(&self, from: &Player, to: &Player, by: Via) -> Result<Player, Refusal> {
         let added = to.agent.new_among(from.agent.reach(by))?;
         let layers: Vec<String> = added
             .iter()
             .map(serde_json::to_string)
             .collect::<Result<_, _>>()
             .map_err(Refusal::malformed)?;
-        let agent = self.with_workshop(|workshop| to.agent.with_layers(&layers, workshop))?;
-        let marks =
-            to.marks | from.marks | Marks { tainted: by == Passage::Report, private: false };
+        let agent =
+            self.with_build_context(|build_context| to.agent.with_layers(&layers, build_context))?;
+        let marks = to.marks | from.marks | Marks { tainted: by == Via::Report, private: false };
         Ok(Player { agent, marks, chain: to.chain.clone() })
     }
 
@@ -139,14 +139,14 @@ impl<'a> Rehearsal<'a> {
             chain.clone(),
             &[Root { key: self.root.public(), exp: None, revoked: false }],
         )?;
-        let agent = self.with_workshop(|workshop| Agent::new(&token, workshop))?;
+        let agent = self.with_build_context(|build_context| Agent::new(&token, build_context))?;
         let (settings, command) = self.policy.sandbox(role, &agent.params, &LocalDisk)?;
         marks.tainted |= command.is_some() && settings.taints(&self.policy.credentials);
         Ok(Player { agent, marks, chain })
     }
 
-    fn with_workshop<T>(&self, work: impl FnOnce(&Workshop) -> T) -> T {
-        work(&Workshop {
+    fn with_build_context<T>(&self, work: impl FnOnce(&BuildContext) -> T) -> T {
+        work(&BuildContext {
             policy: self.policy,
             disk: &LocalDisk,
             layer: &|json| Layer::parse(json).map(Arc::new),

@@ -2,8 +2,8 @@
 
 use clap::Args;
 use leastwise_core::call::{Call, Context};
-use leastwise_core::decision::{self, Say, Verdict};
-use leastwise_core::grant::Passage;
+use leastwise_core::decision::{self, LayerVerdict, Verdict};
+use leastwise_core::grant::Via;
 use leastwise_core::policy::Policy;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
@@ -60,11 +60,11 @@ struct Word {
 }
 
 impl Word {
-    fn new(layer: Option<String>, say: Say) -> Self {
+    fn new(layer: Option<String>, say: LayerVerdict) -> Self {
         let (decision, code, reason) = match say {
-            Say::Allow => ("allow", None, None),
-            Say::Ask(why) => ("ask", Some(Code::NeedsApproval), Some(why.to_string())),
-            Say::Deny(refusal) => ("deny", Some(refusal.code), Some(refusal.to_string())),
+            LayerVerdict::Allow => ("allow", None, None),
+            LayerVerdict::Ask(why) => ("ask", Some(Code::NeedsApproval), Some(why.to_string())),
+            LayerVerdict::Deny(refusal) => ("deny", Some(refusal.code), Some(refusal.to_string())),
         };
         Self { layer, decision, code, reason }
     }
@@ -78,7 +78,7 @@ impl Explain {
         let call = Call { tool: self.tool.clone(), args };
         let (whole, layers) = match self.last_agent(&policy)? {
             Ok(player) => self.judge(place, &policy, &player, call).await?,
-            Err(refusal) => (Word::new(None, Say::Deny(refusal)), Vec::new()),
+            Err(refusal) => (Word::new(None, LayerVerdict::Deny(refusal)), Vec::new()),
         };
         if self.json {
             let mut all = json!(whole);
@@ -120,9 +120,9 @@ impl Explain {
                 }
                 ("request" | "note" | "report", None) => {
                     let by = match how {
-                        "request" => Passage::Request,
-                        "note" => Passage::Note,
-                        _ => Passage::Report,
+                        "request" => Via::Request,
+                        "note" => Via::Note,
+                        _ => Via::Report,
                     };
                     stage.find(&first, role).and_then(|to| {
                         edge::check_any(policy, &player.agent, &to.agent, by)?;
@@ -132,11 +132,11 @@ impl Explain {
                 ("memory", None) => stage.find(&first, role).and_then(|to| {
                     may_call(&player, memory::WRITE).and(may_call(&to, memory::READ))?;
                     edge::check_min_sender(policy, &player.agent, &to.agent)?;
-                    stage.influence(&player, &to, Passage::Note)
+                    stage.influence(&player, &to, Via::Note)
                 }),
                 ("reply" | "file", None) => stage
                     .find(&first, role)
-                    .and_then(|to| stage.influence(&player, &to, Passage::Report)),
+                    .and_then(|to| stage.influence(&player, &to, Via::Report)),
                 ("call", _) => {
                     let (_, tool) = policy.tool(rest)?;
                     if let Err(refusal) = may_call(&player, rest) {
@@ -213,9 +213,9 @@ impl Explain {
             review.judge(&review.findings(), &mut examined);
         }
         let whole = match decision::decide(examined, &player.agent, marks, &mut run) {
-            Ok(Verdict::Allow(_)) => Say::Allow,
-            Ok(Verdict::Ask(question)) => Say::Ask(question.why),
-            Ok(Verdict::Deny(refusal)) => Say::Deny(refusal),
+            Ok(Verdict::Allow(_)) => LayerVerdict::Allow,
+            Ok(Verdict::Ask(question)) => LayerVerdict::Ask(question.why),
+            Ok(Verdict::Deny(refusal)) => LayerVerdict::Deny(refusal),
         };
         Ok((
             Word::new(None, whole),

@@ -405,7 +405,9 @@ impl Engine {
             .run(Mode::Read, move |tx| parent.map_or(Ok(Vec::new()), |parent| tx.chain(&parent)));
         let mut chain = above.await?;
         chain.push(link.into());
-        self.with_workshop(|workshop| Agent::new(&token::verify(chain, roots)?, workshop))
+        self.with_build_context(|build_context| {
+            Agent::new(&token::verify(chain, roots)?, build_context)
+        })
     }
 
     /// The credential of a child that a model spawned, for the host that will run it.

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use leastwise_core::agent::{Agent, Later};
+use leastwise_core::agent::{AcquiredLayers, Agent};
 use leastwise_core::refusal::{Code, Refusal};
 use serde_json::{Value, json};
 
@@ -74,7 +74,7 @@ impl Engine {
     pub(super) async fn as_it_was(
         &self,
         principal: &Principal,
-        later: &Later,
+        later: &AcquiredLayers,
     ) -> Result<Arc<Agent>, Refusal> {
         let agent = self.with_first_layers(principal, later.count).await?;
         Some(agent).filter(|agent| agent.later == *later).ok_or_else(|| {
@@ -106,7 +106,8 @@ impl Engine {
         }
         let layers =
             self.state.store.run(Mode::Read, move |tx| tx.carried(&id, known, count)).await?;
-        self.with_workshop(|workshop| agent.with_layers(&layers, workshop)).map(Arc::new)
+        self.with_build_context(|build_context| agent.with_layers(&layers, build_context))
+            .map(Arc::new)
     }
 
     /// Records `outcome` if it is a refusal, with what was `asked`, and adds where to find the record.

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::pace::{Slot, Use};
 use super::principal::Attempt;
 use super::receiving::receipt_id;
-use super::reports::Via;
+use super::reports::Carrier;
 use super::results::Awaited;
 use super::settle::Settlement;
 use super::{Client, Decision, Engine, Exchange, Principal, Stop};
@@ -206,9 +206,9 @@ impl Engine {
             let Delivery { writers, places, as_handle, .. } = recorded.delivery();
             if call.tool == MOUNT {
                 principal.mounted.lock().include(places);
-                self.take_reports(principal, writers, Via::Mount).await?;
+                self.take_reports(principal, writers, Carrier::Mount).await?;
             } else if !as_handle {
-                self.take_reports(principal, writers, Via::File).await?;
+                self.take_reports(principal, writers, Carrier::File).await?;
             }
             Ok(recorded)
         };

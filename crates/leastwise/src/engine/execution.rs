@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
 use super::quarters::Secrecy;
-use super::reports::Via;
+use super::reports::Carrier;
 use super::results::{Awaited, Receipt};
 use super::review::source;
 use super::{Engine, Principal, Tenant};
@@ -57,7 +57,7 @@ impl Engine {
     ) -> Result<Value, Refusal> {
         let delivery = &awaited.delivery;
         // Whoever wrote the code decides what it connects to, and what it leaves in a mount.
-        self.take_reports(principal, &delivery.writers, Via::Code).await?;
+        self.take_reports(principal, &delivery.writers, Carrier::Code).await?;
         let tenant = Tenant::new(self, principal, Some(awaited.id.clone()), delivery.marks).await?;
         let secrecy = match (delivery.as_handle, delivery.marks.private) {
             (false, _) => Secrecy::Open,

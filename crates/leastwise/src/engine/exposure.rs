@@ -11,7 +11,7 @@ use leastwise_core::trust::handle::{self, Held};
 use leastwise_core::trust::label::source_name;
 use serde_json::{Value, json};
 
-use super::reports::Via;
+use super::reports::Carrier;
 use super::{Engine, Labelled, Principal};
 use crate::ids;
 use crate::store::{self, Mode, Status, Tx};
@@ -65,7 +65,7 @@ impl Engine {
             json!({ "handle": id, "source": found.source, "flags": flags }),
         )
         .await?;
-        self.take_reports(principal, &found.writers, Via::Handle).await.map(|()| labelled)
+        self.take_reports(principal, &found.writers, Carrier::Handle).await.map(|()| labelled)
     }
 
     /// Takes in content that came by no call or message. It is a report from each of `from`, the
@@ -89,7 +89,7 @@ impl Engine {
         let flags = Some(&labelled.flags).filter(|flags| !flags.is_empty());
         let details = json!({ "source": source, "content_sha256": digest, "flags": flags });
         self.expose(principal, Marks::TAINTED, "external", details).await?;
-        self.take_reports(principal, &writers, Via::External).await.map(|()| labelled)
+        self.take_reports(principal, &writers, Carrier::External).await.map(|()| labelled)
     }
 
     /// Commits marks, and the record of why, before the caller delivers the bytes that bring them.

@@ -122,7 +122,8 @@ impl Engine {
         let Some(mounts) = principal.mounts.get().filter(|_| !layers.is_empty()) else {
             return Ok(());
         };
-        let narrowed = self.with_workshop(|workshop| agent.with_layers(layers, workshop))?;
+        let narrowed =
+            self.with_build_context(|build_context| agent.with_layers(layers, build_context))?;
         let refusal = mounts.iter().find_map(|mount| mount.check(self, &narrowed).err());
         refusal.map_or(Ok(()), |refusal| {
             Err(Refusal {

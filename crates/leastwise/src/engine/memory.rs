@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use leastwise_core::agent::{Agent, Later};
+use leastwise_core::agent::{AcquiredLayers, Agent};
 use leastwise_core::edge::check_min_sender;
 use leastwise_core::envelope::{Kind, Standing};
-use leastwise_core::grant::Passage;
+use leastwise_core::grant::Via;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
-use leastwise_core::trust::handle::Origin;
+use leastwise_core::trust::handle::HandleOrigin;
 use leastwise_core::trust::writers::Writers;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::principal::Attempt;
 use super::receiving::{Influence, receipt_id, standing};
-use super::reports::Via;
+use super::reports::Carrier;
 use super::results::{Awaited, Receipt};
 use super::{Engine, Principal};
 use crate::store::{Mode, Tx};
@@ -32,7 +32,7 @@ struct Entry {
     /// The call that wrote it.
     call: String,
     marks: Marks,
-    later: Later,
+    later: AcquiredLayers,
     /// Those of the handles whose text went into the value.
     #[serde(default)]
     writers: Writers,
@@ -134,14 +134,14 @@ impl Engine {
         if from.id != agent.id {
             check_min_sender(self.policy(), &from, &agent)?;
             influence =
-                self.influence(&agent, &writer, (entry.marks, &entry.later), Passage::Note).await?;
+                self.influence(&agent, &writer, (entry.marks, &entry.later), Via::Note).await?;
         }
         let (mut value, mut informers) = (entry.value, Writers::default());
         if awaited.delivery.as_handle {
             // The marks wait in the handle. The writer's reach can't, since a handle holds none.
             let marks = std::mem::take(&mut influence.marks) | Marks::TAINTED;
             let marks = marks | entry.writers.marks_for(&agent.id);
-            value = receipt.hide(READ, Origin { marks, writers: entry.writers }, value);
+            value = receipt.hide(READ, HandleOrigin { marks, writers: entry.writers }, value);
         } else {
             influence.marks = influence.marks | entry.writers.marks_for(&agent.id);
             informers = entry.writers;
@@ -167,7 +167,7 @@ impl Engine {
         let result = self.state.store.run(Mode::Sync, work).await??;
         self.refresh(principal).await?;
         if result.is_some() {
-            self.take_reports(principal, &informers, Via::Memory).await?;
+            self.take_reports(principal, &informers, Carrier::Memory).await?;
         }
         Ok(result)
     }

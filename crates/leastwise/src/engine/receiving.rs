@@ -4,16 +4,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use leastwise_core::agent::{Agent, Later};
+use leastwise_core::agent::{AcquiredLayers, Agent};
 use leastwise_core::envelope::{self, Admitted, Body, Kind, Standing, Unopened};
-use leastwise_core::grant::{Carried, Passage};
+use leastwise_core::grant::{Carried, Via};
 use leastwise_core::json::digest;
 use leastwise_core::policy::schema::hide_free_text;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::token::Root;
 use leastwise_core::trust::Marks;
-use leastwise_core::trust::handle::{self, Handle, Held, Origin};
+use leastwise_core::trust::handle::{self, Handle, HandleOrigin, Held};
 use leastwise_core::trust::writers::{Writer, Writers};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -189,10 +189,10 @@ impl Engine {
             (matches!(message.body, Body::Binary(_)), message.body.into_value());
         let held = if binary { Held::new() } else { self.held(&from.id, &body).await? };
         let (mut influence, mut made) = (None, Vec::new());
-        match message.kind.passage() {
-            Some(passage) => {
+        match message.kind.via() {
+            Some(via) => {
                 influence = Some(
-                    self.influence(&receiver, sender, (admitted.marks, &admitted.later), passage)
+                    self.influence(&receiver, sender, (admitted.marks, &admitted.later), via)
                         .await?,
                 )
             }
@@ -204,12 +204,12 @@ impl Engine {
                 let (layers, marks) = (admitted.later.count, admitted.marks);
                 let writers =
                     Writers::one(&from.id, Writer { layers, marks, record: message.id.clone() });
-                let replier = Origin { marks: marks | Marks::TAINTED, writers };
+                let replier = HandleOrigin { marks: marks | Marks::TAINTED, writers };
                 body =
                     hide_free_text(schema.map(|schema| schema.json()), body, &mut |mut value| {
                         let mut origin = replier.clone();
                         handle::inline(&mut value, &mut held.clone(), &mut origin);
-                        let (Origin { marks, writers }, source) = (origin, from.role.clone());
+                        let (HandleOrigin { marks, writers }, source) = (origin, from.role.clone());
                         let id = ids::fresh(handle::PREFIX);
                         made.push((id.clone(), Handle { value, marks, source, writers }));
                         handle::reference(&id)
@@ -278,11 +278,11 @@ impl Engine {
         &self,
         receiver: &Agent,
         sender: &Principal,
-        (marks, later): (Marks, &Later),
-        by: Passage,
+        (marks, later): (Marks, &AcquiredLayers),
+        by: Via,
     ) -> Result<Influence, Refusal> {
         let then = self.as_it_was(sender, later).await?;
-        let marks = marks | Marks { tainted: by == Passage::Report, private: false };
+        let marks = marks | Marks { tainted: by == Via::Report, private: false };
         let influence = Influence::new(marks, receiver, then.reach(by))?;
         self.check_mounts(&*self.principal(&receiver.id).await?, receiver, &influence.layers)?;
         Ok(influence)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use leastwise_core::agent::Agent;
 use leastwise_core::decision::Delivery;
-use leastwise_core::grant::{Carried, Passage};
+use leastwise_core::grant::{Carried, Via};
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
@@ -25,7 +25,7 @@ const MAX_NAMED: usize = 1024;
 
 /// How a text came to its reader.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Via {
+pub(super) enum Carrier {
     File,
     Mount,
     Handle,
@@ -35,7 +35,7 @@ pub(super) enum Via {
     Code,
 }
 
-impl Via {
+impl Carrier {
     fn name(self) -> &'static str {
         match self {
             Self::File => "file",
@@ -52,7 +52,7 @@ impl Engine {
         &self,
         reader: &Principal,
         writers: &Writers,
-        via: Via,
+        via: Carrier,
     ) -> Result<(), Refusal> {
         if writers.is_empty() {
             return Ok(());
@@ -61,7 +61,7 @@ impl Engine {
         for (id, writer) in new.iter() {
             self.retry(reader, |agent| self.take_report(reader, agent, id, writer, via)).await?;
         }
-        if via != Via::Code {
+        if via != Carrier::Code {
             reader.informed.lock().add(&new);
         }
         Ok(())
@@ -73,10 +73,10 @@ impl Engine {
         agent: Arc<Agent>,
         id: &str,
         writer: &Writer,
-        via: Via,
+        via: Carrier,
     ) -> Result<Attempt<()>, Refusal> {
         let marks = match via {
-            Via::Code => Marks::default(),
+            Carrier::Code => Marks::default(),
             _ => Writers::one(id, writer.clone()).marks_for(&agent.id),
         };
         let reach = if id == agent.id { Vec::new() } else { self.reach_of(id, writer).await? };
@@ -118,7 +118,7 @@ impl Engine {
         let then =
             async { self.with_first_layers(&*self.principal(id).await?, writer.layers).await };
         match then.await {
-            Ok(agent) => Ok(agent.reach(Passage::Report)),
+            Ok(agent) => Ok(agent.reach(Via::Report)),
             Err(refusal) if refusal.code == Code::StoreUnavailable => Err(refusal),
             Err(_) => Ok(vec![Carried::of_nobody()?]),
         }
@@ -135,14 +135,14 @@ impl Engine {
         delivery.writers.add(&writers);
         match delivery.as_handle {
             true => Ok(()),
-            false => self.take_reports(reader, &writers, Via::File).await,
+            false => self.take_reports(reader, &writers, Carrier::File).await,
         }
     }
 
     /// A sandbox sees what others write into its mounts while it runs.
     pub(super) async fn follow_mounts(&self, reader: &Principal) -> Result<(), Refusal> {
         let mounted = reader.mounted.lock().clone();
-        self.take_reports(reader, &self.follow(reader, mounted).await?, Via::Mount).await
+        self.take_reports(reader, &self.follow(reader, mounted).await?, Carrier::Mount).await
     }
 
     async fn follow(&self, reader: &Principal, places: Places) -> Result<Writers, Refusal> {

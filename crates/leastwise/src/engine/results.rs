@@ -7,7 +7,7 @@ use leastwise_core::json::{self, as_text};
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
-use leastwise_core::trust::handle::{self, Handle, Origin};
+use leastwise_core::trust::handle::{self, Handle, HandleOrigin};
 use leastwise_core::trust::label::Labeller;
 use leastwise_core::trust::screen::Flags;
 use leastwise_core::trust::writers::Places;
@@ -50,8 +50,8 @@ impl Awaited {
     }
 
     /// What a handle to its result keeps.
-    pub fn origin(&self) -> Origin {
-        Origin { marks: self.delivery.marks, writers: self.delivery.writers.clone() }
+    pub fn origin(&self) -> HandleOrigin {
+        HandleOrigin { marks: self.delivery.marks, writers: self.delivery.writers.clone() }
     }
 }
 
@@ -111,7 +111,12 @@ impl Receipt {
         }
     }
 
-    pub fn hide(&mut self, source: &str, Origin { marks, writers }: Origin, value: Value) -> Value {
+    pub fn hide(
+        &mut self,
+        source: &str,
+        HandleOrigin { marks, writers }: HandleOrigin,
+        value: Value,
+    ) -> Value {
         let id = ids::fresh(handle::PREFIX);
         let reference = handle::reference(&id);
         self.handle = Some((id, Handle { value, marks, source: source.into(), writers }));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use leastwise_core::agent::{Agent, Workshop};
+use leastwise_core::agent::{Agent, BuildContext};
 use leastwise_core::grant::Layer;
 use leastwise_core::json::digest;
 use leastwise_core::refusal::{Code, Refusal};
@@ -173,11 +173,11 @@ impl Engine {
         if token.holder().sub != row.id {
             return Err(Refusal::new(Code::BadToken, "the stored token belongs to another agent"));
         }
-        Ok(Some((self.with_workshop(|workshop| Agent::new(&token, workshop))?, row)))
+        Ok(Some((self.with_build_context(|build_context| Agent::new(&token, build_context))?, row)))
     }
 
-    pub(super) fn with_workshop<T>(&self, work: impl FnOnce(&Workshop) -> T) -> T {
-        work(&Workshop {
+    pub(super) fn with_build_context<T>(&self, work: impl FnOnce(&BuildContext) -> T) -> T {
+        work(&BuildContext {
             policy: self.policy(),
             disk: &LocalDisk,
             layer: &|json| self.roster.layer(json),

@@ -1,6 +1,6 @@
 //! What a single record shows, with no history.
 
-use leastwise_core::grant::{Passage, Source};
+use leastwise_core::grant::{Source, Via};
 use leastwise_core::policy::sandbox::MOUNT;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::Blame;
@@ -58,7 +58,7 @@ fn refusal(event: &Event) -> Option<(Kind, String)> {
 /// An agent that oversteps its role or its parent's narrowing escalates. One whose role allows the
 /// call, and whose chain doesn't, is being used to launder.
 fn breach(layer: &Blame) -> Kind {
-    let by_message = layer.route.iter().any(|hop| hop.by != Passage::Spawn);
+    let by_message = layer.route.iter().any(|hop| hop.by != Via::Spawn);
     if layer.source == Source::Reach || by_message { Kind::Laundering } else { Kind::Escalation }
 }
 
