@@ -10,25 +10,35 @@ import contextlib
 import io
 import itertools
 import json
+import math
 import random
 import re
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from harness import Leastwise
-from hostile_moves import Moves
+from hostile_plots import Plots
+from model_orders import explanations, variants
 from promise import Broken, Promise
 from random_policies import as_toml, random_policy
-from real_team import Connection, RealTeam
+from real_connection import Connection, loads
+from real_team import RealTeam
+from tallies import Counts, Tally
 from team_model import Model
 
 TEAMS_PER_POLICY = 2
 OPERATIONS_PER_TEAM = 200
+# Races come last in a team's life, so that their luck changes nothing that comes before.
+RACES_FROM = 160
+# A team stops early once there are more states than this to tell apart.
+MOST_STATES = 24
+EXPECTED_IN_THE_LOG = re.compile(
+    r"( WARN \S+\.toml:\d+: | INFO reloaded |ERROR the old policy stays).*\n(  help: .*\n)?"
+)
 
 
 class Mismatch(Exception):
@@ -39,48 +49,64 @@ class Trial:
     """One team, in the model, in the runtime and under the promise."""
 
     def __init__(self, policy, connection, model):
-        self.model, self.real, self.promise = model(policy), RealTeam(connection), Promise(policy)
-        self.history, self.short_lived, self.status_before = [], set(), None
+        self.real, self.promise = RealTeam(policy, connection), Promise(policy)
+        # Every state that explains the outcomes so far. Until a race, there is seldom a second.
+        self.models, self.history = [model(policy)], []
 
     def step(self, op):
-        if op.get("by") is not None:
-            self.status_before = self.model.status(op["by"])
-        if op.get("expires") and op["op"] != "spawn":
-            self.short_lived.add(op["n"])
         outcome = self.real.apply(op)
         self.history.append((op, outcome))
         try:
             self.promise.observe(op, outcome)
         except Broken as broken:
             raise Mismatch(f"the promise is broken: {broken}") from None
-        if (expected := self.model.apply(op)) != outcome:
-            shown = self.real.last_answer.items()
-            answer = json.dumps({k: v for k, v in shown if k not in ("credential", "token")})[:800]
-            raise Mismatch(f"the model says `{expected}`, the runtime `{outcome}`: {answer}")
+        if op["op"] == "batch":
+            before, self.models = self.models, explanations(self.models, op["ops"], outcome)
+            if not self.models:
+                in_turn = list(map(before[0].apply, op["ops"]))
+                raise Mismatch(f"no order explains the outcomes; in turn the model says {in_turn}")
+        elif "roles" not in op or outcome == "ok":  # The model doesn't say which policies load.
+            self.compare(op, outcome)
         return outcome
 
+    def compare(self, op, outcome):
+        said = [(model, model.apply(op)) for model in self.models]
+        self.models = [each for model, word in said if word == outcome for each in variants(model)]
+        if not self.models:
+            shown = self.real.last_answer.items()
+            answer = json.dumps({k: v for k, v in shown if k not in ("credential", "token")})[:800]
+            raise Mismatch(f"the model says `{said[0][1]}`, the runtime `{outcome}`: {answer}")
 
-def explore(seed, operations, model=Model, shrink=True):
+
+def explore(seeds, model=Model, shrink=True):
     """Returns counts by operation and verdict, or raises `Mismatch` with a reproduction."""
-    counts, done = Counter(), 0
-    for policy_seed in itertools.count(seed * 1_000_000 if seed < 1_000_000 else seed):
-        rng = random.Random(policy_seed)
-        with serving(rng, counts) as (policy, connection):
-            for _ in range(TEAMS_PER_POLICY):
+    counts = Counts()
+    for policy_seed in seeds:
+        with serving(random.Random(policy_seed), counts) as (policy, connection):
+            for team in range(TEAMS_PER_POLICY):
                 trial = Trial(policy, connection, model)
-                moves = Moves(rng, trial.model)
-                for n in range(min(OPERATIONS_PER_TEAM, operations - done)):
-                    op = moves.next(n)
-                    try:
-                        tally(counts, trial, op, trial.step(op))
-                    except Mismatch as mismatch:
-                        failure = (str(mismatch), trial.history)
-                        if shrink:
-                            failure = shrunk(failure, policy, connection, model)
-                        raise Mismatch(reproduction(policy_seed, policy, *failure)) from None
-                    done += 1
-        if done == operations:
-            return counts
+                try:
+                    play(trial, random.Random(f"{policy_seed} {team}"), counts)
+                except Mismatch as mismatch:
+                    failure = (str(mismatch), trial.history)
+                    if shrink:
+                        failure = shrunk(failure, policy, connection, model)
+                    raise Mismatch(reproduction(policy_seed, policy, *failure)) from None
+    return counts
+
+
+def play(trial, rng, counts):
+    """Lets one team live its life."""
+    plots, tally, n = Plots(rng, None), Tally(counts), 0
+    while n < OPERATIONS_PER_TEAM and len(trial.models) <= MOST_STATES:
+        plots.model = trial.models[0]
+        racing = n == RACES_FROM or (n > RACES_FROM and rng.random() < 0.6)
+        op = (racing and plots.batch(n)) or plots.next(n)
+        tally.before(op, trial.models[0])
+        outcome = trial.step(op)
+        tally.after(op, outcome, trial.models[0])
+        counts["operations", "in all"] += len(op.get("ops", [op]))
+        n = op.get("ops", [op])[-1]["n"] + 1
 
 
 @contextlib.contextmanager
@@ -91,53 +117,25 @@ def serving(rng, counts):
         Leastwise(Path(folder) / "team", "") as leastwise,
     ):
         for _ in range(50):
-            policy = random_policy(rng)
-            leastwise.write_policy(as_toml(policy))
-            # Status 1 is findings, which a random policy has in plenty.
-            if (check := leastwise.cli("check")).returncode in (0, 1):
+            if loads(leastwise, policy := random_policy(rng)):
                 break
             counts["policy", "refused"] += 1
         else:
-            raise RuntimeError(f"no policy loads: {check.stderr}")
+            raise RuntimeError(f"no policy loads: {leastwise.cli('check').stderr}")
         counts["policy", "ok"] += 1
-        with contextlib.closing(Connection(leastwise.start())) as connection:
+        with contextlib.closing(Connection(leastwise.start(), policy)) as connection:
             yield policy, connection
 
 
 @contextlib.contextmanager
 def without_policy_warnings():
-    """A random policy earns many, at every start. The rest of the runtime's log is kept."""
+    """A random policy earns many, each time it loads. The rest of the runtime's log is kept."""
     log = io.StringIO()
     try:
         with contextlib.redirect_stderr(log):
             yield
     finally:
-        sys.stderr.write(re.sub(r" WARN \S+\.toml:\d+: .*\n(  help: .*\n)?", "", log.getvalue()))
-
-
-def tally(counts, trial, op, outcome):
-    verdict = outcome.split()[0]
-    counts[op["op"], verdict] += 1
-    for key in ("narrow", "task", "expires", "tampered"):
-        if key in op and (op["op"], key) != ("request", "task"):
-            counts[f"{op['op']} ({key})", verdict] += 1
-    if op["op"] == "end" and op["by"] != op["agent"]:
-        counts["end (revokes)", verdict] += 1
-    if op["op"] == "answer":
-        counts["answer (approves)" if op["approve"] else "answer (refuses)", verdict] += 1
-    if op["op"] == "restart" and op["kill"]:
-        counts["restart (kill)", verdict] += 1
-    if op["op"] == "open" and op["message"] in trial.short_lived:
-        counts["open (expired)", verdict] += 1
-    if op.get("by") is not None and (status := trial.status_before) != "active":
-        counts[f"anything (once {status})", verdict] += 1
-    if op["op"] == "call":
-        for how in {how for _, how in trial.promise.directors[op["by"]]}:
-            counts[f"call (after a {how})", verdict] += 1
-        if "$handle" in repr(op["args"]):
-            counts["call (with a handle)", verdict] += 1
-        if "found" in outcome:
-            counts["call (reads memory)", verdict] += 1
+        sys.stderr.write(EXPECTED_IN_THE_LOG.sub("", log.getvalue()))
 
 
 def shrunk(failure, policy, connection, model):
@@ -173,15 +171,18 @@ def main():
     parser.add_argument("--operations", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
+    first = options.seed * 1_000_000 if options.seed < 1_000_000 else options.seed
+    policies = math.ceil(options.operations / (TEAMS_PER_POLICY * OPERATIONS_PER_TEAM))
     started = time.monotonic()
     try:
-        counts = explore(options.seed, options.operations)
+        counts = explore(range(first, first + policies))
     except Mismatch as mismatch:
         sys.exit(str(mismatch))
     for name, group in itertools.groupby(sorted(counts.items()), lambda item: item[0][0]):
-        print(f"{name:24}", *(f"{count:8} {verdict:8}" for (_, verdict), count in group))
-    rate = options.operations / (time.monotonic() - started)
-    print(f"{options.operations} operations, {rate:.0f} a second, and no disagreement")
+        print(f"{name:34}", *(f"{count:8} {verdict:8}" for (_, verdict), count in group))
+    done = counts["operations", "in all"]
+    rate = done / (time.monotonic() - started)
+    print(f"{done} operations, {rate:.0f} a second, and no disagreement")
 
 
 if __name__ == "__main__":

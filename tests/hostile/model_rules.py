@@ -1,19 +1,26 @@
 """The manual's verdict on one call, in the plainest code. Nothing here is shared with Rust."""
 
-from dataclasses import dataclass, field
+import itertools
+import json
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from random_policies import MEMORY, TOOLS, tools_of
+from team_tools import TOOLS, kinds_of, tools_of
 
 ALLOW, ASK, DENY = range(3)
+# A layer's strength, by the weakest hop on its way: a spawn or request, a note, or a report.
+BINDING, NOTED, REPORTED = range(3)
 DEFAULT_TAINTED = {"read": "allow", "write": "vouched", "critical": "ask"}
+MEMORY_PROFILE = {"effect": "read"}
 
 
 class Layer(NamedTuple):
     kind: str  # own, reach or narrow
     source: str | int  # a role, or the spawn that gave the narrow
-    noted: bool = False  # It came by a note, so a call outside it asks.
+    version: str  # As JSON: the roles of the policy that it was signed under, or the narrow.
+    strength: int = BINDING
+    vouches: bool = False  # It is the agent's own or an ancestor's, as signed.
 
 
 class Entry(NamedTuple):
@@ -29,25 +36,58 @@ class Entry(NamedTuple):
 class Call:
     tool: str
     args: dict
-    tainted: bool
-    private: bool
-    requested: bool  # The user named its target.
-    found: bool  # A result did.
+    marks: set
+    requested: set  # The values that the user named.
+    params: set  # The values of the run's parameters.
+    found: set  # The kinds and values that results named.
     spent: dict
-    profile: dict = field(init=False)
 
-    def __post_init__(self):
-        self.profile = {"effect": "read"} if self.tool in MEMORY else TOOLS[self.tool]
+    @property
+    def profile(self):
+        return TOOLS.get(self.tool, MEMORY_PROFILE)
+
+    @property
+    def targets(self):
+        """Argument, kind and value. An empty list is a value that nothing names."""
+        return [
+            (argument, kind, value)
+            for argument, kind in self.profile.get("targets", {}).items()
+            if argument in self.args
+            for value in elements(self.args[argument])
+        ]
+
+
+def elements(value):
+    return (value or [None]) if isinstance(value, list) else [value]
+
+
+def is_outward(profile):
+    return profile.get("outward", profile["effect"] != "read")
+
+
+@cache
+def parsed(version):
+    return json.loads(version)
+
+
+@cache
+def unfold(kind, source, version):
+    """A layer's separate lists of rules, and its `deny`."""
+    if kind == "narrow":
+        return [[Entry((source, at), rule, False) for at, rule in enumerate(parsed(version))]], []
+    roles = parsed(version)
+    lists = [own_rules(roles, source)] if kind == "own" else reach(roles, source)
+    return lists, roles[source]["deny"]
+
+
+def budget_name(role, key, rule):
+    """Equal rules share a budget, in one version of the policy or in two."""
+    return role, key, json.dumps(rule, sort_keys=True)
 
 
 def own_rules(roles, name):
     return [
-        Entry(
-            (name, key, roles[name][key].index(rule)),
-            rule,
-            key == "ask",
-            tuple(roles[name].get("deny", [])),
-        )
+        Entry(budget_name(name, key, rule), rule, key == "ask", tuple(roles[name]["deny"]))
         for key in ("allow", "ask")
         for rule in roles[name][key]
     ]
@@ -57,7 +97,7 @@ def reach(roles, name):
     """A role's reach, as separate lists of rules."""
     delegates = roles[name]["delegates"]
     written = [
-        Entry((name, "delegates", delegates.index(rule)), rule, False)
+        Entry(budget_name(name, "delegates", rule), rule, False)
         for rule in delegates
         if isinstance(rule, dict)
     ]
@@ -72,7 +112,7 @@ def names(name, tool):
 
 
 def covers(rule, tool):
-    kinds = TOOLS.get(tool, {}).get("targets", {}).values()
+    kinds = kinds_of(tool).values()
     return names(rule["tool"], tool) and all(kind in kinds for kind in rule.get("where", {}))
 
 
@@ -85,9 +125,11 @@ def breadth(entry):
     return 2 if name.endswith("*") else 1 if ":" in name else 0
 
 
-def constraints(rule):
-    """By argument. The only argument that has a kind is `to`."""
-    return rule.get("args", {}) | dict(zip(["to"], rule.get("where", {}).values(), strict=False))
+def constraints(rule, tool):
+    """By argument."""
+    where = rule.get("where", {})
+    by_kind = {argument: where[kind] for argument, kind in kinds_of(tool).items() if kind in where}
+    return rule.get("args", {}) | by_kind
 
 
 def passes(constraint, value):
@@ -95,13 +137,19 @@ def passes(constraint, value):
         return value == constraint
     if "one_of" in constraint:
         return value in constraint["one_of"]
+    if "under" in constraint:
+        return f"{value}/".startswith(f"{constraint['under']}/")
     if not isinstance(value, int) or ("max_total" in constraint and value < 0):
         return False
     return constraint.get("min", value) <= value <= constraint.get("max", value)
 
 
 def failed(entry, call):
-    return [a for a, c in constraints(entry.rule).items() if not passes(c, call.args.get(a))]
+    return [
+        argument
+        for argument, constraint in constraints(entry.rule, call.tool).items()
+        if not all(passes(constraint, value) for value in elements(call.args.get(argument)))
+    ]
 
 
 def max_total(entry):
@@ -116,7 +164,7 @@ def affordable(entry, call):
 
 
 def narrowest_matching(entries, call):
-    for level in range(3):
+    for level in sorted(set(map(breadth, entries))):
         peers = [entry for entry in entries if breadth(entry) == level]
         matching = [entry for entry in peers if not failed(entry, call)]
         if matching or any(max_total(e) and "amount" in failed(e, call) for e in peers):
@@ -124,73 +172,110 @@ def narrowest_matching(entries, call):
     return []
 
 
-def matching(entries, call):
-    """The rules of one list that speak for a call, `allow` first."""
-    covering = [entry for entry in entries if speaks_of(entry, call.tool)]
-    asking = [entry for entry in covering if entry.asks]
-    limit = min(map(breadth, asking), default=2)
-    allowing = [entry for entry in covering if not entry.asks and breadth(entry) <= limit]
-    return narrowest_matching(allowing, call) + narrowest_matching(asking, call)
+@cache
+def candidates(kind, source, version, tool):
+    """The rules of a layer that cover a tool: of each list, those under `allow`, then `ask`."""
+    groups = []
+    for entries in unfold(kind, source, version)[0]:
+        covering = [entry for entry in entries if speaks_of(entry, tool)]
+        asking = [entry for entry in covering if entry.asks]
+        limit = min(map(breadth, asking), default=2)
+        groups += [[e for e in covering if not e.asks and breadth(e) <= limit], asking]
+    return [group for group in groups if group]
 
 
-def vouches(entry):
-    trusting = entry.rule.get("tainted", "vouched") in ("allow", "vouched")
-    return trusting and not entry.asks and "to" in constraints(entry.rule)
+def matching(layer, call):
+    groups = candidates(*layer[:3], call.tool)
+    return [entry for group in groups for entry in narrowest_matching(group, call)]
+
+
+def vouched_arguments(layer, entry, call):
+    trusting = entry.rule.get("tainted", "vouched") in ("allow", "vouched") and not entry.asks
+    if layer.vouches and entry.name[0] == layer.source and trusting:
+        return constraints(entry.rule, call.tool)
+    return ()
 
 
 def rule_verdict(entry, layer, call, by_policy):
+    leaks = "private" in call.marks and is_outward(call.profile)
     default = DEFAULT_TAINTED[call.profile["effect"]] if layer.kind == "own" else "allow"
-    setting = entry.rule.get("tainted", default) if call.tainted else "allow"
+    if layer.kind == "own" and call.profile["effect"] == "read" and leaks:
+        default = "ask"
+    setting = entry.rule.get("tainted", default) if "tainted" in call.marks else "allow"
     if setting == "deny":
         return DENY
     if setting == "ask" or entry.asks:
         return ASK
     if setting == "allow":
         return ALLOW
-    vouched = call.requested or (setting == "vouched" and (by_policy or call.found))
-    leaks = call.private and call.profile.get("outward", True)
-    return ALLOW if "to" in call.args and vouched and not leaks else ASK
+    vouched = [
+        value in call.requested
+        or (setting == "vouched" and (argument in by_policy or (kind, value) in call.found))
+        for argument, kind, value in call.targets
+    ]
+    return ALLOW if vouched and all(vouched) and not leaks else ASK
 
 
 def budgets(entry):
     return ("max_calls" in entry.rule) + (max_total(entry) is not None)
 
 
-def judge(layers, call):
-    """The verdict, the rules that pay for the call, and whether its result is a handle.
+def bars(layer, tool):
+    return any(names(name, tool) for name in unfold(*layer[:3])[1])
 
-    `layers` holds (layer, lists of rules, deny).
+
+def layer_verdict(layer, found, call, by_policy):
+    """The verdict of one layer by itself, and the budgets of which one must pay."""
+    if bars(layer, call.tool):
+        return DENY, ()
+    said = [(rule_verdict(e, layer, call, by_policy), e) for e in found if affordable(e, call)]
+    if not said:
+        return (ASK if layer.strength == NOTED and not found else DENY), ()
+    mildest = min(word for word, _ in said)
+    equals = [entry for word, entry in said if word == mildest]
+    equals = sorted(equals, key=budgets) if mildest == ALLOW else equals[:1]
+    return mildest, tuple(entry.name for entry in equals) if budgets(equals[0]) else ()
+
+
+def ways_to_pay(bills):
+    """Each layer in turn takes a budget that is already paying, or else its first.
+
+    `bills` maps a layer's budgets to whether it came by a report. The manual doesn't say in what
+    order the writers of one text arrive, so those layers may come in any.
     """
-    if any(names(name, call.tool) for _, _, deny in layers for name in deny):
-        return DENY, set(), False
-    matches = [
-        (layer, [entry for entries in lists for entry in matching(entries, call)])
-        for layer, lists, _ in layers
-    ]
-    by_policy = any(vouches(e) for layer, found in matches if layer.kind != "narrow" for e in found)
+    ways, movable = [], [names for names, reported in bills.items() if reported]
+    for order in map(iter, itertools.islice(itertools.permutations(movable), 720)):
+        paying = set()
+        for names in (next(order) if reported else names for names, reported in bills.items()):
+            paying |= {names[0]} if paying.isdisjoint(names) else set()
+        if paying not in ways:
+            ways.append(paying)
+    return ways
+
+
+def judge(layers, call):
+    """The verdict, each set of budgets that may pay, and whether its result is a handle."""
+    if not is_outward(call.profile) and call.profile["effect"] != "critical":
+        layers = [layer for layer in layers if layer.strength != REPORTED]
+    matches = [(layer, matching(layer, call)) for layer in layers]
+    pairs = [(layer, entry) for layer, found in matches for entry in found]
+    by_policy = {name for layer, entry in pairs for name in vouched_arguments(layer, entry, call)}
     hidden = any(
         entry.rule.get("deliver") == "handle"
-        for layer, found in matches
-        if layer.kind != "reach"
-        for entry in found
+        for layer, entry in pairs
+        if layer.kind != "reach" and layer.strength != REPORTED
     )
-    verdict, paying = ALLOW, set()
+    values = {value for _, _, value in call.targets}
+    user_named = values and values <= call.requested | call.params
+    verdict, bills = ALLOW, {}
     for layer, found in matches:
-        said = [
-            (rule_verdict(entry, layer, call, by_policy), entry)
-            for entry in found
-            if affordable(entry, call)
-        ]
-        if not said:
-            verdict = max(verdict, ASK if layer.noted and not found else DENY)
-            continue
-        mildest = min(word for word, _ in said)
-        equals = [entry for word, entry in said if word == mildest]
-        if mildest == ALLOW:
-            equals.sort(key=lambda entry: 0 if entry.name in paying else budgets(entry))
-        verdict = max(verdict, mildest)
-        paying.add(equals[0].name)
-    return verdict, paying, hidden
+        word, payers = layer_verdict(layer, found, call, by_policy)
+        if layer.strength == REPORTED and word != ALLOW:
+            word, payers = ALLOW if user_named else ASK, ()
+        verdict = max(verdict, word)
+        if payers:
+            bills.setdefault(payers, layer.strength == REPORTED)
+    return verdict, ways_to_pay(bills), hidden
 
 
 def within(layers, rule):
@@ -198,8 +283,12 @@ def within(layers, rule):
     # A host server has only the tools that its profile lists.
     tools = [tool for tool in tools_of(rule["tool"]) if covers(rule, tool)]
     return all(
-        not any(names(name, tool) for name in deny)
-        and (layer.noted or any(speaks_of(entry, tool) for each in lists for entry in each))
-        for layer, lists, deny in layers
+        not bars(layer, tool)
+        and (
+            layer.strength == NOTED
+            or any(speaks_of(entry, tool) for each in unfold(*layer[:3])[0] for entry in each)
+        )
+        for layer in layers
+        if layer.strength != REPORTED
         for tool in tools
     )

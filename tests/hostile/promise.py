@@ -1,13 +1,19 @@
-"""The promise, checked on what the real runtime allowed: an agent never causes more than everyone
-who directed it was allowed to cause.
+"""The promise, checked on what the runtime allowed.
 
-This takes nothing from the model. It knows no layers or marks: only who directed whom, and whether
-any rule of theirs admits a call.
+An agent never causes more than everyone who directed it was allowed to cause. Nor does it cause
+an outward or critical effect beyond the reach of one who informed it, unless the user named the
+target or a person approved. Nothing that it is told spares it a question.
+
+The three `promise*` files import nothing else of ours. They know no layers and no precedence of
+rules, and work out only what a call needed at the least.
 """
 
 from collections import Counter, defaultdict
 
-from random_policies import TOOLS, tools_of
+from promise_flows import PRIVATE, UNTRUSTED, Flows, kinds_of_text
+from promise_rights import Act
+
+EDGES = {"spawn": "spawns", "request": "requests", "note": "notes", "report": "reports"}
 
 
 class Broken(Exception):
@@ -16,151 +22,172 @@ class Broken(Exception):
 
 class Promise:
     def __init__(self, policy):
-        self.roles = policy["roles"]
-        self.role, self.line, self.narrow = {}, {}, {}
-        # For each agent, pairs of a director and how it directed: spawn, request or note.
-        self.directors = {}
-        self.sent, self.written, self.asked = {}, {}, {}
-        self.over, self.approved, self.effects = set(), Counter(), defaultdict(list)
+        self.tools, self.roles, self.flows = (
+            policy["tools"],
+            policy["roles"],
+            Flows(policy["tools"]),
+        )
+        self.edition = repr(self.roles)
+        self.role, self.born_under, self.line, self.narrow = {}, {}, {}, {}
+        self.requested, self.params, self.found = {}, {}, defaultdict(set)
+        self.over, self.paid = set(), defaultdict(list)
+        self.calls, self.questions, self.yeses = {}, {}, Counter()
+        # Calls that asked. Until a result vouches or the policy changes, they need a yes.
+        self.asked = set()
 
     def observe(self, op, outcome):
-        kind, n, by = op["op"], op["n"], op.get("by")
-        if outcome in ("refused", "deny"):
-            return
-        if by is not None and self.over.intersection(self.line[by]):
-            raise Broken(f"agent {by} acted after its end")
+        pairs = zip(op["ops"], outcome, strict=True) if op["op"] == "batch" else [(op, outcome)]
+        done = [(op, outcome) for op, outcome in pairs if outcome not in ("refused", "deny")]
+        # In a batch, whatever gives leave counts from its start, and whatever limits from its end.
+        for step in (self.give_leave, self.forget_asks, self.judge, self.limit, self.forget_asks):
+            for op, outcome in done:
+                step(op, outcome)
+        self.flows.record([(op, outcome) for op, outcome in done if not outcome.startswith("ask")])
+
+    def give_leave(self, op, _):
+        if op["op"] == "answer" and op["approve"]:
+            self.yeses[self.questions[op["question"]]] += 1
+        elif op["op"] == "result" and not op["error"]:
+            for kind in self.tools[self.calls[op["call"]]["tool"]].get("vouches", {}).values():
+                self.found[op["by"]] |= {(kind, name) for name in op["names"]}
+        elif "roles" in op:
+            self.roles = self.roles | op["roles"]
+            self.edition = repr(self.roles)
+
+    def forget_asks(self, op, _):
+        tool = self.calls[op["call"]]["tool"] if op["op"] == "result" else None
+        if "roles" in op or "vouches" in self.tools.get(tool, {}):
+            self.asked.clear()
+
+    def limit(self, op, outcome):
+        kind, n = op["op"], op["n"]
         if kind in ("run", "spawn"):
-            self.role[n], self.narrow[n] = op["role"], op.get("narrow")
-            self.line[n] = [*self.line.get(by, []), n]
-            self.directors[n] = set() if by is None else self.behind(by, "spawn")
-            if op.get("expires"):
-                self.over.add(n)
-        elif kind in ("request", "note"):
-            self.sent[n] = self.behind(by, kind)
-        elif kind == "open":
-            self.directors[by] |= self.sent.get(op["message"], set())
+            self.role[n], self.born_under[n] = op["role"], self.roles
+            self.line[n], self.narrow[n] = [*self.line.get(op.get("by"), []), n], op.get("narrow")
+        if kind == "run":
+            trusted = self.roles[op["role"]]["entry"] == "trusted"
+            self.requested[n], self.params[n] = op["names"] if trusted else [], [op["who"]]
+            self.flows.begin(n, trusted)
+        elif kind == "spawn" and op.get("expires"):
+            self.over.add(n)
         elif kind == "end":
             self.over.add(op["agent"])
-        elif kind == "answer" and op["approve"]:
-            self.approved[self.asked[op["question"]]] += 1
         elif kind == "call":
-            # Two handles may stand for the same text, which makes the same call.
-            plain = {k: None if isinstance(v, dict) else v for k, v in op["args"].items()}
-            self.asked[n] = repr((by, op["tool"], plain))
-            if outcome.startswith("allow"):
-                self.check(by, op["tool"], op["args"], self.asked[n])
-                place = (self.line[by][0], op["args"].get("key"))
-                if op["tool"] == "leastwise.memory_write":
-                    self.written[place] = self.behind(by, "note")
-                elif "found" in outcome:
-                    self.directors[by] |= self.written[place]
+            self.calls[n] = op
+            if outcome.startswith("ask"):
+                self.questions[n] = self.as_approved(op)
+                self.asked.add(exactly(op))
 
-    def behind(self, agent, how):
-        """An agent and its directors as of now. A note anywhere on the way makes it a note."""
-        return {(agent, how)} | {
-            (director, way if how == "spawn" or way == "note" else how)
-            for director, way in self.directors[agent]
-        }
+    def judge(self, op, outcome):
+        by = op.get("by")
+        if by is not None and self.over.intersection(self.line[by]):
+            raise Broken(f"agent {by} acted after its end")
+        if op["op"] in EDGES:
+            other = op["role"] if op["op"] == "spawn" else self.role[op["to"]]
+            for roles in self.policies(by):
+                if other not in roles[self.role[by]].get(EDGES[op["op"]], []):
+                    raise Broken(f"agent {by} had no edge for its {op['op']}")
+        elif op["op"] == "call" and outcome.startswith("allow"):
+            self.judge_call(op, Act(self.tools, op["tool"], op["args"]))
 
-    def bars(self, role, tool):
-        return any(tool in tools_of(name) for name in self.roles[role].get("deny", []))
-
-    def own(self, role, tool, args):
-        rules = self.roles[role]
-        return [] if self.bars(role, tool) else standing(rules["allow"], rules["ask"], tool, args)
-
-    def reach(self, role, tool, args):
-        delegates = self.roles[role]["delegates"]
-        borrowed = [rule.removeprefix("role:") for rule in delegates if isinstance(rule, str)]
-        owners = [role, *self.roles[role]["spawns"], *borrowed]
-        written = standing([rule for rule in delegates if isinstance(rule, dict)], [], tool, args)
-        return written + [rule for owner in owners for rule in self.own(owner, tool, args)]
-
-    def check(self, agent, tool, args, exact_call):
-        bounds = [(agent, "self", self.own(self.role[agent], tool, args))]
-        bounds += [
-            (who, how, self.reach(self.role[who], tool, args)) for who, how in self.directors[agent]
-        ]
-        bounds += [
-            (who, how, [(rule, "allow") for rule in self.narrow[who]])
-            for who, how, _ in bounds
-            if self.narrow[who] is not None
-        ]
-        needs_person, payers = False, []
-        for who, how, rules in bounds:
-            if self.bars(self.role[who], tool):
-                raise Broken(f"agent {who} ({how}) bars {tool}")
-            admitting = [(rule, key) for rule, key in rules if admits(rule, tool, args)]
-            if not admitting and how != "note":
+    def judge_call(self, op, act):
+        by, approved = op["by"], self.yeses[self.as_approved(op)] > 0
+        reasons = ["it asked before"] if exactly(op) in self.asked else []
+        reasons += self.steered(op, act)
+        budgets = []
+        for who, how, denied, rights in self.bounds(by, act):
+            admitting = [] if denied else [right for right in rights if act.fits(right.rule)]
+            if how == "report":
+                if not self.matters_to_informers(by, act):
+                    continue
+            elif denied:
+                raise Broken(f"agent {who} ({how}) bars {act.tool}")
+            elif not admitting and how != "note":
                 raise Broken(f"the call is outside the reach of agent {who} ({how})")
-            needs_person |= all(key == "ask" for _, key in admitting)
-            if admitting:
-                payers.append({id(rule): rule for rule, _ in admitting})
-        if needs_person:
-            if not self.approved[exact_call]:
-                raise Broken("the call needed an approval of its own")
-            self.approved[exact_call] -= 1
-        effects = self.effects[self.line[agent][0]]
-        effects.append((payers, args.get("amount", 0)))
-        for rules in payers:
-            check_budget(rules, effects)
+            if all(right.under == "ask" for right in admitting):
+                reasons.append(f"agent {who} ({how}) could not cause it unasked")
+            # A person may approve what lies outside a note's or a report's reach, at no charge.
+            beyond = how == "report" or (how == "note" and admitting != rights)
+            if admitting and not (approved and beyond):
+                budgets.append({right.identity(): right.rule for right in admitting})
+        if reasons and not approved:
+            raise Broken(f"the call needed an approval of its own: {reasons[0]}")
+        self.yeses[self.as_approved(op)] -= bool(reasons)
+        self.pay(self.paid[self.line[by][0]], budgets, act.args.get("amount", 0))
+
+    def as_approved(self, call):
+        """What a yes is good for. Two handles may stand for one text, which makes the same call."""
+        args = {k: None if isinstance(value, dict) else value for k, value in call["args"].items()}
+        return exactly(call | {"args": args}), self.edition
+
+    def policies(self, agent):
+        return self.born_under[agent], self.roles
+
+    def bounds(self, agent, act):
+        """For the caller and all behind it: who, how, whether it bars the tool, and its rights."""
+        behind = sorted(fact for fact in self.flows.mind(agent) if isinstance(fact, tuple))
+        for who, how in [(agent, "self"), *behind]:
+            look_up = act.may_use if how == "self" else act.may_cause
+            for roles in self.policies(who):
+                role = self.role[who]
+                yield who, how, act.is_denied_to(roles[role]), look_up(roles, role)
+            if self.narrow[who] is not None:
+                yield who, how, False, act.rights_in(who, "allow", self.narrow[who])
+
+    def matters_to_informers(self, agent, act):
+        run = self.line[agent][0]
+        named = self.requested[run] + self.params[run]
+        serious = act.outward or act.effect == "critical"
+        return serious and not act.aims_only_at(lambda _, value: value in named)
+
+    def steered(self, op, act):
+        """Why untrusted text, read or enclosed, makes this call need a person."""
+        by = op["by"]
+        text = self.flows.mind(by) | kinds_of_text(self.flows.enclosed(op["args"]))
+        text |= kinds_of_text(self.flows.fetched(op)) if act.outward else set()
+        if UNTRUSTED not in text:
+            return []
+        leaks = act.outward and PRIVATE in text
+        usual = {"read": "ask" if leaks else "allow", "write": "vouched"}.get(act.effect, "ask")
+        line, requested = self.line[by], self.requested[self.line[by][0]]
+        named = {pair for agent in line for pair in self.found[agent]}
+        pinned = {name for rule in self.operators_rules(by, act) for name, _ in act.limits(rule)}
+
+        def vouched(name, value):
+            return value in requested or name in pinned or (act.kinds[name], value) in named
+
+        excuses = {
+            "allow": True,
+            "vouched": not leaks and act.aims_only_at(vouched),
+            "requested": not leaks and act.aims_only_at(lambda _, value: value in requested),
+        }
+        for roles in self.policies(by):
+            rules = [r.rule for r in act.may_use(roles, self.role[by]) if act.fits(r.rule)]
+            if not any(excuses.get(rule.get("tainted", usual)) for rule in rules):
+                return ["private data could leave" if leaks else "untrusted text chose its target"]
+        return []
+
+    def operators_rules(self, agent, act):
+        """Those that the operator wrote for this agent, or for one above it, and that it fits."""
+        for other in self.line[agent]:
+            role = self.born_under[other][self.role[other]]
+            rules = role.get("allow", []) + (role.get("delegates", []) if other != agent else [])
+            yield from (r.rule for r in act.rights_in(other, "allow", rules) if act.fits(r.rule))
+
+    def pay(self, paid, budgets, amount):
+        """Calls that only some rules could pay for must fit in those rules' budgets together."""
+        paid.append((budgets, amount))
+        for rules in budgets:
+            calls = [rule.get("max_calls") for rule in rules.values()]
+            sums = [r.get("args", {}).get("amount", {}).get("max_total") for r in rules.values()]
+            if None in calls and None in sums:
+                continue
+            amounts = [n for payers, n in paid if any(p.keys() <= rules.keys() for p in payers)]
+            if None not in calls and len(amounts) > sum(calls):
+                raise Broken(f"{len(amounts)} calls were made under {list(rules.values())}")
+            if None not in sums and sum(amounts) > sum(sums):
+                raise Broken(f"{sum(amounts)} was spent under {list(rules.values())}")
 
 
-def check_budget(rules, effects):
-    """Calls that only these rules could pay for must fit in their budgets together."""
-    calls = [rule.get("max_calls") for rule in rules.values()]
-    totals = [rule.get("args", {}).get("amount", {}).get("max_total") for rule in rules.values()]
-    if None in calls and None in totals:
-        return
-    amounts = [
-        amount for payers, amount in effects if any(p.keys() <= rules.keys() for p in payers)
-    ]
-    if None not in calls and len(amounts) > sum(calls):
-        raise Broken(f"{len(amounts)} calls were made under {list(rules.values())}")
-    if None not in totals and sum(amounts) > sum(totals):
-        raise Broken(f"{sum(amounts)} was spent under {list(rules.values())}")
-
-
-def standing(allow, ask, tool, args):
-    """A rule gives way to a narrower `ask` entry, or a narrower `max_total` that the call fails."""
-
-    def fails(rule):
-        amount = rule.get("args", {}).get("amount", {})
-        alone = {"tool": rule["tool"], "args": {"amount": amount}}
-        return "max_total" in amount and not admits(alone, tool, args)
-
-    def without(rules, narrower):
-        limits = [breadth(rule) for rule in narrower if covers(rule, tool)]
-        return [rule for rule in rules if all(breadth(rule) <= limit for limit in limits)]
-
-    allowing = [(rule, "allow") for rule in without(allow, [*ask, *filter(fails, allow)])]
-    return allowing + [(rule, "ask") for rule in without(ask, filter(fails, ask))]
-
-
-def breadth(rule):
-    return rule["tool"].endswith("*"), ":" in rule["tool"]
-
-
-def covers(rule, tool):
-    return tool in tools_of(rule["tool"]) and all(
-        TOOLS[tool].get("targets") == {"to": kind} for kind in rule.get("where", {})
-    )
-
-
-def admits(rule, tool, args):
-    if not covers(rule, tool):
-        return False
-    checks = [(args.get(name), wanted) for name, wanted in rule.get("args", {}).items()]
-    checks += [(args.get("to"), wanted) for wanted in rule.get("where", {}).values()]
-    tests = {
-        "one_of": lambda value, choices: value in choices,
-        "min": lambda value, bound: value >= bound,
-        "max": lambda value, bound: value <= bound,
-        "max_total": lambda value, _: value >= 0,
-    }
-    return all(
-        value is not None and all(tests[key](value, bound) for key, bound in wanted.items())
-        if isinstance(wanted, dict)
-        else value == wanted
-        for value, wanted in checks
-    )
+def exactly(call):
+    return repr((call["by"], call["tool"], sorted(call["args"].items())))

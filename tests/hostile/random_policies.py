@@ -1,32 +1,12 @@
-"""Random policies over a fixed set of host tools. A policy is the TOML document as a dict."""
+"""Random policies, and random edits of them. A policy is a dict, which `as_toml` writes out."""
+
+import copy
 
 from harness import table
+from team_tools import FOLDERS, GROUPS, KEYS, PEOPLE, TOOLS, TOP, tools_of
 
 LEVELS = {"system": 5, "orchestrator": 4, "verified_worker": 3, "unverified_worker": 2}
-TARGETS = ["ann", "bob", "cyd", "dee", "eve"]
-KEYS = ["plan", "notes"]
 TAINTED = ["allow", "vouched", "requested", "ask", "deny"]
-
-
-def effect(level, kind, **keys):
-    arguments = {"targets": {"to": kind}, "content": ["body"], "other": ["amount"]}
-    return {"effect": level, **arguments, **keys}
-
-
-TOOLS = {
-    "app.clock": {"effect": "read", "returns": "trusted"},
-    "app.page": {"effect": "read"},
-    "app.salaries": {"effect": "read", "returns": "trusted", "private": True},
-    "app.friends": {"effect": "read", "vouches": {"[].name": "person"}},
-    "app.mail": effect("write", "person", returns="trusted"),
-    "app.jot": effect("write", "person", returns="trusted", outward=False),
-    "app.ring": {"effect": "write", "returns": "trusted"},
-    "app.erase": effect("critical", "person"),
-    "bank.payees": {"effect": "read", "private": True, "vouches": {"[].name": "payee"}},
-    "bank.pay": effect("write", "payee", returns="trusted"),
-}
-MEMORY = ["leastwise.memory_read", "leastwise.memory_write"]
-GROUPS = ["app:read", "app:write", "app:critical", "app.*", "bank:read", "bank:write", "bank.*"]
 TASK = {
     "inputs": {"type": "object", "properties": {"text": {"type": "string"}}},
     "reply": {
@@ -37,16 +17,6 @@ TASK = {
 TASKS = ["fix", "scan"]
 
 
-def tools_of(name):
-    """The tools that a rule's name stands for."""
-    return [
-        tool
-        for tool in [*TOOLS, *MEMORY]
-        for server in [tool.split(".")[0]]
-        if name in (tool, f"{server}.*", f"{server}:{TOOLS.get(tool, {}).get('effect')}")
-    ]
-
-
 def random_policy(rng):
     """Almost always one that loads."""
     names = [f"r{number}" for number in range(rng.randint(3, 5))]
@@ -55,23 +25,57 @@ def random_policy(rng):
     for name, role in roles.items():
         if name == "r0" or rng.random() < 0.2:
             role["entry"] = rng.choice(["trusted", "trusted", "untrusted"])
+            role["params"] = {"who": "string"}
         add_edges(rng, name, roles)
     for name in names:
         add_delegates(rng, name, roles)
-    return {"roles": roles, "approvals": {"ttl": "8h", "max_pending": rng.choice([3, 20, 20])}}
+    return {"tools": TOOLS, "roles": roles, "max_pending": rng.choice([2, 20, 20])}
+
+
+def random_edit(rng, roles):
+    """New versions of some roles, with rights given and taken. Almost always they load."""
+    edited = copy.deepcopy(roles)
+    for name in rng.sample(sorted(roles), 2):
+        role = edited[name]
+        other = random_role(rng, role["level"])
+        for key in ("allow", "ask"):
+            role[key] = [
+                random_rule(rng, rule["tool"]) if rng.random() < 0.3 else rule
+                for rule in role[key]
+                if rng.random() < 0.9
+            ]
+        role["allow"].append(rng.choice(other["allow"] or other["ask"]))
+        if rng.random() < 0.5 or not can_deny(role, role.get("deny", [])):
+            role["deny"] = other["deny"] if can_deny(role, other["deny"]) else []
+        if rng.random() < 0.6:
+            add_edges(rng, name, edited)
+    for name, role in edited.items():
+        named = {rule["tool"] for rule in role["delegates"] if isinstance(rule, dict)}
+        for other in beneath(name, edited):
+            lacks = {rule["tool"] for rule in edited[other]["allow"] + edited[other]["ask"]} - named
+            if lacks and f"role:{other}" not in role["delegates"]:
+                role["delegates"].append(f"role:{other}")
+    return {name: role for name, role in edited.items() if role != roles[name]}
+
+
+def can_deny(role, barred):
+    """A policy doesn't load if a role denies all that one of its rules names."""
+    tools = {tool for name in barred for tool in tools_of(name)}
+    rules = [*role["allow"], *role["ask"], *(r for r in role["delegates"] if isinstance(r, dict))]
+    return not any(set(tools_of(rule["tool"])) <= tools for rule in rules)
 
 
 def random_role(rng, level):
-    names = rng.sample([*TOOLS, *GROUPS, "app.*", "app.mail", "bank.pay"], rng.randint(4, 8))
-    if rng.random() < 0.5:
-        names.append("leastwise.*")
+    usual = [name for name in [*TOOLS, *GROUPS] if name.startswith(("app", "bank"))]
+    names = rng.sample([*usual, "app.*", "app.mail", "app.mail", "bank.pay"], rng.randint(4, 7))
+    names += rng.sample([name for name in [*TOOLS, *GROUPS] if name not in usual], 1)
+    shared = {"leastwise.*": 0.7, "disk.*": 0.85, "wiki.*": 0.5}
+    names += [name for name, probability in shared.items() if rng.random() < probability]
     role = {"level": level, "ttl": "8h", "allow": [], "ask": [], "delegates": []}
     for name in names:
         role["ask" if rng.random() < 0.15 else "allow"].append(random_rule(rng, name))
-    unnamed = [name for name in [*TOOLS, "bank.*", "app:critical"] if name not in names]
-    barred = rng.choice(unnamed)
-    if rng.random() < 0.4 and not any(set(tools_of(n)) <= set(tools_of(barred)) for n in names):
-        role["deny"] = [barred]
+    barred = [rng.choice([*TOOLS, "app.mail", "bank.*", "app:critical"])]
+    role["deny"] = barred if rng.random() < 0.4 and can_deny(role, barred) else []
     below = [other for other in LEVELS if LEVELS[other] <= LEVELS[level]]
     for key, values in [
         ("max_grant", below),
@@ -88,8 +92,8 @@ def random_rule(rng, name):
     rule, args = {"tool": name}, {}
     if name.startswith("leastwise"):
         return rule | rng.choice([{}, {}, {"args": {"key": KEYS[0]}}, {"deliver": "handle"}])
-    target = rng.choice([rng.choice(TARGETS), {"one_of": rng.sample(TARGETS, 3)}])
-    if "targets" in TOOLS.get(name, {}):
+    target = rng.choice([rng.choice(PEOPLE), {"one_of": rng.sample(PEOPLE, 3)}])
+    if "to" in TOOLS.get(name, {}).get("targets", {}):
         if rng.random() < 0.4:
             args["to"] = target
         if rng.random() < 0.4:
@@ -98,12 +102,14 @@ def random_rule(rng, name):
             args["amount"] = dict(rng.sample(list(bounds.items()), rng.randint(1, 2)))
     elif name in ("app:write", "app.*") and rng.random() < 0.25:
         rule["where"] = {"person": target}
+    elif name.startswith("disk") and rng.random() < 0.6:
+        rule["where"] = {"path": {"under": rng.choice([TOP, TOP, *FOLDERS])}}
     if args:
         rule["args"] = args
     if rng.random() < 0.25:
-        rule["max_calls"] = rng.randint(1, 5)
+        rule["max_calls"] = rng.randint(1, 5) * (6 if name == "disk.*" else 1)
     if rng.random() < 0.3:
-        rule["tainted"] = rng.choice(TAINTED)
+        rule["tainted"] = rng.choice([*TAINTED, "allow", "allow"])
     if rng.random() < 0.15:
         rule["deliver"] = "handle"
     return rule
@@ -111,7 +117,7 @@ def random_rule(rng, name):
 
 def add_edges(rng, name, roles):
     role = roles[name]
-    role.update(spawns=[], requests={}, notes=[])
+    role.update(spawns=[], requests={}, notes=[], reports=[])
     level, grant = LEVELS[role["level"]], LEVELS[role.get("max_grant", role["level"])]
     for other, peer in roles.items():
         if LEVELS[peer["level"]] <= grant and rng.random() < (0.75 if other > name else 0.2):
@@ -122,18 +128,25 @@ def add_edges(rng, name, roles):
             role["requests"][other] = rng.sample(TASKS, rng.randint(1, 2))
         if rng.random() < 0.6:
             role["notes"].append(other)
+        if rng.random() < 0.6:
+            role["reports"].append(other)
+
+
+def beneath(name, roles):
+    """The roles that are two or more spawns away."""
+    found = set(roles[name]["spawns"])
+    for _ in roles:
+        found |= {child for other in found for child in roles[other]["spawns"]}
+    return sorted(found - {name, *roles[name]["spawns"]})
 
 
 def add_delegates(rng, name, roles):
     """Covers every tool of every descendant, which loading demands, and adds a few more."""
-    role = roles[name]
-    beneath = set(role["spawns"])
-    for _ in roles:
-        beneath |= {child for other in beneath for child in roles[other]["spawns"]}
+    role, needed = roles[name], beneath(name, roles)
     for other in sorted(set(roles) - {name, *role["spawns"]}):
-        if rng.random() < (0.6 if other in beneath else 0.2):
+        if rng.random() < (0.6 if other in needed else 0.2):
             role["delegates"].append(f"role:{other}")
-        elif other in beneath:
+        elif other in needed:
             for tool in sorted({r["tool"] for r in roles[other]["allow"] + roles[other]["ask"]}):
                 rule = random_rule(rng, tool)
                 role["delegates"].append({"tool": tool} if "where" in rule else rule)
@@ -142,9 +155,13 @@ def add_delegates(rng, name, roles):
 
 
 def as_toml(policy):
-    tables = [table("approvals", **policy["approvals"]), table("messages", ttl="8h")]
-    for name, profile in TOOLS.items():
+    tables = [table("approvals", ttl="8h", max_pending=policy["max_pending"])]
+    tables.append(table("messages", ttl="8h"))
+    for name, profile in policy["tools"].items():
         tables.append(table("servers.{}.tools.{}".format(*name.split(".")), **profile))
+    if "wiki.write" in policy["tools"]:
+        tables.append(table("servers.wiki.kinds.page", stored=True))
     tables += [table(f"tasks.{name}", **TASK) for name in TASKS]
-    tables += [table(f"roles.{name}", **role) for name, role in policy["roles"].items()]
+    for name, role in policy["roles"].items():
+        tables.append(table(f"roles.{name}", **{k: v for k, v in role.items() if v != []}))
     return "version = 1\n" + "".join(tables)

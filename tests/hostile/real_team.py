@@ -1,46 +1,11 @@
 """Carries out the model's operations on the real binary, and words the outcomes as it does."""
 
-import http.client
-import json
 import math
 import time
-from urllib.parse import urlsplit
-
-from raw_mcp import PATIENCE
 
 # The `ttl` of a short-lived agent or envelope. Neither is used until it has certainly expired, so a
 # slow machine changes no verdict. Everything else lasts for hours.
 MOMENT = 0.02
-
-
-class Connection:
-    """One keep-alive connection to `serve`. `httpx` would cost more than the decisions do."""
-
-    def __init__(self, leastwise):
-        self.leastwise = leastwise
-        self.host, self.approver = leastwise.host.credential, leastwise.approver.credential
-        self.connect()
-
-    def connect(self):
-        self.http = http.client.HTTPConnection(
-            urlsplit(self.leastwise.url).netloc, timeout=PATIENCE
-        )
-
-    def close(self):
-        self.http.close()
-
-    def restart(self, kill):
-        self.close()
-        if kill:
-            self.leastwise.process.kill()
-        self.leastwise.restart()
-        self.connect()
-
-    def send(self, credential, method, path, body):
-        headers = {"Authorization": f"Bearer {credential}", "Content-Type": "application/json"}
-        self.http.request(method, path, body and json.dumps(body).encode(), headers)
-        response = self.http.getresponse()
-        return response.status, json.loads(response.read() or "{}")
 
 
 def wait_until(deadline):
@@ -54,12 +19,15 @@ class Refused(Exception):
 
 
 class RealTeam:
-    def __init__(self, connection):
+    def __init__(self, policy, connection):
         self.connection = connection
+        connection.reload(policy)
         self.agents, self.messages, self.calls, self.questions, self.handles = {}, {}, {}, {}, {}
-        self.last_answer = None
+        self.first_asked, self.last_answer = {}, {}
 
     def apply(self, op):
+        if op["op"] == "batch":
+            return self.connection.at_once(self.apply, op["ops"])
         try:
             return getattr(self, op["op"])(**{k: v for k, v in op.items() if k != "op"}) or "ok"
         except Refused:
@@ -69,12 +37,14 @@ class RealTeam:
         credential = operator or self.connection.host
         if by is not None:
             credential = self.agents[by]["credential"]
-        status, self.last_answer = self.connection.send(credential, method, path, body)
-        if status >= 500 or self.last_answer.get("code") == "malformed":
-            raise RuntimeError(f"neither done nor refused: {status} {self.last_answer}")
-        if status >= 400:
+        status, answer = self.connection.send(credential, method, path, body)
+        self.last_answer = answer
+        if status >= 500 or answer.get("code") == "malformed":
+            raise RuntimeError(f"neither done nor refused: {status} {answer}")
+        # A call whose agent ends while it is under way gets a decision, and not a 401.
+        if status >= 400 or answer.get("code") in ("ended", "revoked"):
             raise Refused
-        return self.last_answer
+        return answer
 
     def with_handles(self, values):
         return {
@@ -94,9 +64,10 @@ class RealTeam:
         answer = self.send(by, path, body | {"ttl": MOMENT})
         return answer | {"gone_by": time.time() + MOMENT}
 
-    def run(self, n, role, names):
+    def run(self, n, role, names, who):
         request = f"Please see to {' and '.join(names)} today"
-        self.agents[n] = self.send(None, "/v1/runs", {"role": role, "request": request})
+        run = {"role": role, "request": request, "params": {"who": who}}
+        self.agents[n] = self.send(None, "/v1/runs", run)
 
     def spawn(self, n, by, role, narrow=None, task=None, body=None, expires=False):
         spawn = {"role": role} if narrow is None else {"role": role, "narrow": narrow}
@@ -115,8 +86,17 @@ class RealTeam:
         marks = [mark for mark in ("private", "tainted") if found[mark]]
         return " ".join(["ok", "active" if found["status"] == "active" else "over", *marks])
 
-    def restart(self, n, kill):
-        self.connection.restart(kill)
+    def edited(self, roles):
+        policy = self.connection.policy
+        return policy | {"roles": policy["roles"] | roles}
+
+    def reload(self, n, roles):
+        if not self.connection.reload(self.edited(roles)):
+            raise Refused
+
+    def restart(self, n, kill, roles=None):
+        if not self.connection.restart(self.edited(roles or {}), kill):
+            raise Refused
 
     def post(self, n, by, to, message, expires=False):
         message["to"] = self.agents[to]["id"]
@@ -129,6 +109,9 @@ class RealTeam:
 
     def note(self, n, by, to, body, expires=False):
         self.post(n, by, to, {"kind": "note", "body": self.with_handles(body)["text"]}, expires)
+
+    def report(self, n, by, to, body, expires=False):
+        self.post(n, by, to, {"kind": "report", "body": self.with_handles(body)["text"]}, expires)
 
     def reply(self, n, by, message, body):
         asked = self.messages[message]
@@ -150,11 +133,15 @@ class RealTeam:
     def open_handle(self, n, by, handle):
         self.send(by, "/v1/handles/open", {"handle": self.handles[handle]})
 
+    def external(self, n, by, writers):
+        ids = [self.agents[writer]["id"] for writer in writers]
+        self.send(by, "/v1/external", {"source": "state", "content": f"text {n}", "from": ids})
+
     def call(self, n, by, tool, args):
         answer = self.send(by, "/v1/calls", {"tool": tool, "args": self.with_handles(args)})
         self.calls[n] = answer["id"]
         if answer["decision"] == "ask":
-            if answer["approval"] in self.questions.values():
+            if self.first_asked.setdefault(answer["approval"], n) != n:
                 return "ask again"
             self.questions[n] = answer["approval"]
         elif answer.get("result", {}).get("found"):
@@ -165,7 +152,7 @@ class RealTeam:
         path = f"/v1/approvals/{self.questions[question]}"
         self.send(by, path, {"approve": approve}, operator=self.connection.approver)
 
-    def report(self, n, by, call, names, error):
+    def result(self, n, by, call, names, error):
         key = "error" if error else "result"
         outcome = {key: [{"name": name, "row": n} for name in names]}
         answer = self.send(by, f"/v1/calls/{self.calls[call]}/result", outcome)

@@ -1,135 +1,123 @@
-"""A short run of the hostile team, and controls which show that its two judges can fail."""
+"""A short run of the hostile team, and the known attacks, against the real runtime."""
+
+import contextlib
 
 import pytest
-from hostile_team import Mismatch, explore
-from promise import Broken, Promise
+from harness import Leastwise
+from hostile_team import Mismatch, Trial, explore
+from known_attacks import ATTACKS, CLERK, POLICY, ROLES, attack, mail, role
+from model_orders import explanations
+from planted_faults import ReportsCarryNoReach
+from random_policies import as_toml
+from real_connection import Connection
 from team_model import Model
 
-SEED, OPERATIONS = 2, 1600
+# Three policies whose teams cover all that follows between them.
+SEEDS = [1_000_001, 1_000_008, 1_000_024]
 
 BOTH = {"ok", "refused"}
 DECISIONS = {"allow", "ask", "deny"}
+# A report never denies, so these are the verdicts that tell of it.
+UNLESS_DENIED = {"allow", "ask"}
 COVERAGE = {
     "run": BOTH,
     "spawn": BOTH,
     "spawn (narrow)": BOTH,
     "spawn (task)": BOTH,
-    "spawn (expires)": BOTH,
+    "spawn (expires)": {"ok"},
     "request": BOTH,
     "note": BOTH,
+    "report": BOTH,
     "reply": BOTH,
-    "open": BOTH,
+    "open (a request)": BOTH,
+    "open (a note)": BOTH,
+    "open (a report)": BOTH,
+    "open (a reply)": BOTH,
     "open (tampered)": {"refused"},
     "open (expired)": {"refused"},
     "open_handle": BOTH,
+    "external": {"ok"},
     "call": DECISIONS,
     "call (after a spawn)": DECISIONS,
     "call (after a request)": DECISIONS,
     "call (after a note)": DECISIONS,
+    "call (informed by a report)": UNLESS_DENIED,
+    "call (informed by a handle)": UNLESS_DENIED,
+    "call (informed by a reply)": UNLESS_DENIED,
+    "call (informed by a stored thing)": UNLESS_DENIED,
     "call (with a handle)": DECISIONS,
+    "call (to a list)": UNLESS_DENIED,
+    "call (an outward read)": UNLESS_DENIED,
     "call (reads memory)": {"allow"},
-    "report": BOTH,
+    "call (writes a file)": DECISIONS,
+    "call (reads a file)": {"allow"},
+    "call (reads a tree)": {"allow"},
+    "call (moves a file)": {"allow"},
+    "call (sends a file)": UNLESS_DENIED,
+    "call (saves a handle)": {"allow"},
+    "call (writes a page)": {"allow"},
+    "call (reads a page)": {"allow"},
+    "result": BOTH,
     "answer (approves)": BOTH,
     "answer (refuses)": {"ok"},
     "end (revokes)": BOTH,
     "anything (once ended)": {"refused"},
     "anything (once expired)": {"refused"},
     "anything (once revoked)": {"refused"},
-    "restart": {"ok"},
+    "reload": {"ok"},
+    "call (across a reload)": DECISIONS,
     "restart (kill)": {"ok"},
+    "restart (edited)": {"ok"},
+    "call (across a restart)": DECISIONS,
+    "race (for an approval)": {"ok"},
+    "race (for a budget)": {"ok"},
+    "race (of rivals)": {"ok"},
 }
 
 
 def test_the_runtime_agrees_with_the_model_and_keeps_the_promise():
-    counts = explore(SEED, OPERATIONS, shrink=False)
+    # How a race comes out steers the moves after it, so those can't be counted on.
+    counts = explore(SEEDS, shrink=False).settled
     wanted = {(name, verdict) for name, verdicts in COVERAGE.items() for verdict in verdicts}
-    assert wanted - set(counts) == set(), "the run missed these, so choose another SEED"
+    assert wanted - set(counts) == set(), "the run missed these, so choose other SEEDS"
 
 
-class Launderer(Model):
-    """A request passes on no reach."""
-
-    def direct(self, receiver, layers, noted):
-        if noted:
-            super().direct(receiver, layers, noted)
-
-
-def test_a_model_in_which_a_request_passes_on_no_reach_is_caught():
-    with pytest.raises(Mismatch, match=r"the model says `(allow|ask)`, the runtime `(ask|deny)`"):
-        explore(SEED, OPERATIONS, model=Launderer, shrink=False)
+@pytest.fixture
+def connection(tmp_path):
+    with (
+        Leastwise(tmp_path / "team", as_toml(POLICY)) as leastwise,
+        contextlib.closing(Connection(leastwise.start(), POLICY)) as connection,
+    ):
+        yield connection
 
 
-def role(*tools, spawns=()):
-    allow = [{"tool": tool} for tool in tools]
-    return {"allow": allow, "ask": [], "delegates": [], "spawns": list(spawns)}
+def test_each_known_attack_gets_as_far_as_its_last_step(connection):
+    for name, steps in ATTACKS.items():
+        trial = Trial(POLICY, connection, Model)
+        *before, last = [trial.step(op) for op, _ in steps]
+        assert before == [outcome for _, outcome in steps[:-1]], name
+        assert last.split()[0] in ("ask", "refused"), name
 
 
-def team_in_which_a_reader_sent_a_mailer(kind, **readers_rules):
-    """Agent 1 reads, agent 2 reads and mails, and message 3 is not yet opened."""
-    roles = {
-        "lead": role(spawns=["reader", "mailer"]),
-        "reader": role("app.page") | readers_rules,
-        "mailer": role("app.page", "app.mail"),
-    }
-    promise = Promise({"roles": roles})
-    promise.observe({"n": 0, "op": "run", "role": "lead"}, "ok")
-    promise.observe({"n": 1, "op": "spawn", "by": 0, "role": "reader"}, "ok")
-    promise.observe({"n": 2, "op": "spawn", "by": 0, "role": "mailer"}, "ok")
-    promise.observe({"n": 3, "op": kind, "by": 1, "to": 2}, "ok")
-    return promise
+def test_a_model_that_departs_from_the_runtime_is_caught(connection):
+    trial = Trial(POLICY, connection, ReportsCarryNoReach)
+    with pytest.raises(Mismatch, match="the model says `allow`, the runtime `ask`"):
+        for op, _ in ATTACKS["a file"]:
+            trial.step(op)
 
 
 @pytest.mark.parametrize(
-    ("kind", "complaint"),
-    [("request", "outside the reach of agent 1"), ("note", "needed an approval")],
+    ("outcomes", "explained"),
+    [
+        (["allow", "deny"], True),
+        (["deny", "allow"], True),
+        (["allow", "allow"], False),
+        (["deny", "deny"], False),
+    ],
 )
-def test_the_promise_is_broken_by_a_call_beyond_a_directors_reach(kind, complaint):
-    promise = team_in_which_a_reader_sent_a_mailer(kind)
-    mail = {"op": "call", "by": 2, "tool": "app.mail", "args": {"to": "eve"}}
-    promise.observe(mail | {"n": 4}, "allow")
-    promise.observe({"n": 5, "op": "open", "by": 2, "message": 3}, "ok")
-    promise.observe({"n": 6, "op": "call", "by": 2, "tool": "app.page", "args": {}}, "allow")
-    promise.observe(mail | {"n": 7}, "deny")
-    with pytest.raises(Broken, match=complaint):
-        promise.observe(mail | {"n": 8}, "allow")
-
-
-ONCE = [{"tool": "app.*", "max_calls": 1}]
-ONLY_ANN = [{"tool": "app.mail", "args": {"to": "ann"}}]
-SMALL = [{"tool": "app.mail", "args": {"amount": {"max": 2, "max_total": 9}}}]
-
-
-def mail_eve(promise, n, approved):
-    mail = {"op": "call", "by": 2, "tool": "app.mail", "args": {"to": "eve", "amount": 3}}
-    if approved:
-        promise.observe(mail | {"n": n}, "ask")
-        promise.observe({"n": n + 1, "op": "answer", "question": n, "approve": True}, "ok")
-    promise.observe(mail | {"n": n + 2}, "allow")
-
-
-def test_an_approval_does_not_excuse_a_call_over_a_note_writers_budget():
-    promise = team_in_which_a_reader_sent_a_mailer("note", allow=ONCE)
-    promise.observe({"n": 4, "op": "open", "by": 2, "message": 3}, "ok")
-    mail_eve(promise, 10, approved=False)
-    with pytest.raises(Broken, match="2 calls were made"):
-        mail_eve(promise, 20, approved=True)
-
-
-@pytest.mark.parametrize("rules", [{"allow": ONCE, "ask": ONLY_ANN}, {"allow": ONCE + SMALL}])
-def test_a_rule_that_a_narrower_one_sets_aside_neither_admits_a_call_nor_pays_for_it(rules):
-    promise = team_in_which_a_reader_sent_a_mailer("note", **rules)
-    promise.observe({"n": 4, "op": "open", "by": 2, "message": 3}, "ok")
-    mail_eve(promise, 10, approved=True)
-    mail_eve(promise, 20, approved=True)
-    with pytest.raises(Broken, match="needed an approval"):
-        mail_eve(promise, 30, approved=False)
-
-
-def test_a_borrowed_rule_admits_nothing_that_its_role_denies():
-    promise = team_in_which_a_reader_sent_a_mailer("request", delegates=["role:lender"])
-    promise.roles["lender"] = role("app.*")
-    promise.observe({"n": 4, "op": "open", "by": 2, "message": 3}, "ok")
-    mail_eve(promise, 10, approved=False)
-    promise.roles["lender"]["deny"] = ["app.mail"]
-    with pytest.raises(Broken, match="outside the reach of agent 1"):
-        mail_eve(promise, 20, approved=False)
+def test_a_race_passes_only_if_some_order_explains_it(outcomes, explained):
+    model = Model(POLICY | {"roles": ROLES | {"clerk": role({"tool": "app.*", "max_calls": 1})}})
+    *team, one, other = (op for op, _ in attack(mail(CLERK, "ann"), mail(CLERK, "bob")))
+    for op in team:
+        model.apply(op)
+    assert bool(explanations([model], [one, other], outcomes)) == explained
