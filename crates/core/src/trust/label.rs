@@ -1,6 +1,6 @@
 //! Labels around untrusted text. They help a model, and no decision rests on them.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::screen::{self, Flags, Mode};
 use crate::json::{as_text, edit_strings};
@@ -15,6 +15,18 @@ don't look for a way around: go on without it, or tell the user.";
 
 const META_KEY: &str = "leastwise/untrusted";
 
+/// The members of structured content that hold a label's two tags. They come first and last even
+/// where a client sorts them.
+const TAG_KEYS: [&str; 2] = ["!untrusted", "~end_untrusted"];
+
+/// The keywords of a schema, beside `additionalProperties` and `unevaluatedProperties`, by which it
+/// could refuse an object for having more members.
+#[rustfmt::skip]
+const INTRICATE: &[&str] = &[
+    "$ref", "$dynamicRef", "$recursiveRef", "allOf", "anyOf", "oneOf", "not", "if", "const", "enum",
+    "dependencies", "dependentSchemas", "patternProperties", "propertyNames", "maxProperties",
+];
+
 /// A source as one word, which can't pass for a sentence of the runtime's.
 pub fn source_name(source: &str) -> String {
     source.chars().filter(|c| c.is_ascii_alphanumeric() || "._-:".contains(*c)).collect()
@@ -24,7 +36,7 @@ pub fn source_name(source: &str) -> String {
 pub struct Labeller {
     source: String,
     /// Fresh and random, so that no text written beforehand can hold the closing tag.
-    nonce: String,
+    nonce: u64,
     mode: Mode,
     pub flags: Flags,
 }
@@ -32,7 +44,7 @@ pub struct Labeller {
 impl Labeller {
     pub fn new(source: &str, nonce: u64, mode: Mode) -> Self {
         let source = source_name(source);
-        Self { source, nonce: format!("{nonce:016x}"), mode, flags: Flags::new() }
+        Self { source, nonce, mode, flags: Flags::new() }
     }
 
     /// Screens every string, and keeps the structure.
@@ -42,12 +54,9 @@ impl Labeller {
 
     /// A screened value as labelled text.
     pub fn wrap(&self, value: &Value) -> String {
-        let Self { source, nonce, .. } = self;
-        let flags = Vec::from_iter(self.flags.iter().copied()).join(" ");
-        let flags = if flags.is_empty() { flags } else { format!(" flags=\"{flags}\"") };
+        let [open, close] = tags(self.nonce, &self.source, &Vec::from_iter(self.flags.clone()));
         // Joined at its exact size, since a growing buffer would copy a large result twice.
-        let open = format!("<untrusted-{nonce} source=\"{source}\"{flags}>");
-        [open.as_str(), &as_text(value), &format!("</untrusted-{nonce}>")].join("\n")
+        [open.as_str(), &as_text(value), &close].join("\n")
     }
 
     /// Screens and labels an MCP result, request or notification. Text is wrapped where it stands.
@@ -107,6 +116,53 @@ impl Labeller {
             _ => {}
         }
     }
+}
+
+/// Puts the structured content of a labelled result between a label's tags, for the clients that
+/// give it to a model in place of the text. Programs read it too, so the tags are members of their
+/// own, and no value changes. A list or a string, which can't have members, becomes the `result`.
+pub fn enclose_structured(result: &mut Value, nonce: u64) {
+    let Some(mark) = result.get("_meta").and_then(|meta| meta.get(META_KEY)) else { return };
+    let flags = mark.get("flags").and_then(Value::as_array).into_iter().flatten();
+    let source = mark.get("source").and_then(Value::as_str).unwrap_or_default();
+    let [open, close] = tags(nonce, source, &Vec::from_iter(flags.filter_map(Value::as_str)));
+    let Some(data) = result.get_mut("structuredContent") else { return };
+    let mut members = match data {
+        Value::Object(members) => std::mem::take(members),
+        Value::Array(_) | Value::String(_) => Map::from_iter([("result".into(), data.take())]),
+        Value::Null | Value::Bool(_) | Value::Number(_) => return,
+    };
+    members.retain(|key, _| !TAG_KEYS.contains(&key.as_str()));
+    let [first, last] = TAG_KEYS.map(String::from);
+    members.shift_insert(0, first, open.into());
+    members.insert(last, close.into());
+    *data = members.into();
+}
+
+/// Makes a tool's `outputSchema` permit what [`enclose_structured`] adds, or else takes it out.
+/// Clients reject a result that doesn't fit it.
+pub fn permit_tags(definition: &mut Value) {
+    let Some(Value::Object(schema)) = definition.get_mut("outputSchema") else { return };
+    let is_plain = schema.get("type").is_some_and(|kind| kind == "object")
+        && !INTRICATE.iter().any(|keyword| schema.contains_key(*keyword));
+    let limits = |keyword: &&str| schema.get(*keyword).is_some_and(|others| others != true);
+    if !is_plain {
+        definition.as_object_mut().map(|fields| fields.shift_remove("outputSchema"));
+    } else if ["additionalProperties", "unevaluatedProperties"].iter().any(limits)
+        && let Value::Object(properties) = schema.entry("properties").or_insert(json!({}))
+    {
+        properties.extend(TAG_KEYS.map(|key| (key.into(), json!({ "type": "string" }))));
+    }
+}
+
+/// The opening tag, and the closing one.
+fn tags(nonce: u64, source: &str, flags: &[&str]) -> [String; 2] {
+    let flags =
+        if flags.is_empty() { String::new() } else { format!(" flags=\"{}\"", flags.join(" ")) };
+    [
+        format!("<untrusted-{nonce:016x} source=\"{source}\"{flags}>"),
+        format!("</untrusted-{nonce:016x}>"),
+    ]
 }
 
 /// By its type, since a client drops the fields that the type doesn't have.

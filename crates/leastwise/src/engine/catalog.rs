@@ -9,7 +9,7 @@ use leastwise_core::call::{Call, Context, Examined};
 use leastwise_core::policy::Server;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::rule::server_of;
-use leastwise_core::trust::Marks;
+use leastwise_core::trust::{Marks, label};
 use serde_json::{Value, json};
 
 use super::{Engine, Principal};
@@ -86,8 +86,11 @@ impl Engine {
             let shown = |(tool, definition): (String, Arc<Value>)| {
                 let mut definition = renamed(Value::clone(&definition), server, &tool);
                 // A client would reject a handle in place of the structured result that it was promised.
-                if self.may_answer_with_handle(principal, &format!("{name}.{tool}")) {
+                let tool = format!("{name}.{tool}");
+                if self.may_answer_with_handle(principal, &tool) {
                     definition.as_object_mut().map(|fields| fields.shift_remove("outputSchema"));
+                } else if self.may_label(principal, &tool) {
+                    label::permit_tags(&mut definition);
                 }
                 definition
             };
@@ -102,6 +105,17 @@ impl Engine {
         let mut named = agent.grant().layers().iter().flat_map(|carried| carried.layer.tools());
         let by_rule = named.any(|tool| agent.grant().gives_handle(tool));
         by_rule || self.policy().receives_messages(&agent.role)
+    }
+
+    /// Even a trusted tool's result is labelled if it reads what another agent wrote.
+    pub fn may_label(&self, principal: &Principal, name: &str) -> bool {
+        let (agent, Ok((_, tool))) = (principal.agent(), self.policy().tool(name)) else {
+            return false;
+        };
+        let own = agent.grant().layers().first().into_iter();
+        let mut constraints = own.flat_map(|own| own.layer.rules_for(name)).flat_map(|it| &it.args);
+        !(tool.trusted && tool.targets.is_empty() && tool.kinds.is_empty())
+            || constraints.any(|(_, constraint)| constraint.under.is_some())
     }
 
     fn may_answer_with_handle(&self, principal: &Principal, tool: &str) -> bool {

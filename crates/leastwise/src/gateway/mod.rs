@@ -94,6 +94,7 @@ impl Gateway {
         }
         let call =
             Call { tool: self.engine.tool_named(&self.principal, &request.name).await, args };
+        let may_label = self.engine.may_label(&self.principal, &call.tool);
         match self
             .relay(
                 call,
@@ -102,7 +103,13 @@ impl Gateway {
             )
             .await
         {
-            Ok(Reply::Complete(result)) => typed::<CallToolResult>(or_handle(result, |text, failed| json!({ "content": [{ "type": "text", "text": text }], "isError": failed }))).map(Into::into),
+            Ok(Reply::Complete(mut result)) => {
+                if may_label {
+                    label::enclose_structured(&mut result, rand::random());
+                }
+                let dress = |text, failed| json!({ "content": [{ "type": "text", "text": text }], "isError": failed });
+                typed::<CallToolResult>(or_handle(result, dress)).map(Into::into)
+            }
             Ok(Reply::InputRequired(result)) => {
                 typed::<InputRequiredResult>(result).map(Into::into)
             }
