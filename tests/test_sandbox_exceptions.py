@@ -1,6 +1,7 @@
 """What a mount excepts stays out of the sandbox's reach, and the rest of the folder works."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import confined
 import pytest
@@ -169,6 +170,11 @@ def test_withholding_an_inner_mount_does_not_lift_its_exception(serve, plain):
     assert seen(agent, plain) == {"a", "b", "c"}
 
 
+def test_a_glob_may_be_absolute(serve, plain):
+    agent = serve(coder(read=[mount(plain, f"{plain}/[ab]")])).open_run("coder")
+    assert seen(agent, plain) == {"c"}
+
+
 def test_two_roles_of_one_parent_each_keep_their_own_exceptions(serve, plain):
     roles = coder("one", read=[mount("${top}", "a")]) + coder("two", read=[mount("${top}", "b")])
     roles = roles.replace('entry = "trusted"\n', "")
@@ -214,6 +220,30 @@ def test_running_code_ends_if_a_new_layer_excepts_what_it_sees(serve, plain, kin
         if lasts:
             (plain / "go").touch()
         assert (CANARY in str(running.result())) == lasts
+
+
+def test_a_report_hides_nothing_from_its_reader(serve, plain):
+    writer = coder("writer", write=[mount(plain, "a")])
+    lead = serve(role("lead", spawns=["coder", "writer"]) + writer + coder(read=[plain]))
+    lead = lead.open_run("lead")
+    printed(lead.spawn("writer"), f"echo found > {plain}/findings", "bash")
+    reader = lead.spawn("coder")
+    assert printed(reader, f"cat {plain}/findings", "bash") == "found\n"
+    assert seen(reader, plain) == {"a", "b", "c"}
+
+
+@pytest.mark.parametrize(("glob", "opens"), [("b", False), ("absent", True)])
+def test_an_isolated_agent_refuses_a_request_that_excepts_what_it_sees(serve, plain, glob, opens):
+    receive = """curl -s $LEASTWISE_URL/v1/inbox/open -d '{"wait": "30s"}' > draft; mv draft got"""
+    sandbox = {"write": [mount(plain, "a")], "cwd": plain}
+    roles = role("worker", command=["bash", "-c", receive], sandbox=sandbox)
+    roles += role("sender", delegates=[right(plain, glob)], requests={"worker": ["scan"]})
+    lead = serve(SCAN + role("lead", spawns=["worker", "sender"]) + roles).open_run("lead")
+    worker = SimpleNamespace(id=lead.post("/v1/agents", {"role": "worker"}).json()["id"])
+    request(lead.spawn("sender"), worker)
+    wait_for((plain / "got").exists)
+    got = (plain / "got").read_text()
+    assert ("abc" in got, "now excepted" in got) == (opens, not opens), got
 
 
 def test_an_edit_of_the_policy_adds_an_exception_to_a_live_agent_and_drops_none(serve, plain):

@@ -50,7 +50,7 @@ impl Except {
     /// Whether a glob matches this very path, whatever the folders above it.
     pub(crate) fn names(&self, path: &Path, roots: &[String]) -> bool {
         let mut inside = roots.iter().filter_map(|root| path.strip_prefix(root).ok());
-        self.globs.is_match(path)
+        self.sources.iter().any(|glob| glob.starts_with('/')) && self.globs.is_match(path)
             || inside.any(|relative| self.globs.is_match(Path::new("@").join(relative)))
     }
 
