@@ -1,7 +1,6 @@
 """Requests to one runtime, over kept connections that threads share and a fork doesn't."""
 
 import http.client
-import io
 import json
 import os
 import re
@@ -10,7 +9,6 @@ import socket
 import ssl
 import weakref
 from collections import deque
-from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,12 +20,6 @@ from ._values import encode
 CONNECT_SECONDS = 10
 MAX_IDLE = 32
 PRINTABLE = re.compile(r"[!-~]+")
-# The runtime's own 200, byte for byte. `http.client` reads every other head, and would take a
-# third of this client's time for this one.
-USUAL_HEAD = re.compile(
-    rb"HTTP/1\.1 200 OK\r\ncontent-type: application/json\r\n"
-    rb"content-length: (\d{1,9})\r\ndate: [^\r\n]*\r\n\r\n"
-)
 
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
@@ -49,11 +41,45 @@ class Credential:
         raise TypeError("a credential can't be pickled")
 
 
+class Connection(http.client.HTTPConnection):
+    """Dials once, and sends each request in one write.
+
+    The base class writes the head and then the body. The runtime may refuse on the head alone, and
+    if the body has not arrived by then it hangs up on a connection that would be used again.
+    """
+
+    def __init__(self, address: tuple[str, int], tls: ssl.SSLContext | None) -> None:
+        super().__init__(*address, timeout=CONNECT_SECONDS)
+        self._unsent = bytearray()
+        self.connect()
+        self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if tls:
+            self.sock = tls.wrap_socket(self.sock, server_hostname=self.host)
+        # The policy bounds each request: an upstream's timeout, a sandbox's, or a `wait`.
+        self.sock.settimeout(None)
+
+    def send(self, data: Any) -> None:
+        self._unsent += data
+
+    def getresponse(self) -> http.client.HTTPResponse:
+        try:
+            self.sock.sendall(self._unsent)
+        finally:
+            self._unsent = bytearray()
+        return super().getresponse()
+
+    def is_usable(self) -> bool:
+        """An idle connection has something to read only once the other side has closed it."""
+        poller = select.poll()
+        poller.register(self.sock, select.POLLIN)
+        return not poller.poll(0)
+
+
 class Pool:
     """It dials the address itself, so no proxy setting applies, and it follows no redirect."""
 
     def __init__(self, url: str) -> None:
-        self._idle: deque[socket.socket] = deque()
+        self._idle: deque[Connection] = deque()
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and PRINTABLE.fullmatch(url)
         if not usable or not parts.hostname or "@" in parts.netloc or parts.query:
@@ -96,75 +122,47 @@ class Pool:
     ) -> tuple[int, bytes]:
         connection = self._connection()
         try:
-            with _threads.Interruptible(connection):
-                # One write, where `http.client` would make two and wake the runtime twice.
-                connection.sendall(self._head(credential, method, path, len(content)) + content)
-                with connection.makefile("rb") as stream:
-                    status, data, reusable = _read_answer(stream)
+            with _threads.Interruptible(connection.sock):
+                connection.request(
+                    method, self._prefix + path, content, self._headers(credential, method, path)
+                )
+                with connection.getresponse() as response:
+                    data = response.read()
         except BaseException:
             connection.close()
             raise
-        if reusable and len(self._idle) < MAX_IDLE:
+        if not response.will_close and len(self._idle) < MAX_IDLE:
             self._idle.append(connection)
         else:
             connection.close()
-        return status, data
+        return response.status, data
 
-    def _head(
-        self, credential: Credential | Key | None, method: str, path: str, length: int
-    ) -> bytes:
-        return (
-            f"{method} {self._prefix}{path} HTTP/1.1\r\nHost: {self._host}\r\n"
-            + self._identity(credential, method, path)
-            + f"Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n"
-        ).encode()
-
-    def _identity(self, credential: Credential | Key | None, method: str, path: str) -> str:
+    def _headers(
+        self, credential: Credential | Key | None, method: str, path: str
+    ) -> dict[str, str]:
+        usual = {"Host": self._host, "Content-Type": "application/json"}
         if credential is None:
-            return ""
+            return usual
         if isinstance(credential, Key):
-            return f"DPoP: {credential.proof(method, self.url + path)}\r\n"
+            return usual | {"DPoP": credential.proof(method, self.url + path)}
         if credential.key is None:
-            return f"Authorization: Bearer {credential.reveal()}\r\n"
+            return usual | {"Authorization": f"Bearer {credential.reveal()}"}
         proof = credential.key.proof(method, self.url + path, credential.reveal())
-        return f"Authorization: DPoP {credential.reveal()}\r\nDPoP: {proof}\r\n"
+        return usual | {"Authorization": f"DPoP {credential.reveal()}", "DPoP": proof}
 
-    def _take(self) -> socket.socket | None:
+    def _take(self) -> Connection | None:
         try:
             return self._idle.pop()
         except IndexError:
             return None
 
-    def _connection(self) -> socket.socket:
+    def _connection(self) -> Connection:
         # Nothing is retried, so a connection that the other side closed must be found out now.
         while connection := self._take():
-            poller = select.poll()
-            poller.register(connection, select.POLLIN)
-            if not poller.poll(0):
+            if connection.is_usable():
                 return connection
             connection.close()
-        connection = socket.create_connection(self._address, CONNECT_SECONDS)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        if self._tls:
-            connection = self._tls.wrap_socket(connection, server_hostname=self._address[0])
-        # The policy bounds each request: an upstream's timeout, a sandbox's, or a `wait`.
-        connection.settimeout(None)
-        return connection
-
-
-def _read_answer(stream: io.BufferedReader) -> tuple[int, bytes, bool]:
-    """The status, the body, and whether the connection can be used again."""
-    if usual := USUAL_HEAD.match(stream.peek()):
-        stream.read(usual.end())
-        data = stream.read(length := int(usual[1]))
-        if len(data) < length:
-            raise http.client.IncompleteRead(data)
-        return 200, data, True
-    source: Any = SimpleNamespace(makefile=lambda _: stream)
-    with http.client.HTTPResponse(source) as response:
-        response.begin()
-        return response.status, response.read(), not response.will_close
+        return Connection(self._address, self._tls)
 
 
 def _leave_connections_to_the_parent() -> None:

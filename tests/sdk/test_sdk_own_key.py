@@ -12,7 +12,7 @@ import wire
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from harness import Leastwise
 from leastwise import Key, aio
-from leastwise._http import Pool
+from leastwise._http import Connection, Pool
 from processes import beside
 
 POLICY = """
@@ -280,14 +280,13 @@ def traffic(monkeypatch):
     class Traffic(list):
         edit = None
 
-    sent, head, exchange = Traffic(), Pool._head, Pool._exchange
+    sent, send, exchange = Traffic(), Connection.send, Pool._exchange
 
-    def noted_head(*args):
-        sent.append(head(*args))
-        return sent[-1]
+    def noted_send(connection, data):
+        sent.append(data)
+        send(connection, data)
 
     def altered_exchange(*args):
-        sent.append(args[-1])
         status, data = exchange(*args)
         if status == 428 and sent.edit:
             problem = json.loads(data)
@@ -297,7 +296,7 @@ def traffic(monkeypatch):
             data = json.dumps(problem).encode()
         return status, data
 
-    monkeypatch.setattr(Pool, "_head", noted_head)
+    monkeypatch.setattr(Connection, "send", noted_send)
     monkeypatch.setattr(Pool, "_exchange", altered_exchange)
     return sent
 
