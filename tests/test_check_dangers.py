@@ -83,6 +83,17 @@ def test_a_mount_through_which_code_can_plant_a_hook_is_found(check, project):
     assert found(overlay=[project], write=[project / "src"]) == ["mount_runs:builder:sandbox"]
 
 
+def test_a_mount_of_the_repository_that_a_run_chooses_is_found(check, project):
+    reads = {"tool": "git:read", "where": {"path": {"under": "${checkout}"}}}
+
+    def found(**sandbox):
+        builder = role("builder", reads, params={"checkout": "path"}, sandbox=sandbox)
+        return list(check(servers(project) + builder, "mount_runs"))
+
+    assert found(write=["${checkout}"]) == ["mount_runs:builder:sandbox"]
+    assert found(overlay=["${checkout}"], write=["${checkout}/out"]) == []
+
+
 def test_a_tracked_secret_is_found_without_running_the_repositorys_code(check, project, tmp_path):
     put(project / ".env.example")
     git(project, "add", "--force", ".env", ".env.example")

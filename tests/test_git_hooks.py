@@ -118,7 +118,7 @@ def test_each_tool_that_really_runs_a_hook_asks(leastwise, unprotected, project,
             ran.append(canary.exists())
             canary.unlink(missing_ok=True)
     # This server's library skips one hook that git itself runs.
-    assert any(ran) or hook == "prepare-commit-msg" and ran
+    assert any(ran) or (hook == "prepare-commit-msg" and ran)
 
 
 @pytest.mark.parametrize("place", ["repository", "included", "user", "link"])

@@ -60,7 +60,19 @@ def test_a_package_that_npx_would_start_asks(serve, project, tmp_path):
 @pytest.fixture
 def writer(serve, project, tmp_path):
     """A tainted agent whose host does its writes. Each program on the PATH is an empty stand-in."""
-    for name in "bash cargo env node npx python3 python3.13 sh uv uvx x".split():
+    for name in [
+        "bash",
+        "cargo",
+        "env",
+        "node",
+        "npx",
+        "python3",
+        "python3.13",
+        "sh",
+        "uv",
+        "uvx",
+        "x",
+    ]:
         put(tmp_path / "programs" / name, "#!/bin/sh\n", executable=True)
 
     def writer(policy="", env=None):

@@ -146,8 +146,12 @@ def test_a_link_to_the_hooks_does_not_make_them_ordinary_files(leastwise, projec
         "my.git.txt",
         "agents.py",
         "mcp.py",
-    ]
-    + ["Makefile", "package.json", "pyproject.toml", "promise.toml", "head.html"],
+        "Makefile",
+        "package.json",
+        "pyproject.toml",
+        "promise.toml",
+        "head.html",
+    ],
 )
 def test_a_name_that_only_resembles_such_a_file_needs_no_approval(leastwise, project, name):
     assert injected(leastwise, project).call("write_file", path=str(project / name), content="x").ok

@@ -17,7 +17,7 @@ const LIBRARY_PATHS: &[&str] = &[
     "PYTHONUSERBASE", "RUBYLIB",
 ];
 const SETTINGS: &[&str] = &["cfg", "conf", "env", "ini", "json", "jsonc", "toml", "yaml", "yml"];
-const NODE_PROJECT: &[&str] = &["package.json", "bunfig.toml", "deno.json", "pnpm-workspace.yaml"];
+const NODE_PROJECT: &[&str] = &["package.json", "bunfig.toml", "pnpm-workspace.yaml"];
 #[rustfmt::skip]
 const PYTHON_PROJECT: &[&str] = &[
     "Pipfile", "pixi.toml", "poetry.lock", "poetry.toml", "pyproject.toml", "setup.cfg", "setup.py",

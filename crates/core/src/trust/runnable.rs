@@ -60,8 +60,9 @@ const ENVIRONMENT_FOLDERS: &[&str] = &["bin", "etc", "lib", "lib64", "scripts"];
 /// Whether writing `path`, which lies in the permitted folder `root`, could make something run.
 pub(crate) fn is_runnable(path: &str, root: &str, tool: &Tool, context: &Context) -> bool {
     let Context { policy, disk, .. } = *context;
-    // A git tool doesn't change the files that it is given.
-    let writes = !tool.is_read() && tool.git.is_none();
+    // A git tool doesn't change the files that it is given, and only the host knows where a
+    // relative path leads.
+    let writes = !tool.is_read() && tool.git.is_none() && path.starts_with('/');
     is_named(path, root)
         || writes
             && (is_in_installation(path, root, tool.moves, disk)

@@ -157,10 +157,10 @@ impl Inspection<'_> {
                 subject: name,
                 place: place.unwrap_or(self.place),
                 tools,
-                message: format!("a command of {name} loads code from where {role} may write"),
+                message: format!("starting {name} loads code from where {role} may write"),
                 path: vec![
                     format!("{role} writes {}", listed(places)),
-                    format!("{name} runs it at its next start"),
+                    format!("it runs when {name} next starts"),
                 ],
                 fix: "give the server a `cwd` that no agent writes in or above, and keep its program and scripts out of those folders too".into(),
                 guarded: false,

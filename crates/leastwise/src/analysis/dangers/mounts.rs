@@ -38,7 +38,14 @@ impl Inspection<'_> {
         }
 
         let written = mounts.iter().filter(|mount| mount.access == Access::Write);
-        let places: BTreeSet<_> = written.flat_map(|mount| self.runnable_in(&mount.path)).collect();
+        let mut places: BTreeSet<_> =
+            written.flat_map(|mount| self.runnable_in(&mount.path)).collect();
+        // A folder that a run chooses can't be looked into. Git tools show that it is a repository.
+        let chosen =
+            everyone.iter().filter(|it| it.tool.git.is_some() && !it.written.params.is_empty());
+        if chosen.flat_map(Use::roots).any(|root| can_write(&self.sandbox, &join(root, ".git"))) {
+            places.insert("the `.git` of a run's repository".into());
+        }
         if !places.is_empty() {
             self.found.push(
                 self.finding(Danger {
