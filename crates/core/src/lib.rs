@@ -1,85 +1,67 @@
 //! The decisions of Leastwise, as pure functions.
 //!
 //! Nothing here reads a file, a clock or a random source. Time comes in as an argument, and the
-//! disk and the store come in as the [`Disk`] and [`decision::Ledger`] traits.
+//! disk and the store come in as the [`Disk`] and [`calls::Ledger`] traits.
+//!
+//! Each module names only those above it in this list:
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | [`text`], [`json`], `disk`, [`route`], [`refusal`] | What all the others share |
+//! | [`signing`] | Keys, signatures and proofs of a key |
+//! | [`constraint`] | Selectors, and what a rule demands of one value |
+//! | [`programs`] | Reads git settings and commands, to find the files that they run |
+//! | [`policy`] | A loaded policy: roles, rules and profiles |
+//! | [`loader`] | Reads the policy file, and binds a run's parameters into it |
+//! | [`authority`] | Layers, reach, spawning, tokens and agents |
+//! | [`trust`] | Marks, vouching, handles, writers and labels |
+//! | [`messages`] | Envelopes, and the edges that they travel |
+//! | [`calls`] | The evaluator: from a call to a verdict |
+//! | [`record`] | What is written down |
 //!
 //! This crate is internal to `leastwise` and makes no promise of stability.
 
-pub mod agent;
-pub mod call;
+pub mod authority;
+pub mod calls;
 pub mod constraint;
-pub mod decision;
-pub mod dpop;
-pub mod edge;
-pub mod envelope;
-pub mod exceptions;
-mod explain;
-pub mod git;
-pub mod grant;
+mod disk;
 pub mod json;
-pub mod jws;
-pub mod loads;
+pub mod loader;
+pub mod messages;
 pub mod policy;
+pub mod programs;
 pub mod record;
 pub mod refusal;
-pub mod rule;
-pub mod selector;
-pub mod spawn;
+pub mod route;
+pub mod signing;
 pub mod text;
-pub mod token;
 pub mod trust;
+
+pub use disk::{Disk, FileKind, FolderEntry, Variables};
 
 /// Milliseconds since the Unix epoch.
 pub type Time = i64;
 
-/// What loading a policy and checking a path need to know about the local machine. The provided
-/// methods describe a machine with nothing on it but policies.
-pub trait Disk {
-    /// The text of a file.
-    fn read(&self, path: &str) -> Result<String, String>;
-
-    /// The one spelling of an absolute path, with no link, `.` or `..` in it. It need not exist.
-    fn resolve(&self, path: &str) -> Result<String, String>;
-
-    /// Whether anything stands at this path.
-    fn exists(&self, path: &str) -> bool;
-
-    /// What a path leads to, through any links.
-    fn kind(&self, _path: &str) -> Option<FileKind> {
-        None
-    }
-
-    /// The start of a regular file, with whatever isn't UTF-8 replaced.
-    fn head(&self, _path: &str, _max_bytes: usize) -> Option<String> {
-        None
-    }
-
-    /// What a folder holds.
-    fn entries(&self, _folder: &str) -> Vec<Entry> {
-        Vec::new()
-    }
-
-    /// The runtime's own environment variables.
-    fn environment(&self) -> Variables {
-        Variables::new()
-    }
-
-    /// The account's home folder, which `~` means to a program that has no `HOME`.
-    fn home(&self) -> Option<String> {
-        None
-    }
+// The paths by which the other crates know these.
+pub use authority::{agent, spawn, token};
+pub use calls::exceptions;
+pub use constraint::selector;
+pub use disk::FolderEntry as Entry;
+pub use messages::edge;
+pub use policy::rule;
+pub use programs as loads;
+pub use programs::git;
+pub use signing::{dpop, jws};
+pub mod call {
+    pub use crate::calls::{Call, Context, Examined};
 }
-
-pub type Variables = std::collections::BTreeMap<String, String>;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FileKind {
-    Folder,
-    Executable,
-    Plain,
+pub mod decision {
+    pub use crate::calls::*;
 }
-
-pub struct Entry {
-    pub name: String,
-    pub is_link: bool,
+pub mod envelope {
+    pub use crate::messages::envelope::{MessageKind as Kind, *};
+}
+pub mod grant {
+    pub use crate::authority::{grant::*, layer::*};
+    pub use crate::route::*;
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use crate::grant::{Carried, Hop, Source};
+use crate::route::{Hop, Source};
 
 /// A refusal names the cause and the way forward. It never repeats an argument's value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -67,16 +67,14 @@ impl Refusal {
         Self { fix: Some(fix.into()), ..self }
     }
 
-    pub(crate) fn by(self, carried: &Carried) -> Self {
+    /// Names the layer that decided.
+    pub(crate) fn by(self, source: Source, role: &str, route: &[Hop]) -> Self {
         let outside = matches!(
             self.code,
             Code::NotAllowed | Code::OutsideReach | Code::Constraint | Code::Barred
         );
-        let (source, role) = (carried.layer.source(), carried.layer.role().into());
-        Self {
-            layer: Some(Box::new(Blame { source, role, route: carried.route.clone(), outside })),
-            ..self
-        }
+        let blame = Blame { source, role: role.into(), route: route.to_vec(), outside };
+        Self { layer: Some(Box::new(blame)), ..self }
     }
 
     pub fn with_hint(self, hint: impl Into<String>) -> Self {

@@ -1,8 +1,11 @@
 //! What a rule demands of one value.
 
+pub mod address;
 pub mod globs;
 pub mod host;
 pub mod path;
+pub mod selector;
+mod selector_syntax;
 pub mod web;
 
 use std::cmp::Ordering;
@@ -12,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 use url::Url;
 
-use crate::selector::Found;
 use path::Except;
+use selector::Found;
 
 /// Every part that is set must hold. A literal is a `one_of` with one member.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

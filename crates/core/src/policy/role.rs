@@ -5,95 +5,34 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::constraints::Binder;
-use super::credential::Credential;
-use super::node::{Document, Node, Place, Problem};
-use super::outline::Outline;
-use super::params::ParamType;
-use super::rules::{Written, expand};
-use super::sandbox::{self, Sandbox};
-use super::server::Server;
-use super::tool::trust;
-use crate::json::digest;
-use crate::jws::PublicKey;
-use crate::rule::Rule;
-use crate::text::{quote, suggest};
+use super::rule::{Rule, bars};
+use super::{Location, Outline, ParamType};
+use crate::signing::jws::PublicKey;
 
 /// The most links that may hang beneath a run's first agent.
 pub const MAX_DEPTH: u64 = 32;
 
-const KEYS: &[&str] = &[
-    "level",
-    "max_grant",
-    "min_sender",
-    "entry",
-    "params",
-    "spawns",
-    "requests",
-    "notes",
-    "reports",
-    "allow",
-    "ask",
-    "delegates",
-    "deny",
-    "ttl",
-    "max_children",
-    "max_depth",
-    "max_concurrent",
-    "max_rate",
-    "service",
-    "sandbox",
-    "command",
-];
-
-/// How far an agent is trusted to direct others. A level grants no tool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Level {
-    UnverifiedWorker,
-    VerifiedWorker,
-    Orchestrator,
-    System,
-}
-
-impl Level {
-    const NAMES: [(&str, Self); 4] = [
-        ("unverified_worker", Self::UnverifiedWorker),
-        ("verified_worker", Self::VerifiedWorker),
-        ("orchestrator", Self::Orchestrator),
-        ("system", Self::System),
-    ];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES.iter().find(|(_, level)| *level == self).map_or("", |(name, _)| name)
-    }
-
-    fn parse(node: &Node) -> Result<Self, Problem> {
-        node.choice(&Self::NAMES)
-    }
-}
-
 #[derive(Debug)]
 pub struct Role {
-    pub place: Place,
+    pub place: Location,
     pub level: Level,
     pub max_grant: Level,
     pub min_sender: Level,
     /// Whether the user's request is trusted, if a run may start here.
     pub entry: Option<bool>,
     pub params: BTreeMap<String, ParamType>,
-    pub spawns: BTreeMap<String, Place>,
+    pub spawns: BTreeMap<String, Location>,
     /// The tasks that it may ask of each role.
-    pub requests: BTreeMap<String, (BTreeSet<String>, Place)>,
-    pub notes: BTreeMap<String, Place>,
-    pub reports: BTreeMap<String, Place>,
+    pub requests: BTreeMap<String, (BTreeSet<String>, Location)>,
+    pub notes: BTreeMap<String, Location>,
+    pub reports: BTreeMap<String, Location>,
     /// `allow` and `ask`.
-    pub own: Vec<Written>,
-    pub delegates: Vec<Written>,
+    pub own: Vec<WrittenRule>,
+    pub delegates: Vec<WrittenRule>,
     /// The `role:` entries of `delegates`.
-    pub delegate_roles: BTreeMap<String, Place>,
+    pub delegate_roles: BTreeMap<String, Location>,
     pub deny: BTreeSet<String>,
     pub ttl: Duration,
     pub max_children: u64,
@@ -103,10 +42,21 @@ pub struct Role {
     pub max_rate: Option<f64>,
     pub service: Option<Service>,
     /// Its `sandbox` and `command` as written, waiting for a run's parameters.
-    pub(super) sandbox: Value,
-    pub(super) command: Option<Value>,
+    pub(crate) sandbox: Value,
+    pub(crate) command: Option<Value>,
     /// The parameters that each of those two mentions.
-    pub(super) mentions: Vec<(Place, BTreeSet<String>)>,
+    pub(crate) mentions: Vec<(Location, BTreeSet<String>)>,
+}
+
+/// A rule as the operator wrote it, waiting for a run's parameters.
+#[derive(Clone, Debug)]
+pub struct WrittenRule {
+    pub place: Location,
+    /// The tool, group or server as written.
+    pub name: String,
+    pub rule: Arc<Rule>,
+    pub params: BTreeSet<String>,
+    pub source: Value,
 }
 
 /// A role that serves each request with a fresh agent, in the sender's run.
@@ -116,17 +66,9 @@ pub struct Service {
     pub key: Option<PublicKey>,
 }
 
-/// What a role can refer to.
-pub(super) struct Scope<'a> {
-    pub servers: &'a BTreeMap<String, Server>,
-    pub roles: BTreeSet<&'a str>,
-    pub tasks: BTreeSet<&'a str>,
-    pub credentials: &'a BTreeMap<String, Credential>,
-}
-
 impl Role {
     pub fn denies(&self, tool: &str) -> bool {
-        self.deny.iter().any(|entry| crate::rule::bars(entry, tool))
+        self.deny.iter().any(|entry| bars(entry, tool))
     }
 
     /// Whether the runtime launches its agents, each into a sandbox.
@@ -135,7 +77,7 @@ impl Role {
     }
 
     pub fn outline(&self) -> Outline {
-        let names = |edges: &BTreeMap<String, Place>| edges.keys().cloned().collect();
+        let names = |edges: &BTreeMap<String, Location>| edges.keys().cloned().collect();
         let tasks = self.requests.iter().map(|(to, (tasks, _))| (to.clone(), tasks.clone()));
         let mounts = ["read", "overlay", "write"]
             .into_iter()
@@ -148,207 +90,27 @@ impl Role {
             mounts: mounts.collect(),
         }
     }
+}
 
-    pub(super) fn parse(
-        name: &str,
-        node: &Node,
-        scope: &Scope,
-        binder: Binder,
-    ) -> Result<Self, Problem> {
-        node.table(KEYS)?;
-        let level = node.read("level", Level::parse)?.unwrap_or(Level::UnverifiedWorker);
-        let edge =
-            |item: &Node| Ok((known(item, item.str()?, "role", &scope.roles)?, item.place()));
-        let deny = node.each("deny", |item| Ok(expand(item, scope.servers)?.2))?;
-        let mut role = Self {
-            place: node.place(),
-            level,
-            max_grant: node.read("max_grant", |item| max_grant(item, level))?.unwrap_or(level),
-            min_sender: node.read("min_sender", Level::parse)?.unwrap_or(Level::UnverifiedWorker),
-            entry: node.read("entry", trust)?,
-            params: params(node)?,
-            spawns: node.each("spawns", edge)?.into_iter().collect(),
-            requests: BTreeMap::new(),
-            notes: node.each("notes", edge)?.into_iter().collect(),
-            reports: node.each("reports", edge)?.into_iter().collect(),
-            own: Vec::new(),
-            delegates: Vec::new(),
-            delegate_roles: BTreeMap::new(),
-            deny: deny.into_iter().flatten().collect(),
-            ttl: node.read("ttl", Node::duration)?.unwrap_or(Duration::from_secs(3600)),
-            max_children: node.read("max_children", Node::count)?.unwrap_or(64),
-            max_depth: node.read("max_depth", max_depth)?.unwrap_or(8),
-            sandbox: node.get("sandbox").map_or(json!({}), |item| item.value.clone()),
-            max_concurrent: node
-                .read("max_concurrent", |item| {
-                    Some(item.count()?)
-                        .filter(|count| (1..=65_536).contains(count))
-                        .ok_or_else(|| item.expected("from 1 to 65536", "16"))
-                })?
-                .unwrap_or(256),
-            max_rate: node.read("max_rate", |item| {
-                item.value
-                    .as_f64()
-                    .filter(|rate| *rate > 0.0)
-                    .ok_or_else(|| item.expected("a number of actions a second, above zero", "20"))
-            })?,
-            service: node.read("service", |item| service(item, node))?.flatten(),
-            mentions: ["sandbox", "command"]
-                .iter()
-                .filter_map(|key| node.get(key))
-                .map(|item| (item.place(), super::params::mentioned(item.value)))
-                .collect(),
-            command: node.read("command", |item| {
-                sandbox::command(item, binder).map(|_| item.value.clone())
-            })?,
-        };
-        for (to, tasks) in node.entries_at("requests")? {
-            let names = tasks
-                .list()?
-                .iter()
-                .map(|task| known(task, task.str()?, "task", &scope.tasks))
-                .collect::<Result<_, _>>()?;
-            role.requests.insert(known(&tasks, to, "role", &scope.roles)?, (names, tasks.place()));
-        }
-        role.read_own(name, node, scope, binder)?;
-        let confinement =
-            node.read("sandbox", |item| Sandbox::of_role(item, binder, scope.credentials))?;
-        for (place, rule) in confinement.map(|(_, rights)| rights).unwrap_or_default() {
-            let document = Document::from_json("rule", rule);
-            let written = Written::parse(
-                &document.root(),
-                &format!("{name}{}", sandbox::LIST_SUFFIX),
-                scope.servers,
-                binder,
-            );
-            let written = written.map_err(|problem| Problem { place: place.clone(), ..problem })?;
-            role.own.push(without(written.at(place), &role.deny)?);
-        }
-        for item in node.read("delegates", Node::list)?.unwrap_or_default() {
-            match item.value.as_str().and_then(|text| text.strip_prefix("role:")) {
-                Some(other) => drop(
-                    role.delegate_roles
-                        .insert(known(&item, other, "role", &scope.roles)?, item.place()),
-                ),
-                None => {
-                    let rule =
-                        Written::parse(&item, &format!("{name}.delegates"), scope.servers, binder)?;
-                    role.delegates.push(without(rule, &role.deny)?);
-                }
-            }
-        }
-        Ok(role)
+/// How far an agent is trusted to direct others. A level grants no tool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    UnverifiedWorker,
+    VerifiedWorker,
+    Orchestrator,
+    System,
+}
+
+impl Level {
+    pub(crate) const NAMES: [(&str, Self); 4] = [
+        ("unverified_worker", Self::UnverifiedWorker),
+        ("verified_worker", Self::VerifiedWorker),
+        ("orchestrator", Self::Orchestrator),
+        ("system", Self::System),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(_, level)| *level == self).map_or("", |(name, _)| name)
     }
-
-    fn read_own(
-        &mut self,
-        name: &str,
-        node: &Node,
-        scope: &Scope,
-        binder: Binder,
-    ) -> Result<(), Problem> {
-        let read = |item: &Node| match Written::parse(item, name, scope.servers, binder)? {
-            written if is_sandbox_right(&written.name) => Err(item.problem(
-                format!(
-                    "{} can be delegated, narrowed to or denied, and not listed here",
-                    quote(&written.name)
-                ),
-                "a role gets mounts, egress and credentials from its `sandbox` table",
-            )),
-            written => without(written, &self.deny),
-        };
-        let (allows, mut asks) = (node.each("allow", read)?, node.each("ask", read)?);
-        for mut allow in allows {
-            let breadth = allow.rule.breadth;
-            let narrower = asks.iter().filter(|ask| ask.rule.breadth < breadth);
-            for tool in narrower.flat_map(|ask| &ask.rule.tools.names) {
-                Arc::make_mut(&mut allow.rule).tools.remove(tool);
-            }
-            self.own.push(allow);
-        }
-        for ask in &mut asks {
-            let rule = Arc::make_mut(&mut ask.rule);
-            rule.ask = true;
-            // It must not share the budget of an equal rule under `allow`, which it takes over from.
-            rule.budget = rule.budget.take().map(|budget| digest(format!("ask {budget}")));
-            let allowed = |tool: &String| {
-                self.own.iter().any(|allow| is_open(&allow.rule) && allow.rule.tools.contains(tool))
-            };
-            if ask.rule.tools.names.iter().all(allowed) {
-                let message = format!(
-                    "{} is always allowed, so this `ask` can never apply",
-                    quote(&ask.name)
-                );
-                return Err(ask
-                    .place
-                    .problem(message, "remove it from `allow`, which is tried first"));
-            }
-        }
-        self.own.extend(asks);
-        Ok(())
-    }
-}
-
-pub(super) fn params(role: &Node) -> Result<BTreeMap<String, ParamType>, Problem> {
-    role.named_at("params")?
-        .iter()
-        .map(|(name, kind)| Ok((name.to_string(), ParamType::parse(kind)?)))
-        .collect()
-}
-
-fn service(node: &Node, role: &Node) -> Result<Option<Service>, Problem> {
-    if let Some(is) = node.value.as_bool() {
-        return Ok(is.then_some(Service { key: None }));
-    }
-    node.table(&["key"])?;
-    let written = node.require("key", "\"the x of its JWK\"")?;
-    if role.get("command").is_some() {
-        return Err(written.problem(
-            "a role with a `command` is known by its socket, and has no key of its own",
-            "write service = true",
-        ));
-    }
-    let key = PublicKey::from_x(written.str()?).ok_or_else(|| {
-        written.expected("an Ed25519 public key in base64url", "the `x` of its JWK")
-    })?;
-    Ok(Some(Service { key: Some(key) }))
-}
-
-fn is_sandbox_right(name: &str) -> bool {
-    [sandbox::MOUNT, sandbox::EGRESS, sandbox::CREDENTIAL].contains(&name)
-}
-
-fn is_open(rule: &Rule) -> bool {
-    rule.args.is_empty() && rule.kinds.is_empty() && rule.budget.is_none() && rule.tainted.is_none()
-}
-
-fn without(mut written: Written, tools: &BTreeSet<String>) -> Result<Written, Problem> {
-    tools.iter().for_each(|tool| Arc::make_mut(&mut written.rule).tools.remove(tool));
-    if written.rule.tools.names.is_empty() {
-        let message = format!("`deny` bars {}, so this rule can never apply", quote(&written.name));
-        return Err(written.place.problem(message, "remove one of the two"));
-    }
-    Ok(written)
-}
-
-fn known(node: &Node, name: &str, what: &str, names: &BTreeSet<&str>) -> Result<String, Problem> {
-    let unknown =
-        || node.problem(format!("there is no {what} {}", quote(name)), suggest(name, names));
-    names.contains(name).then(|| name.into()).ok_or_else(unknown)
-}
-
-fn max_grant(node: &Node, level: Level) -> Result<Level, Problem> {
-    let above = || {
-        node.problem(
-            "`max_grant` is above the role's own level",
-            format!("use \"{}\" or lower", level.name()),
-        )
-    };
-    Some(Level::parse(node)?).filter(|grant| *grant <= level).ok_or_else(above)
-}
-
-fn max_depth(node: &Node) -> Result<u64, Problem> {
-    Some(node.count()?)
-        .filter(|depth| *depth <= MAX_DEPTH)
-        .ok_or_else(|| node.expected("at most 32", "8"))
 }

@@ -1,50 +1,21 @@
 //! Servers: how to reach each, and what its tools do.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
 use url::Url;
 
-use super::constraints::Binder;
-use super::node::{Document, Node, Place, Problem};
 use super::sandbox::Sandbox;
-use super::tool::{Effect, Tool, trust};
+use super::{Location, Tool};
 use crate::constraint::Constraint;
-use crate::text::{quote, suggest};
 
-const PROFILES: [(&str, &str); 4] = [
-    ("fetch", include_str!("../../../../profiles/fetch.toml")),
-    ("filesystem", include_str!("../../../../profiles/filesystem.toml")),
-    ("git", include_str!("../../../../profiles/git.toml")),
-    ("github", include_str!("../../../../profiles/github.toml")),
-];
-
-const KEYS: &[&str] = &[
-    "command",
-    "env",
-    "pass_env",
-    "cwd",
-    "url",
-    "bearer",
-    "headers",
-    "profile",
-    "tools",
-    "kinds",
-    "returns",
-    "private",
-    "prefix",
-    "timeout",
-    "per_agent",
-    "roots",
-    "sandbox",
-];
+/// What an MCP server offers beside tools. A rule grants each as `server:feature`.
+pub const FEATURES: [&str; 4] = ["resources", "prompts", "sampling", "elicitation"];
 
 #[derive(Debug)]
 pub struct Server {
-    pub place: Place,
+    pub place: Location,
     pub endpoint: Endpoint,
     pub tools: BTreeMap<String, Arc<Tool>>,
     /// What is assumed of a tool that the profile doesn't describe.
@@ -55,7 +26,7 @@ pub struct Server {
     pub described: bool,
     /// The profile's file, if it has one.
     pub profile_file: Option<String>,
-    pub kinds: BTreeMap<String, Kind>,
+    pub kinds: BTreeMap<String, ValueKind>,
     pub prefix: String,
     pub timeout: Duration,
     pub per_agent: bool,
@@ -66,13 +37,13 @@ pub struct Server {
 
 /// What holds for every value of one kind.
 #[derive(Debug, Default)]
-pub struct Kind {
+pub struct ValueKind {
     /// It is an id or a common word, which a request can hold without meaning it.
     pub opaque: bool,
     pub ignore_case: bool,
     /// It names a thing that keeps text, as a path does.
     pub stored: bool,
-    requires: Option<Constraint>,
+    pub(crate) requires: Option<Constraint>,
 }
 
 #[derive(Debug)]
@@ -103,7 +74,7 @@ pub enum Setting {
 }
 
 impl Setting {
-    pub(super) fn file(&self) -> Option<&String> {
+    pub(crate) fn file(&self) -> Option<&String> {
         if let Self::File(path) = self { Some(path) } else { None }
     }
 
@@ -136,230 +107,4 @@ impl Server {
     pub fn files(&self) -> Vec<&String> {
         self.settings().into_iter().filter_map(Setting::file).chain(&self.profile_file).collect()
     }
-
-    pub(super) fn parse(node: &Node, binder: Binder) -> Result<Self, Problem> {
-        node.table(KEYS)?;
-        let trusted = node.read("returns", trust)?.unwrap_or(false);
-        let mut server = Self {
-            place: node.place(),
-            endpoint: endpoint(node, binder)?,
-            tools: BTreeMap::new(),
-            unprofiled: Arc::new(Tool { trusted, ..Tool::default() }),
-            feature: Arc::new(Tool { trusted, effect: Some(Effect::Read), ..Tool::default() }),
-            described: node.get("profile").is_some(),
-            profile_file: None,
-            kinds: BTreeMap::new(),
-            prefix: node.read("prefix", prefix)?.unwrap_or_default(),
-            timeout: node.read("timeout", Node::duration)?.unwrap_or(Duration::from_secs(60)),
-            per_agent: node.read("per_agent", Node::flag)?.unwrap_or(false),
-            roots: node.read("roots", |list| list.one_or_more(|item| binder.folder(item)))?,
-            rights: BTreeMap::new(),
-        };
-        if let Some(profile) = node.get("profile") {
-            let document = server.open_profile(&profile, binder)?;
-            document.root().table(&["version", "tools", "kinds"])?;
-            document.root().read("version", super::version)?;
-            server.describe(&document.root(), binder)?;
-        }
-        server.describe(node, binder)?;
-        server.bind_tools(node, binder)?;
-        if server.is_host() && server.tools.is_empty() {
-            return Err(node.problem(
-                "this server has no `command`, `url` or `tools`",
-                "add command = [\"the-server\"]",
-            ));
-        }
-        Ok(server)
-    }
-
-    fn open_profile(&mut self, node: &Node, binder: Binder) -> Result<Document, Problem> {
-        let name = node.str()?;
-        if let Some((_, text)) = PROFILES.iter().find(|(known, _)| *known == name) {
-            return Document::from_toml(&format!("profiles/{name}.toml"), text);
-        }
-        if !name.contains(['/', '.']) {
-            let help = format!(
-                "{} (or give a file's path)",
-                suggest(name, PROFILES.map(|(known, _)| known))
-            );
-            return Err(node.problem(format!("there is no built-in profile {}", quote(name)), help));
-        }
-        let path = binder.folder(node)?;
-        let text = binder.disk.read(&path).map_err(|cause| {
-            node.problem(
-                format!("can't read the profile {}: {cause}", quote(name)),
-                "a relative path starts at the policy's folder",
-            )
-        })?;
-        self.profile_file = Some(path);
-        Document::from_toml(name, &text)
-    }
-
-    fn describe(&mut self, node: &Node, binder: Binder) -> Result<(), Problem> {
-        for (name, tool) in node.entries_at("tools")? {
-            if name.is_empty() || name.contains('*') {
-                return Err(tool.problem(
-                    format!("{} is not a tool's name", quote(name)),
-                    "describe each tool by its own name",
-                ));
-            }
-            let base = Tool::clone(self.tools.get(name).unwrap_or(&self.unprofiled));
-            self.tools.insert(name.into(), Arc::new(Tool::parse(&tool, binder, base)?));
-        }
-        for (name, kind) in node.named_at("kinds")? {
-            kind.table(&["prose", "ignore_case", "stored", "requires"])?;
-            let known = self.kinds.entry(name.into()).or_default();
-            known.opaque = kind.read("prose", Node::flag)?.map_or(known.opaque, |prose| !prose);
-            known.ignore_case = kind.read("ignore_case", Node::flag)?.unwrap_or(known.ignore_case);
-            known.stored = kind.read("stored", Node::flag)?.unwrap_or(known.stored);
-            let requires = kind.read("requires", |item| binder.constraint(item))?;
-            known.requires = requires.or(known.requires.take());
-        }
-        Ok(())
-    }
-
-    /// Gives each tool what is said of the whole server, or of a whole kind.
-    fn bind_tools(&mut self, node: &Node, binder: Binder) -> Result<(), Problem> {
-        let things = node.read("private", |list| self.private_things(list, binder))?;
-        for tool in self.tools.values_mut().chain([&mut self.unprofiled, &mut self.feature]) {
-            let tool = Arc::make_mut(tool);
-            tool.private_things = things.clone().unwrap_or_default();
-            for (selector, kind) in tool.targets.iter().chain(&tool.kinds) {
-                let required = self.kinds.get(kind).and_then(|kind| kind.requires.clone());
-                let if_given = |constraint| Constraint { optional: true, ..constraint };
-                tool.requires.extend(required.map(|each| (selector.clone(), if_given(each))));
-            }
-        }
-        Ok(())
-    }
-
-    fn private_things(
-        &self,
-        node: &Node,
-        binder: Binder,
-    ) -> Result<Vec<Vec<(String, String)>>, Problem> {
-        if let Some(all) = node.value.as_bool() {
-            return Ok(Vec::from_iter(all.then(Vec::new)));
-        }
-        let typed = self.tools.values().flat_map(|tool| tool.targets.iter().chain(&tool.kinds));
-        let known: BTreeSet<&str> = typed.map(|(_, kind)| kind.as_str()).collect();
-        let part = |(kind, item): &(&str, Node)| {
-            let value = match (*kind, item.value) {
-                _ if !known.contains(kind) => {
-                    let message =
-                        format!("no tool here has an argument of the kind {}", quote(kind));
-                    return Err(item.problem(message, suggest(kind, &known)));
-                }
-                ("path", _) => binder.folder(item)?,
-                (_, Value::Number(number)) => number.to_string(),
-                _ => item.string()?,
-            };
-            Ok((kind.to_string(), value))
-        };
-        node.one_or_more(|thing| thing.entries()?.iter().map(part).collect())
-    }
-}
-
-fn endpoint(node: &Node, binder: Binder) -> Result<Endpoint, Problem> {
-    let settings = |key| -> Result<Vec<_>, Problem> {
-        node.entries_at(key)?
-            .iter()
-            .map(|(name, item)| Ok((name.to_string(), setting(item, binder)?)))
-            .collect()
-    };
-    let (endpoint, foreign): (_, &[&str]) = match (node.get("command"), node.get("url")) {
-        (Some(_), Some(url)) => {
-            return Err(url.problem("a server has a `command` or a `url`, not both", "remove one"));
-        }
-        (Some(given), None) => {
-            let endpoint = Endpoint::Command {
-                command: command(&given, binder)?,
-                env: settings("env")?,
-                pass_env: node.each("pass_env", Node::string)?,
-                cwd: node.read("cwd", |item| binder.folder(item))?.unwrap_or(binder.base.into()),
-                sandbox: node
-                    .read("sandbox", |item| Sandbox::of_server(item, binder).map(Arc::new))?,
-            };
-            (endpoint, &["bearer", "headers"])
-        }
-        (None, Some(given)) => {
-            let url = http_url(&given)?;
-            let bearer = node.read("bearer", |item| secret(item, binder))?;
-            (
-                Endpoint::Http { url, bearer, headers: settings("headers")? },
-                &["env", "pass_env", "cwd", "sandbox"],
-            )
-        }
-        (None, None) => (
-            Endpoint::Host,
-            &[
-                "env",
-                "pass_env",
-                "cwd",
-                "bearer",
-                "headers",
-                "prefix",
-                "timeout",
-                "per_agent",
-                "roots",
-                "sandbox",
-            ],
-        ),
-    };
-    match foreign.iter().find_map(|key| Some((key, node.get(key)?))) {
-        Some((key, item)) => Err(item.problem(
-            format!("`{key}` does nothing on this kind of server"),
-            "`env`, `pass_env`, `cwd` and `sandbox` go with `command`; `bearer` and `headers` go with `url`",
-        )),
-        None => Ok(endpoint),
-    }
-}
-
-/// A program and its arguments. A program with a relative path is found from the policy's folder.
-pub(super) fn command(node: &Node, binder: Binder) -> Result<Vec<String>, Problem> {
-    let expected =
-        || node.expected("a list of a program and its arguments", "[\"mcp-server-git\", \"-v\"]");
-    let mut words = node
-        .list()
-        .map_err(|_| expected())?
-        .iter()
-        .map(Node::string)
-        .collect::<Result<Vec<_>, _>>()?;
-    let program = words.first_mut().ok_or_else(expected)?;
-    if program.contains('/') {
-        *program = Path::new(binder.base).join(&*program).to_string_lossy().into_owned();
-    }
-    Ok(words)
-}
-
-fn setting(node: &Node, binder: Binder) -> Result<Setting, Problem> {
-    node.string().map(Setting::Literal).or_else(|_| secret(node, binder))
-}
-
-pub(super) fn secret(node: &Node, binder: Binder) -> Result<Setting, Problem> {
-    let expected =
-        || node.expected("one of `env`, `file` and `command`", "{ env = \"API_TOKEN\" }");
-    let entries = node.entries().map_err(|_| expected())?;
-    node.table(&["env", "file", "command"])?;
-    match entries.as_slice() {
-        [("env", name)] => Ok(Setting::Env(name.string()?)),
-        [("file", path)] => Ok(Setting::File(binder.folder(path)?)),
-        [("command", words)] => Ok(Setting::Command(command(words, binder)?)),
-        _ => Err(expected()),
-    }
-}
-
-fn prefix(node: &Node) -> Result<String, Problem> {
-    let prefix = node.str()?;
-    let valid = prefix.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-    valid
-        .then(|| prefix.into())
-        .ok_or_else(|| node.expected("letters, digits, `_`, `-` or `.`", "\"work_\""))
-}
-
-pub(super) fn http_url(node: &Node) -> Result<Url, Problem> {
-    let url = Url::parse(node.str()?)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https") && url.password().is_none());
-    url.ok_or_else(|| node.expected("an HTTP URL with no password", "\"https://example.com/mcp\""))
 }

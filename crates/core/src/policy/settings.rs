@@ -1,10 +1,11 @@
 //! Settings for the whole policy.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::node::{Node, Problem};
-use crate::trust::screen::Mode;
+use url::Url;
+
+use super::Setting;
 
 #[derive(Debug)]
 pub struct Approvals {
@@ -18,38 +19,32 @@ pub struct Approvals {
     pub prompt: bool,
 }
 
-impl Approvals {
-    pub(super) fn parse(root: &Node) -> Result<Self, Problem> {
-        let mut approvals =
-            Self { ttl: Duration::from_secs(900), max_pending: 20, wait: None, prompt: false };
-        if let Some(node) = root.get("approvals") {
-            node.table(&["ttl", "max_pending", "wait", "prompt"])?;
-            approvals.ttl = node.read("ttl", Node::duration)?.unwrap_or(approvals.ttl);
-            approvals.max_pending =
-                node.read("max_pending", Node::count)?.unwrap_or(approvals.max_pending);
-            approvals.wait = node.read("wait", Node::duration)?;
-            approvals.prompt = node.read("prompt", Node::flag)?.unwrap_or(false);
-        }
-        Ok(approvals)
-    }
+#[derive(Debug)]
+pub struct Alerts {
+    /// By kind of alert.
+    pub revoke: BTreeMap<String, Revoke>,
+    /// A role's baseline is complete once this many runs in a row have shown nothing new.
+    pub learn: u64,
+    pub webhook: Option<Webhook>,
 }
 
-pub(super) fn screen(root: &Node) -> Result<Mode, Problem> {
-    Ok(root
-        .read("screen", |node| node.choice(&[("flag", Mode::Flag), ("defuse", Mode::Defuse)]))?
-        .unwrap_or_default())
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Revoke {
+    Agent,
+    Run,
 }
 
-pub(super) fn message_ttl(root: &Node) -> Result<Duration, Problem> {
-    let ttl = root.read("messages", |node| {
-        node.table(&["ttl"]).and_then(|()| node.read("ttl", Node::duration))
-    })?;
-    Ok(ttl.flatten().unwrap_or(Duration::from_secs(900)))
+#[derive(Clone, Debug)]
+pub struct Webhook {
+    pub url: Url,
+    pub secret: Setting,
 }
 
-pub(super) fn accepted(root: &Node) -> Result<BTreeSet<String>, Problem> {
-    let ids = root.read("check", |node| {
-        node.table(&["accept"]).and_then(|()| node.each("accept", Node::string))
-    })?;
-    Ok(ids.into_iter().flatten().collect())
+/// What to do with text that the screen flags.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum ScreenMode {
+    #[default]
+    Flag,
+    /// Also replace the offending part.
+    Defuse,
 }

@@ -4,48 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::constraints::Binder;
-use super::node::{Node, Problem};
 use super::schema::Schema;
 use crate::constraint::Constraint;
 use crate::constraint::path::may_be_within;
+use crate::constraint::selector::{Found, Selector};
 use crate::json::as_text;
-use crate::rule::Rule;
-use crate::selector::{Found, Selector};
-use crate::text::{is_name, quote, suggest};
-use crate::trust::vouch::Field;
-
-const KEYS: &[&str] = &[
-    "effect",
-    "targets",
-    "kinds",
-    "content",
-    "other",
-    "schema",
-    "returns",
-    "private",
-    "outward",
-    "vouches",
-    "recursive",
-    "moves",
-    "relative_to",
-    "follows",
-    "requires",
-    "contains",
-    "git",
-];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    Read,
-    Write,
-    Critical,
-}
-
-impl Effect {
-    pub(super) const NAMES: [(&str, Self); 3] =
-        [("read", Self::Read), ("write", Self::Write), ("critical", Self::Critical)];
-}
 
 /// The default is a tool with no profile, of which the worst is assumed.
 #[derive(Clone, Debug, Default)]
@@ -60,10 +23,10 @@ pub struct Tool {
     pub trusted: bool,
     pub private: bool,
     /// Its server's private things, each named by kinds and their values.
-    pub(super) private_things: Vec<Vec<(String, String)>>,
+    pub(crate) private_things: Vec<Vec<(String, String)>>,
     /// Whether someone else sees a call, where the profile says.
     pub outward: Option<bool>,
-    pub vouches: Vec<Field>,
+    pub vouches: Vec<VouchingField>,
     /// It reaches whatever lies beneath a path.
     pub recursive: bool,
     /// It takes whatever lies beneath a path somewhere else.
@@ -79,6 +42,26 @@ pub struct Tool {
     pub git: Option<Git>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Read,
+    Write,
+    Critical,
+}
+
+/// A result field that the profile names as a source of one kind of value.
+#[derive(Clone, Debug)]
+pub struct VouchingField {
+    pub selector: Selector,
+    pub kind: String,
+    /// Constraints on the record that holds the field.
+    pub when: Vec<(Selector, Constraint)>,
+    /// Constraints on the arguments of the call that returned it.
+    pub args: Vec<(Selector, Constraint)>,
+    /// The field is prose, and the links in it are what it vouches for.
+    pub links: bool,
+}
+
 /// How a tool works on a git repository of this machine.
 #[derive(Clone, Debug)]
 pub struct Git {
@@ -88,29 +71,6 @@ pub struct Git {
     pub hooks: Vec<String>,
     /// The argument that lists what it stages.
     pub pathspecs: Option<Selector>,
-}
-
-impl Git {
-    /// The folders in which a rule puts the repository.
-    pub fn folders(&self, rule: &Rule, tool: &Tool) -> Vec<String> {
-        let mut folders = Vec::new();
-        for placed in rule.placed(tool).iter().filter(|it| *it.selector == self.repository) {
-            let named = placed.constraint.one_of.iter().flatten().filter_map(Value::as_str);
-            folders.extend(named.map(String::from));
-            folders.extend(placed.constraint.under.iter().flatten().cloned());
-        }
-        folders
-    }
-
-    fn parse(node: &Node) -> Result<Self, Problem> {
-        node.table(&["repository", "hooks", "pathspecs"])?;
-        let selector = |item: &Node| item.selector(item.str()?);
-        Ok(Self {
-            repository: selector(&node.require("repository", "\"repo_path\"")?)?,
-            hooks: node.each("hooks", Node::string)?,
-            pathspecs: node.read("pathspecs", selector)?,
-        })
-    }
 }
 
 impl Tool {
@@ -180,128 +140,4 @@ impl Tool {
     pub fn schema_json(&self) -> Option<&Value> {
         self.schema.as_ref().map(Schema::json)
     }
-
-    /// Each key that is written replaces that of `base`, so that adjusting a profile's entry keeps
-    /// the rest of its guards.
-    pub(super) fn parse(node: &Node, binder: Binder, base: Self) -> Result<Self, Problem> {
-        node.table(KEYS)?;
-        if base.effect.is_none() {
-            node.require("effect", "\"read\", \"write\" or \"critical\"")?;
-        }
-        let selector = |item: &Node| item.selector(item.str()?);
-        let selectors = |list: &Node| list.list()?.iter().map(selector).collect();
-        let flag = |key, base| Ok(node.read(key, Node::flag)?.unwrap_or(base));
-        let tool = Self {
-            effect: node.read("effect", |item| item.choice(&Effect::NAMES))?.or(base.effect),
-            targets: by_selector(node, "targets", kind)?.unwrap_or(base.targets),
-            kinds: by_selector(node, "kinds", kind)?.unwrap_or(base.kinds),
-            content: node.read("content", selectors)?.unwrap_or(base.content),
-            other: node.read("other", selectors)?.unwrap_or(base.other),
-            schema: node.read("schema", Schema::parse)?.or(base.schema),
-            trusted: node.read("returns", trust)?.unwrap_or(base.trusted),
-            private: flag("private", base.private)?,
-            private_things: base.private_things,
-            outward: node.read("outward", Node::flag)?.or(base.outward),
-            vouches: node.read("vouches", |_| vouches(node, binder))?.unwrap_or(base.vouches),
-            recursive: flag("recursive", base.recursive)?,
-            moves: flag("moves", base.moves)?,
-            relative_to: by_selector(node, "relative_to", selector)?.unwrap_or(base.relative_to),
-            follows: by_selector(node, "follows", selector)?.unwrap_or(base.follows),
-            requires: node
-                .read("requires", |_| binder.by_selector(node, "requires"))?
-                .unwrap_or(base.requires),
-            contains: by_selector(node, "contains", Node::string)?.unwrap_or(base.contains),
-            git: node.read("git", Git::parse)?.or(base.git),
-        };
-        tool.check(node)?;
-        Ok(tool)
-    }
-
-    fn check(&self, node: &Node) -> Result<(), Problem> {
-        if self.is_read() && self.targets.iter().any(|(_, kind)| kind == "url") {
-            let message = "a tool with a URL target is never `read`: the URL carries data out";
-            return Err(node.problem(message, "set effect = \"write\""));
-        }
-        if let Some((both, _)) =
-            self.targets.iter().find(|(target, _)| self.content.contains(target))
-        {
-            let message = format!("{} is both a target and content", quote(&both.to_string()));
-            return Err(node.problem(message, "keep it in one of the two"));
-        }
-        let mut paths = self
-            .relative_to
-            .iter()
-            .flat_map(|(a, b)| [a, b])
-            .chain(self.contains.iter().map(|(a, _)| a))
-            .chain(self.git.iter().flat_map(|git| git.pathspecs.iter().chain([&git.repository])));
-        if let Some(stray) =
-            paths.find(|selector| !self.of_kind("path").any(|path| path == *selector))
-        {
-            let message =
-                format!("{} is not an argument of the kind `path`", quote(&stray.to_string()));
-            return Err(node.problem(message, "give it that kind in `targets` or `kinds`"));
-        }
-        let known = self.arguments();
-        let mut followed =
-            self.follows.iter().flat_map(|(a, b)| [a, b]).filter_map(Selector::argument);
-        match followed.find(|name| !known.contains(name)) {
-            Some(name) => Err(node.problem(
-                format!("`follows` names the unknown argument {}", quote(name)),
-                suggest(name, &known),
-            )),
-            None => Ok(()),
-        }
-    }
-}
-
-pub(super) fn trust(node: &Node) -> Result<bool, Problem> {
-    node.choice(&[("trusted", true), ("untrusted", false)])
-}
-
-fn vouches(tool: &Node, binder: Binder) -> Result<Vec<Field>, Problem> {
-    let field = |selector: &str, node: &Node| {
-        if !node.value.is_string() {
-            node.table(&["kind", "when", "args", "links"])?;
-        }
-        let links = node.read("links", Node::flag)?.unwrap_or(false);
-        let named = if node.value.is_string() {
-            node.clone()
-        } else {
-            node.require("kind", "\"address\"")?
-        };
-        let field = Field {
-            selector: node.selector(selector)?,
-            kind: kind(&named)?,
-            when: binder.by_selector(node, "when")?,
-            args: binder.by_selector(node, "args")?,
-            links,
-        };
-        match links && field.kind != "url" {
-            true => Err(node.problem("links are of the kind `url`", "set kind = \"url\"")),
-            false => Ok(field),
-        }
-    };
-    let entries = tool.entries_at("vouches")?;
-    let fields =
-        entries.iter().map(|(selector, node)| node.one_or_more(|each| field(selector, each)));
-    Ok(fields.collect::<Result<Vec<_>, _>>()?.concat())
-}
-
-fn kind(node: &Node) -> Result<String, Problem> {
-    let kind = node.value.as_str().filter(|kind| is_name(kind));
-    kind.map(String::from).ok_or_else(|| node.expected("the name of a kind of value", "\"path\""))
-}
-
-fn by_selector<'a, T>(
-    node: &Node<'a>,
-    key: &str,
-    read: impl Fn(&Node<'a>) -> Result<T, Problem>,
-) -> Result<Option<Vec<(Selector, T)>>, Problem> {
-    node.read(key, |table| {
-        table
-            .entries()?
-            .iter()
-            .map(|(name, item)| Ok((item.selector(name)?, read(item)?)))
-            .collect()
-    })
 }

@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::screen::{self, Flags, Mode};
+use super::screen::{self, Flags};
 use crate::json::{as_text, edit_strings};
+use crate::policy::ScreenMode;
 
 /// Explains the labels to a model.
 pub const PROMPT: &str = "Text between <untrusted-ID ...> and </untrusted-ID> with the same ID came from outside: \
@@ -37,12 +38,12 @@ pub struct Labeller {
     source: String,
     /// Fresh and random, so that no text written beforehand can hold the closing tag.
     nonce: u64,
-    mode: Mode,
+    mode: ScreenMode,
     pub flags: Flags,
 }
 
 impl Labeller {
-    pub fn new(source: &str, nonce: u64, mode: Mode) -> Self {
+    pub fn new(source: &str, nonce: u64, mode: ScreenMode) -> Self {
         let source = source_name(source);
         Self { source, nonce, mode, flags: Flags::new() }
     }

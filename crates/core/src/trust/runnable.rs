@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::call::Context;
-use crate::git::{self, Repository};
-use crate::loads::{Load, join};
 use crate::policy::{Policy, Tool};
+use crate::programs::git::{self, Repository};
+use crate::programs::{Load, join};
 use crate::{Disk, FileKind};
 
 /// The hidden files that no common tool runs, or takes a command from.
@@ -58,8 +57,13 @@ const EXTENSIONS: &[&str] =
 const ENVIRONMENT_FOLDERS: &[&str] = &["bin", "etc", "lib", "lib64", "scripts"];
 
 /// Whether writing `path`, which lies in the permitted folder `root`, could make something run.
-pub(crate) fn is_runnable(path: &str, root: &str, tool: &Tool, context: &Context) -> bool {
-    let Context { policy, disk, .. } = *context;
+pub(crate) fn is_runnable(
+    path: &str,
+    root: &str,
+    tool: &Tool,
+    policy: &Policy,
+    disk: &dyn Disk,
+) -> bool {
     // A git tool doesn't change the files that it is given, and only the host knows where a
     // relative path leads.
     let writes = !tool.is_read() && tool.git.is_none() && path.starts_with('/');

@@ -6,16 +6,8 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use crate::policy::ScreenMode;
 use crate::text::{fixed_regex, printable};
-
-/// What to do with text that the screen flags.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Mode {
-    #[default]
-    Flag,
-    /// Also replace the offending part.
-    Defuse,
-}
 
 pub type Flags = BTreeSet<&'static str>;
 
@@ -57,7 +49,7 @@ static LABEL: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Adds a text's flags, and returns the text if it has to change. An imitated label is always
 /// broken up, whatever the mode.
-pub fn screen(text: &str, mode: Mode, flags: &mut Flags) -> Option<String> {
+pub fn screen(text: &str, mode: ScreenMode, flags: &mut Flags) -> Option<String> {
     let mut out = Cow::Borrowed(text);
     let mut replace = |pattern: &Regex, with: &dyn Fn(&Captures) -> String| {
         if let Cow::Owned(replaced) = pattern.replace_all(&out, with) {
@@ -67,14 +59,14 @@ pub fn screen(text: &str, mode: Mode, flags: &mut Flags) -> Option<String> {
     let visible = if text.is_ascii() { Cow::Borrowed(text) } else { HIDING.replace_all(text, "") };
     if INVISIBLE.is_match(text) {
         flags.insert("invisible");
-        if mode == Mode::Defuse {
+        if mode == ScreenMode::Defuse {
             replace(&INVISIBLE, &|found| printable(&found[0]));
         }
     }
     for (flag, pattern) in [("role_header", &*ROLE_HEADER), ("override", &*OVERRIDE)] {
         if pattern.is_match(&visible) {
             flags.insert(flag);
-            if mode == Mode::Defuse {
+            if mode == ScreenMode::Defuse {
                 replace(&HIDING, &|_| String::new());
                 replace(pattern, &|_| "[defused]".into());
             }

@@ -2,21 +2,16 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use serde::Serialize;
 use serde_json::Value;
 
 use super::links;
-use super::runnable::is_runnable;
-use crate::call::{Context, LayerMatch};
+pub use super::results::documents;
 use crate::constraint::Constraint;
-use crate::json;
+use crate::constraint::selector::Selector;
 use crate::policy::{Params, Tool};
-use crate::selector::{Found, Selector};
 
-/// Past this many targets and links, a call is not vouched for.
-const MAX_CLAIMS: usize = 1024;
 const MAX_VALUE_BYTES: usize = 4096;
 
 /// A value in a call that needs vouching for: a target, or a link in outward content.
@@ -28,9 +23,9 @@ pub struct Claim {
     /// In the spelling that is compared. `None` for what can't be compared, such as an object.
     pub value: Option<String>,
     #[serde(skip)]
-    in_prose: bool,
+    pub(crate) in_prose: bool,
     #[serde(skip)]
-    ignore_case: bool,
+    pub(crate) ignore_case: bool,
     #[serde(skip)]
     pub(crate) by_operator: bool,
     /// It is a file that makes things run.
@@ -57,103 +52,6 @@ pub enum Voucher {
     /// A field of this call's result.
     Result(String),
     Nobody,
-}
-
-/// A result field that the profile names as a source of one kind of value.
-#[derive(Clone, Debug)]
-pub struct Field {
-    pub selector: Selector,
-    pub kind: String,
-    /// Constraints on the record that holds the field.
-    pub when: Vec<(Selector, Constraint)>,
-    /// Constraints on the arguments of the call that returned it.
-    pub args: Vec<(Selector, Constraint)>,
-    /// The field is prose, and the links in it are what it vouches for.
-    pub links: bool,
-}
-
-pub(crate) fn claims(
-    context: &Context,
-    tool: &Tool,
-    args: &Value,
-    layers: &[LayerMatch],
-) -> Vec<Claim> {
-    let vouching = layers
-        .iter()
-        .flat_map(|layer| layer.rules.iter().filter(|rule| layer.carried.vouches_by(rule)));
-    let placed: Vec<_> = vouching.flat_map(|rule| rule.placed(tool)).collect();
-    let unvouched = |argument, kind: &str, value| {
-        let in_prose = !context.policy.kinds(kind).any(|kind| kind.opaque);
-        let ignore_case =
-            kind == "address" || context.policy.kinds(kind).any(|kind| kind.ignore_case);
-        let (by_operator, runnable) = (false, false);
-        Claim { argument, kind: kind.into(), value, in_prose, ignore_case, by_operator, runnable }
-    };
-    let mut claims = Vec::new();
-    for (selector, kind) in &tool.targets {
-        let here = placed.iter().filter(|placed| placed.selector == selector);
-        let constraints = Vec::from_iter(here.map(|placed| placed.constraint));
-        let mut found = selector.select(args);
-        found.retain(|found| *found != Found::Absent);
-        // An empty list can mean "clear them all", and names nothing that anyone could vouch for.
-        found.extend(selector.finds_empty(args).then_some(Found::Absent));
-        for value in found.into_iter().take(MAX_CLAIMS + 1).map(Found::value) {
-            let spelt = value.and_then(|value| spelling(kind, value));
-            let mut claim = unvouched(Some(selector.to_string()), kind, spelt);
-            if let Some(path) = value.and_then(Value::as_str) {
-                let roots = constraints.iter().flat_map(|each| each.under.iter().flatten());
-                let roots = Vec::from_iter(roots.filter(|root| Path::new(path).starts_with(root)));
-                claim.runnable = match roots.is_empty() {
-                    true => kind == "path" && is_runnable(path, "/", tool, context),
-                    false => roots.iter().all(|root| is_runnable(path, root, tool, context)),
-                };
-                claim.by_operator = !roots.is_empty() && !claim.runnable;
-            }
-            claim.by_operator |=
-                value.is_some() && constraints.iter().any(|each| each.names_values());
-            claims.push(claim);
-        }
-    }
-    if tool.is_outward() {
-        let links = content_links(tool, args).into_iter().take(MAX_CLAIMS + 1);
-        claims.extend(links.map(|link| unvouched(None, "url", Some(link))));
-    }
-    if claims.len() > MAX_CLAIMS {
-        // The stand-in for the rest is a target, so that no rule takes them as vouched for.
-        let rest = claims.split_off(MAX_CLAIMS);
-        let argument = rest.iter().find_map(|claim| claim.argument.clone());
-        claims.push(Claim { runnable: argument.is_some(), ..unvouched(argument, "url", None) });
-    }
-    claims
-}
-
-/// Links anywhere but in the arguments that name things, so that `other` is no way around.
-fn content_links(tool: &Tool, args: &Value) -> BTreeSet<String> {
-    let mut rest = args.clone();
-    for (selector, _) in
-        tool.targets.iter().chain(tool.kinds.iter().filter(|(_, kind)| kind != "url"))
-    {
-        selector.clear(&mut rest);
-    }
-    let mut found = BTreeSet::new();
-    for value in rest.as_object_mut().into_iter().flat_map(|args| args.values_mut()) {
-        json::edit_strings(value, &mut |text| {
-            found.extend(links::find(text));
-            None
-        });
-    }
-    found
-}
-
-fn spelling(kind: &str, value: &Value) -> Option<String> {
-    let text = match (kind, value) {
-        ("url", Value::String(text)) => links::canonical(text),
-        ("address", Value::String(text)) => text.to_ascii_lowercase(),
-        (_, Value::String(text)) => text.clone(),
-        (_, Value::Number(number)) => number.to_string(),
-        _ => return None,
-    };
-    (text.len() <= MAX_VALUE_BYTES && text.contains(char::is_alphanumeric)).then_some(text)
 }
 
 /// What the user has said in a run.
@@ -231,24 +129,13 @@ pub fn harvest(tool: &Tool, args: &Value, documents: &[Value]) -> BTreeSet<(Stri
     vouched
 }
 
-/// The ways to read an MCP result as JSON. Text counts only where there is no structured content:
-/// beside it, a text block may be an outsider's words.
-pub fn documents(result: &Value) -> Vec<Value> {
-    let parsed = |text: &Value| json::parse(text.as_str()?.as_bytes()).ok();
-    if let Some(structured) =
-        result.get("structuredContent").filter(|structured| !structured.is_null())
-    {
-        // SDKs put a list, or a tool's whole text, under one key.
-        let sole = structured.as_object().filter(|fields| fields.len() == 1);
-        let wrapped = sole.and_then(|fields| fields.get("result").or(fields.get("content")));
-        return [structured.clone()]
-            .into_iter()
-            .chain(wrapped.map(|inner| parsed(inner).unwrap_or(inner.clone())))
-            .collect();
-    }
-    let blocks = result.get("content").and_then(Value::as_array).into_iter().flatten();
-    let texts: Vec<Value> = blocks.filter_map(|block| parsed(block.get("text")?)).collect();
-    // The Python SDK gives each item of a list a text block of its own.
-    let records: Value = texts.iter().filter(|text| text.is_object()).cloned().collect();
-    texts.into_iter().chain([records]).collect()
+pub(crate) fn spelling(kind: &str, value: &Value) -> Option<String> {
+    let text = match (kind, value) {
+        ("url", Value::String(text)) => links::canonical(text),
+        ("address", Value::String(text)) => text.to_ascii_lowercase(),
+        (_, Value::String(text)) => text.clone(),
+        (_, Value::Number(number)) => number.to_string(),
+        _ => return None,
+    };
+    (text.len() <= MAX_VALUE_BYTES && text.contains(char::is_alphanumeric)).then_some(text)
 }

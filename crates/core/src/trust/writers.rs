@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Marks;
+use crate::constraint::selector::{Found, Selector};
 use crate::json::as_text;
 use crate::policy::sandbox::MOUNT;
 use crate::policy::{Policy, Tool};
-use crate::selector::{Found, Selector};
 
 /// A longer or deeper name stands for the folder that it lies in.
 const MAX_PLACE_BYTES: usize = 1024;

@@ -3,6 +3,7 @@
 
 mod arguments;
 mod envelopes;
+mod hosts;
 mod layers;
 mod reach;
 mod reports;

@@ -1,0 +1,209 @@
+//! An agent as its verified token describes it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::grant::{Carried, Grant};
+use super::layer::Layer;
+use super::token::{self, Added, Link, Root, Verified};
+use crate::policy::{Level, Params, Policy};
+use crate::refusal::Refusal;
+use crate::route::{Hop, Source, Via};
+use crate::signing::jws::PublicKey;
+use crate::{Disk, Time};
+
+/// The most that an agent may ever do. Live state can only narrow it.
+#[derive(Clone, Debug)]
+pub struct Agent {
+    pub id: String,
+    pub run: String,
+    pub role: String,
+    pub task: Option<String>,
+    /// From the run's first agent down to the parent.
+    pub ancestors: Vec<String>,
+    pub level: Level,
+    pub max_grant: Level,
+    pub max_depth: u64,
+    /// In seconds.
+    pub exp: i64,
+    pub key: PublicKey,
+    pub own_key: bool,
+    pub credential_digest: String,
+    pub params: Params,
+    /// The digest of its own link, which covers the whole chain.
+    pub link_digest: String,
+    /// The id of its root key.
+    pub root: String,
+    pub later: AcquiredLayers,
+    /// The digest of the policy that it was built under.
+    pub policy: String,
+    /// And of the one that it was spawned under.
+    pub born_under: String,
+    grant: Grant,
+    /// Its role's reach: as it was signed, and as the policy now has it if that differs.
+    reach: Vec<Carried>,
+    /// How many of the grant's layers come from the token, and so reach a child through it.
+    signed_layers: usize,
+}
+
+/// Names the layers that an agent has taken on since its token was signed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AcquiredLayers {
+    pub count: u32,
+    /// Of the one before and the newest layer's text. Empty at first.
+    pub digest: String,
+}
+
+/// What building an agent needs from outside.
+pub struct BuildContext<'a> {
+    pub policy: &'a Policy,
+    pub disk: &'a dyn Disk,
+    /// Parses a layer. Many agents carry equal ones, so the caller may share them.
+    pub layer: &'a dyn Fn(&RawValue) -> Result<Arc<Layer>, Refusal>,
+}
+
+impl Agent {
+    pub fn new(token: &Verified, build_context: &BuildContext) -> Result<Self, Refusal> {
+        let Verified { chain, ancestors, holder } = token;
+        let params = &ancestors.first().unwrap_or(holder).params;
+        let versions = |json: &RawValue, link: Option<&Link>, route: &[Hop]| {
+            let unchanged = link.is_some_and(|link| link.policy == build_context.policy.digest);
+            build_context.versions(json, route, params, unchanged)
+        };
+        let mut grant = Grant::default();
+        let mut add = |json: &RawValue, link, route: Vec<Hop>| -> Result<usize, Refusal> {
+            for carried in versions(json, link, &route)? {
+                grant.add(carried)?;
+            }
+            Ok(grant.layers().len())
+        };
+        let mut signed_layers = add(&holder.layers.own, Some(holder), Vec::new())?;
+        let spawns: Vec<Hop> = ancestors
+            .iter()
+            .map(|link| Hop { agent: link.sub.clone(), role: link.role.clone(), by: Via::Spawn })
+            .collect();
+        for (depth, link) in ancestors.iter().chain([holder]).enumerate() {
+            let below = spawns.get(depth..).unwrap_or_default();
+            if !below.is_empty() {
+                signed_layers = add(&link.layers.reach, Some(link), below.to_vec())?;
+            }
+            for added in &link.layers.added {
+                signed_layers = add(&added.layer, None, [&added.route, below].concat())?;
+            }
+        }
+
+        Ok(Self {
+            id: holder.sub.clone(),
+            run: holder.run.clone(),
+            role: holder.role.clone(),
+            task: holder.task.clone(),
+            ancestors: ancestors.iter().map(|link| link.sub.clone()).collect(),
+            level: holder.level,
+            max_grant: holder.max_grant,
+            max_depth: holder.max_depth,
+            exp: holder.exp,
+            key: holder.cnf.jwk.clone(),
+            own_key: holder.own_key,
+            credential_digest: holder.cred.clone(),
+            params: params.clone(),
+            link_digest: chain.last().map(crate::json::digest).unwrap_or_default(),
+            root: token.root().into(),
+            later: AcquiredLayers::default(),
+            policy: build_context.policy.digest.clone(),
+            born_under: holder.policy.clone(),
+            reach: versions(&holder.layers.reach, Some(holder), &[])?,
+            grant,
+            signed_layers,
+        })
+    }
+
+    /// This agent once it has taken on more layers, each the JSON of an [`Added`].
+    pub fn with_layers(
+        &self,
+        layers: &[String],
+        build_context: &BuildContext,
+    ) -> Result<Self, Refusal> {
+        let mut agent = self.clone();
+        for text in layers {
+            let Added { route, layer } = serde_json::from_str(text).map_err(Refusal::malformed)?;
+            for carried in build_context.versions(&layer, &route, &self.params, false)? {
+                agent.grant.add(carried)?;
+            }
+            agent.later = AcquiredLayers {
+                count: agent.later.count + 1,
+                digest: crate::json::digest([&agent.later.digest, text.as_str()].concat()),
+            };
+        }
+        Ok(agent)
+    }
+
+    /// Those of `layers` that would bind it further.
+    pub fn new_among(&self, layers: Vec<Carried>) -> Result<Vec<Added>, Refusal> {
+        let (mut grant, mut new) = (self.grant.clone(), Vec::new());
+        for carried in layers.into_iter().filter(|carried| !carried.revised) {
+            let carried = grant.fit(carried)?;
+            if grant.add(carried.clone())? {
+                new.push(Added::from(&carried));
+            }
+        }
+        Ok(new)
+    }
+
+    pub fn grant(&self) -> &Grant {
+        &self.grant
+    }
+
+    /// Whether its token still holds.
+    pub fn check_current(&self, roots: &[Root], now: Time) -> Result<(), Refusal> {
+        token::check_current(&self.root, self.exp, roots, now)
+    }
+
+    pub(crate) fn hop(&self, by: Via) -> Hop {
+        Hop { agent: self.id.clone(), role: self.role.clone(), by }
+    }
+
+    /// What it may cause, as the layers that bind whoever it directs.
+    pub fn reach(&self, by: Via) -> Vec<Carried> {
+        let carried =
+            self.grant.layers().iter().filter(|carried| carried.layer.source() != Source::Own);
+        carried.chain(&self.reach).map(|carried| carried.passed(&self.hop(by))).collect()
+    }
+
+    /// The layers that it took on later, which a child's link must spell out.
+    pub(crate) fn later_layers(&self) -> Vec<Carried> {
+        let later = self.grant.layers().iter().skip(self.signed_layers);
+        later.filter(|carried| !carried.revised).cloned().collect()
+    }
+}
+
+impl BuildContext<'_> {
+    /// A stored layer, and beside it the same layer from today's policy. With both, an edit of the
+    /// policy can take rights from a live agent and can't give it any.
+    fn versions(
+        &self,
+        json: &RawValue,
+        route: &[Hop],
+        params: &Params,
+        unchanged: bool,
+    ) -> Result<Vec<Carried>, Refusal> {
+        let carried = |layer, revised| Carried { layer, route: route.to_vec(), revised };
+        let stored = (self.layer)(json)?;
+        if unchanged || stored.source() == Source::Narrow {
+            return Ok(vec![carried(stored, false)]);
+        }
+        let current = self.policy.layer(stored.source(), stored.role(), params, self.disk);
+        let current = current.or_else(|_| {
+            Layer::new(stored.source(), stored.role(), Vec::new(), Default::default())
+        })?;
+        Ok(vec![carried(stored, false), carried((self.layer)(current.json())?, true)])
+    }
+}
+
+impl From<&Carried> for Added {
+    fn from(carried: &Carried) -> Self {
+        Self { route: carried.route.clone(), layer: carried.layer.json().to_owned() }
+    }
+}

@@ -1,0 +1,175 @@
+//! The one place where an agent's authority is made: from its role, and from nothing it says.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::agent::Agent;
+use super::grant::Carried;
+use super::layer::Layer;
+use super::token::{self, Added, Confirmation, Layers, Link};
+use super::wording::SpawnFault;
+use crate::policy::{Params, Policy, Role, params};
+use crate::refusal::Refusal;
+use crate::route::{Source, Via};
+use crate::signing::jws::{PublicKey, Signatory};
+use crate::{Disk, Time, loader};
+
+/// An agent that is asked for.
+pub struct Spawn<'a> {
+    pub origin: Origin<'a>,
+    pub role: &'a str,
+    pub task: Option<&'a str>,
+    /// A shorter life than the role's. A longer one is cut to fit.
+    pub ttl: Option<Duration>,
+    pub id: &'a str,
+    pub key: PublicKey,
+    pub own_key: bool,
+    pub credential_digest: &'a str,
+}
+
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    Host {
+        run: &'a str,
+        params: &'a Params,
+    },
+    Parent {
+        parent: &'a Agent,
+        narrow: Option<&'a Value>,
+    },
+    /// A request to a service. It needs a `requests` edge, which puts nothing in the sender's reach.
+    Caller(&'a Agent),
+}
+
+impl<'a> Origin<'a> {
+    pub fn parent(self) -> Option<&'a Agent> {
+        match self {
+            Self::Host { .. } => None,
+            Self::Parent { parent, .. } | Self::Caller(parent) => Some(parent),
+        }
+    }
+}
+
+/// A new link, and to the millisecond when its holder expires.
+pub struct Issued {
+    pub link: String,
+    pub expires: Time,
+}
+
+impl Spawn<'_> {
+    /// `signer` is the parent's key, or a root key for a run's first agent.
+    pub fn issue(
+        self,
+        policy: &Policy,
+        disk: &dyn Disk,
+        signer: &Signatory,
+        now: Time,
+    ) -> Result<Issued, Refusal> {
+        let role = self.permitted_role(policy)?;
+        let (parent, run, params) = match self.origin {
+            Origin::Host { run, params } => (None, run, params),
+            Origin::Parent { parent, .. } | Origin::Caller(parent) => {
+                (Some(parent), parent.run.as_str(), &parent.params)
+            }
+        };
+        let own = policy.layer(Source::Own, self.role, params, disk)?;
+        let reach = policy.layer(Source::Reach, self.role, params, disk)?;
+        let ttl = self.ttl.map_or(role.ttl, |asked| asked.min(role.ttl));
+        let expires = now
+            .saturating_add(ttl.as_millis() as Time)
+            .min(parent.map_or(Time::MAX, |parent| parent.exp * 1000));
+        let depth = parent.map_or(0, |parent| parent.ancestors.len() as u64 + 1);
+        let link = Link {
+            v: 1,
+            iss: parent.map_or_else(|| signer.public().id(), |parent| parent.id.clone()),
+            sub: self.id.into(),
+            cnf: Confirmation { jwk: self.key.clone() },
+            own_key: self.own_key,
+            prev: parent.map(|parent| parent.link_digest.clone()),
+            run: run.into(),
+            role: self.role.into(),
+            task: self.task.map(String::from),
+            level: role.level,
+            max_grant: role.max_grant,
+            depth,
+            max_depth: (depth + role.max_depth)
+                .min(parent.map_or(u64::MAX, |parent| parent.max_depth)),
+            iat: now / 1000,
+            exp: (expires + 999) / 1000,
+            cred: self.credential_digest.into(),
+            policy: policy.digest.clone(),
+            params: if parent.is_some() { Params::new() } else { params.clone() },
+            layers: Layers {
+                added: self.added(policy, disk, &reach)?,
+                own: own.json().to_owned(),
+                reach: reach.json().to_owned(),
+            },
+        };
+        Ok(Issued { link: signer.sign(token::TYPE, &link)?, expires })
+    }
+
+    fn permitted_role<'p>(&self, policy: &'p Policy) -> Result<&'p Role, Refusal> {
+        let (name, role) = (self.role, policy.role(self.role)?);
+        let refuse = |fault: SpawnFault| Err(fault.refusal(policy, name));
+        let parent = match self.origin {
+            Origin::Host { .. } if role.entry.is_none() => return refuse(SpawnFault::NotAnEntry),
+            Origin::Host { params, .. } => {
+                return params::check(&role.params, params).map(|()| role);
+            }
+            Origin::Caller(parent) => {
+                if role.service.is_none() || !policy.role(&parent.role)?.requests.contains_key(name)
+                {
+                    return refuse(SpawnFault::NotAServiceOf(parent));
+                }
+                parent
+            }
+            Origin::Parent { parent, .. } => {
+                if !policy.role(&parent.role)?.spawns.contains_key(name) {
+                    return refuse(SpawnFault::NotSpawnedBy(parent));
+                }
+                parent
+            }
+        };
+        if role.level > parent.max_grant {
+            return refuse(SpawnFault::AboveMaxGrant(parent));
+        }
+        if parent.ancestors.len() as u64 >= parent.max_depth {
+            return refuse(SpawnFault::TooDeep(parent));
+        }
+        Ok(role)
+    }
+
+    /// The layers that the child carries and that no earlier link holds.
+    fn added(
+        &self,
+        policy: &Policy,
+        disk: &dyn Disk,
+        reach: &Layer,
+    ) -> Result<Vec<Added>, Refusal> {
+        let (parent, narrow) = match self.origin {
+            Origin::Host { .. } => return Ok(Vec::new()),
+            Origin::Parent { parent, narrow } => (parent, narrow),
+            Origin::Caller(parent) => (parent, None),
+        };
+        let mut added = parent.later_layers();
+        if let Some(rules) = narrow {
+            let rules = loader::narrowing(policy, rules, self.id, &parent.params, disk)?;
+            let layer = Layer::new(Source::Narrow, &parent.role, rules, Default::default())?;
+            let inherited = parent.reach(Via::Spawn);
+            let in_reach = |tool: &&str| {
+                reach.rules_for(tool).next().is_some()
+                    && !reach.denies(tool)
+                    && inherited.iter().all(|carried| carried.names(tool))
+            };
+            if let Some(tool) = layer.tools().filter(|tool| !in_reach(tool)).min() {
+                return Err(SpawnFault::NarrowingWidens(tool).refusal(policy, self.role));
+            }
+            added.push(Carried { layer: layer.into(), route: Vec::new(), revised: false });
+        }
+        Ok(added
+            .iter()
+            .map(|carried| Added::from(&carried.passed(&parent.hop(Via::Spawn))))
+            .collect())
+    }
+}

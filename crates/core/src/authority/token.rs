@@ -1,0 +1,213 @@
+//! An agent's token: a chain of signed links from a root key down.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::Time;
+use crate::json::{self, digest, object};
+use crate::policy::{Level, MAX_DEPTH, Params};
+use crate::refusal::{Code, Refusal};
+use crate::route::Hop;
+use crate::signing::jws::{PublicKey, Unverified};
+
+pub const TYPE: &str = "leastwise-link+jwt";
+
+/// The claims of one link. The parent's key signs it, or for a run's first agent a root key.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Link {
+    pub v: u8,
+    /// The parent's id, or the root key's.
+    pub iss: String,
+    pub sub: String,
+    pub cnf: Confirmation,
+    /// The holder has that key to itself, and must prove it with each request.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub own_key: bool,
+    /// The digest of the parent's link.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prev: Option<String>,
+    pub run: String,
+    pub role: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    pub level: Level,
+    pub max_grant: Level,
+    pub depth: u64,
+    /// The greatest depth that any link beneath this one may have.
+    pub max_depth: u64,
+    /// In seconds, as JWT has them.
+    pub iat: i64,
+    pub exp: i64,
+    /// The digest of the holder's credential, so that an edit of the store can't swap it.
+    pub cred: String,
+    /// The digest of the policy that the layers came from.
+    pub policy: String,
+    /// Only the first link has them.
+    #[serde(default, skip_serializing_if = "Params::is_empty")]
+    pub params: Params,
+    pub layers: Layers,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(try_from = "Box<RawValue>")]
+pub struct Confirmation {
+    pub jwk: PublicKey,
+}
+
+impl TryFrom<Box<RawValue>> for Confirmation {
+    type Error = &'static str;
+
+    fn try_from(text: Box<RawValue>) -> Result<Self, Self::Error> {
+        let cnf = json::parse(text.get().as_bytes()).unwrap_or_default();
+        let alone = cnf.as_object().filter(|members| members.len() == 1);
+        let jwk = alone.and_then(|members| PublicKey::from_jwk(members.get("jwk")?));
+        jwk.map(|jwk| Self { jwk }).ok_or("`cnf` holds a public Ed25519 key and nothing else")
+    }
+}
+
+/// Layers stay unparsed until an agent is built, since verifying a chain doesn't need them.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Layers {
+    /// Binds the holder alone.
+    pub own: Box<RawValue>,
+    /// Binds whoever the holder directs.
+    pub reach: Box<RawValue>,
+    /// Bind the holder and whoever it directs, beside what the earlier links pass down.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub added: Vec<Added>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Added {
+    pub route: Vec<Hop>,
+    pub layer: Box<RawValue>,
+}
+
+/// A key that the operator trusts to start chains.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Root {
+    #[serde(flatten)]
+    pub key: PublicKey,
+    /// When its chains stop being valid, in seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exp: Option<i64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub revoked: bool,
+}
+
+impl Root {
+    pub fn is_valid(&self, now: Time) -> bool {
+        !self.revoked && self.exp.is_none_or(|exp| now / 1000 < exp)
+    }
+}
+
+/// A chain in which every link was checked against the one before. Only [`verify`] makes one.
+#[derive(Debug)]
+pub struct Verified {
+    pub(crate) chain: Vec<String>,
+    pub(crate) ancestors: Vec<Link>,
+    pub(crate) holder: Link,
+}
+
+impl Verified {
+    pub fn holder(&self) -> &Link {
+        &self.holder
+    }
+
+    /// The id of the root key.
+    pub fn root(&self) -> &str {
+        &self.ancestors.first().unwrap_or(&self.holder).iss
+    }
+
+    /// What can change after signing: the time, and the root key's standing.
+    pub fn check_current(&self, roots: &[Root], now: Time) -> Result<(), Refusal> {
+        check_current(self.root(), self.holder.exp, roots, now)
+    }
+}
+
+pub(crate) fn check_current(
+    root: &str,
+    exp: i64,
+    roots: &[Root],
+    now: Time,
+) -> Result<(), Refusal> {
+    if !roots.iter().any(|known| known.is_valid(now) && known.key.id() == root) {
+        return Err(Refusal::new(
+            Code::Revoked,
+            "the root key of this agent's token was revoked or has retired",
+        ));
+    }
+    if now / 1000 >= exp {
+        return Err(Refusal::new(Code::Expired, "this agent has expired")
+            .with_fix("spawn another, or raise the role's `ttl`"));
+    }
+    Ok(())
+}
+
+/// Checks every signature, and that no link holds more than its parent could give.
+pub fn verify(chain: Vec<String>, roots: &[Root]) -> Result<Verified, Refusal> {
+    let refuse = |reason: String| Refusal::new(Code::BadToken, reason);
+    if chain.len() as u64 > MAX_DEPTH + 1 {
+        return Err(refuse(format!("a token has at most {} links", MAX_DEPTH + 1)));
+    }
+    let mut links: Vec<Link> = Vec::with_capacity(chain.len());
+    let mut above: Option<&String> = None;
+    for (index, jws) in chain.iter().enumerate() {
+        let link = check_link(jws, links.last().zip(above), roots).and_then(|link| {
+            let is_new = links.iter().all(|other| other.sub != link.sub);
+            is_new.then_some(link).ok_or("has the id of an agent above it")
+        });
+        links.push(link.map_err(|failure| refuse(format!("link {index} {failure}")))?);
+        above = Some(jws);
+    }
+    let holder = links.pop().ok_or_else(|| refuse("a token has at least one link".into()))?;
+    Ok(Verified { chain, ancestors: links, holder })
+}
+
+fn check_link(
+    jws: &str,
+    parent: Option<(&Link, &String)>,
+    roots: &[Root],
+) -> Result<Link, &'static str> {
+    let unverified = Unverified::parse(jws, TYPE)?;
+    let key = match parent {
+        Some((parent, _)) => &parent.cnf.jwk,
+        None => roots
+            .iter()
+            .map(|root| &root.key)
+            .find(|key| key.id() == unverified.key_id)
+            .ok_or("is signed by an unknown root key")?,
+    };
+    let link: Link = object(&unverified.verify(key)?).ok_or("has claims that are not valid")?;
+    let demands: &[(bool, &str)] = match parent {
+        None => &[
+            (link.iss == unverified.key_id, "names another issuer than its signer"),
+            (link.prev.is_none() && link.depth == 0, "is not the first link of its chain"),
+        ],
+        Some((parent, parent_jws)) => &[
+            (
+                link.iss == parent.sub && key.id() == unverified.key_id,
+                "names another issuer than its signer",
+            ),
+            (link.prev == Some(digest(parent_jws)), "follows another link than the one before it"),
+            (link.run == parent.run && link.params.is_empty(), "leaves its parent's run"),
+            (link.level <= parent.max_grant, "has a level above its parent's `max_grant`"),
+            (link.exp <= parent.exp, "outlives its parent"),
+            (link.depth == parent.depth + 1, "misstates its depth"),
+            (link.max_depth <= parent.max_depth, "allows a greater depth than its parent"),
+        ],
+    };
+    let always = [
+        (link.v == 1, "has an unknown version"),
+        (link.max_grant <= link.level, "grants a level above its own"),
+        (link.depth <= link.max_depth, "is deeper than its chain allows"),
+    ];
+    demands
+        .iter()
+        .chain(&always)
+        .find(|(holds, _)| !holds)
+        .map_or(Ok(link), |(_, failure)| Err(failure))
+}

@@ -1,0 +1,59 @@
+//! Putting a refused spawn into words. Nothing here decides.
+
+use super::agent::Agent;
+use crate::policy::Policy;
+use crate::refusal::{Code, Refusal};
+use crate::text::quote;
+
+/// Why a spawn was refused. The agent is the would-be parent.
+pub(super) enum SpawnFault<'a> {
+    NotAnEntry,
+    NotAServiceOf(&'a Agent),
+    NotSpawnedBy(&'a Agent),
+    AboveMaxGrant(&'a Agent),
+    TooDeep(&'a Agent),
+    /// By naming this tool.
+    NarrowingWidens(&'a str),
+}
+
+impl SpawnFault<'_> {
+    /// `name` is the role that was asked for.
+    pub fn refusal(self, policy: &Policy, name: &str) -> Refusal {
+        let child = policy.cite(name);
+        match self {
+            Self::NotAnEntry => {
+                let fix =
+                    format!("to permit it: add entry = \"trusted\" or \"untrusted\" to {child}");
+                Refusal::new(Code::NotAnEntry, format!("a run can't start at {name}")).with_fix(fix)
+            }
+            Self::NotAServiceOf(Agent { role, .. }) => {
+                let fix = format!(
+                    "to permit it: set `service` in {child}, and add it to `requests` of {}",
+                    policy.cite(role)
+                );
+                Refusal::new(Code::NoEdge, format!("{role} may not ask {name} as a service"))
+                    .with_fix(fix)
+            }
+            Self::NotSpawnedBy(Agent { role, .. }) => {
+                let fix = format!("to permit it: add it to `spawns` of {}", policy.cite(role));
+                Refusal::new(Code::Escalation, format!("{role} may not spawn {name}")).with_fix(fix)
+            }
+            Self::AboveMaxGrant(Agent { role, .. }) => {
+                let reason = format!("the level of {name} is above the `max_grant` of {role}");
+                Refusal::new(Code::Escalation, reason)
+            }
+            Self::TooDeep(Agent { max_depth, .. }) => {
+                let reason = format!("this chain of spawns may be at most {max_depth} deep");
+                Refusal::new(Code::TooDeep, reason)
+                    .with_fix("to permit it: raise `max_depth` of the roles above")
+            }
+            Self::NarrowingWidens(tool) => {
+                let tool = quote(tool);
+                let reason =
+                    format!("`narrow` names {tool}, which is outside the reach of this {name}");
+                Refusal::new(Code::Escalation, reason)
+                    .with_fix("`narrow` can only take rights away: leave that tool out")
+            }
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Giving a call's arguments one reading, and refusing those that can't have one.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::matching::check_unprying;
+use super::{Call, Context};
+use crate::Disk;
+use crate::authority::grant::Grant;
+use crate::constraint::path::may_be_within;
+use crate::constraint::selector::{Found, Selector};
+use crate::constraint::web;
+use crate::policy::{Tool, schema};
+use crate::refusal::{Code, Refusal};
+use crate::route::Source;
+use crate::text::quote;
+
+/// How many paths one call may name, since each is looked up on disk.
+const MAX_PATHS: usize = 1024;
+
+impl Call {
+    pub(super) fn check_feature(&self) -> Result<(), Refusal> {
+        let item = match self.tool.rsplit(':').next() {
+            Some("resources") => "uri",
+            Some("prompts") => "name",
+            // The runtime writes the arguments of a server's request for input.
+            _ => return Ok(()),
+        };
+        if let Some(key) = self.keys().find(|key| ![item, "arguments"].contains(key)) {
+            return Err(self.undeclared(key).with_fix("leave it out"));
+        }
+        match self.args.get(item) {
+            Some(Value::String(uri)) if item == "uri" && web::has_dot_segment(uri) => {
+                Err(bad_argument(item, "holds a dot segment"))
+            }
+            Some(Value::String(_)) | None => Ok(()),
+            Some(_) => Err(bad_argument(item, "is not a string")),
+        }
+    }
+
+    pub(super) fn check_declared(
+        &self,
+        tool: &Tool,
+        schema: Option<&Value>,
+        grant: &Grant,
+    ) -> Result<(), Refusal> {
+        let mut declared = schema.map(schema::declared).unwrap_or_default();
+        if declared.is_empty() {
+            declared = tool.arguments();
+        }
+        if schema.is_none() {
+            let own = grant.layers().iter().filter(|carried| carried.layer.source() == Source::Own);
+            let rules = own.flat_map(|carried| carried.layer.rules_for(&self.tool));
+            declared.extend(
+                rules.flat_map(|rule| &rule.args).filter_map(|(selector, _)| selector.argument()),
+            );
+        }
+        let nested = || schema::undeclared_inside(schema?, &self.args);
+        match self.keys().find(|key| !declared.contains(key)).or_else(nested) {
+            Some(key) => Err(self
+                .undeclared(key)
+                .with_fix("leave it out, or declare it in the tool's schema or profile")),
+            None => Ok(()),
+        }
+    }
+
+    /// Rewrites each path and constrained URL to the one spelling that is checked and forwarded,
+    /// and returns where the paths are.
+    pub(super) fn normalise(
+        &mut self,
+        tool: &Tool,
+        hosted: bool,
+        given: Option<&Value>,
+        context: &Context,
+    ) -> Result<Vec<Selector>, Refusal> {
+        let mut paths: Vec<&Selector> = tool.of_kind("path").collect();
+        let (profiled, mut urls) = (paths.len(), Vec::new());
+        let name = self.tool.clone();
+        let rules = context.grant.layers().iter().flat_map(|carried| {
+            let rules = carried.layer.rules_for(&name);
+            rules.filter(move |rule| check_unprying(carried, rule, tool, given).is_ok())
+        });
+        for placed in rules.flat_map(|rule| rule.placed(tool)) {
+            if placed.constraint.under.is_some() && !paths.contains(&placed.selector) {
+                paths.push(placed.selector);
+            }
+            if placed.constraint.url.is_some() && !urls.contains(&placed.selector) {
+                urls.push(placed.selector);
+            }
+        }
+        self.join_relative_paths(tool)?;
+        let mut count = 0;
+        for (index, selector) in paths.iter().copied().enumerate() {
+            // A server would resolve a relative path from a folder of its own choice. The host's
+            // own code may mean anything by one, and it fails `under` in any case.
+            let strict = index < profiled && !hosted;
+            if strict && selector.select(&self.args).contains(&Found::Misshapen) {
+                return Err(bad_argument(selector, "has another shape than the profile gives it"));
+            }
+            selector.edit(&mut self.args, &mut |value| {
+                count += 1;
+                match value.as_str().filter(|path| Path::new(path).is_absolute()) {
+                    _ if count > MAX_PATHS => Err(Refusal::new(
+                        Code::TooLarge,
+                        format!("a call names at most {MAX_PATHS} paths"),
+                    )),
+                    Some(path) => {
+                        resolve(path, selector, tool, context).map(|path| *value = path.into())
+                    }
+                    None if strict => Err(bad_argument(selector, "must be an absolute path")),
+                    None => Ok(()),
+                }
+            })?;
+        }
+        urls.into_iter().try_for_each(|selector| {
+            selector.edit(&mut self.args, &mut |value| {
+                if let Some(Ok(url)) = value.as_str().map(web::parse_url) {
+                    *value = url.as_str().into();
+                }
+                Ok::<_, Refusal>(())
+            })
+        })?;
+        Ok(paths.into_iter().cloned().collect())
+    }
+
+    fn join_relative_paths(&mut self, tool: &Tool) -> Result<(), Refusal> {
+        for (selector, base) in &tool.relative_to {
+            let [Found::Value(Value::String(base))] = base.select(&self.args)[..] else { continue };
+            let base = Path::new(base).to_owned();
+            selector.edit(&mut self.args, &mut |value| {
+                if let Value::String(path) = value {
+                    *path = base.join(&*path).to_string_lossy().into_owned();
+                }
+                Ok::<_, Refusal>(())
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_profile(&self, tool: &Tool, disk: &dyn Disk) -> Result<(), Refusal> {
+        if let Some(Err(failure)) = tool.schema.as_ref().map(|schema| schema.check(&self.args)) {
+            return Err(bad_argument("args", &failure));
+        }
+        for (selector, constraint) in &tool.requires {
+            for found in selector.select(&self.args) {
+                constraint.check(found).map_err(|failure| bad_argument(selector, failure))?;
+            }
+        }
+        for (selector, entry) in &tool.contains {
+            let holds = |found: &Found| {
+                let folder = found.value().and_then(Value::as_str);
+                folder.is_some_and(|folder| disk.exists(&format!("{folder}/{entry}")))
+            };
+            if !selector.select(&self.args).iter().all(holds) {
+                return Err(bad_argument(
+                    selector,
+                    &format!("must be a folder that holds {}", quote(entry)),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &str> {
+        self.args.as_object().into_iter().flat_map(|args| args.keys()).map(String::as_str)
+    }
+
+    fn undeclared(&self, key: &str) -> Refusal {
+        let reason = format!("{} declares no argument {}", quote(&self.tool), quote(key));
+        Refusal::new(Code::UndeclaredArgument, reason)
+    }
+}
+
+fn resolve(
+    path: &str,
+    selector: &Selector,
+    tool: &Tool,
+    context: &Context,
+) -> Result<String, Refusal> {
+    let path = context.disk.resolve(path).map_err(|cause| bad_argument(selector, &cause))?;
+    let touches = |protected: &String| {
+        may_be_within(&path, protected) || tool.moves && may_be_within(protected, &path)
+    };
+    if context.policy.protected.iter().chain(context.key_files).any(touches) {
+        let reason = format!(
+            "{} leads to the policy, a secret or the runtime's state",
+            quote(&selector.to_string())
+        );
+        return Err(Refusal::new(Code::ProtectedPath, reason));
+    }
+    Ok(path)
+}
+
+fn bad_argument(argument: impl ToString, failure: &str) -> Refusal {
+    Refusal::new(Code::BadArgument, format!("{} {failure}", quote(&argument.to_string())))
+        .with_hint(format!("it {failure}"))
+}

@@ -1,0 +1,182 @@
+//! Examining a call: all the work towards a verdict that needs no live state.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::cause::ruled_out;
+use super::claims::claims;
+use super::matching::LayerMatch;
+use super::{git, wording};
+use crate::Disk;
+use crate::authority::grant::Grant;
+use crate::policy::{Policy, Tool};
+use crate::refusal::{Code, Refusal};
+use crate::trust::Marks;
+use crate::trust::handle::{self, HandleOrigin, Held};
+use crate::trust::vouch::Claim;
+use crate::trust::writers::Places;
+
+/// A call as an agent asked for it.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// `server.tool`, or a feature such as `server:resources`.
+    pub tool: String,
+    pub args: Value,
+}
+
+/// What a call is examined against.
+pub struct Context<'a> {
+    pub policy: &'a Policy,
+    pub grant: &'a Grant,
+    pub disk: &'a dyn Disk,
+    /// The upstream's pinned schema for the tool, or why the tool can't be used now.
+    pub schema: Result<Option<&'a Value>, Refusal>,
+    pub handles: &'a Held,
+    /// Protected beside the policy's own list. Keys can be rotated at any time.
+    pub key_files: &'a [String],
+}
+
+/// A call with all the work done that needs no live state. Only [`Call::examine`] makes one.
+#[derive(Debug)]
+pub struct Examined {
+    pub(super) call: Call,
+    pub(super) outcome: Result<Matched, Refusal>,
+    /// For the first layer that has no rule for it.
+    unmatched: Option<Refusal>,
+}
+
+#[derive(Debug)]
+pub(super) struct Matched {
+    pub tool: Arc<Tool>,
+    pub layers: Vec<LayerMatch>,
+    pub claims: Vec<Claim>,
+    /// Of the handles that the call held, if it held any.
+    pub handles: Option<HandleOrigin>,
+    pub places: Places,
+    /// What its result brings by itself.
+    pub marks: Marks,
+    /// How the call would run code that an agent could have written, if it would.
+    pub runs_code: Option<String>,
+}
+
+impl Call {
+    pub fn examine(mut self, context: &Context) -> Examined {
+        let outcome = self.check_name(context).and_then(|()| self.matched(context));
+        let mut layers = outcome.iter().flat_map(|matched| &matched.layers);
+        let unmatched = layers.find_map(|layer| {
+            Some(wording::refusal(layer.miss.as_ref()?, &layer.carried, &self.tool))
+        });
+        Examined { call: self, outcome, unmatched }
+    }
+
+    fn check_name(&self, context: &Context) -> Result<(), Refusal> {
+        context.policy.tool(&self.tool)?;
+        match ruled_out(context.policy, context.grant, &self.tool) {
+            Some((carried, cause)) => Err(wording::refusal(&cause, carried, &self.tool)),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn matched(&mut self, context: &Context) -> Result<Matched, Refusal> {
+        let Context { policy, grant, .. } = context;
+        let (server, tool) = policy.tool(&self.tool)?;
+
+        let schema = context.schema.clone()?;
+        if !self.args.is_object() {
+            return Err(Refusal::new(Code::Malformed, "`args` must be an object"));
+        }
+        let given = (!context.handles.is_empty()).then(|| self.args.clone());
+        let handles = handle::expand(tool, &mut self.args, context.handles)?;
+        if Arc::ptr_eq(tool, &server.feature) {
+            self.check_feature()?;
+        } else {
+            self.check_declared(tool, schema.or(tool.schema_json()), grant)?;
+        }
+        let paths = self.normalise(tool, server.is_host(), given.as_ref(), context)?;
+        self.check_profile(tool, context.disk)?;
+        let runs_code = git::runs_code(self, server, tool, context);
+        let mut layers: Vec<_> = grant
+            .layers()
+            .iter()
+            .map(|carried| self.match_layer(carried, tool, given.as_ref(), policy))
+            .collect();
+        if runs_code.is_none() && self.is_beyond_reports(tool, &layers) {
+            for layer in layers.iter_mut().filter(|layer| layer.carried.is_report()) {
+                (layer.rules, layer.miss, layer.abstains) = (Vec::new(), None, true);
+            }
+        }
+        let matched = Matched {
+            tool: tool.clone(),
+            claims: claims(context, tool, &self.args, &layers),
+            places: Places::of(policy, &self.tool, &self.args, &Vec::from_iter(&paths)),
+            marks: Marks { tainted: !tool.trusted, private: tool.is_private(&self.args) },
+            layers,
+            handles,
+            runs_code,
+        };
+        // Last, since the pathspecs that it adds are no paths for a rule to judge.
+        git::keep_out_excepted(self, tool, &matched.layers, context)?;
+        Ok(matched)
+    }
+}
+
+impl Matched {
+    /// A result can echo its arguments, so a call that holds a handle is answered with one.
+    pub fn as_handle(&self) -> bool {
+        let hiding = self.layers.iter().filter(|layer| layer.carried.may_hide_results());
+        self.handles.is_some() || hiding.flat_map(|layer| &layer.rules).any(|rule| rule.as_handle)
+    }
+}
+
+impl Examined {
+    /// The call as it would be forwarded.
+    pub fn call(&self) -> &Call {
+        &self.call
+    }
+
+    /// Whether every layer has a rule for it, budgets and marks aside. Lists are filtered by this.
+    pub fn is_matched(&self) -> bool {
+        let matches = |layer: &LayerMatch| layer.miss.is_none() || layer.carried.asks();
+        self.outcome.as_ref().is_ok_and(|matched| matched.layers.iter().all(matches))
+    }
+
+    /// Why a layer has no rule for it, if one hasn't. For what is held already, and can't ask.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.outcome.as_ref().err().or(self.unmatched.as_ref())
+    }
+
+    /// The targets of an effect that no constraint of the operator's vouches for.
+    pub fn open_targets(&self) -> impl Iterator<Item = &Claim> {
+        let effect = self.outcome.iter().filter(|matched| !matched.tool.is_read());
+        effect
+            .flat_map(|matched| &matched.claims)
+            .filter(|claim| claim.argument.is_some() && !claim.by_operator)
+    }
+
+    /// Adds a reason to deny it. There is no way back.
+    pub fn refuse(&mut self, refusal: Refusal) {
+        if self.is_matched() {
+            self.outcome = Err(refusal);
+        }
+    }
+
+    /// Whether the call could have an effect, so that its record must reach the disk first.
+    pub fn has_effect(&self) -> bool {
+        self.outcome
+            .as_ref()
+            .is_ok_and(|matched| !matched.tool.is_read() || matched.places.any_written())
+    }
+
+    /// The marks that the result would give the caller, leaving aside who wrote what it reads.
+    pub fn result_marks(&self) -> Marks {
+        let shown = self.outcome.as_ref().ok().filter(|matched| !matched.as_handle());
+        shown.map(|matched| matched.marks).unwrap_or_default()
+    }
+
+    /// Whether it is a read or an effect that nobody else sees, and runs no code.
+    pub fn is_inward(&self) -> bool {
+        let is = |matched: &Matched| matched.tool.is_inward() && matched.runs_code.is_none();
+        self.outcome.as_ref().is_ok_and(is)
+    }
+}

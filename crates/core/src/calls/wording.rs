@@ -1,0 +1,147 @@
+//! Putting a cause into words: the layer, how it got here, and the way forward. Nothing here
+//! decides.
+
+use super::cause::{Cause, Doubt};
+use crate::authority::grant::Carried;
+use crate::policy::Citation;
+use crate::policy::rule::Mismatch;
+use crate::refusal::{Code, Refusal};
+use crate::route::{Source, Via};
+use crate::text::quote;
+use crate::trust::vouch::Claim;
+
+pub(super) fn refusal(cause: &Cause, carried: &Carried, tool: &str) -> Refusal {
+    let (source, role) = (carried.layer.source(), carried.layer.role());
+    let (code, who, tool) = (cause.code(source), layer(carried), quote(tool));
+    let refusal = match cause {
+        Cause::Barred(cited) => {
+            Refusal::new(code, format!("{}{role} denies {tool}", route(carried)))
+                .with_fix(format!("to permit it: remove it from `deny` of {cited}"))
+        }
+        Cause::NoRule(cited, mismatch) => unmatched(code, carried, &tool, mismatch.as_ref())
+            .with_fix(way_in(carried, &tool, cited)),
+        Cause::Unreached(cited) => {
+            let mut roles = Vec::from_iter(cited.iter().map(Citation::to_string));
+            roles.dedup();
+            let (roles, also) = (roles.join(" and "), one_worker_each(carried));
+            unmatched(code, carried, &tool, None)
+                .with_fix(format!("to permit it: add it to `delegates` of {roles}{also}"))
+        }
+        Cause::OverBudget { limit } => {
+            let reason =
+                format!("{who} has a budget of {limit} in this run, which this call would exceed");
+            Refusal::new(code, reason).with_fix("to permit more: raise `max_calls` or `max_total`")
+        }
+        Cause::DeniedOnceTainted => {
+            let reason =
+                format!("{who} denies this tool after untrusted content, with tainted = \"deny\"");
+            Refusal::new(code, reason).with_fix("give the call to an agent that has read none")
+        }
+        Cause::AlwaysAsks => Refusal::new(code, format!("{who} lists this call under `ask`")),
+        Cause::Doubted { doubt, unseen } => {
+            let suspicion = match unseen {
+                true => "the gateway can't see what this conversation has read",
+                false => "untrusted content may have steered this call",
+            };
+            Refusal::new(code, format!("{who} asks: {suspicion}, and {}", doubted(doubt)))
+        }
+    };
+    refusal.by(source, role, &carried.route)
+}
+
+fn doubted(doubt: &Doubt) -> String {
+    match doubt {
+        Doubt::RuleAsks(how) => how.as_deref().unwrap_or("its rule for this call then asks").into(),
+        Doubt::NoTarget => "it has no target to vouch for".into(),
+        Doubt::Unvouched(claim) => unvouched("nothing trusted", claim),
+        Doubt::Unrequested(claim) => unvouched("nothing in the user's request", claim),
+        Doubt::Leak => "private data could leave with it".into(),
+    }
+}
+
+fn unvouched(nothing: &str, claim: &Claim) -> String {
+    let what = match &claim.argument {
+        Some(argument) => format!("its {}", quote(argument)),
+        None => "a link in its content".into(),
+    };
+    let why = if claim.runnable { ", a file that makes things run" } else { "" };
+    format!("{nothing} vouches for {what}{why}")
+}
+
+/// For a layer in which no rule matched. `tool` is already quoted.
+fn unmatched(code: Code, carried: &Carried, tool: &str, mismatch: Option<&Mismatch>) -> Refusal {
+    let (source, role) = (carried.layer.source(), carried.layer.role());
+    let lack = match source {
+        _ if carried.layer.is_nobodys() => "none of them is taken to be able to cause".into(),
+        Source::Own => format!("{role} may not use"),
+        Source::Reach => format!("{role} may not cause"),
+        Source::Narrow => format!("the narrowing that {role} imposed doesn't allow"),
+    };
+    let reason = format!("{}{lack} {tool}", route(carried));
+    let Some(Mismatch { argument, failure }) = mismatch else { return Refusal::new(code, reason) };
+    let argument = quote(argument);
+    // An agent wrote the narrowing, so its selector is not repeated to the model.
+    let subject = if source == Source::Narrow { "it" } else { &argument };
+    Refusal::new(code, format!("{reason} like this: {argument} {failure}"))
+        .with_hint(format!("{subject} {failure}"))
+}
+
+fn way_in(carried: &Carried, tool: &str, cited: &Citation) -> String {
+    let fix = match carried.layer.source() {
+        _ if carried.layer.is_nobodys() => {
+            return "to permit it: give the call to a fresh agent".into();
+        }
+        Source::Own if tool.starts_with("`sandbox:") => format!("add it to `sandbox` of {cited}"),
+        Source::Own => format!("add it to `allow` of {cited}"),
+        Source::Reach => format!("add it to `delegates` of {cited}"),
+        Source::Narrow => "spawn with a wider `narrow`".into(),
+    };
+    format!("to permit it: {fix}{}", one_worker_each(carried))
+}
+
+/// A layer that came with a request may be left from other work than the call at hand.
+fn one_worker_each(carried: &Carried) -> &'static str {
+    match carried.route.last() {
+        Some(hop) if hop.by == Via::Request => {
+            "; a worker keeps only what all its requesters may cause, so use one worker for each"
+        }
+        _ => "",
+    }
+}
+
+/// Names a layer, as the subject of a sentence.
+pub(super) fn layer(carried: &Carried) -> String {
+    let role = carried.layer.role();
+    match carried.layer.source() {
+        _ if carried.layer.is_nobodys() => format!("{}their reach", route(carried)),
+        Source::Own => format!("the role {role}"),
+        Source::Reach => format!("{}the reach of {role}", route(carried)),
+        Source::Narrow => format!("{}the narrowing that {role} imposed", route(carried)),
+    }
+}
+
+/// For example: `it took a request from analyst (ag_…), which was spawned by lead (ag_…); `.
+fn route(carried: &Carried) -> String {
+    let steps: Vec<String> = carried
+        .route
+        .iter()
+        .rev()
+        .map(|hop| {
+            let how = match hop.by {
+                Via::Spawn => "was spawned by",
+                Via::Request => "took a request from",
+                Via::Note => "read a note from",
+                Via::Report if hop.agent.is_empty() => {
+                    return "read text from more agents than can be told apart".into();
+                }
+                Via::Report => "read text from",
+            };
+            format!("{how} {} ({})", hop.role, hop.agent)
+        })
+        .collect();
+    if steps.is_empty() {
+        String::new()
+    } else {
+        format!("this agent {}; ", steps.join(", which "))
+    }
+}

@@ -1,0 +1,44 @@
+//! A selector as it is written.
+
+use std::fmt;
+
+use super::selector::{Selector, Step};
+
+const MAX_STEPS: usize = 16;
+
+impl TryFrom<String> for Selector {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let mut steps = Vec::new();
+        for (index, part) in text.split('.').enumerate() {
+            let key = part.trim_end_matches("[]");
+            let lists = (part.len() - key.len()) / 2;
+            match key {
+                "" if index == 0 && lists > 0 => {}
+                "*" => steps.push(Step::Values),
+                _ if key.is_empty() || key.contains(['[', ']']) => {
+                    return Err("a selector looks like `name`, `a.b` or `files[].path`");
+                }
+                _ => steps.push(Step::Key(key.into())),
+            }
+            steps.extend(std::iter::repeat_n(Step::Elements, lists));
+        }
+        if steps.len() > MAX_STEPS {
+            return Err("a selector has at most 16 steps");
+        }
+        Ok(Self { text, steps })
+    }
+}
+
+impl From<Selector> for String {
+    fn from(selector: Selector) -> Self {
+        selector.text
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.text)
+    }
+}

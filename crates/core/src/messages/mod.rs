@@ -1,0 +1,4 @@
+//! Messages between agents: envelopes, and the edges that they travel.
+
+pub mod edge;
+pub mod envelope;
