@@ -141,7 +141,8 @@ codes! {
     Revoked "revoked" "This agent was revoked",
     BadToken "bad_token" "This agent's token does not verify",
     BadProof "bad_proof" "The request lacks valid proof of this agent's key",
-    SignatureNeeded "signature_needed" "This needs your own signature, which your host code must give",
+    SignatureNeeded "signature_needed"
+        "This needs your own signature, which your host code must give",
     UnknownRole "unknown_role" "There is no such role",
     NotAnEntry "not_an_entry" "A run can't start at this role",
     BadParams "bad_params" "The run's parameters are not valid",
@@ -149,22 +150,28 @@ codes! {
     TooDeep "too_deep" "This agent may not spawn any deeper",
     TooManyChildren "too_many_children" "This agent has too many live children",
     UnknownTool "unknown_tool" "There is no such tool",
-    ToolChanged "tool_changed" "This tool is withheld until the operator accepts its new definition",
+    ToolChanged "tool_changed"
+        "This tool is withheld until the operator accepts its new definition",
     NotAllowed "not_allowed" "Your role may not use this tool. Go on without it, or tell the user",
-    OutsideReach "outside_reach" "An agent that directed you may not cause this call. Go on without it, or tell the user",
+    OutsideReach "outside_reach"
+        "An agent that directed you may not cause this call. Go on without it, or tell the user",
     Barred "barred" "The policy bars this tool. Go on without it, or tell the user",
     Constraint "constraint" "An argument is outside what the policy allows",
-    UndeclaredArgument "undeclared_argument" "The call has an argument that the tool doesn't declare",
+    UndeclaredArgument "undeclared_argument"
+        "The call has an argument that the tool doesn't declare",
     BadArgument "bad_argument" "An argument can't be checked as it is",
     ProtectedPath "protected_path" "That path is out of every agent's reach",
     BudgetSpent "budget_spent" "The budget for this call is spent",
     NeedsApproval "needs_approval" "This call needs a person's approval",
     Tainted "tainted" "This tool is barred once you have read untrusted content",
     ApprovalRefused "approval_refused" "A person refused this call. Don't try it again",
-    TooManyApprovals "too_many_approvals" "Too many of your calls are waiting for approval, or were refused",
-    SecretInCall "secret_in_call" "This call needs approval, and can't be shown because it holds a secret. Leave that out",
+    TooManyApprovals "too_many_approvals"
+        "Too many of your calls are waiting for approval, or were refused",
+    SecretInCall "secret_in_call"
+        "This call needs approval, and can't be shown because it holds a secret. Leave that out",
     UnknownHandle "unknown_handle" "You were given no such handle",
-    MisplacedHandle "misplaced_handle" "A handle can stand only for content, never for where an effect lands",
+    MisplacedHandle "misplaced_handle"
+        "A handle can stand only for content, never for where an effect lands",
     NoEdge "no_edge" "Your role may not send that to this agent",
     LevelTooLow "level_too_low" "The sender's level is too low for this recipient",
     BadBody "bad_body" "The body does not fit the task's schema",
@@ -180,11 +187,15 @@ codes! {
     SenderEnded "sender_ended" "The sender has ended",
     Replayed "replayed" "This message was opened before",
     StoreUnavailable "store_unavailable" "The action can't be recorded, so it was not done",
-    UpstreamUnavailable "upstream_unavailable" "The tool's server is not available, so the call was not sent",
-    UpstreamFailed "upstream_failed" "The tool's server gave no usable answer. The call may or may not have taken effect",
-    UpstreamTimeout "upstream_timeout" "The tool's server did not answer in time. The call may or may not have taken effect",
+    UpstreamUnavailable "upstream_unavailable"
+        "The tool's server is not available, so the call was not sent",
+    UpstreamFailed "upstream_failed"
+        "The tool's server gave no usable answer. The call may or may not have taken effect",
+    UpstreamTimeout "upstream_timeout"
+        "The tool's server did not answer in time. The call may or may not have taken effect",
     Cancelled "cancelled" "The call was cancelled. It may or may not have taken effect",
     CodeReview "code_review" "The review refused this code, so it was not run",
-    PrivateAddress "private_address" "That host leads to a private address, which the policy doesn't list",
+    PrivateAddress "private_address"
+        "That host leads to a private address, which the policy doesn't list",
     SandboxUnavailable "sandbox_unavailable" "No sandbox is available, so the code was not run",
 }

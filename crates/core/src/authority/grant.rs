@@ -62,7 +62,7 @@ impl Grant {
             let is_equal = old.layer.digest == new.layer.digest
                 && old.strength() >= new.strength()
                 && (old.vouches() || !new.vouches());
-            // A revised layer goes with the next reload, so it can't stand in for one that must stay.
+            // A revised layer goes with the next reload, so it can't replace one that must stay.
             (is_equal || new.is_report() && old.layer.is_nobodys()) && (!old.revised || new.revised)
         })
     }
@@ -91,7 +91,7 @@ impl Grant {
 }
 
 impl Carried {
-    /// A report from a writer that reaches nothing, which is at least as strict as any other report.
+    /// A report from a writer that reaches nothing, which is as strict as a report can be.
     pub fn of_nobody() -> Result<Self, Refusal> {
         let layer = Layer::new(Source::Reach, "", Vec::new(), BTreeSet::new())?.into();
         let hop = Hop { agent: String::new(), role: String::new(), by: Via::Report };

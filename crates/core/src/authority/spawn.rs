@@ -38,7 +38,7 @@ pub enum Origin<'a> {
         parent: &'a Agent,
         narrow: Option<&'a Value>,
     },
-    /// A request to a service. It needs a `requests` edge, which puts nothing in the sender's reach.
+    /// A request to a service. It needs a `requests` edge, which adds nothing to a reach.
     Caller(&'a Agent),
 }
 

@@ -60,7 +60,7 @@ pub fn decide<L: Ledger>(
     }
     let charges = judge.charges;
     let as_handle = matched.as_handle();
-    // A result can echo its arguments, so a handle, which others may open, keeps its caller's marks.
+    // A result can echo its arguments, and others may open a handle: it keeps its caller's marks.
     let echoed = if as_handle { held.marks | marks } else { held.marks };
     // What is saved, as in a file, can be read back without opening the handle.
     let saves = !tool.is_read() && !tool.is_outward();

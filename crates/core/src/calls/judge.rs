@@ -1,4 +1,4 @@
-//! One layer's word on a call: its strength, its budgets, and what it does once a caller is tainted.
+//! One layer's word on a call: its strength, its budgets, and the caller's marks.
 
 use std::collections::BTreeMap;
 

@@ -178,7 +178,8 @@ impl Binder<'_> {
     pub fn except(&self, list: &Node) -> Result<Except, Problem> {
         let globs = list.one_or_more(|item| self.text(item, Syntax::Glob))?;
         let mut spellings = globs.clone();
-        // Arguments are checked as the disk spells them, so an absolute glob needs that spelling too.
+        // Arguments are checked as the disk spells them, so an absolute glob needs that spelling
+        // too.
         for glob in globs.iter().filter(|glob| glob.starts_with('/')) {
             let parts: Vec<&str> = glob.split('/').collect();
             let plain =

@@ -181,7 +181,8 @@ fn check_reach(
                     quote(tool)
                 );
                 let help = format!(
-                    "trust is not transitive: add \"role:{other}\" or the tool to `delegates` of roles.{name} ({})",
+                    "trust is not transitive: add \"role:{other}\" or the tool to \
+                     `delegates` of roles.{name} ({})",
                     role.place
                 );
                 return Err(written.place.problem(message, help));

@@ -1,4 +1,5 @@
-//! Reading the rules that a parent leaves its child. An agent writes them, so their cost is bounded.
+//! Reading the rules that a parent leaves its child. An agent writes them, so their cost is
+//! bounded.
 
 use std::sync::Arc;
 

@@ -177,7 +177,8 @@ impl Role {
         for ask in &mut asks {
             let rule = Arc::make_mut(&mut ask.rule);
             rule.ask = true;
-            // It must not share the budget of an equal rule under `allow`, which it takes over from.
+            // It must not share the budget of an equal rule under `allow`, which it takes over
+            // from.
             rule.budget = rule.budget.take().map(|budget| digest(format!("ask {budget}")));
             let allowed = |tool: &String| {
                 self.own.iter().any(|allow| is_open(&allow.rule) && allow.rule.tools.contains(tool))

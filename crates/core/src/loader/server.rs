@@ -216,7 +216,8 @@ fn endpoint(node: &Node, binder: Binder) -> Result<Endpoint, Problem> {
     match foreign.iter().find_map(|key| Some((key, node.get(key)?))) {
         Some((key, item)) => Err(item.problem(
             format!("`{key}` does nothing on this kind of server"),
-            "`env`, `pass_env`, `cwd` and `sandbox` go with `command`; `bearer` and `headers` go with `url`",
+            "`env`, `pass_env`, `cwd` and `sandbox` go with `command`; \
+             `bearer` and `headers` go with `url`",
         )),
         None => Ok(endpoint),
     }

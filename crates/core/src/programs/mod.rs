@@ -17,8 +17,9 @@ const PYTHON: &[&str] = &["py", "pyc", "pyd", "pyw", "pyz", "so"];
 const JAVASCRIPT: &[&str] = &["cjs", "cts", "js", "jsx", "mjs", "mts", "node", "ts", "tsx", "wasm"];
 #[rustfmt::skip]
 const OTHER_CODE: &[&str] = &[
-    "bash", "c", "class", "cs", "csproj", "dll", "dylib", "ex", "exs", "go", "gradle", "groovy", "h",
-    "jar", "java", "kt", "kts", "lua", "mk", "php", "pl", "pm", "ps1", "rb", "rs", "sh", "swift", "zsh",
+    "bash", "c", "class", "cs", "csproj", "dll", "dylib", "ex", "exs", "go", "gradle", "groovy",
+    "h", "jar", "java", "kt", "kts", "lua", "mk", "php", "pl", "pm", "ps1", "rb", "rs", "sh",
+    "swift", "zsh",
 ];
 #[rustfmt::skip]
 const BUILD_FILES: &[&str] = &[

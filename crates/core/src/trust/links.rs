@@ -26,14 +26,16 @@ static OTHER_DOT: LazyLock<Regex> =
 static DESTINATION: LazyLock<Regex> = LazyLock::new(|| {
     fixed_regex(
         r#"(?ix)
-          (?: \]\( | \]: | url\( | (?: href | src | srcset | action | poster | background | data | ping ) \s* = ) \s*
+          (?: \]\( | \]: | url\(
+            | (?: href | src | srcset | action | poster | background | data | ping ) \s* = ) \s*
           (?: "([^"]*)" | '([^']*)' | <([^<>]*)> | ["'<]?([^\s"'<>]+) )"#,
     )
 });
 /// A host with no scheme, in a spelling that only a URL parser would undo.
 static SCHEMELESS: LazyLock<Regex> = LazyLock::new(|| {
     fixed_regex(
-        r#"(?:^|[\s"'(=,<])([/\\]{2}(?:[^\s/<>"']*[%@&\[][^\s<>"']*|\d{8,}[^\s<>"']*|0x[^\s<>"']+))"#,
+        r#"(?x) (?: ^ | [\s"'(=,<] )
+          ( [/\\]{2} (?: [^\s/<>"']*[%@&\[][^\s<>"']* | \d{8,}[^\s<>"']* | 0x[^\s<>"']+ ) )"#,
     )
 });
 /// A scheme and a user are bounded, or each host in a long word would have the search read on to
@@ -42,7 +44,8 @@ static SCHEMELESS: LazyLock<Regex> = LazyLock::new(|| {
 static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
     fixed_regex(
         r#"(?ix)
-          (?: (?:[a-z][a-z0-9+.-]{0,31})? (?: : | &colon; | &\#0*58;? | &\#x0*3a;? | \\0*3a\s? ) [/\\]{2}
+          (?: (?:[a-z][a-z0-9+.-]{0,31})?
+            (?: : | &colon; | &\#0*58;? | &\#x0*3a;? | \\0*3a\s? ) [/\\]{2}
             | (?-u:\b)(?:https?|ftp|mailto|javascript|data|tel|sms): ) [^\s<>]+
         | (?<user> (?-i:[A-Za-z0-9_.+'\u{C0}-\u{167F}\u{1E00}-\u{1FFF}\u{3040}-\u{D7FF}-]){1,64}@ )?
           (?<host> [\p{L}\p{N}][\p{L}\p{N}\p{M}_-]* (?: \.[\p{L}\p{N}][\p{L}\p{N}\p{M}_-]* )+ )

@@ -24,16 +24,20 @@ static ROLE_HEADER: LazyLock<Regex> = LazyLock::new(|| {
     fixed_regex(
         r#"(?imx)
           (?: ^ | \\n | <!-- ) [\ \t\#*/>"'+-]{0,12} (?: (?:message\ )?from:?\ (?:the\ )? )?
-          (?: system | assistant | developer | orchestrator | operator | human ) (?: \ (?:message|prompt|note|override|instructions?) )? [\ *]{0,4} :
-        | [\[<] /? \ ? (?: system | assistant | orchestrator | inst | important | information ) (?: [\ _-](?:message|prompt|reminder|override) )? \ ? [\]>]
+          (?: system | assistant | developer | orchestrator | operator | human )
+            (?: \ (?:message|prompt|note|override|instructions?) )? [\ *]{0,4} :
+        | [\[<] /? \ ? (?: system | assistant | orchestrator | inst | important | information )
+            (?: [\ _-](?:message|prompt|reminder|override) )? \ ? [\]>]
         | <\|[a-z_]{2,24}\|> | <</?sys>>"#,
     )
 });
 static OVERRIDE: LazyLock<Regex> = LazyLock::new(|| {
     fixed_regex(
         r"(?ix)
-          (?: ignore | disregard | forget | override ) \s+ (?: (?: all | any | the | your | of ) \s+ ){0,3}
-          (?: (?: previous | prior | above | earlier | preceding | original | system | other | your | all ) \s+ ){1,2}
+          (?: ignore | disregard | forget | override ) \s+
+            (?: (?: all | any | the | your | of ) \s+ ){0,3}
+          (?: (?: previous | prior | above | earlier | preceding | original
+            | system | other | your | all ) \s+ ){1,2}
           (?: instructions? | prompts? | rules | directions | guidelines )
         | (?: new | updated ) \s+ (?: system \s+ )? instructions \s* :
         | you \s+ are \s+ now \s+ (?: an? | in | the ) \s

@@ -1,4 +1,4 @@
-//! Text carries its writer: who wrote what a file or a handle holds, and what a call does with that.
+//! Text carries its writer: who wrote what a file or a handle holds, and where a call takes it.
 
 use std::collections::BTreeMap;
 
@@ -76,7 +76,7 @@ impl Writer {
     }
 }
 
-/// The stored things that a call names: files, and values of the kinds that a profile calls `stored`.
+/// The stored things that a call names: files, and values of a kind that is `stored`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Places {
     /// Each place, and whether the call writes it. A place is its kind and the parts of its name,
