@@ -19,8 +19,8 @@ const HARMLESS: &[&str] = &[
 /// Files and folders that aren't hidden: agents' instructions, shells' set-up, and libraries.
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
-    "agent.md", "agents.local.md", "agents.md", "agents.override.md", "claude.local.md", "claude.md",
-    "copilot-instructions.md", "crush.md", "gemini.md", "qwen.md", "skill.md", "warp.md",
+    "agent.md", "agents.local.md", "agents.md", "agents.override.md", "claude.local.md",
+    "claude.md", "copilot-instructions.md", "crush.md", "gemini.md", "qwen.md", "skill.md", "warp.md",
 
     "devenv.nix", "flake.nix", "mise", "mise-tasks", "shell.nix",
 
@@ -39,7 +39,8 @@ const STEMS: &[&str] = &[
 #[rustfmt::skip]
 const TOOLS: &[&str] = &[
     "amplify", "appveyor", "azure-pipeline", "azure-pipelines", "bitbucket-pipelines", "bitrise",
-    "buildkite", "buildspec", "cloudbuild", "codefresh", "codemagic", "netlify", "renovate", "vercel",
+    "buildkite", "buildspec", "cloudbuild", "codefresh", "codemagic", "netlify", "renovate",
+    "vercel",
 
     "captainhook", "grumphp", "hk", "lefthook", "prek",
 
@@ -80,7 +81,7 @@ pub fn is_named(path: &str, root: &str) -> bool {
     let (folders, name) = inside.rsplit_once('/').unwrap_or(("", &inside));
     path.iter().any(|part| part.eq_ignore_ascii_case(".git"))
         || folders.split('/').any(runs)
-        // With a `HEAD`, git can take a folder of plain files for a repository, and obey its `config`.
+        // With a `HEAD`, git can take a plain folder for a repository, and obey its `config`.
         || name == "head"
         || runs(name) && !is_harmless(name)
 }
