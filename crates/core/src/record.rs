@@ -1,4 +1,10 @@
-//! The record's hash chains and their signed checkpoints.
+//! Records, their hash chains and the signed checkpoints of those.
+
+mod details;
+mod kinds;
+mod layout;
+mod member;
+mod words;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -7,6 +13,10 @@ use serde_json::Value;
 use crate::json::digest;
 use crate::jws::{Key, Unverified};
 use crate::token::Root;
+pub use details::Details;
+pub use kinds::*;
+pub use member::{Edit, Object};
+pub use words::*;
 
 const CHECKPOINT: &str = "leastwise-checkpoint+jwt";
 const ANCHOR: &str = "leastwise-anchor+jwt";
@@ -41,6 +51,15 @@ pub struct Event {
 }
 
 impl Event {
+    pub fn details(&self) -> Details {
+        Details::read(&self.kind, &self.details)
+    }
+
+    /// All that follows the ids, as it was written, with what this version doesn't know.
+    pub fn members(&self) -> Object {
+        self.details.clone()
+    }
+
     /// A member of the details, or nothing if it isn't text.
     pub fn text(&self, key: &str) -> &str {
         self.details.get(key).and_then(Value::as_str).unwrap_or_default()
