@@ -14,8 +14,14 @@ const TOOLS: &str = "
     move = { effect = 'write', targets.path = 'path', moves = true }
     get = { effect = 'write', targets.url = 'url' }
     show = { effect = 'read', kinds = { ref = 'ref', sha = 'ref' }, follows.sha = 'ref' }
-    add = { effect = 'write', targets = { repo = 'path', file = 'path' }, relative_to.file = 'repo', contains.repo = '.git' }
-    count = { effect = 'read', other = ['n'], requires.n.max = 5, schema = { type = 'object', properties.n.type = 'integer' } }
+    add.effect = 'write'
+    add.targets = { repo = 'path', file = 'path' }
+    add.relative_to.file = 'repo'
+    add.contains.repo = '.git'
+    count.effect = 'read'
+    count.other = ['n']
+    count.requires.n.max = 5
+    count.schema = { type = 'object', properties.n.type = 'integer' }
 ";
 
 fn lead(allow: &str) -> Team {
@@ -159,4 +165,12 @@ fn text_that_looks_like_a_url_keeps_its_spelling_under_another_constraint() {
     let mut team = lead("{ tool = 'app.open', args.note = 'HTTPS://A.test' }");
     let args = json!({ "note": "HTTPS://A.test" });
     assert_eq!(forwarded(&mut team, "app.open", args.clone()), args);
+}
+
+#[test]
+fn a_folder_above_an_excepted_absolute_path_may_not_be_moved_either() {
+    let mut team = lead("{ tool = 'app.move', args.path = { under = '/r', except = '/r/a/b' } }");
+    let words =
+        ["/r/a", "/r/c"].map(|path| word(&mut team, 0, "app.move", json!({ "path": path })));
+    assert_eq!(words, ["constraint", "allow"]);
 }

@@ -21,9 +21,11 @@ const WORKER: usize = 1;
 fn team() -> Team {
     let mut team = led("
         messages.ttl = '5m'
-        tasks.scan.inputs = { type = 'object', properties.files = { type = 'array', items.type = 'string' } }
+        tasks.scan.inputs = { type = 'object',
+            properties.files = { type = 'array', items.type = 'string' } }
         tasks.scan.reply = { type = 'string', contentEncoding = 'base64' }
-        roles.lead = { entry = 'trusted', spawns = ['worker'], requests.worker = ['scan'], notes = ['worker'] }
+        roles.lead = { entry = 'trusted', spawns = ['worker'], requests.worker = ['scan'],
+            notes = ['worker'] }
         roles.worker = { ttl = '1m', notes = ['lead'] }
     ");
     team.spawn(Some(LEAD), "worker", None).unwrap();
@@ -120,7 +122,8 @@ fn a_request_goes_down_or_sideways_and_meets_the_receivers_least_level() {
     use Level::{Orchestrator, UnverifiedWorker, VerifiedWorker};
     let Team { policy, agents, .. } = led("
         tasks.scan.inputs = { type = 'object' }
-        roles.lead = { entry = 'trusted', requests.lead = ['scan'], notes = ['lead'], level = 'orchestrator', min_sender = 'verified_worker' }
+        roles.lead = { entry = 'trusted', requests.lead = ['scan'], notes = ['lead'],
+            level = 'orchestrator', min_sender = 'verified_worker' }
     ");
     let at = |level| {
         let mut agent = agents[LEAD].clone();

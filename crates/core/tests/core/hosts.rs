@@ -1,6 +1,6 @@
 //! The `host` constraint.
 
-use leastwise_core::constraint::host::{canonical, covers};
+use leastwise_core::constraint::host::{canonical, covers, pattern};
 
 #[test]
 fn a_host_has_one_spelling() {
@@ -20,4 +20,17 @@ fn a_wildcard_covers_whole_labels_beneath_its_name() {
     for host in ["good.test", "notgood.test", "a.good.test.evil.test", "evil.test/.good.test"] {
         assert!(!covers("*.good.test", host), "{host}");
     }
+}
+
+#[test]
+fn a_pattern_is_a_host_or_a_wildcard_over_a_name() {
+    assert_eq!(pattern("Good.test").as_deref(), Some("good.test"));
+    assert_eq!(pattern("*.Good.test").as_deref(), Some("*.good.test"));
+    assert_eq!([pattern("*.10.0.0.1"), pattern("*"), pattern("a.*.test")], [None, None, None]);
+}
+
+#[test]
+fn a_name_has_at_most_253_letters() {
+    let name = |length: usize| "a.".repeat(126) + &"b".repeat(length - 252);
+    assert!(canonical(&name(253)).is_some() && canonical(&name(254)).is_none());
 }

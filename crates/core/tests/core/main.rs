@@ -2,16 +2,25 @@
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
 
 mod arguments;
+mod causes;
+mod constraints;
 mod envelopes;
+mod handles;
 mod hosts;
 mod layers;
+mod mounts;
 mod reach;
 mod reports;
+mod runnable;
+mod selectors;
+mod spawning;
 mod taint;
 mod team;
 mod tightening;
 mod tokens;
 mod vectors;
+mod vouching;
+mod writers;
 
 use leastwise_core::decision::Verdict;
 use serde_json::Value;

@@ -38,7 +38,8 @@ impl Rule {
     }
 
     fn json(rules: &[Self]) -> Value {
-        rules.iter().map(|Self(tool, max)| json!({ "tool": format!("app.t{tool}"), "args": { "amount": { "max": max } } })).collect()
+        let rule = |Self(tool, max): &Self| json!({ "tool": format!("app.t{tool}"), "args": { "amount": { "max": max } } });
+        rules.iter().map(rule).collect()
     }
 }
 
@@ -78,7 +79,10 @@ fn policy(roles: &[Role]) -> String {
         let spawns: String = role.spawns.iter().map(|role| format!("'r{role}',")).collect();
         let deny = role.deny.map(|tool| format!("'app.t{tool}'")).unwrap_or_default();
         let (allow, delegates) = (Rule::toml(&role.allow), Rule::toml(&role.delegates));
-        format!("roles.r{index} = {{ entry = 'trusted', spawns = [{spawns}], allow = [{allow}], delegates = [{delegates}], deny = [{deny}] }}\n")
+        format!(
+            "roles.r{index} = {{ entry = 'trusted', spawns = [{spawns}], allow = [{allow}], \
+             delegates = [{delegates}], deny = [{deny}] }}\n"
+        )
     });
     ["version = 1\n".to_owned()].into_iter().chain(tools).chain(roles).collect()
 }
@@ -158,7 +162,8 @@ fn no_messages_permit_a_call_that_anyone_who_directed_the_agent_could_not_cause(
 fn spawning_never_multiplies_a_budget() {
     let policy = "version = 1
         servers.app.tools.pay = { effect = 'write' }
-        roles.payer = { entry = 'trusted', spawns = ['payer'], allow = [{ tool = 'app.pay', max_calls = 3 }] }";
+        roles.payer = { entry = 'trusted', spawns = ['payer'],
+            allow = [{ tool = 'app.pay', max_calls = 3 }] }";
     let mut team = Team::new(policy.into()).unwrap();
     let mut agent = team.spawn(None, "payer", None).unwrap();
     let mut allowed = 0;

@@ -17,12 +17,14 @@ const APP: &str = "[servers.app]
     search = { effect = 'read', outward = true }
     post = { effect = 'write', targets.title = 'page', outward = false, returns = 'trusted' }
     save = { effect = 'write', targets.path = 'path', outward = false, returns = 'trusted' }
-    move = { effect = 'write', targets = { from = 'path', to = 'path' }, outward = false, returns = 'trusted' }
+    move = { effect = 'write', targets = { from = 'path', to = 'path' }, outward = false,
+        returns = 'trusted' }
     mail = { effect = 'write', targets.to = 'address' }
     shout = { effect = 'write' }
     wipe = { effect = 'critical', targets.id = 'name', outward = false }
     [roles]
-    lead = { entry = 'trusted', spawns = ['worker'], allow = [{ tool = 'app.*', tainted = 'allow' }] }\n";
+    lead = { entry = 'trusted', spawns = ['worker'],
+        allow = [{ tool = 'app.*', tainted = 'allow' }] }\n";
 
 /// A lead, and a worker with these keys that has reported to it.
 fn informed(worker: &str) -> Team {

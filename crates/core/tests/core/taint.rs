@@ -14,7 +14,8 @@ const TOOLS: &str = "
     clock = { effect = 'read', returns = 'trusted', content = ['text'] }
     diary = { effect = 'read', returns = 'trusted', private = true }
     mail = { effect = 'write', returns = 'trusted', targets.to = 'address', content = ['text'] }
-    save = { effect = 'write', returns = 'trusted', targets.to = 'address', content = ['text'], outward = false }
+    save = { effect = 'write', returns = 'trusted', targets.to = 'address', content = ['text'],
+        outward = false }
     wipe = { effect = 'critical', targets.to = 'address' }
 ";
 const HANDLE: &str = "hd_000000000000000000000";
@@ -188,4 +189,50 @@ fn only_the_operators_constraints_look_into_a_handle() {
         |text| agents.map(|agent| word(&mut team, agent, "app.clock", json!({ "text": text })));
     assert_eq!(words("hidden"), ["allow", "allow"]);
     assert_eq!(words(HANDLE), ["allow", "constraint"]);
+}
+
+#[test]
+fn an_outward_read_asks_once_private_data_could_leave_unless_its_rule_says_otherwise() {
+    let search = "[servers.app.tools.search]\neffect = 'read'\noutward = true";
+    for (setting, marks, expected) in
+        [("", BOTH, "ask"), ("", Marks::TAINTED, "allow"), ("tainted = 'allow'", BOTH, "allow")]
+    {
+        let rule = format!("allow = [{{ tool = 'app.search', {setting} }}]");
+        let mut team =
+            lead(&format!("spawns = ['worker']\n[roles.worker]\n{rule}\n{search}"), marks);
+        team.spawn(Some(0), "worker", None).unwrap();
+        assert_eq!(word(&mut team, 1, "app.search", json!({})), expected, "{setting}");
+    }
+}
+
+#[test]
+fn a_result_is_private_unless_its_call_names_only_other_things() {
+    let profile = |private: &str| {
+        led(&format!(
+            "roles.lead = {{ entry = 'trusted', allow = ['app.*'] }}
+             servers.app.private = {private}
+             servers.app.tools.look = {{ effect = 'read', kinds.path = 'path' }}
+             servers.app.tools.diary = {{ effect = 'read', private = true }}"
+        ))
+    };
+    let (some, none) = (profile("[{ path = '/p/own' }]"), profile("false"));
+    for (path, expected) in [
+        (json!("/p/own/a"), true),
+        (json!("/p"), true),
+        (json!(null), true),
+        (json!(["/q", "/p/OWN"]), true),
+        (json!(["/q", null]), false),
+    ] {
+        let marks = some.examine(0, "app.look", json!({ "path": path })).result_marks();
+        assert_eq!(marks, Marks { tainted: true, private: expected }, "{path}");
+    }
+    let tools = [(&none, "app.look"), (&some, "app.look"), (&none, "app.diary")];
+    let tools = tools.map(|(team, name)| team.policy.tool(name).unwrap().1);
+    assert_eq!(tools.map(|tool| tool.can_be_private()), [false, true, true]);
+    for (index, tool) in tools.iter().enumerate() {
+        assert_eq!(
+            tools.map(|other| tool.is_more_private_than(other)),
+            [0, 1, 2].map(|n| n < index)
+        );
+    }
 }

@@ -17,26 +17,53 @@ use leastwise_core::token::{self, Root};
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::handle::Held;
 use leastwise_core::trust::writers::Writers;
-use leastwise_core::{Disk, Time};
+use leastwise_core::{Disk, FileKind, FolderEntry, Time};
 use serde_json::Value;
 
 const FILE: &str = "/etc/team/policy.toml";
 pub const NOW: Time = 1_800_000_000_000;
 
-/// A disk that holds one policy. Each folder `link` leads to `real`, and nothing `missing` exists.
-pub struct OneFile(pub String);
+/// Each folder `link` leads to `real`, and nothing `missing` exists.
+#[derive(Default)]
+pub struct MadeUpDisk {
+    policy: String,
+    /// Each a path and its text. One that starts with `#!` is executable.
+    pub files: Vec<(&'static str, String)>,
+    /// Each a path and where it leads.
+    pub links: Vec<(&'static str, &'static str)>,
+}
 
-impl Disk for OneFile {
+impl Disk for MadeUpDisk {
     fn read(&self, path: &str) -> Result<String, String> {
-        (path == FILE).then(|| self.0.clone()).ok_or("no such file".into())
+        (path == FILE).then(|| self.policy.clone()).ok_or("no such file".into())
     }
 
     fn resolve(&self, path: &str) -> Result<String, String> {
-        Ok(path.replace("/link/", "/real/"))
+        let link = self.links.iter().find(|(link, _)| *link == path);
+        Ok(link.map_or(path, |(_, target)| target).replace("/link/", "/real/"))
     }
 
     fn exists(&self, path: &str) -> bool {
         !path.contains("missing")
+    }
+
+    fn kind(&self, path: &str) -> Option<FileKind> {
+        let is_beneath = |(file, _): &(&str, _)| file.starts_with(&format!("{path}/"));
+        match self.head(path, 2) {
+            Some(text) if text.starts_with("#!") => Some(FileKind::Executable),
+            Some(_) => Some(FileKind::Plain),
+            None => self.files.iter().any(is_beneath).then_some(FileKind::Folder),
+        }
+    }
+
+    fn head(&self, path: &str, _: usize) -> Option<String> {
+        self.files.iter().find(|(file, _)| *file == path).map(|(_, text)| text.clone())
+    }
+
+    fn entries(&self, folder: &str) -> Vec<FolderEntry> {
+        let paths = self.links.iter().filter_map(|(link, _)| link.rsplit_once('/'));
+        let here = paths.filter(|(parent, _)| *parent == folder);
+        here.map(|(_, name)| FolderEntry { name: name.into(), is_link: true }).collect()
     }
 }
 
@@ -44,7 +71,9 @@ pub struct Team {
     pub policy: Policy,
     pub agents: Vec<Agent>,
     pub chains: Vec<Vec<String>>,
-    pub disk: OneFile,
+    pub disk: MadeUpDisk,
+    /// Of the next run.
+    pub params: Params,
     pub root: Key,
     pub ledger: Memory,
     /// Those of whoever calls.
@@ -68,13 +97,14 @@ pub struct Memory {
 
 impl Team {
     pub fn new(policy: String) -> Result<Self, String> {
-        let disk = OneFile(policy);
+        let disk = MadeUpDisk { policy, ..MadeUpDisk::default() };
         let policy = Policy::load("policy", FILE, &disk).map_err(|problem| problem.to_string())?;
         Ok(Self {
             policy,
             agents: Vec::new(),
             chains: Vec::new(),
             disk,
+            params: Params::new(),
             root: Key::from_seed(&[7; 32]),
             ledger: Memory::default(),
             marks: Marks::default(),
@@ -90,7 +120,7 @@ impl Team {
         role: &str,
         narrow: Option<&Value>,
     ) -> Result<usize, Refusal> {
-        let (id, params) = (format!("ag_{}", self.agents.len()), Params::new());
+        let (id, params) = (format!("ag_{}", self.agents.len()), self.params.clone());
         let (origin, signer, mut chain) = match parent
             .map(|index| (&self.agents[index], &self.chains[index]))
         {

@@ -60,7 +60,12 @@ fn policy(rng: &mut Rng) -> String {
     let role = |name: &String| {
         // Loading demands that each tool beneath a role is in its reach by name.
         let delegates = TOOLS.map(|tool| rule(rng, tool));
-        let role = json!({ "entry": "trusted", "spawns": [names[rng.usize(..ROLES)]], "allow": rules(rng), "delegates": delegates });
+        let role = json!({
+            "entry": "trusted",
+            "spawns": [names[rng.usize(..ROLES)]],
+            "allow": rules(rng),
+            "delegates": delegates,
+        });
         format!("{name} = {}\n", toml(&role))
     };
     [PROFILE.to_owned()].into_iter().chain(names.iter().map(role)).collect()
