@@ -270,8 +270,10 @@ def judge(layers, call):
     verdict, bills = ALLOW, {}
     for layer, found in matches:
         word, payers = layer_verdict(layer, found, call, by_policy)
-        if layer.strength == REPORTED and word != ALLOW:
-            word, payers = ALLOW if user_named else ASK, ()
+        if layer.strength == REPORTED and word != ALLOW and user_named:
+            word, payers = ALLOW, ()
+        elif layer.strength == REPORTED and word == DENY:
+            word, payers = ASK, ()
         verdict = max(verdict, word)
         if payers:
             bills.setdefault(payers, layer.strength == REPORTED)

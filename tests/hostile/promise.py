@@ -22,12 +22,8 @@ class Broken(Exception):
 
 class Promise:
     def __init__(self, policy):
-        self.tools, self.roles, self.flows = (
-            policy["tools"],
-            policy["roles"],
-            Flows(policy["tools"]),
-        )
-        self.edition = repr(self.roles)
+        self.tools, self.roles = policy["tools"], policy["roles"]
+        self.flows, self.edition = Flows(self.tools), repr(self.roles)
         self.role, self.born_under, self.line, self.narrow = {}, {}, {}, {}
         self.requested, self.params, self.found = {}, {}, defaultdict(set)
         self.over, self.paid = set(), defaultdict(list)
@@ -38,13 +34,13 @@ class Promise:
     def observe(self, op, outcome):
         pairs = zip(op["ops"], outcome, strict=True) if op["op"] == "batch" else [(op, outcome)]
         done = [(op, outcome) for op, outcome in pairs if outcome not in ("refused", "deny")]
-        # In a batch, whatever gives leave counts from its start, and whatever limits from its end.
-        for step in (self.give_leave, self.forget_asks, self.judge, self.limit, self.forget_asks):
+        # In a batch, whatever permits counts from its start, and whatever limits from its end.
+        for step in (self.permit, self.forget_asks, self.judge, self.limit, self.forget_asks):
             for op, outcome in done:
                 step(op, outcome)
         self.flows.record([(op, outcome) for op, outcome in done if not outcome.startswith("ask")])
 
-    def give_leave(self, op, _):
+    def permit(self, op, _):
         if op["op"] == "answer" and op["approve"]:
             self.yeses[self.questions[op["question"]]] += 1
         elif op["op"] == "result" and not op["error"]:
