@@ -166,7 +166,8 @@ def test_a_policy_is_replaced_only_when_forced_and_then_kept(user, puppet):
     user.run("init")
     first = user.policy.read_text()
     assert "up to date" in user.run("init")
-    user.policy.write_text(mine := first + "# mine\n")
+    assert user.written()["roles"]["assistant"]["entry"] == "untrusted"
+    user.policy.write_text(mine := first.replace('"untrusted"', '"trusted"'))
     assert "--force" in user.run("init", status=2)
     user.run("init", "--wrap")
     assert user.policy.read_text() == mine

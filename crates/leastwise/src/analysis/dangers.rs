@@ -2,7 +2,7 @@
 //! they could see by another way.
 
 mod mounts;
-mod repositories;
+pub mod repositories;
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -3,7 +3,7 @@
 
 pub mod changes;
 mod cover;
-mod dangers;
+pub mod dangers;
 pub mod findings;
 mod flow;
 pub mod graph;

@@ -18,8 +18,10 @@ use crate::init::document::Document;
 use crate::init::draft::Draft;
 use crate::init::preset::{ASSISTANT, Preset};
 use crate::init::report::{self, pasted};
+use crate::init::restrictions::Restrictions;
 use crate::init::server::{self, Left, Server};
 use crate::init::survey::{Surveyed, survey};
+use crate::init::workdir;
 use crate::init::wrap::{self, Backups, Undone};
 use crate::state::State;
 use crate::{Error, init};
@@ -114,8 +116,9 @@ impl Init {
                 pasted(&config.path),
             )));
         }
-        let (servers, left) = server::translate(&entries, &config.project, &config.disabled);
         let moved = earlier.map(|earlier| earlier.moved).unwrap_or_default();
+        let restrictions = Restrictions::of(&config, &moved)?;
+        let (servers, left) = server::translate(&entries, &config.project, &restrictions);
         let mut sorted = Sorted { left, moved, ..Sorted::default() };
         let role = match self.wrap && !self.force && place.policy.exists() {
             true => keep_policy(place, servers, &mut sorted)?,
@@ -125,6 +128,7 @@ impl Init {
         };
         if self.wrap {
             wrap(place, &config, &role, &sorted.guarded)?;
+            sorted.gaps.extend(report::lapsing(&restrictions, &sorted.guarded));
         } else if let names @ [_, ..] = &report::variables_to_set(sorted.guarded.iter())[..] {
             let how = if self.is_team() { "Set them for Leastwise" } else { "--wrap sets them" };
             say(format!("Values that it only refers to: {}. {how}.", names.join(", ")))?;
@@ -152,9 +156,14 @@ impl Init {
         &self,
         place: &Place,
         config: &Config,
-        servers: Vec<Server>,
+        mut servers: Vec<Server>,
         sorted: &mut Sorted,
     ) -> Result<(), Error> {
+        if let Ok(old) = Policy::load("", &disk::resolve(&place.policy)?, &LocalDisk) {
+            for server in &mut servers {
+                server.start.was_at_root = workdir::is_at_root(&old, &server.name);
+            }
+        }
         say(format!("Asking the servers of {config} for their tools."))?;
         let mut surveyed = Vec::new();
         for outcome in join_all(servers.into_iter().map(survey)).await {
@@ -179,7 +188,7 @@ impl Init {
     ) -> Result<Vec<String>, Error> {
         let (shown, file) = (&place.policy, disk::resolve(&place.policy)?);
         let base = Path::new(&file).parent().unwrap_or(Path::new("/"));
-        let draft = Draft { servers, project, base, config };
+        let draft = Draft::new(servers, project, base, config);
         let mut text = draft.text(self.preset.unwrap_or(Preset::Coding));
         text += &init::accepted(&analysis::load_as("the draft", &file, &text)?);
         let old = fs::read(&file).ok();
@@ -286,11 +295,25 @@ fn keep_policy(place: &Place, servers: Vec<Server>, sorted: &mut Sorted) -> Resu
     };
     for server in servers {
         let is_known = policy.servers.get(&server.name).is_some_and(|known| !known.is_host());
-        if is_known || sorted.moved.contains(&server.title) {
-            sorted.guarded.push(server);
-        } else {
-            let why = format!("{shown} has no `servers.{}`; add it, or give --force", server.name);
-            sorted.left.push(Left { title: server.title, why });
+        let excess = policy
+            .roles
+            .get(role)
+            .and_then(|role| server.limits.exceeded_by(&policy, role, &server.name));
+        let why = match excess {
+            _ if !is_known => Some(format!("{shown} has no `servers.{}`; add it", server.name)),
+            excess => excess.map(|excess| format!("{shown} {excess}; change that")),
+        };
+        match why {
+            Some(why) if !sorted.moved.contains(&server.title) => {
+                sorted.left.push(Left { title: server.title, why: why + ", or give --force" });
+            }
+            why => {
+                let gap = why.filter(|_| is_known);
+                sorted
+                    .gaps
+                    .extend(gap.map(|why| format!("The server {}: {why}.", quote(&server.title))));
+                sorted.guarded.push(server);
+            }
         }
     }
     sorted.check(sorted.guarded.len())?;

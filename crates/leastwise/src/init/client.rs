@@ -21,10 +21,13 @@ const IN_PROJECT: [&str; 4] =
 const IN_HOME: [&str; 2] = [".claude.json", ".cursor/mcp.json"];
 const IN_SETTINGS: [&str; 3] =
     ["Claude/claude_desktop_config.json", "Code/User/mcp.json", "Code/User/settings.json"];
+const USER_GATEWAY: &str = "leastwise-user";
 
 /// One list of servers in a client's file.
 pub struct Config {
     pub path: PathBuf,
+    /// The name by which the client opens it, which may be a link to `path`.
+    pub opened: PathBuf,
     pub text: String,
     /// The keys that lead to the list.
     pub place: Vec<String>,
@@ -33,8 +36,6 @@ pub struct Config {
     pub project: PathBuf,
     /// A client merges its lists by name, so each list's gateway needs a name of its own.
     pub gateway_name: &'static str,
-    /// The servers that are turned off outside their own entries.
-    pub disabled: Vec<String>,
 }
 
 impl Config {
@@ -95,32 +96,30 @@ impl Config {
                 && !opened.ends_with(".mcp.json");
         let (project, gateway_name) = match folder.parent() {
             _ if is_desktop => (here, "leastwise"),
-            _ if user_wide => (here, "leastwise-user"),
+            _ if user_wide => (here, USER_GATEWAY),
             Some(above) if folder.ends_with(".cursor") || folder.ends_with(".vscode") => {
                 (above, "leastwise")
             }
             _ => (folder.as_path(), "leastwise"),
         };
-        let list = |place: &[&str], project: &Path, gateway_name, disabled| Self {
+        let list = |place: &[&str], project: &Path, gateway_name| Self {
             path: path.clone(),
+            opened: opened.clone(),
             text: text.clone(),
             place: place.iter().map(|key| key.to_string()).collect(),
             servers: document.members(place),
             project: project.into(),
             gateway_name,
-            disabled,
         };
         let mut lists = Vec::new();
-        for (folder, settings) in document.members(&["projects"]) {
+        for (folder, _) in document.members(&["projects"]) {
             let place = ["projects", &folder, "mcpServers"];
             if !document.members(&place).is_empty() {
                 let project = disk::resolve(Path::new(&folder)).unwrap_or(folder.clone());
-                let disabled = strings(settings.get("disabledMcpServers"));
-                lists.push(list(&place, Path::new(&project), "leastwise-local", disabled));
+                lists.push(list(&place, Path::new(&project), "leastwise-local"));
             }
         }
-        let disabled = if opened.ends_with(".mcp.json") { rejected(project) } else { Vec::new() };
-        lists.extend(PLACES.map(|place| list(place, project, gateway_name, disabled.clone())));
+        lists.extend(PLACES.map(|place| list(place, project, gateway_name)));
         lists.retain(|list| !list.servers.is_empty());
         Ok(lists)
     }
@@ -140,6 +139,10 @@ impl Config {
             }
         }
         lines
+    }
+
+    pub fn is_user_wide(&self) -> bool {
+        self.gateway_name == USER_GATEWAY
     }
 
     fn is_for_one_project(&self) -> bool {
@@ -177,20 +180,4 @@ pub fn working_folder() -> Result<PathBuf, Error> {
 fn user_files() -> impl Iterator<Item = PathBuf> {
     let home = IN_HOME.iter().filter_map(|name| Some(dirs::home_dir()?.join(name)));
     home.chain(IN_SETTINGS.iter().filter_map(|name| Some(dirs::config_dir()?.join(name))))
-}
-
-/// The servers of a project's `.mcp.json` that the user told Claude Code not to start.
-fn rejected(project: &Path) -> Vec<String> {
-    let (home, folder) = (dirs::home_dir().unwrap_or_default(), project.to_string_lossy());
-    let sources: [(PathBuf, &[&str]); 4] = [
-        (project.join(".claude/settings.json"), &[]),
-        (project.join(".claude/settings.local.json"), &[]),
-        (home.join(".claude/settings.json"), &[]),
-        (home.join(".claude.json"), &["projects", &folder]),
-    ];
-    let settings = sources.iter().filter_map(|(file, place)| {
-        Some(Document::parse(file, &document::read(file).ok()?).ok()?.members(place))
-    });
-    let keys = ["disabledMcpjsonServers", "disabledMcpServers"];
-    settings.flat_map(|settings| keys.map(|key| strings(settings.get(key))).concat()).collect()
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use leastwise_core::policy::Effect;
 use leastwise_core::text::quote;
 
 use super::preset::Preset;
 use super::server::relative;
 use super::survey::{Profile, Surveyed};
-use super::{key, list, string, unique};
+use super::{key, list, string, tracked, unique};
 
 const HEAD: &str = "\
 # Whatever this policy doesn't allow is denied. Relative paths start at its folder.
@@ -22,9 +23,21 @@ pub struct Draft<'a> {
     pub base: &'a Path,
     /// The client's file, which may hold secrets.
     pub config: Option<&'a Path>,
+    /// The excepted files that git tracks, and that may hold a secret.
+    pub(super) tracked: Vec<String>,
 }
 
-impl Draft<'_> {
+impl<'a> Draft<'a> {
+    pub fn new(
+        servers: &'a [Surveyed],
+        project: &'a Path,
+        base: &'a Path,
+        config: Option<&'a Path>,
+    ) -> Self {
+        let draft = Self { servers, project, base, config, tracked: Vec::new() };
+        Self { tracked: tracked::secrets(&draft), ..draft }
+    }
+
     pub fn text(&self, preset: Preset) -> String {
         let tables = self.servers.iter().zip(self.prefixes());
         let tables = tables.map(|(each, prefix)| self.table(each, &prefix));
@@ -36,7 +49,7 @@ impl Draft<'_> {
     pub fn prefixes(&self) -> Vec<String> {
         let mut taken = BTreeSet::new();
         let prefix = |each: &Surveyed| {
-            let tools = || each.offered.iter().flatten().chain(&each.described);
+            let tools = || each.offered.iter().flatten().chain(each.described.keys());
             let is_free = |prefix: &str| tools().all(|t| !taken.contains(&format!("{prefix}{t}")));
             // Tools that nobody has seen could clash, and that would stop the gateway.
             let prefix = match is_free("") && (tools().next().is_some() || self.servers.len() == 1)
@@ -66,8 +79,13 @@ impl Draft<'_> {
         if !prefix.is_empty() {
             text += &format!("prefix = {} # keeps its tools' names apart\n", string(prefix));
         }
-        for tool in strange(each).filter(|tool| !each.described.contains(*tool)) {
+        for tool in strange(each).filter(|tool| !each.described.contains_key(*tool)) {
             text += &format!("tools.{}.effect = \"critical\" # not in the profile\n", key(tool));
+        }
+        // Only a tainted agent is asked before it sends private data out.
+        for (name, _) in each.described.iter().filter(|(_, tool)| tool.private && tool.trusted) {
+            text +=
+                &format!("tools.{name}.returns = \"untrusted\" # so that sending it out asks\n");
         }
         text
     }
@@ -95,34 +113,44 @@ impl Draft<'_> {
 
     /// A rule that holds these tools to some folders, by default the server's own.
     pub(super) fn within(&self, each: &Surveyed, tools: &str, under: Option<&str>) -> String {
+        self.excepting(each, tools, under, &self.private_files())
+    }
+
+    pub(super) fn excepting(
+        &self,
+        each: &Surveyed,
+        tools: &str,
+        under: Option<&str>,
+        except: &[String],
+    ) -> String {
         let under = match (under, self.spelt(each).as_slice()) {
             (Some(folder), _) => string(folder),
             (None, [folder]) => string(folder),
             (None, folders) => list(folders),
         };
-        let tool = string(&format!("{}{tools}", each.server.name));
-        match each.profile {
-            Some(Profile::Filesystem) => {
-                let except = list(self.private_files(each));
-                format!(
-                    "{{ tool = {tool}, where.path = {{ under = {under}, except = {except} }} }}"
-                )
-            }
-            _ => format!("{{ tool = {tool}, where.path.under = {under} }}"),
-        }
+        let (tool, except) = (named(each, tools), list(except));
+        format!("{{ tool = {tool}, where.path = {{ under = {under}, except = {except} }} }}")
     }
 
-    fn private_files(&self, each: &Surveyed) -> Vec<String> {
-        let folders = self.folders(each);
-        let is_served = |path: &&Path| folders.iter().any(|folder| path.starts_with(folder));
+    /// The servers whose tools take paths.
+    fn with_paths(&self) -> impl Iterator<Item = &Surveyed> {
+        self.servers.iter().filter(|each| has_paths(each))
+    }
+
+    /// What every rule and mount excepts: a file that one of them left in would be in reach.
+    pub(super) fn private_files(&self) -> Vec<String> {
+        let folders = Vec::from_iter(self.with_paths().flat_map(|each| self.folders(each)));
+        let is_served = |path: &&Path| {
+            path.starts_with(self.project) || folders.iter().any(|folder| path.starts_with(folder))
+        };
+        let in_container = self.with_paths().any(|each| each.server.launcher.in_container);
         let literal = |path: &str| -> String {
             let escape =
                 |c: char| if "*?[]{}".contains(c) { format!("[{c}]") } else { c.to_string() };
             path.chars().map(escape).collect()
         };
         let mut globs = vec![".env".to_owned(), ".env.*".to_owned()];
-        let config =
-            self.config.filter(|path| is_served(path) || each.server.launcher.in_container);
+        let config = self.config.filter(|path| is_served(path) || in_container);
         globs.extend(config.and_then(Path::file_name).map(|name| literal(&name.to_string_lossy())));
         let home = dirs::home_dir().and_then(|home| home.canonicalize().ok());
         let home = home.as_deref().filter(is_served);
@@ -133,9 +161,13 @@ impl Draft<'_> {
     /// Rules for the tools that no profile vouches for, to go in `ask`.
     pub(super) fn unknown(&self) -> Vec<String> {
         let rules = self.servers.iter().flat_map(|each| match each.profile {
+            None if each.server.limits.bar_unnamed() => {
+                let tools = known(each).into_iter().filter(|tool| each.server.limits.permits(tool));
+                tools.map(|tool| named(each, &format!(".{tool}"))).collect()
+            }
             None => vec![named(each, ".*")],
             Some(_) => strange(each)
-                .filter(|tool| !each.server.disabled_tools.contains(tool))
+                .filter(|tool| each.server.limits.permits(tool))
                 .map(|tool| named(each, &format!(".{tool}")))
                 .collect(),
         });
@@ -145,16 +177,51 @@ impl Draft<'_> {
     /// The tools that the client had turned off, to go in `deny`.
     pub(super) fn disabled(&self) -> Vec<String> {
         let rules = self.servers.iter().flat_map(|each| {
-            let exists = |tool: &&String| {
-                each.profile.is_none() && !tool.is_empty() && !tool.contains('*')
-                    || each.described.contains(*tool)
-                    || strange(each).any(|other| other == *tool)
-            };
-            let tools = each.server.disabled_tools.iter().filter(exists);
+            let tools = known(each).into_iter().filter(|tool| !each.server.limits.permits(tool));
             tools.map(|tool| named(each, &format!(".{tool}")))
         });
         rules.collect()
     }
+
+    /// The tools that the client had to ask about, to go in `ask`.
+    pub(super) fn asked(&self) -> Vec<String> {
+        let mut rules = Vec::new();
+        for each in self.servers {
+            let limits = &each.server.limits;
+            for (name, tool) in &each.described {
+                if limits.asks(name) && limits.permits(name) && !each.strange.contains(name) {
+                    rules.push(match has_paths(each) && tool.has_kind("path") {
+                        true => self.within(each, &format!(".{name}"), None),
+                        false => named(each, &format!(".{name}")),
+                    });
+                }
+            }
+        }
+        rules
+    }
+}
+
+pub(super) fn has_paths(each: &Surveyed) -> bool {
+    matches!(each.profile, Some(Profile::Filesystem | Profile::Git))
+}
+
+/// Whether the client's limits leave any tool for a rule on this group. One with none doesn't load.
+pub(super) fn has_any(each: &Surveyed, effect: Effect, unasked: bool) -> bool {
+    let limits = &each.server.limits;
+    each.described.iter().any(|(name, tool)| {
+        tool.effect == Some(effect)
+            && (tool.has_kind("path") || !has_paths(each))
+            && limits.permits(name)
+            && !(unasked && limits.asks(name))
+            && !each.strange.contains(name)
+    })
+}
+
+/// The tools of a server that a rule can name.
+fn known(each: &Surveyed) -> BTreeSet<&str> {
+    let unprofiled = each.server.limits.named().filter(|_| each.profile.is_none());
+    let listed = each.offered.iter().flatten().chain(each.described.keys()).map(String::as_str);
+    listed.chain(unprofiled).filter(|tool| !tool.contains('*')).collect()
 }
 
 /// A rule that is only a name, such as `git:read`.
@@ -165,7 +232,8 @@ pub(super) fn named(each: &Surveyed, tools: &str) -> String {
 /// Whether a rule can allow this tool by name: it is there, with no `ask` or `deny` to contradict it.
 pub(super) fn is_usable(each: &Surveyed, tool: &str) -> bool {
     each.offered.as_ref().is_none_or(|offered| offered.iter().any(|other| other == tool))
-        && !each.strange.iter().chain(&each.server.disabled_tools).any(|other| other == tool)
+        && !each.strange.iter().any(|other| other == tool)
+        && each.server.limits.permits(tool)
 }
 
 /// No rule can name a tool with a `*` in it, so such a one stays denied.

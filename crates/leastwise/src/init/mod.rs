@@ -4,12 +4,16 @@ pub mod client;
 pub mod document;
 pub mod draft;
 mod launcher;
+mod limits;
 pub mod preset;
 pub mod report;
+pub mod restrictions;
 mod secrecy;
 pub mod server;
 pub mod survey;
+mod tracked;
 mod variables;
+pub mod workdir;
 pub mod wrap;
 
 use leastwise_core::policy::Policy;
@@ -19,21 +23,28 @@ use serde_json::Value;
 use crate::analysis::findings;
 use crate::analysis::graph::Graph;
 
-/// The `check` table of a draft. Daily work needs the tools that take whole folders, so it accepts
-/// those findings and says what that leaves open. Any other finding stands.
+/// The kinds of finding that a draft accepts, each with why it is harmless there.
+const HARMLESS: [(&str, &str); 2] = [
+    (
+        "recursive_except",
+        "These take whole folders. Of an excepted file that git doesn't track, they show only the name.",
+    ),
+    (
+        "tracked_except",
+        "What git tracked of the excepted files held no secret, or else the tools that show it ask.",
+    ),
+];
+
+/// The `check` table of a draft. Any other finding stands.
 pub fn accepted(draft: &Policy) -> String {
     let found = findings::all(&Graph::new(draft));
-    let recursive = found.iter().filter(|finding| finding.kind == "recursive_except");
-    match String::from_iter(recursive.map(|finding| format!("  {},\n", string(&finding.id)))) {
-        ids if ids.is_empty() => ids,
-        ids => format!(
-            "
-# `except` stops a call that names a file. These tools take whole folders, so they can still list
-# or move such files, and git shows those that it tracks or can stage. To stop one, `deny` it.
-[check]
-accept = [\n{ids}]
-"
-        ),
+    let groups = HARMLESS.map(|(kind, why)| {
+        let ids = found.iter().filter(|finding| finding.kind == kind);
+        (why, Vec::from_iter(ids.map(|finding| string(&finding.id))))
+    });
+    match preset::rules("accept", groups) {
+        list if list.is_empty() => list,
+        list => format!("\n[check]\n{list}"),
     }
 }
 

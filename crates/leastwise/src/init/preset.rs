@@ -4,12 +4,14 @@
 use std::path::Path;
 
 use clap::ValueEnum;
+use leastwise_core::policy::Effect::{self, Critical, Read, Write};
 use serde_json::json;
 
-use super::draft::{Draft, is_usable, named};
-use super::server;
+use super::draft::{Draft, has_any, has_paths, is_usable, named};
+use super::restrictions::Restrictions;
 use super::survey::Profile::{self, Fetch, Filesystem, Git, Github};
 use super::survey::Surveyed;
+use super::{list, server, tracked};
 use crate::Error;
 
 /// The role that a wrapped client acts as.
@@ -34,8 +36,11 @@ impl Preset {
             name: { "command": format!("uvx mcp-server-{name}") },
         });
         let entries = entries.as_object().cloned().unwrap_or_default();
-        let servers = server::translate(&entries, project, &[]).0.into_iter();
-        let known = servers.zip([Filesystem, profile]);
+        let mut servers = server::translate(&entries, project, &Restrictions::default()).0;
+        for server in &mut servers {
+            server.move_to_root();
+        }
+        let known = servers.into_iter().zip([Filesystem, profile]);
         known.map(|(server, profile)| Surveyed::unasked(server, Some(profile))).collect()
     }
 
@@ -49,38 +54,63 @@ impl Preset {
 }
 
 fn coding(draft: &Draft) -> String {
-    let own = |profile, tools| each(draft, profile, |it| Some(draft.within(it, tools, None)));
+    let own = |profile, effect| group(draft, profile, effect, None, true);
+    let unasked = |profile, tool: &str| {
+        each(draft, profile, |it| {
+            let is_free = is_usable(it, tool) && !it.server.limits.asks(tool);
+            is_free.then(|| named(it, &format!(".{tool}")))
+        })
+    };
     let allow = rules(
         "allow",
         [
             (
-                "Once it has read anything, a change to git hooks, CI or agent settings asks.",
-                [own(Filesystem, ":read"), own(Filesystem, ":write")].concat(),
+                "A change to a file that makes things run asks: git hooks, CI, most hidden files.",
+                [own(Filesystem, Read), own(Filesystem, Write)].concat(),
             ),
-            ("", tool(draft, Filesystem, "list_allowed_directories")),
-            ("", [own(Git, ":read"), own(Git, ":write")].concat()),
-            ("A URL can carry data out, so this asks once it has read anything.", fetch(draft)),
-            ("", group(draft, Github, ":read")),
+            ("", unasked(Filesystem, "list_allowed_directories")),
+            (
+                "A call that would run one of the repository's hooks asks.",
+                [own(Git, Read), own(Git, Write)].concat(),
+            ),
+            (
+                "A URL can carry data out, so this asks unless the rule names its site with `url`.",
+                unasked(Fetch, "fetch"),
+            ),
+            ("", own(Github, Read)),
         ],
     );
-    let outward = [group(draft, Github, ":write"), group(draft, Github, ":critical")].concat();
-    let ask = rules("ask", [("Others see these.", outward), unknown(draft)]);
+    let outward = [own(Github, Write), own(Github, Critical)].concat();
+    let ask = rules(
+        "ask",
+        [
+            ("Others see these.", outward),
+            ("The client asked about these.", draft.asked()),
+            showing(draft, None),
+            unknown(draft),
+        ],
+    );
     let deny = deny(draft);
     format!(
         r#"[roles.{ASSISTANT}]
-entry = "trusted"
+entry = "untrusted" # the gateway can't see what the conversation has read already
 ttl = "7d" # after this, the client must reconnect
 {allow}{ask}{deny}"#
     )
 }
 
 fn code_review(draft: &Draft) -> String {
-    let reads = |kind| each(draft, kind, |it| Some(draft.within(it, ":read", Some("${checkout}"))));
-    let reads = [reads(Filesystem), reads(Git), group(draft, Github, ":read")].concat();
+    let reads = |profile| group(draft, profile, Read, Some("${checkout}"), false);
+    let reads = [reads(Filesystem), reads(Git), reads(Github)].concat();
     let comment = tool(draft, Github, "add_issue_comment").into_iter();
     let comment = comment.map(|tool| format!("{{ tool = {tool}, deliver = \"handle\" }}"));
     let lead = rules("ask", [("Others see this.", comment.collect())]);
-    let reviewer = rules("allow", [("", reads)]) + &rules("ask", [unknown(draft)]) + &deny(draft);
+    let reviewer = rules("allow", [("", reads)])
+        + &rules("ask", [showing(draft, Some("${checkout}")), unknown(draft)])
+        + &deny(draft);
+    // Code can read a tracked file from git's own copy.
+    let history = draft.tracked.first().map(|_| ".git".to_owned());
+    let except = list(draft.private_files().into_iter().chain(history));
     format!(
         r#"[tasks.review]
 inputs = {{ type = "object", properties = {{ checkout.type = "string", branch.type = "string" }} }}
@@ -108,7 +138,9 @@ min_sender = "orchestrator"
 [roles.tester]
 min_sender = "orchestrator"
 allow = ["sandbox.exec"]
-sandbox = {{ overlay = ["${{checkout}}"], cwd = "${{checkout}}", timeout = "10m" }}
+sandbox.overlay = [{{ path = "${{checkout}}", except = {except} }}]
+sandbox.cwd = "${{checkout}}"
+sandbox.timeout = "10m"
 "#
     )
 }
@@ -117,22 +149,26 @@ fn research(draft: &Draft) -> String {
     let report = each(draft, Filesystem, |it| {
         let folder =
             server::relative(&format!("{}/reports", draft.folders(it).first()?), draft.base);
-        let rule = draft.within(it, ".write_file", Some(&folder));
+        // No report is a hidden file, and with a `.git` the folder would be a repository.
+        let except = [draft.private_files(), vec![".*".into()]].concat();
+        let rule = draft.excepting(it, ".write_file", Some(&folder), &except);
         // Its result would taint the lead, which directs the others.
         let rule = format!("{}, deliver = \"handle\" }}", rule.strip_suffix(" }")?);
         is_usable(it, "write_file").then_some(rule)
     });
     let lead = rules("allow", [("Make this folder before the first run.", report)]);
+    let reads = |profile| group(draft, profile, Read, None, false);
     let searcher = rules(
         "allow",
         [
             ("Once it has read a page, a URL that the request didn't name asks.", fetch(draft)),
-            ("", group(draft, Github, ":read")),
+            ("", reads(Github)),
         ],
     ) + &rules("ask", [unknown(draft)])
         + &deny(draft);
-    let reads = |profile| each(draft, profile, |it| Some(draft.within(it, ":read", None)));
-    let reader = rules("allow", [("", [reads(Filesystem), reads(Git)].concat())]) + &deny(draft);
+    let reader = rules("allow", [("", [reads(Filesystem), reads(Git)].concat())])
+        + &rules("ask", [showing(draft, None)])
+        + &deny(draft);
     format!(
         r#"[tasks.research]
 inputs = {{ type = "object", properties.question.type = "string", required = ["question"] }}
@@ -165,8 +201,24 @@ fn each(
     draft.with(profile).filter_map(rule).collect()
 }
 
-fn group(draft: &Draft, profile: Profile, group: &str) -> Vec<String> {
-    each(draft, profile, |it| Some(named(it, group)))
+/// A rule for each server's tools of one effect. Paths are held to `under`, or to the server's folders.
+/// With `as_client`, the role stands in for the client, and so asks where the client did.
+fn group(
+    draft: &Draft,
+    profile: Profile,
+    effect: Effect,
+    under: Option<&str>,
+    as_client: bool,
+) -> Vec<String> {
+    let name = match effect {
+        Read => ":read",
+        Write => ":write",
+        Critical => ":critical",
+    };
+    each(draft, profile, |it| {
+        let rule = if has_paths(it) { draft.within(it, name, under) } else { named(it, name) };
+        has_any(it, effect, as_client).then_some(rule)
+    })
 }
 
 fn tool(draft: &Draft, profile: Profile, tool: &str) -> Vec<String> {
@@ -175,6 +227,18 @@ fn tool(draft: &Draft, profile: Profile, tool: &str) -> Vec<String> {
 
 fn fetch(draft: &Draft) -> Vec<String> {
     tool(draft, Fetch, "fetch")
+}
+
+fn showing(draft: &Draft, under: Option<&str>) -> (&'static str, Vec<String>) {
+    let servers = draft.with(Git).filter(|_| !draft.tracked.is_empty());
+    let rules = servers.flat_map(|it| {
+        let tools = tracked::SHOWING.into_iter().filter(|tool| is_usable(it, tool));
+        tools.map(move |tool| draft.within(it, &format!(".{tool}"), under))
+    });
+    (
+        "Git tracks an excepted file, which these can show. Remove them if it has no secret.",
+        rules.collect(),
+    )
 }
 
 fn unknown(draft: &Draft) -> (&'static str, Vec<String>) {
@@ -186,7 +250,7 @@ fn deny(draft: &Draft) -> String {
 }
 
 /// A list of rules in groups, each under its comment. An empty list is left out.
-fn rules<const N: usize>(name: &str, groups: [(&str, Vec<String>); N]) -> String {
+pub(super) fn rules<const N: usize>(name: &str, groups: [(&str, Vec<String>); N]) -> String {
     let mut lines = String::new();
     for (comment, rules) in groups.iter().filter(|(_, rules)| !rules.is_empty()) {
         if !comment.is_empty() {

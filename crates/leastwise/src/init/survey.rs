@@ -1,11 +1,12 @@
 //! Asking a server for its tools, and knowing it by them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use leastwise_core::policy::Tool;
 use serde_json::Value;
 
 use super::server::{Endpoint, Left, Server};
@@ -30,11 +31,12 @@ pub struct Surveyed {
     /// `None` if it couldn't be asked.
     pub offered: Option<Vec<String>>,
     /// The tools of its profile, whether it offers them or not.
-    pub described: BTreeSet<String>,
+    pub described: Described,
     /// The tools that its profile lacks, or describes with other arguments.
     pub strange: Vec<String>,
 }
 
+type Described = BTreeMap<String, Arc<Tool>>;
 type Tools = Vec<(String, Arc<Value>)>;
 
 impl Profile {
@@ -49,13 +51,11 @@ impl Profile {
         }
     }
 
-    /// Each tool with its arguments.
-    fn tools(self) -> Result<BTreeMap<String, BTreeSet<String>>, Error> {
+    fn tools(self) -> Result<Described, Error> {
         let text = format!("version = 1\nservers.it.profile = \"{}\"", self.name());
         let policy = load_as("the draft", "/leastwise.toml", &text)?;
         let tools = policy.servers.get("it").into_iter().flat_map(|server| &server.tools);
-        let owned = |names: BTreeSet<&str>| names.into_iter().map(String::from).collect();
-        Ok(tools.map(|(name, tool)| (name.clone(), owned(tool.arguments()))).collect())
+        Ok(tools.map(|(name, tool)| (name.clone(), tool.clone())).collect())
     }
 }
 
@@ -63,7 +63,6 @@ impl Surveyed {
     /// A server that is taken on trust to be what its address or its package says.
     pub fn unasked(server: Server, profile: Option<Profile>) -> Result<Self, Error> {
         let described = profile.map(Profile::tools).transpose()?.unwrap_or_default();
-        let described = described.into_keys().collect();
         Ok(Self { server, profile, offered: None, described, strange: Vec::new() })
     }
 
@@ -77,7 +76,9 @@ impl Surveyed {
                 let taken =
                     definition.pointer("/inputSchema/properties").and_then(Value::as_object);
                 let mut taken = taken.into_iter().flat_map(|arguments| arguments.keys());
-                known.get(name).is_some_and(|arguments| taken.all(|each| arguments.contains(each)))
+                known
+                    .get(name)
+                    .is_some_and(|tool| taken.all(|each| tool.arguments().contains(each.as_str())))
             };
             let (fitting, strange): (Vec<_>, Vec<_>) = tools.iter().partition(fits);
             if fitting.len() > strange.len() && fitting.len() >= known.len().min(3) {
@@ -89,7 +90,7 @@ impl Surveyed {
     }
 }
 
-pub async fn survey(server: Server) -> Result<Surveyed, Left> {
+pub async fn survey(mut server: Server) -> Result<Surveyed, Left> {
     let title = server.title.clone();
     let left = |why: String| Left { title: title.clone(), why };
     let needs_input = server.variables.values().any(|value| variables::needs_input(value));
@@ -100,12 +101,26 @@ pub async fn survey(server: Server) -> Result<Surveyed, Left> {
             Surveyed::unasked(server, is_github.then_some(Profile::Github))
         }
         _ => {
-            let tools =
-                ask(&server).await.map_err(|why| left(format!("it didn't start: {why}")))?;
-            if tools.iter().all(|(name, _)| server.disabled_tools.contains(name)) {
-                return Err(left("it lists no tool".into()));
+            let mut in_place = server.move_to_root();
+            let mut tools = ask(&server).await;
+            if let Some(endpoint) =
+                in_place.take_if(|_| !tools.as_ref().is_ok_and(|t| !t.is_empty()))
+            {
+                server.move_back(endpoint);
+                tools = ask(&server).await;
             }
-            Surveyed::recognise(server, &tools)
+            let tools = tools.map_err(|why| left(format!("it didn't start: {why}")))?;
+            if !tools.iter().any(|(name, _)| server.limits.permits(name)) {
+                return Err(left("it lists no tool that the client permits".into()));
+            }
+            Surveyed::recognise(server, &tools).map(|mut each| {
+                // Only of a server with a profile is it known that its `cwd` makes no difference.
+                let needs_folder = each.server.start.is_chosen && each.profile.is_none();
+                if let Some(endpoint) = in_place.filter(|_| needs_folder) {
+                    each.server.move_back(endpoint);
+                }
+                each
+            })
         }
     };
     surveyed.map_err(|error| left(error.to_string()))

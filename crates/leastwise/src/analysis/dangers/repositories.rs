@@ -141,14 +141,14 @@ impl Inspection<'_> {
 }
 
 /// The folder, if it is a working tree, and those directly in it.
-fn worktrees(folder: &str) -> Vec<String> {
+pub fn worktrees(folder: &str) -> Vec<String> {
     let inner = LocalDisk.entries(folder).into_iter().map(|entry| join(folder, &entry.name));
     let folders = [folder.to_owned()].into_iter().chain(inner);
     folders.filter(|it| LocalDisk.kind(&join(it, ".git")).is_some()).collect()
 }
 
 /// A file monitor and a fetch of missing objects are the only programs that this command can start.
-fn tracked_files(worktree: &str) -> Vec<String> {
+pub fn tracked_files(worktree: &str) -> Vec<String> {
     let mut git = Command::new("git");
     git.args(["-C", worktree, "-c", "core.fsmonitor=", "ls-files", "-z"]).env_clear();
     git.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));

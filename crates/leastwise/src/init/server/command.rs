@@ -7,12 +7,13 @@ use leastwise_core::text::fixed_regex;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Endpoint, Reader, Setting};
+use super::{Endpoint, Reader, Setting, Start};
 use crate::disk;
 use crate::init::launcher::{Launcher, existing};
 use crate::init::secrecy::{holds_secret, is_secret_name, is_setting};
 use crate::init::shell_word;
 use crate::init::variables::{self, Reference};
+use crate::init::workdir;
 
 type Env = Vec<(String, Setting)>;
 
@@ -21,8 +22,9 @@ impl Reader<'_> {
         &mut self,
         program: &str,
         entry: &Value,
-    ) -> Result<(Endpoint, Launcher), String> {
+    ) -> Result<(Endpoint, Launcher, Start), String> {
         let cwd = entry.get("cwd").filter(|cwd| cwd.is_string()).map(|cwd| self.text(cwd));
+        let is_chosen = cwd.is_some();
         let cwd = variables::expand(cwd.as_deref().unwrap_or("."))?;
         let cwd = existing(&cwd, self.project).ok_or("the folder that it runs in is missing")?;
         let words = self.words(program, entry, &cwd)?;
@@ -45,7 +47,21 @@ impl Reader<'_> {
 
         let hidden = self.hide_arguments(&words, &given, &launcher, &cwd, &mut env);
         let cwd = disk::resolve(&cwd).map_err(|error| error.to_string())?;
-        Ok((Endpoint::Command { words: hidden.unwrap_or(words), env, inherited, cwd }, launcher))
+        let folder = Path::new(&cwd);
+        let (code, searches) =
+            (workdir::code(&words, &given, folder), !workdir::ignores_folder(&words));
+        let lives_here = code.iter().any(|path| path.starts_with(folder))
+            || workdir::installed_package(&words, folder).is_some();
+        let at_root = searches.then(|| Endpoint::Command {
+            words: command_line(workdir::anchored(&words, folder), &hidden),
+            env: anchored(&env, &given, folder),
+            inherited: inherited.clone(),
+            cwd: workdir::ROOT.into(),
+        });
+        let endpoint =
+            Endpoint::Command { words: command_line(words, &hidden), env, inherited, cwd };
+        let start = Start { at_root, is_chosen, lives_here, searches, code, ..Start::default() };
+        Ok((endpoint, launcher, start))
     }
 
     /// The program and its arguments. A reference to a path is filled in, since rules name it too.
@@ -98,7 +114,8 @@ impl Reader<'_> {
         Setting::Secret(self.variable(name, value))
     }
 
-    /// A policy's `command` takes no variables, so where it needs one, a shell fills it in.
+    /// A policy's `command` takes no variables, so where it needs one, a shell fills it in. Returns
+    /// the shell's text for each word that does.
     fn hide_arguments(
         &mut self,
         words: &[String],
@@ -106,11 +123,11 @@ impl Reader<'_> {
         launcher: &Launcher,
         cwd: &Path,
         env: &mut Env,
-    ) -> Option<Vec<String>> {
+    ) -> Vec<Option<String>> {
         static LABELLED: LazyLock<Regex> =
             LazyLock::new(|| fixed_regex(r"(?s)^((?:--env=)?([\w.-]+)(?:=|: *))([^/].*|/[^/].*)$"));
         let known: Vec<String> = self.own.values().filter(|v| v.len() >= 8).cloned().collect();
-        let (mut script, mut hides) = (vec!["exec".to_owned()], false);
+        let mut hidden = Vec::new();
         for (before, word) in [""].into_iter().chain(words.iter().map(String::as_str)).zip(words) {
             let (head, label, value) = match LABELLED.captures(word).map(|found| found.extract()) {
                 Some((_, [head, label, value])) if !is_secret_option(before) => {
@@ -144,7 +161,7 @@ impl Reader<'_> {
                     && launcher.in_container
                     && !is_secret_name(label);
             if is_path || is_literal && !is_secret && (!is_doubtful || is_setting(value)) {
-                script.push(shell_word(word));
+                hidden.push(None);
                 continue;
             }
             // Base64 ends in `=`, so what looked like a label can be the secret itself.
@@ -154,16 +171,39 @@ impl Reader<'_> {
             };
             let name = self.variable(&self.named(label), value);
             let head = if head.is_empty() { String::new() } else { shell_word(head) };
-            script.push(format!("{head}\"${name}\""));
+            hidden.push(Some(format!("{head}\"${name}\"")));
             let is_secret = is_secret && !value.ends_with(":-}");
             let setting = if is_secret { Setting::Secret(name.clone()) } else { Setting::Passed };
             if env.iter().all(|(other, _)| *other != name) {
                 env.push((name, setting));
             }
-            hides = true;
         }
-        hides.then(|| vec!["sh".into(), "-c".into(), script.join(" ")])
+        hidden
     }
+}
+
+fn command_line(words: Vec<String>, hidden: &[Option<String>]) -> Vec<String> {
+    if hidden.iter().all(Option::is_none) {
+        return words;
+    }
+    let script = words.iter().zip(hidden).map(|(word, hidden)| match hidden {
+        Some(text) => format!(" {text}"),
+        None => format!(" {}", shell_word(word)),
+    });
+    vec!["sh".into(), "-c".into(), format!("exec{}", String::from_iter(script))]
+}
+
+/// The variables, with each relative path spelt out. A secret stays out of the policy.
+fn anchored(env: &Env, given: &[(String, String)], cwd: &Path) -> Env {
+    let path = |name: &str, setting: &Setting| {
+        let (_, value) = given.iter().find(|(other, _)| other == name)?;
+        let path = workdir::anchored_variable(name, value, cwd)?;
+        (!matches!(setting, Setting::Secret(_)) || Path::new(&path).exists()).then_some(path)
+    };
+    let each = env.iter().map(|(name, setting)| {
+        (name.clone(), path(name, setting).map_or_else(|| setting.clone(), Setting::Plain))
+    });
+    each.collect()
 }
 
 fn is_secret_option(word: &str) -> bool {

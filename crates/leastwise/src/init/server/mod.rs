@@ -3,16 +3,50 @@
 mod command;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use leastwise_core::json::as_text;
+use leastwise_core::text::quote;
 use serde_json::{Map, Value};
 
-use super::client::{is_gateway, strings};
+use super::client::is_gateway;
 use super::launcher::Launcher;
+use super::limits::{self, Limits};
+use super::restrictions::Restrictions;
 use super::secrecy::{holds_secret, is_secret_name, is_setting};
 use super::variables::{self, Reference, Variables, identifier};
 use super::{key, list, string, unique};
+
+/// The keys of an entry that a policy carries over, or that restrict nothing. Any other may be a
+/// restriction that the gateway would lift.
+const UNDERSTOOD: [&str; 25] = [
+    "type",
+    "transport",
+    "transportType",
+    "command",
+    "args",
+    "env",
+    "cwd",
+    "url",
+    "serverUrl",
+    "httpUrl",
+    "headers",
+    "name",
+    "description",
+    "gallery",
+    "version",
+    "dev",
+    "timeout",
+    "alwaysLoad",
+    "autoApprove",
+    "alwaysAllow",
+    "trust",
+    "$comment",
+    "_comment",
+    "comment",
+    "//",
+];
+const TRANSPORTS: [&str; 5] = ["stdio", "local", "http", "streamable-http", "streamableHttp"];
 
 pub struct Server {
     /// In the client's file.
@@ -23,7 +57,27 @@ pub struct Server {
     /// What it needs of the gateway's environment, in the client's syntax.
     pub variables: BTreeMap<String, String>,
     pub launcher: Launcher,
-    pub disabled_tools: Vec<String>,
+    pub limits: Limits,
+    pub start: Start,
+}
+
+/// What is known of where a server on stdio starts, and of where its code lies.
+#[derive(Default)]
+pub struct Start {
+    /// The same server started at the root, if that makes a difference to what it loads.
+    pub at_root: Option<Endpoint>,
+    /// Its entry has a `cwd`.
+    pub is_chosen: bool,
+    /// Its code lies in its working folder.
+    pub lives_here: bool,
+    /// The policy that is being replaced starts it at the root. An agent may since have planted
+    /// files that make it seem to live in the project, so it never goes back there.
+    pub was_at_root: bool,
+    /// It may load code from its working folder.
+    pub searches: bool,
+    pub code: Vec<PathBuf>,
+    /// It now starts at the root.
+    pub is_moved: bool,
 }
 
 pub enum Endpoint {
@@ -31,6 +85,7 @@ pub enum Endpoint {
     Url { url: String, bearer: Option<String>, headers: Vec<(String, Setting)> },
 }
 
+#[derive(Clone)]
 pub enum Setting {
     Plain(String),
     /// In this variable of the gateway, and redacted wherever it shows.
@@ -50,7 +105,7 @@ pub struct Left {
 pub fn translate(
     entries: &Map<String, Value>,
     project: &Path,
-    disabled: &[String],
+    restrictions: &Restrictions,
 ) -> (Vec<Server>, Vec<Left>) {
     let (mut servers, mut left) = (Vec::new(), Vec::new());
     let (mut shared, mut names) = (Variables::default(), Vec::new());
@@ -61,8 +116,9 @@ pub fn translate(
         };
         let name = unique(&policy_name(title), is_free);
         names.push(name.clone());
-        let reader = Reader { name, project, shared: &mut shared, own: BTreeMap::new() };
-        match reader.server(title, entry, disabled.contains(title)) {
+        let reader =
+            Reader { name, project, restrictions, shared: &mut shared, own: BTreeMap::new() };
+        match reader.server(title, entry) {
             Ok(server) => servers.push(server),
             Err(why) => left.push(Left { title: title.clone(), why }),
         }
@@ -81,6 +137,18 @@ fn policy_name(title: &str) -> String {
 }
 
 impl Server {
+    /// Makes it start at the root, if it can. Returns the endpoint that it may go back to.
+    pub fn move_to_root(&mut self) -> Option<Endpoint> {
+        let may_move = self.start.was_at_root || !self.start.lives_here;
+        let at_root = self.start.at_root.take_if(|_| may_move)?;
+        self.start.is_moved = true;
+        Some(std::mem::replace(&mut self.endpoint, at_root)).filter(|_| !self.start.was_at_root)
+    }
+
+    pub fn move_back(&mut self, endpoint: Endpoint) {
+        (self.endpoint, self.start.is_moved) = (endpoint, false);
+    }
+
     /// Its table, with each reference to the gateway's environment as `secret` and `passed` have it.
     /// A variable for which `passed` has no value is inherited.
     pub fn table(
@@ -101,7 +169,12 @@ impl Server {
         match &self.endpoint {
             Endpoint::Command { words, env, inherited, cwd } => {
                 lines.push(format!("command = {}", list(words)));
-                if Path::new(cwd) != base {
+                if self.start.is_moved {
+                    lines.push(format!(
+                        "cwd = {} # so that it loads no code from the project",
+                        string(cwd)
+                    ));
+                } else if Path::new(cwd) != base {
                     lines.push(format!("cwd = {}", string(&relative(cwd, base))));
                 }
                 lines.extend(env.iter().filter_map(|setting| line("env", setting)));
@@ -141,45 +214,76 @@ pub fn relative(path: &str, base: &Path) -> String {
     }
 }
 
+/// Refuses an entry that says anything which a policy would leave out.
+fn check_keys(entry: &Value) -> Result<(), String> {
+    let members = entry.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    for (key, value) in members {
+        match (key.as_str(), value.as_bool()) {
+            ("disabled" | "sandboxEnabled", Some(false)) | ("enabled", Some(true)) => {}
+            ("disabled" | "enabled", _) => {
+                return Err("it is disabled, and won't be guarded if you enable it".into());
+            }
+            ("sandboxEnabled", _) => {
+                return Err("`sandboxEnabled` confines it, and the gateway would not; add it by \
+                            hand, with a `sandbox` table"
+                    .into());
+            }
+            ("type" | "transport" | "transportType", _)
+                if !TRANSPORTS.iter().any(|t| value == t) =>
+            {
+                let kind = value.as_str().map_or("not a name".into(), quote);
+                return Err(format!(
+                    "its {key} is {kind}, and Leastwise needs stdio or Streamable HTTP"
+                ));
+            }
+            (key, _)
+                if [&UNDERSTOOD[..], &limits::ONLY, &limits::NEVER].concat().contains(&key) => {}
+            (key, _) => {
+                let key = quote(key);
+                return Err(format!(
+                    "{key} has no counterpart in a policy; add the server by hand"
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
 struct Reader<'a> {
     name: String,
     project: &'a Path,
+    restrictions: &'a Restrictions,
     shared: &'a mut Variables,
     own: BTreeMap<String, String>,
 }
 
 impl Reader<'_> {
-    fn server(mut self, title: &str, entry: &Value, disabled: bool) -> Result<Server, String> {
-        let flag = |name| entry.get(name).and_then(Value::as_bool);
-        if disabled || flag("disabled") == Some(true) || flag("enabled") == Some(false) {
-            return Err("it is disabled, and won't be guarded if you enable it".into());
-        }
-        if let Some(name) = ["envFile", "headersHelper"].iter().find(|n| entry.get(n).is_some()) {
-            return Err(format!("`{name}` has no counterpart in a policy; add the server by hand"));
-        }
+    fn server(mut self, title: &str, entry: &Value) -> Result<Server, String> {
+        check_keys(entry)?;
+        let limits = self.restrictions.on(title, entry)?;
         let text = |name: &str| entry.get(name).and_then(Value::as_str);
         let url = ["url", "serverUrl", "httpUrl"].into_iter().find_map(text);
-        let (endpoint, launcher) = match (text("type"), text("command"), url) {
-            (Some(kind @ ("sse" | "ws")), ..) => {
-                return Err(format!("its type is `{kind}`, and Leastwise needs Streamable HTTP"));
-            }
-            (_, Some(program), _) => self.command(program, entry)?,
-            (_, None, Some(url)) => (self.remote(url, entry)?, Launcher::default()),
-            (_, None, None) => return Err("it has neither a `command` nor a `url`".into()),
+        let (endpoint, launcher, start) = match (text("command"), url) {
+            (Some(program), _) => self.command(program, entry)?,
+            (None, Some(url)) => (self.remote(url, entry)?, Launcher::default(), Start::default()),
+            (None, None) => return Err("it has neither a `command` nor a `url`".into()),
         };
-        Ok(Server {
-            title: title.into(),
-            name: self.name,
-            endpoint,
-            variables: self.own,
-            launcher,
-            disabled_tools: ["disabledTools", "excludeTools"]
-                .map(|n| strings(entry.get(n)))
-                .concat(),
-        })
+        let (title, name, variables) = (title.into(), self.name, self.own);
+        Ok(Server { title, name, endpoint, variables, launcher, limits, start })
     }
 
     fn remote(&mut self, written: &str, entry: &Value) -> Result<Endpoint, String> {
+        let given = self.pairs(entry, "headers")?;
+        let sent = given.iter().map(|(_, value)| value.as_str()).chain([written]);
+        let withheld =
+            sent.flat_map(Reference::all).find(|it| self.restrictions.withholds(it.name()));
+        if let Some(withheld) = withheld {
+            return Err(format!(
+                "the client may keep {} from remote servers, and the gateway would send it; if it \
+                 is meant for this one, put it in a variable of another name",
+                quote(withheld.name())
+            ));
+        }
         let refused = "its URL may hold a secret, which a policy takes only in a header";
         let names_secret = Reference::all(written).any(|each| is_secret_name(each.name()));
         if names_secret || variables::needs_input(written) {
@@ -193,7 +297,7 @@ impl Reader<'_> {
             return Err("its `url` is not an HTTP address".into());
         }
         let (mut bearer, mut headers) = (None, Vec::new());
-        for (name, value) in self.pairs(entry, "headers")? {
+        for (name, value) in given {
             let lower = name.to_ascii_lowercase();
             let is_plain = ["accept", "content-type", "user-agent", "x-mcp-toolsets"]
                 .contains(&lower.as_str())
