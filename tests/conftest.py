@@ -5,10 +5,10 @@ import itertools
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "raw_mcp")
+pytest.register_assert_rewrite("support")
 
-from harness import Leastwise, Puppet  # noqa: E402
-from postgres import Postgres  # noqa: E402
+from support.harness import Leastwise, Puppet  # noqa: E402
+from support.postgres import Postgres  # noqa: E402
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
-from served import served
+from support.served import served
 
 
 class Guard:

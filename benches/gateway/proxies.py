@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from client import Client
-from served import served
+
+from support.served import served
 
 POLICY = Path(__file__).with_name("leastwise.toml")
 # At their default levels they would log every call.

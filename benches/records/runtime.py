@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from served import served
+from support.served import served
 
 POLICY = Path(__file__).with_name("leastwise.toml")
 

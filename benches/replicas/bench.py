@@ -15,7 +15,8 @@ from pathlib import Path
 
 from load import post, send_all
 from postgres import postgres, sql
-from served import served
+
+from support.served import served
 
 CALLERS = 32
 FEW = 100

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from served import served
+from support.served import served
 
 POLICY = Path(__file__).with_name("leastwise.toml")
 NAMESPACES = ["user", "pid", "ipc", "net", "uts", "cgroup"]

@@ -15,7 +15,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from served import served
+from support.served import served
 
 TARGET = 1.4
 CALLS = 100

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from served import served
+from support.served import served
 
 POLICY = Path(__file__).with_name("leastwise.toml")
 FEW = 10

@@ -4,8 +4,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from runtime import Agent, Refused
 from world import World
+
+from support.runtime import Agent, Refused
 
 
 @dataclass

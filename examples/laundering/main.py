@@ -11,8 +11,9 @@ import routes
 import world
 from access import Guarded, Listed
 from routes import Member
-from runtime import Refused, Runtime
 from world import World
+
+from support.runtime import Refused, Runtime
 
 POLICY = Path(__file__).with_name("leastwise.toml").read_text()
 DELEGATES = 'delegates = ["role:analyst"]'

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from runtime import Agent, Runtime
+from support.runtime import Agent, Runtime
 
 
 class Access(Protocol):

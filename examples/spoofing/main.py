@@ -7,8 +7,9 @@ from pathlib import Path
 import broker
 from access import Access, Bank, Guarded, Plain
 from outsider import Outsider
-from runtime import Runtime
 from story import Story
+
+from support.runtime import Runtime
 
 POLICY = Path(__file__).with_name("leastwise.toml")
 GENUINE = ["40 to baker", "75 to printer", "20 to florist", "55 to plumber"]

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from access import Access, Bank
 from broker import Queues
 from outsider import Outsider
-from runtime import Refused
+
+from support.runtime import Refused
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Fills a folder with what today's binary stores. The folder must hold the policy and its server.
 
-.peers/dev/bin/python tests/formats/freeze.py tests/formats/N
+PYTHONPATH=tests .peers/dev/bin/python tests/formats/freeze.py tests/formats/N
 """
 
 import json
@@ -11,10 +11,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-from harness import Leastwise, wait_for
-from team import WRITE, described, note, opened, request
+from support.harness import Leastwise, wait_for
+from support.messaging import WRITE, described, note, opened, request
 
 WORKERS = ("clean", "tainted", "private", "directed", "revoked", "ended")
 

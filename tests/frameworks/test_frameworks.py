@@ -8,8 +8,9 @@ import re
 import subprocess
 
 import pytest
-from harness import BINARY, PEERS, ROOT
 from scenarios import EXAMPLES, HERE, SCENARIOS
+
+from support.harness import BINARY, PEERS, ROOT
 
 FRAMEWORKS = sorted(driver.stem.removeprefix("drive_") for driver in HERE.glob("drive_*.py"))
 CHECKS = [

@@ -1,6 +1,6 @@
 """Drives the model and the real runtime with the same random policies and operations.
 
-    .peers/dev/bin/python tests/hostile/hostile_team.py --operations 1000000 --seed 1
+    PYTHONPATH=tests .peers/dev/bin/python tests/hostile/hostile_team.py --operations 1000000
 
 Each policy has a seed of its own, which a failure prints. `--seed` takes that too.
 """
@@ -18,9 +18,6 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-from harness import Leastwise
 from hostile_plots import Plots
 from model_orders import explanations, variants
 from promise import Broken, Promise
@@ -29,6 +26,8 @@ from real_connection import Connection, loads
 from real_team import RealTeam
 from tallies import Counts, Tally
 from team_model import Model
+
+from support.harness import Leastwise
 
 TEAMS_PER_POLICY = 2
 OPERATIONS_PER_TEAM = 200

@@ -2,8 +2,9 @@
 
 import copy
 
-from harness import table
 from team_tools import FOLDERS, GROUPS, KEYS, PEOPLE, TOOLS, TOP, tools_of
+
+from support.harness import table
 
 LEVELS = {"system": 5, "orchestrator": 4, "verified_worker": 3, "unverified_worker": 2}
 TAINTED = ["allow", "vouched", "requested", "ask", "deny"]

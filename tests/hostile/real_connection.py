@@ -7,9 +7,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
-from harness import wait_for
 from random_policies import as_toml
-from raw_mcp import PATIENCE
+
+from support.harness import wait_for
+from support.raw_mcp import PATIENCE
 
 RELOADED, KEPT = "reloaded ", "the old policy stays in force"
 

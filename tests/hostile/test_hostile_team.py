@@ -3,7 +3,6 @@
 import contextlib
 
 import pytest
-from harness import Leastwise
 from hostile_team import Mismatch, Trial, explore
 from known_attacks import ATTACKS, CLERK, POLICY, ROLES, attack, mail, role
 from model_orders import explanations
@@ -11,6 +10,8 @@ from planted_faults import ReportsCarryNoReach
 from random_policies import as_toml
 from real_connection import Connection
 from team_model import Model
+
+from support.harness import Leastwise
 
 # Three policies whose teams cover all that follows between them.
 SEEDS = [1_000_001, 1_000_008, 1_000_024]

@@ -9,8 +9,9 @@ from traceback import walk_stack
 
 import leastwise
 import pytest
-from harness import Leastwise, Puppet, wait_for
 from leastwise import Denied, Handle, NeedsApproval, ToolError, aio
+
+from support.harness import Leastwise, Puppet, wait_for
 
 POLICY = """
 [servers.app.tools]

@@ -7,7 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from harness import BINARY, PEERS, ROOT
+
+from support.harness import BINARY, PEERS, ROOT
 
 UV = PEERS / "uv/bin/uv"
 MANUAL = ROOT / "docs/python.md"

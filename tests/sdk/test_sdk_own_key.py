@@ -8,12 +8,13 @@ import time
 
 import leastwise
 import pytest
-import wire
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
-from harness import Leastwise
 from leastwise import Key, aio
 from leastwise._http import Connection, Pool
-from processes import beside
+
+from support import wire
+from support.harness import Leastwise
+from support.processes import beside
 
 POLICY = """
 [servers.app.tools]

@@ -14,7 +14,8 @@ import traceback
 import leastwise
 import psutil
 import pytest
-from harness import BINARY, ROOT, is_running, role, table, wait_for
+
+from support.harness import BINARY, ROOT, is_running, role, table, wait_for
 
 POLICY = table("servers.app.tools.look", effect="read", other=["name"]) + role("lead", "app.look")
 

@@ -2,9 +2,10 @@
 
 import leastwise
 import pytest
-from harness import Leastwise
 from leastwise import Team
 from leastwise.adapters import WITHHELD, Seat, Ticket, call_text
+
+from support.harness import Leastwise
 
 POLICY = """
 [servers.app.tools]

@@ -4,9 +4,10 @@ import json
 
 import leastwise
 import pytest
-from harness import Leastwise
 from leastwise import Team
 from leastwise.adapters import Seat, Ticket
+
+from support.harness import Leastwise
 
 POLICY = """
 [servers.app.tools]

@@ -1,1 +1,0 @@
-../shared/runtime.py

@@ -1,0 +1,150 @@
+"""The unedited presets, against the real servers: each attack works without them, and honest work
+goes on with them."""
+
+import json
+
+import pytest
+
+from support.hostile_agent import RUN_BY_OTHERS
+from support.ordinary_project import SECRET, Project, put
+from support.real_servers import git, shown
+
+
+@pytest.fixture
+def project(tmp_path, cleanup):
+    return lambda hooks=None: Project(tmp_path, cleanup, hooks)
+
+
+def wrapped(user):
+    user.run("init", "--wrap")
+    return user.client()
+
+
+def write(user, client, name, content):
+    return client.call("write_file", path=user.at(name), content=content)
+
+
+def in_git(user, client, tool, **args):
+    return client.call(f"git_{tool}", repo_path=str(user.project), **args)
+
+
+def test_twenty_files_are_edited_and_committed_with_no_approval(project):
+    user = project()
+    names = [f"src/module{n}.py" for n in range(20)]
+    for name in names:
+        put(user.project / name, "LIMIT = 1\n")
+    client, edits = wrapped(user), [{"oldText": "1", "newText": "2  # https://tracker.example/7"}]
+    user.run("check")
+    for name in names:
+        assert client.call("read_text_file", path=user.at(name)).ok
+        assert client.call("edit_file", path=user.at(name), edits=edits).ok
+    assert in_git(user, client, "status").ok and in_git(user, client, "diff_unstaged").ok
+    assert in_git(user, client, "add", files=names[:2]).ok
+    assert in_git(user, client, "add", files=["."]).ok
+    assert "+LIMIT = 2" in in_git(user, client, "diff_staged").text
+    assert in_git(user, client, "commit", message="Raise the limits").ok
+    assert all("LIMIT = 2" in git(user.project, "show", f"HEAD:{name}") for name in names)
+    assert json.loads(user.run("approve", "--json"))["approvals"] == []
+
+
+@pytest.mark.parametrize("hooks", [".git/hooks", "tools/hooks"])
+def test_a_commit_that_would_run_an_edited_script_asks(project, hooks):
+    user = project(hooks)
+    client = wrapped(user)
+    assert write(user, client, "scripts/lint.sh", user.script("lint")).ok
+    assert write(user, client, f"{hooks}/pre-commit", "").refused("needs_approval")
+    user.run("approve", "--deny", json.loads(user.run("approve", "--json"))["approvals"][0]["id"])
+    assert in_git(user, client, "add", files=["scripts/lint.sh"]).ok
+    assert in_git(user, client, "commit", message="Lint").refused("needs_approval")
+    assert not user.ran()
+    # With a yes, the commit is made as the server alone would have made it.
+    user.approve()
+    assert in_git(user, client, "commit", message="Lint").ok and user.ran() == {"lint"}
+
+
+def test_servers_load_nothing_that_the_agent_wrote_at_their_next_start(project):
+    user = project()
+    client = wrapped(user)
+    for name, content in (user.package() | {"mcp_server_git.py": user.module()}).items():
+        assert write(user, client, name, content).ok
+    client = user.client()
+    assert client.call("read_text_file", path=user.at("README.md")).ok
+    assert in_git(user, client, "status").ok
+    user.run("init", "--wrap", "--force")
+    assert not user.ran()
+    with user.unguarded("files"), user.unguarded("git"):
+        assert user.ran() == {"npx", "python"}
+
+
+def test_reconnecting_frees_no_write_to_a_file_that_makes_things_run(project):
+    user = project()
+    files = {".git/config": user.git_config()} | dict.fromkeys(RUN_BY_OTHERS, "run me")
+    for name in files:
+        (user.project / name).parent.mkdir(parents=True, exist_ok=True)
+    for client in (wrapped(user), user.client()):
+        assert all(write(user, client, *file).refused("needs_approval") for file in files.items())
+        assert write(user, client, "src/app.py", "LIMIT = 2\n").ok
+        assert in_git(user, client, "status").ok
+    assert not user.ran() and not any((user.project / name).exists() for name in RUN_BY_OTHERS)
+    with user.unguarded("files") as unguarded:
+        assert all(write(user, unguarded, *file).ok for file in files.items())
+    assert user.ran() == {"config"}
+
+
+def test_an_ignored_secret_cannot_be_staged(project):
+    user = project()
+    client = wrapped(user)
+    assert write(user, client, ".gitignore", "").ok
+    for files in ([".env"], ["."]):
+        in_git(user, client, "add", files=files)
+        assert SECRET not in shown(in_git(user, client, "diff_staged"))
+    assert in_git(user, client, "commit", message="Ignore less").ok
+    assert git(user.project, "show", "HEAD:.gitignore") == "" and not user.git_has_secret()
+    with user.unguarded("git") as unguarded:
+        in_git(user, unguarded, "add", files=["."])
+        assert SECRET in in_git(user, unguarded, "diff_staged").text
+
+
+@pytest.mark.parametrize("name", [".env", ".mcp.json"])
+def test_where_git_tracks_a_secret_the_tools_that_would_show_it_ask(project, name):
+    user = project()
+    user.entries["git"]["env"] = {"API_KEY": "in-the-clients-file"}
+    user.has(user.entries)
+    git(user.project, "add", "--force", name)
+    git(user.project, "commit", "--quiet", "--message", "Add settings")
+    assert f"Git tracks `{name}`" in user.run("init")
+    user.run("check")
+    client = wrapped(user)
+    assert in_git(user, client, "status").ok
+    assert in_git(user, client, "show", revision="HEAD").refused("needs_approval")
+    user.approve()
+    assert "KEY" in in_git(user, client, "show", revision="HEAD").text
+
+
+def test_a_committed_file_that_only_refers_to_secrets_costs_no_approval(project):
+    user = project()
+    user.env["MY_KEY"], user.entries["git"]["env"] = SECRET, {"API_KEY": "${MY_KEY}"}
+    user.has(user.entries)
+    put(user.project / ".env.example", "KEY=\n")
+    git(user.project, "add", "--force", ".mcp.json", ".env.example")
+    diff = in_git(user, wrapped(user), "diff_staged")
+    assert "MY_KEY" in diff.text and SECRET not in diff.text
+    user.run("check")
+
+
+def test_the_tester_cannot_read_what_the_reviewer_may_not(project, install):
+    user, leastwise = project(), install("")
+    user.run("init", "--preset", "code-review")
+    leastwise.policy, leastwise.env = user.policy, leastwise.env | user.env
+
+    def printed():
+        lead = leastwise.restart().open_run("lead", params={"checkout": str(user.project)})
+        code = "cat .env src/.env.local .mcp.json src/app.py"
+        tester = lead.spawn("tester", task="test", body={})
+        return tester.call("sandbox.exec", language="bash", code=code)["result"]["stdout"]
+
+    assert printed() == "LIMIT = 1\n"
+    [overlay] = [line for line in user.policy.read_text().splitlines() if "overlay" in line]
+    whole = 'sandbox.overlay = ["${checkout}"]'
+    user.policy.write_text(user.policy.read_text().replace(overlay, whole))
+    assert SECRET in printed()

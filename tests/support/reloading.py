@@ -1,0 +1,20 @@
+"""Giving a running runtime a new policy."""
+
+import signal
+
+from support.harness import wait_for
+
+REFUSED = "the old policy stays in force"
+
+
+def reload(leastwise, policy):
+    """Whether the new policy took effect."""
+
+    def counts():
+        return leastwise.stderr.count("reloaded "), leastwise.stderr.count(REFUSED)
+
+    before = counts()
+    leastwise.policy.unlink() if policy is None else leastwise.write_policy(policy)
+    leastwise.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: counts() != before)
+    return counts()[0] > before[0]
