@@ -1,8 +1,8 @@
 //! What the fuzz targets share. The runtime's parsers are private, so they are included by path.
 
-#[path = "../../crates/leastwise/src/egress/head.rs"]
+#[path = "../../crates/engine/src/egress/head.rs"]
 pub mod head;
-#[path = "../../crates/leastwise/src/disk/spelling.rs"]
+#[path = "../../crates/engine/src/base/disk/spelling.rs"]
 pub mod spelling;
 #[path = "../../crates/core/tests/core/team.rs"]
 pub mod team;

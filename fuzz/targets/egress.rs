@@ -2,7 +2,7 @@
 //! checked must be the one that is named, and the secret must go however the body is cut.
 #![no_main]
 
-#[path = "../../crates/leastwise/src/egress/scrub.rs"]
+#[path = "../../crates/engine/src/egress/scrub.rs"]
 mod scrub;
 
 use axum::body::Bytes;

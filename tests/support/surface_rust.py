@@ -8,17 +8,20 @@ from tree_sitter import Language, Parser
 
 from support.harness import ROOT
 
-SOURCE = ROOT / "crates/leastwise/src"
+CRATES = ROOT / "crates"
+# Where the types that the library exports are declared.
+SOURCES = [CRATES / name / "src" for name in ("leastwise", "engine", "store")]
 PARSER = Parser(Language(tree_sitter_rust.language()))
 
 
-def rust_api(source=SOURCE):
-    for node, attributes in items(parse(source / "lib.rs")):
+def rust_api(source=None):
+    sources = [source] if source else SOURCES
+    for node, attributes in items(parse(sources[0] / "lib.rs")):
         if is_public(node, attributes):
             assert node.type == "use_declaration", f"only `pub use` is understood: {text(node)}"
-            module, names = re.fullmatch(r"pub use (\w+)::\{?(.*?)\}?;", text(node)).groups()
+            module, names = re.fullmatch(r"pub use ([\w:]+)::\{?(.*?)\}?;", text(node)).groups()
             for name in names.split(", "):
-                yield from export(source, module, name)
+                yield from export(sources, module, name)
 
 
 def refusal_codes():
@@ -69,10 +72,13 @@ def declares(file, name):
     ]
 
 
-def export(source, module, name):
-    files = {file: file.read_text() for file in source.rglob("*.rs")}
+def export(sources, module, name):
+    files = {file: file.read_text() for source in sources for file in source.rglob("*.rs")}
     files = [file for file, content in files.items() if re.search(rf"\b{name}\b", content)]
-    own = [file for file in files if file.relative_to(source).parts[0] in (module, f"{module}.rs")]
+    # A crate's root may pass on a type from any of its modules, or from a crate beneath it.
+    inner = module.split("::")[-1].removeprefix("leastwise_")
+    beneath = ("engine", "store") if inner == "engine" else (inner,)
+    own = [file for file in files if {file.stem, *file.parts[-4:-1]} & {*beneath}]
     found = [(file, *each) for file in own for each in declares(file, name) if is_public(*each)]
     assert len(found) == 1, f"{module} should declare one public struct or enum {name}"
     [(home, node, attributes)] = found

@@ -34,45 +34,15 @@
 
 #![warn(missing_docs)]
 
-mod analysis;
-mod api;
-mod approvals;
-mod archive;
-mod audit;
-mod channel;
-mod cli;
-mod console;
-mod disk;
-mod egress;
-mod engine;
-mod error;
-mod excepted;
-mod gateway;
-mod headline;
-mod ids;
-mod init;
-mod inside;
-mod keys;
-mod lines;
-mod monitor;
-mod operators;
-mod policies;
-mod redact;
-mod runtime;
-mod sandboxes;
-mod secrets;
-mod state;
-mod store;
-mod telemetry;
-mod tls;
-mod trace;
-mod upstream;
+mod authoring;
+mod doors;
 
-pub use engine::{Decision, Labelled, NewAgent, NewMessage, NewRun, Received, Verdict};
-pub use error::Error;
-pub use runtime::{Agent, Runtime};
-pub use store::Letter;
+pub use doors::library::{Agent, Runtime};
+pub use leastwise_engine::calls::{Decision, Verdict};
+pub use leastwise_engine::content::Labelled;
+pub use leastwise_engine::team::{NewAgent, NewMessage, NewRun, Received};
+pub use leastwise_engine::{Error, Letter};
 
 /// The `leastwise` program. Not part of the library's interface.
 #[doc(hidden)]
-pub use cli::main;
+pub use doors::cli::main;

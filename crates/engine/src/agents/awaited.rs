@@ -1,0 +1,28 @@
+//! A call that was allowed, until its result comes.
+
+use leastwise_core::decision::Delivery;
+use leastwise_core::trust::handle::HandleOrigin;
+use leastwise_store::RecordedPermit;
+use serde_json::Value;
+
+/// A call whose result is still to come.
+pub(crate) struct Awaited {
+    pub id: String,
+    pub tool: String,
+    pub delivery: Delivery,
+    /// Only where the profile's `vouches` may depend on them.
+    pub args: Value,
+}
+
+impl Awaited {
+    pub fn new(permit: &RecordedPermit) -> Self {
+        let (call, delivery) = (permit.call(), permit.delivery().clone());
+        let args = if delivery.tool.vouches.is_empty() { Value::Null } else { call.args.clone() };
+        Self { id: permit.id().into(), tool: call.tool.clone(), delivery, args }
+    }
+
+    /// What a handle to its result keeps.
+    pub fn origin(&self) -> HandleOrigin {
+        HandleOrigin { marks: self.delivery.marks, writers: self.delivery.writers.clone() }
+    }
+}

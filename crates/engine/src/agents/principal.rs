@@ -1,0 +1,191 @@
+//! An agent whose token this process has verified.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use super::Awaited;
+
+use leastwise_core::Time;
+use leastwise_core::agent::Agent;
+use leastwise_core::policy::Outline;
+use leastwise_core::record::Event;
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::token::Root;
+use leastwise_core::trust::Marks;
+use leastwise_core::trust::writers::{Places, Writers};
+use leastwise_store as store;
+use leastwise_store::{AgentRow, Mode, Status, Tx, ids};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::pace::Pace;
+use super::seen::Seen;
+
+/// `None` if the agent took on a layer while the work was being prepared, so that it must be done again.
+pub(crate) type Attempt<T> = Option<T>;
+
+pub struct Principal {
+    pub id: String,
+    pub run: String,
+    pub expires: Time,
+    /// As its token has it.
+    pub(crate) signed: Mutex<Arc<Agent>>,
+    /// With the later layers that this process has heard of.
+    pub(crate) current: watch::Sender<Arc<Agent>>,
+    /// Its role in the policy that it was spawned under, unless that role is gone and was never kept.
+    pub(crate) born_as: Option<Outline>,
+    /// Those of its marks that this process knows to be on disk.
+    marks: Mutex<Marks>,
+    /// The writers whose reports this process knows it to have taken.
+    pub(crate) informed: Mutex<Writers>,
+    /// What its sandboxes have had mounted.
+    pub(crate) mounted: Mutex<Places>,
+    /// Rung when this process puts a message in its inbox.
+    pub(crate) mail: Notify,
+    pub(crate) receiving: tokio::sync::Mutex<()>,
+    /// Fires once this process learns that the agent is over, to end its work in flight.
+    pub gone: CancellationToken,
+    ending: OnceLock<Refusal>,
+    pub(crate) pace: Arc<Mutex<Pace>>,
+    /// The latest host calls whose results are still to come. The record has the others.
+    awaited: Mutex<VecDeque<Awaited>>,
+    /// Untrusted text.
+    pub(crate) seen: Mutex<Seen>,
+    /// The requests that it took, and the user's if it is a run's first agent.
+    pub(crate) asked: Mutex<Seen>,
+    /// Set for an isolated agent, before its program starts.
+    isolated: AtomicBool,
+}
+
+impl Principal {
+    pub(crate) fn new(agent: Agent, row: &AgentRow, born_as: Option<Outline>) -> Self {
+        let agent = Arc::new(agent);
+        Self {
+            id: agent.id.clone(),
+            run: agent.run.clone(),
+            expires: row.expires,
+            born_as,
+            marks: Mutex::new(row.marks),
+            informed: Mutex::default(),
+            mounted: Mutex::default(),
+            current: watch::Sender::new(agent.clone()),
+            signed: Mutex::new(agent),
+            mail: Notify::new(),
+            receiving: Default::default(),
+            gone: CancellationToken::new(),
+            ending: OnceLock::new(),
+            seen: Mutex::default(),
+            asked: Mutex::default(),
+            awaited: Mutex::default(),
+            isolated: AtomicBool::new(false),
+            pace: Arc::default(),
+        }
+    }
+
+    pub fn agent(&self) -> Arc<Agent> {
+        self.current.borrow().clone()
+    }
+
+    /// Whether its requests come from its own sandbox, and so from code that nobody vouches for.
+    /// No other process can act for it, since nobody has its credential.
+    pub fn is_isolated(&self) -> bool {
+        self.isolated.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn isolate(&self) {
+        self.isolated.store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn has_marks(&self, marks: Marks) -> bool {
+        self.marks.lock().covers(marks)
+    }
+
+    /// How to commit these marks. One that a crash of the machine lost would leave the agent clean.
+    pub(crate) fn mode_for(&self, marks: Marks) -> Mode {
+        if self.has_marks(marks) { Mode::Write } else { Mode::Sync }
+    }
+
+    pub(crate) fn note_marks(&self, committed: Marks) {
+        let mut marks = self.marks.lock();
+        *marks = *marks | committed;
+    }
+
+    pub(crate) fn expect(&self, call: Awaited) {
+        let mut awaited = self.awaited.lock();
+        awaited.truncate(7);
+        awaited.push_front(call);
+    }
+
+    pub(crate) fn expected(&self, call: &str) -> Option<Awaited> {
+        let mut awaited = self.awaited.lock();
+        let position = awaited.iter().position(|other| other.id == call)?;
+        awaited.remove(position)
+    }
+
+    pub(crate) fn note_asked(&self, request: &Value) {
+        self.asked.lock().add(String::new(), request);
+    }
+
+    pub(crate) fn environment(&self) -> [(&'static str, String); 2] {
+        [("LEASTWISE_AGENT", self.id.clone()), ("LEASTWISE_RUN", self.run.clone())]
+    }
+
+    /// Its row, if it may still act. This is the check that counts, since no ending can slip in
+    /// between it and the rest of the transaction.
+    pub(crate) fn standing(
+        &self,
+        tx: &Tx,
+        roots: &[Root],
+    ) -> store::Result<Result<AgentRow, Refusal>> {
+        let now = ids::now();
+        let row = tx
+            .agent(&self.id)?
+            .ok_or_else(|| Refusal::new(Code::Revoked, "this agent is no longer in the store"));
+        Ok(row.and_then(|row| {
+            row.status_at(now).check()?;
+            self.agent().check_current(roots, now)?;
+            Ok(row)
+        }))
+    }
+
+    /// Does `work` if the agent may still act, and is still as `basis` has it.
+    pub(crate) fn act<T>(
+        &self,
+        tx: &mut Tx,
+        roots: &[Root],
+        basis: &Agent,
+        work: impl FnOnce(&mut Tx, AgentRow) -> store::Result<Result<T, Refusal>>,
+    ) -> store::Result<Result<Attempt<T>, Refusal>> {
+        match self.standing(tx, roots)? {
+            Err(refusal) => Ok(Err(refusal)),
+            Ok(row) if row.layers != basis.later.count => Ok(Ok(None)),
+            Ok(row) => Ok(work(tx, row)?.map(Some)),
+        }
+    }
+
+    /// Why it is over, if this process knows that it is.
+    pub fn ending(&self) -> Option<Refusal> {
+        self.ending.get().cloned().or_else(|| {
+            (ids::now() >= self.expires).then(|| Status::Expired.check().err()).flatten()
+        })
+    }
+
+    pub(crate) fn end(&self, why: Refusal) {
+        drop(self.ending.set(why));
+        self.gone.cancel();
+    }
+
+    /// Something that this agent did, caused by its own spawn.
+    pub fn event(&self, kind: &str, id: &str, details: Value) -> Event {
+        let me = Some(self.id.clone());
+        Event {
+            run: Some(self.run.clone()),
+            agent: me.clone(),
+            cause: me,
+            ..store::event(kind, id, details)
+        }
+    }
+}

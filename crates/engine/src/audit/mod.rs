@@ -1,0 +1,5 @@
+//! Reading the record back: tracing an action, verifying the chains, and archiving them.
+
+pub mod archive;
+pub mod trace;
+pub mod verify;

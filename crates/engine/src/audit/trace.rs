@@ -1,0 +1,109 @@
+//! Following an action back to the user's request.
+
+use std::collections::HashSet;
+
+use leastwise_core::record::Record;
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::text::quote;
+use leastwise_store::{Mode, Store, Tx};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+/// Far above any real chain. It stops a loop in an edited store.
+const MAX_CAUSES: usize = 10_000;
+pub const MAX_EFFECTS: usize = 5_000;
+/// Effects are looked for among the run's next 20,000 records.
+const MAX_PAGES: usize = 40;
+
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct Trace {
+    pub id: String,
+    pub run: Option<String>,
+    pub request: Option<Value>,
+    /// The last thing that the user said before this, if it was a later turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Map<String, Value>>")]
+    pub turn: Option<Record>,
+    /// The record itself, then its cause, and so on back to the run.
+    #[schemars(with = "Vec<Map<String, Value>>")]
+    pub causes: Vec<Record>,
+    /// How a call turned out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Map<String, Value>>")]
+    pub result: Option<Record>,
+}
+
+/// The id of the record of how a call turned out.
+pub fn result_id(call: &str) -> String {
+    format!("{call}.result")
+}
+
+/// The id of the record that a message was opened.
+pub fn receipt_id(message: &str) -> String {
+    format!("{message}.opened")
+}
+
+pub async fn trace(store: &Store, id: &str) -> Result<Trace, Refusal> {
+    let wanted = id.to_owned();
+    let (causes, result, turn) = store
+        .run(Mode::Read, move |tx| {
+            let mut causes: Vec<Record> = Vec::new();
+            let mut next = tx.record(&wanted)?;
+            while let Some(record) = next.take().filter(|_| causes.len() < MAX_CAUSES) {
+                next = record
+                    .event
+                    .cause
+                    .as_ref()
+                    .map(|cause| tx.record(cause))
+                    .transpose()?
+                    .flatten();
+                causes.push(record);
+            }
+            let run = causes.first().and_then(|record| record.event.run.as_deref());
+            let turn = run
+                .map(|run| tx.turn_before(run, &wanted))
+                .transpose()?
+                .flatten()
+                .filter(|turn| Some(turn.as_str()) != run && *turn != wanted);
+            let turn = turn.map(|turn| tx.record(&turn)).transpose()?.flatten();
+            Ok((causes, tx.record(&result_id(&wanted))?, turn))
+        })
+        .await?;
+    let first = causes.last().ok_or_else(|| {
+        Refusal::new(Code::NotFound, format!("no record has the id {}", quote(id)))
+    })?;
+    Ok(Trace {
+        id: id.into(),
+        run: first.event.run.clone(),
+        request: first.event.details.get("request").cloned(),
+        turn,
+        causes,
+        result,
+    })
+}
+
+/// What a record led to, directly or not, oldest first.
+pub async fn effects(store: &Store, trace: &Trace) -> Result<Vec<Record>, Refusal> {
+    let (id, Some(run)) = (trace.id.clone(), trace.run.clone()) else {
+        return Ok(Vec::from_iter(trace.result.clone()));
+    };
+    let work = move |tx: &mut Tx| {
+        let (mut position, mut effects) = (tx.position_of(&id)?.unwrap_or(0), Vec::new());
+        let mut reached = HashSet::from([id]);
+        for _ in 0..MAX_PAGES {
+            let page = tx.page(position, Some(&run))?;
+            let Some(last) = page.last().filter(|_| effects.len() < MAX_EFFECTS) else { break };
+            position = last.n;
+            for record in
+                page.iter().filter_map(|row| serde_json::from_str::<Record>(&row.body).ok())
+            {
+                if record.event.cause.as_ref().is_some_and(|cause| reached.contains(cause)) {
+                    reached.insert(record.event.id.clone());
+                    effects.push(record);
+                }
+            }
+        }
+        Ok(effects)
+    };
+    store.run(Mode::Read, work).await
+}

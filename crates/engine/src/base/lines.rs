@@ -1,0 +1,147 @@
+//! JSON-RPC messages as lines on a pipe, with a limit on their size.
+
+use std::io;
+use std::sync::{Arc, LazyLock};
+
+use leastwise_core::text::{fixed_regex, printable, shorten};
+use regex::Regex;
+use rmcp::model::RequestId;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::redact::Redactor;
+
+/// How much of each end of an unreadable line is searched for its id.
+const EDGE: usize = 256;
+/// A line that runs on for this many times the limit is taken for a broken pipe.
+const RUNAWAY: usize = 8;
+
+pub enum Line {
+    Whole(Vec<u8>),
+    /// Over the limit. Only its two ends were kept.
+    Oversized(Vec<u8>),
+}
+
+/// Reads lines in a task of its own, so that a reader may stop waiting without losing any.
+pub fn read(pipe: impl AsyncRead + Send + Unpin + 'static, limit: usize) -> mpsc::Receiver<Line> {
+    let (sender, lines) = mpsc::channel(4);
+    tokio::spawn(async move {
+        let mut pipe = BufReader::with_capacity(64 << 10, pipe);
+        while let Ok(Some(line)) = next_line(&mut pipe, limit).await {
+            let blank = matches!(&line, Line::Whole(bytes) if bytes.trim_ascii().is_empty());
+            if !blank && sender.send(line).await.is_err() {
+                break;
+            }
+        }
+    });
+    lines
+}
+
+/// Logs what a program writes, as plain text without secrets. With a limit, it stops at that many
+/// bytes and fires the token.
+pub fn log(
+    name: &str,
+    pipe: impl AsyncRead + Send + Unpin + 'static,
+    redactor: &Arc<Redactor>,
+    limit: Option<(u64, CancellationToken)>,
+) {
+    let (name, redactor, (most, overflow)) =
+        (name.to_owned(), redactor.clone(), limit.unwrap_or((u64::MAX, CancellationToken::new())));
+    tokio::spawn(async move {
+        let mut pipe = BufReader::new(pipe.take(most.saturating_add(1)));
+        while let Ok(Some(line)) = next_line(&mut pipe, 1 << 20).await {
+            if let Line::Whole(line) = line
+                && !line.trim_ascii().is_empty()
+            {
+                let line =
+                    redactor.text(&String::from_utf8_lossy(line.trim_ascii_end())).into_owned();
+                tracing::info!("{name}: {}", printable(&shorten(&line, 500)));
+            }
+        }
+        if pipe.get_ref().limit() == 0 {
+            overflow.cancel();
+        }
+    });
+}
+
+async fn next_line(
+    pipe: &mut BufReader<impl AsyncRead + Unpin>,
+    limit: usize,
+) -> io::Result<Option<Line>> {
+    let mut line = Vec::new();
+    for round in 0..RUNAWAY {
+        let read = pipe.take(limit as u64).read_until(b'\n', &mut line).await?;
+        let ended = read < limit || line.ends_with(b"\n");
+        if round == 0 && ended {
+            let line = line.strip_prefix("\u{feff}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(line);
+            return Ok((read > 0).then_some(Line::Whole(line)));
+        }
+        line.drain(EDGE.min(line.len())..line.len().saturating_sub(EDGE).max(EDGE.min(line.len())));
+        if ended {
+            return Ok(Some(Line::Oversized(line)));
+        }
+    }
+    Ok(None)
+}
+
+/// The id of a message that can't be parsed, where it stands first or last as it does in practice.
+pub fn id_of(line: &[u8]) -> Option<RequestId> {
+    static FIRST: LazyLock<Regex> = LazyLock::new(|| {
+        fixed_regex(
+            r#"^\s*\{(?:\s*"\w+"\s*:\s*"[^"]*"\s*,)*?\s*"id"\s*:\s*(-?\d+|"[^"\\]*")\s*[,}]"#,
+        )
+    });
+    static LAST: LazyLock<Regex> = LazyLock::new(|| {
+        fixed_regex(r#""id"\s*:\s*(-?\d+|"[^"\\]*")\s*(?:,\s*"\w+"\s*:\s*"[^"]*"\s*)*\}\s*$"#)
+    });
+    let find = |pattern: &Regex, edge: Option<&[u8]>| {
+        serde_json::from_str(pattern.captures(&String::from_utf8_lossy(edge?))?.get(1)?.as_str())
+            .ok()
+    };
+    find(&FIRST, line.chunks(EDGE).next()).or_else(|| find(&LAST, line.rchunks(EDGE).next()))
+}
+
+/// Writes whole lines in the order given, several at a time when they queue up.
+#[derive(Clone)]
+pub struct Writer {
+    lines: mpsc::UnboundedSender<Vec<u8>>,
+    /// Bounds the queue in bytes, for a peer that has stopped reading.
+    room: Arc<tokio::sync::Semaphore>,
+}
+
+impl Writer {
+    const MAX_QUEUED_BYTES: usize = 128 << 20;
+
+    /// The task ends, and closes the pipe, once every writer is dropped and the queue is empty.
+    pub fn start(
+        mut pipe: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> (Self, tokio::task::JoinHandle<io::Result<()>>) {
+        let (lines, mut queue) = mpsc::unbounded_channel::<Vec<u8>>();
+        let room = Arc::new(tokio::sync::Semaphore::new(Self::MAX_QUEUED_BYTES));
+        let freed = room.clone();
+        let task = tokio::spawn(async move {
+            while let Some(mut bytes) = queue.recv().await {
+                while let Some(more) =
+                    (bytes.len() < 64 << 10).then(|| queue.try_recv().ok()).flatten()
+                {
+                    bytes.extend(more);
+                }
+                pipe.write_all(&bytes).await?;
+                pipe.flush().await?;
+                freed.add_permits(bytes.len());
+            }
+            Ok(())
+        });
+        (Self { lines, room }, task)
+    }
+
+    pub fn write(&self, message: &impl serde::Serialize) -> io::Result<()> {
+        let mut line = serde_json::to_vec(message)?;
+        line.push(b'\n');
+        let room =
+            u32::try_from(line.len()).ok().and_then(|size| self.room.try_acquire_many(size).ok());
+        room.ok_or_else(|| io::Error::other("the peer has stopped reading"))?.forget();
+        self.lines.send(line).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+}

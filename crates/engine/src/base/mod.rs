@@ -1,0 +1,11 @@
+//! What every service stands on: the policy in force, the state folder, keys and secrets.
+
+pub mod channel;
+pub mod disk;
+pub(crate) mod error;
+pub mod keys;
+pub mod lines;
+pub mod policies;
+pub mod redact;
+pub(crate) mod secrets;
+pub mod state;

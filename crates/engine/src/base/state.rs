@@ -1,0 +1,180 @@
+//! The state folder: where it is, and the private files in it.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use leastwise_core::json::digest;
+use leastwise_core::jws::Key;
+use leastwise_core::refusal::Refusal;
+use leastwise_core::token::Root;
+use leastwise_store as store;
+use leastwise_store::{Address, Store, ids};
+use serde_json::Value;
+
+use super::disk;
+use super::disk::private::create_once;
+use super::keys::{Keys, Source};
+use super::redact::Redactor;
+use crate::Error;
+
+const STORE_FILE: &str = "leastwise.db";
+/// Its presence says that the store is in PostgreSQL.
+const ELSEWHERE: &str = "store-is-in-postgresql";
+
+/// An open state folder. Several processes can have one open at once.
+#[derive(Clone)]
+pub struct State {
+    pub folder: PathBuf,
+    pub keys: Arc<Keys>,
+    pub store: Store,
+    pub redactor: Arc<Redactor>,
+}
+
+impl State {
+    /// The folder for a policy, unless one is given. It lies outside any workspace.
+    pub fn locate(policy: &Path, given: Option<&Path>) -> Result<PathBuf, Error> {
+        if let Some(folder) = given {
+            return disk::resolve(folder).map(PathBuf::from);
+        }
+        let home = dirs::state_dir().or_else(dirs::data_local_dir);
+        let home = home.ok_or_else(|| Error::setup("there is no home folder; give --state"))?;
+        let name: String = digest(disk::resolve(policy)?)
+            .chars()
+            .filter(char::is_ascii_alphanumeric)
+            .take(16)
+            .collect();
+        disk::resolve(&home.join("leastwise").join(name)).map(PathBuf::from)
+    }
+
+    pub fn exists(folder: &Path) -> bool {
+        Keys::exist(folder) || folder.join(STORE_FILE).exists()
+    }
+
+    /// Opens the folder, and first makes it if it is new, with the root key from `key` or a fresh one.
+    /// Without a `url`, the store is a file in it.
+    pub fn create(folder: PathBuf, url: Option<&str>, key: Option<Source>) -> Result<Self, Error> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)
+            .map_err(|error| Error::file(&folder, error))?;
+        // New keys beside an old store would disown all that it holds.
+        if !Self::exists(&folder) {
+            Keys::create(&folder, key.unwrap_or_else(Source::fresh))?;
+            // If the folder is put in a repository, `git add` must not pick up the keys.
+            create_once(&folder.join(".gitignore"), b"*\n")?;
+        }
+        match address(&folder, url)? {
+            Address::File(file) => create_once(&file, b"")?,
+            Address::Postgres(_) => create_once(&folder.join(ELSEWHERE), b"")?,
+        }
+        Self::open(folder, url)
+    }
+
+    pub fn open(folder: PathBuf, url: Option<&str>) -> Result<Self, Error> {
+        let address = address(&folder, url)?;
+        if !Self::exists(&folder) {
+            return Err(Error::file(
+                &folder,
+                "nothing is recorded here; check --policy and --state",
+            ));
+        }
+        let (keys, redactor) = (Arc::new(Keys::open(&folder)?), Arc::new(Redactor::new()));
+        let keyholder = Box::new(Keyholder { keys: keys.clone(), redactor: redactor.clone() });
+        let store =
+            Store::open(&address, keyholder).map_err(|fault| store_error(&address, fault))?;
+        Ok(Self { folder, keys, store, redactor })
+    }
+
+    /// Moves the folder's own store to PostgreSQL, and returns how many rows that was. The file is
+    /// kept under another name, and a process that still has it open can write no more.
+    pub fn move_store(folder: &Path, url: &str) -> Result<u64, Error> {
+        let (file, kept, to) =
+            (folder.join(STORE_FILE), folder.join("leastwise.moved.db"), postgres(url)?);
+        let rename = |from: &Path, to: &Path| {
+            fs::rename(from, to).and_then(|()| {
+                fs::rename(from.with_extension("db-wal"), to.with_extension("db-wal"))
+            })
+        };
+        let retire = || File::create(folder.join(ELSEWHERE)).and_then(|_| rename(&file, &kept));
+        let from = address(folder, None)?;
+        store::transfer(&from, &to, retire).map_err(|fault| match kept.exists() && !file.exists() {
+            true => store_error(
+                &to,
+                format!(
+                    "{fault}; if it is still empty, rename {} back and try again",
+                    kept.display()
+                ),
+            ),
+            false => store_error(&to, fault),
+        })
+    }
+
+    /// The digest of the credential in this file, which is made if it is missing.
+    pub fn credential_digest(&self, name: &str) -> Result<String, Error> {
+        let path = self.folder.join(name);
+        create_once(&path, ids::credential(rand::random()).as_bytes())?;
+        let text = fs::read_to_string(&path).map_err(|error| Error::file(&path, error))?;
+        let credential = text.trim_start_matches('\u{feff}').trim();
+        if credential.len() < 16 {
+            return Err(Error::file(
+                &path,
+                "a credential has at least 16 characters; delete the file to get a new one",
+            ));
+        }
+        self.redactor.learn(credential)?;
+        Ok(digest(credential))
+    }
+}
+
+struct Keyholder {
+    keys: Arc<Keys>,
+    redactor: Arc<Redactor>,
+}
+
+impl store::Keyholder for Keyholder {
+    fn signer(&self) -> Result<Key, Refusal> {
+        Ok(self.keys.current()?.signer.clone())
+    }
+
+    fn roots(&self) -> Result<Vec<Root>, Refusal> {
+        Ok(self.keys.current()?.roots.clone())
+    }
+
+    fn redact(&self, value: &mut Value) {
+        self.redactor.value(value);
+    }
+}
+
+fn store_error(address: &Address, cause: impl std::fmt::Display) -> Error {
+    match address {
+        Address::File(file) => Error::file(file, cause),
+        Address::Postgres(_) => Error::setup(format!("the store: {cause}")),
+    }
+}
+
+/// One folder has one store. With two, an agent that is revoked in one would live on in the other.
+fn address(folder: &Path, url: Option<&str>) -> Result<Address, Error> {
+    let file = folder.join(STORE_FILE);
+    match url {
+        Some(_) if file.exists() => Err(Error::file(
+            folder,
+            "it has a store of its own; move that with `leastwise store move`, or use another --state",
+        )),
+        Some(url) => postgres(url),
+        None if !file.exists() && folder.join(ELSEWHERE).exists() => Err(Error::file(
+            folder,
+            "its store is in PostgreSQL; give --store, or set LEASTWISE_STORE",
+        )),
+        None => Ok(Address::File(file)),
+    }
+}
+
+fn postgres(url: &str) -> Result<Address, Error> {
+    let is_known = ["postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme));
+    is_known
+        .then(|| Address::Postgres(url.into()))
+        .ok_or_else(|| Error::setup("a store's URL starts with postgres://"))
+}

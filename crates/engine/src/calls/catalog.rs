@@ -1,0 +1,288 @@
+//! What one agent may see of the upstreams, and which of them a name or URI belongs to.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use leastwise_core::call::Call;
+use leastwise_core::policy::Server;
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::rule::server_of;
+use leastwise_core::trust::{Marks, label};
+use serde_json::{Value, json};
+
+use crate::agents::Agents;
+use crate::agents::Principal;
+use crate::base::policies::Policies;
+use crate::base::redact::Redactor;
+use crate::base::state::State;
+use crate::content::Content;
+use crate::upstream::{LIST_WAIT, Upstreams};
+
+/// A list that a server offers beside its tools.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Listing {
+    Resources,
+    Templates,
+    Prompts,
+}
+
+impl Listing {
+    /// The method, the key of the list in its result, and the key that names an item.
+    pub fn wire(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Resources => ("resources/list", "resources", "uri"),
+            Self::Templates => ("resources/templates/list", "resourceTemplates", "uriTemplate"),
+            Self::Prompts => ("prompts/list", "prompts", "name"),
+        }
+    }
+
+    fn feature(self) -> &'static str {
+        if self == Self::Prompts { "prompts" } else { "resources" }
+    }
+
+    fn call(self, server: &str, item: &str) -> Call {
+        let args =
+            if self == Self::Prompts { json!({ "name": item }) } else { json!({ "uri": item }) };
+        Call { tool: format!("{server}:{}", self.feature()), args }
+    }
+}
+
+pub struct Catalog {
+    policies: Policies,
+    redactor: Arc<Redactor>,
+    agents: Arc<Agents>,
+    content: Arc<Content>,
+    upstreams: Arc<Upstreams>,
+}
+
+impl Catalog {
+    pub(crate) fn new(
+        policies: &Policies,
+        state: &State,
+        agents: &Arc<Agents>,
+        content: &Arc<Content>,
+        upstreams: &Arc<Upstreams>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            policies: policies.clone(),
+            redactor: state.redactor.clone(),
+            agents: agents.clone(),
+            content: content.clone(),
+            upstreams: upstreams.clone(),
+        })
+    }
+
+    /// The upstreams that an agent's own rules name.
+    pub fn servers_of(&self, principal: &Principal) -> Vec<(&String, &Server)> {
+        let agent = principal.agent();
+        let named: BTreeSet<&str> = agent
+            .grant()
+            .layers()
+            .first()
+            .into_iter()
+            .flat_map(|own| own.layer.tools())
+            .map(server_of)
+            .collect();
+        self.policies
+            .current()
+            .servers
+            .iter()
+            .filter(|(name, server)| !server.is_host() && named.contains(name.as_str()))
+            .collect()
+    }
+
+    /// The tools that an agent could call, as `server.tool`, going by what is known without asking.
+    pub fn tool_names(&self, principal: &Principal) -> Vec<String> {
+        let agent = principal.agent();
+        let named = agent.grant().layers().first().into_iter().flat_map(|own| own.layer.tools());
+        let mut names: BTreeSet<String> = named
+            .filter(|tool| tool.contains('.') && !tool.ends_with(".*"))
+            .map(String::from)
+            .collect();
+        names.extend(self.upstreams.known_tools());
+        names.into_iter().filter(|tool| agent.grant().names(tool)).collect()
+    }
+
+    /// The definitions of the tools that an agent could call, under the names that it sees. A
+    /// server that is down costs only its own tools.
+    pub async fn tools(&self, principal: &Arc<Principal>) -> Vec<Value> {
+        let agent = &principal.agent();
+        let lists = self.servers_of(principal).into_iter().map(async |(name, server)| {
+            let tools = self.upstreams.tools(name, principal).await.into_iter();
+            let visible = tools.filter(|(tool, _)| agent.grant().names(&format!("{name}.{tool}")));
+            let shown = |(tool, definition): (String, Arc<Value>)| {
+                let mut definition = renamed(Value::clone(&definition), server, &tool);
+                // A client would reject a handle in place of the structured result that it was promised.
+                let tool = format!("{name}.{tool}");
+                if self.may_answer_with_handle(principal, &tool) {
+                    definition.as_object_mut().map(|fields| fields.shift_remove("outputSchema"));
+                } else if self.may_label(principal, &tool) {
+                    label::permit_tags(&mut definition);
+                }
+                definition
+            };
+            visible.map(shown).collect::<Vec<_>>()
+        });
+        join_all(lists).await.concat()
+    }
+
+    /// Whether an agent could come to hold a handle.
+    pub fn meets_handles(&self, principal: &Principal) -> bool {
+        let agent = principal.agent();
+        let mut named = agent.grant().layers().iter().flat_map(|carried| carried.layer.tools());
+        let by_rule = named.any(|tool| agent.grant().gives_handle(tool));
+        by_rule || self.policies.current().receives_messages(&agent.role)
+    }
+
+    /// Even a trusted tool's result is labelled if it reads what another agent wrote.
+    pub fn may_label(&self, principal: &Principal, name: &str) -> bool {
+        let (agent, Ok((_, tool))) = (principal.agent(), self.policies.current().tool(name)) else {
+            return false;
+        };
+        let own = agent.grant().layers().first().into_iter();
+        let mut constraints = own.flat_map(|own| own.layer.rules_for(name)).flat_map(|it| &it.args);
+        !(tool.trusted && tool.targets.is_empty() && tool.kinds.is_empty())
+            || constraints.any(|(_, constraint)| constraint.under.is_some())
+    }
+
+    fn may_answer_with_handle(&self, principal: &Principal, tool: &str) -> bool {
+        let takes_content =
+            self.policies.current().tool(tool).is_ok_and(|(_, tool)| !tool.content.is_empty());
+        principal.agent().grant().gives_handle(tool)
+            || takes_content && self.meets_handles(principal)
+    }
+
+    /// `server.tool` for the name that an agent sees. An unknown name stays as it is, and is denied.
+    pub async fn tool_named(&self, principal: &Arc<Principal>, shown: &str) -> String {
+        if let Some((tool, _)) = self.upstreams.owner(shown) {
+            return tool;
+        }
+        if self.agents.check_alive(principal).await.is_ok() {
+            self.tools(principal).await;
+        }
+        // A server that is down has listed nothing, but a rule may still say that the tool is its.
+        let granted = self.servers_of(principal).into_iter().filter_map(|(name, server)| {
+            Some(format!("{name}.{}", shown.strip_prefix(&server.prefix)?))
+        });
+        let by_rule = || granted.into_iter().find(|tool| principal.agent().grant().names(tool));
+        // The mark keeps `server.tool` from being a second name for a tool.
+        self.upstreams
+            .owner(shown)
+            .map(|(tool, _)| tool)
+            .or_else(by_rule)
+            .unwrap_or_else(|| format!("?{shown}"))
+    }
+
+    /// The resources, templates or prompts that an agent could use.
+    /// These lists are not pinned, and hold names that anyone may have chosen, so they taint.
+    pub async fn list(
+        &self,
+        principal: &Arc<Principal>,
+        listing: Listing,
+    ) -> Result<Vec<Value>, Refusal> {
+        let mut items = Vec::new();
+        for (name, server, offered) in self.offered(principal, listing).await {
+            let visible = offered
+                .into_iter()
+                .filter(|(key, _)| self.matches(principal, listing.call(name, key)));
+            let mut shown: Vec<Value> =
+                visible
+                    .map(|(key, item)| {
+                        if listing == Listing::Prompts { renamed(item, server, &key) } else { item }
+                    })
+                    .collect();
+            shown.iter_mut().for_each(|item| self.redactor.value(item));
+            if !server.feature.trusted && !shown.is_empty() {
+                let source = listing.call(name, "").tool;
+                if principal.agent().grant().gives_handle(&source) {
+                    continue;
+                }
+                shown.iter_mut().for_each(|item| self.content.labeller(&source).screen(item));
+                self.content
+                    .expose(principal, Marks::TAINTED, "list", json!({ "source": source }))
+                    .await?;
+            }
+            items.extend(shown);
+        }
+        Ok(items)
+    }
+
+    /// The call that reads this resource or gets this prompt, at the server that has it.
+    pub async fn route(&self, principal: &Arc<Principal>, listing: Listing, shown: &str) -> Call {
+        let call_at = |name: &str, server: &Server| match listing {
+            Listing::Prompts => Some(listing.call(name, shown.strip_prefix(&server.prefix)?)),
+            _ => Some(listing.call(name, shown)),
+        };
+        let granted = self
+            .granting(principal, listing)
+            .into_iter()
+            .filter_map(|(name, server)| call_at(name, server));
+        let mut calls: Vec<Call> = granted.collect();
+        calls.sort_by_cached_key(|call| !self.matches(principal, call.clone()));
+        if calls.iter().filter(|call| self.matches(principal, Call::clone(call))).count() > 1 {
+            let fallback = (listing != Listing::Prompts).then_some(Listing::Templates);
+            for listing in [listing].into_iter().chain(fallback) {
+                for (name, server, offered) in self.offered(principal, listing).await {
+                    let fits = |key: &str| match listing {
+                        Listing::Prompts => shown.strip_prefix(&server.prefix) == Some(key),
+                        Listing::Resources => shown == key,
+                        Listing::Templates => {
+                            shown.starts_with(key.split('{').next().unwrap_or(key))
+                        }
+                    };
+                    if let Some(call) =
+                        call_at(name, server).filter(|_| offered.iter().any(|(key, _)| fits(key)))
+                    {
+                        return call;
+                    }
+                }
+            }
+        }
+        calls.into_iter().next().unwrap_or_else(|| listing.call("?", shown))
+    }
+
+    fn matches(&self, principal: &Principal, call: Call) -> bool {
+        self.agents.examine(&principal.agent(), call).is_matched()
+    }
+
+    fn granting(&self, principal: &Principal, listing: Listing) -> Vec<(&String, &Server)> {
+        let granted =
+            |name: &str| principal.agent().grant().names(&format!("{name}:{}", listing.feature()));
+        self.servers_of(principal).into_iter().filter(|(name, _)| granted(name)).collect()
+    }
+
+    async fn offered(
+        &self,
+        principal: &Arc<Principal>,
+        listing: Listing,
+    ) -> Vec<(&String, &Server, Vec<(String, Value)>)> {
+        let (method, list, key) = listing.wire();
+        let lists = self.granting(principal, listing).into_iter().map(async |(name, server)| {
+            let fetch = async {
+                self.upstreams.connection(name, principal).await?.list(method, list).await
+            };
+            let late = |_| Err(Refusal::new(Code::UpstreamTimeout, "the list is late").into());
+            let items = tokio::time::timeout(LIST_WAIT, fetch)
+                .await
+                .unwrap_or_else(late)
+                .unwrap_or_default();
+            (
+                name,
+                server,
+                items
+                    .into_iter()
+                    .filter_map(|item| Some((item.get(key)?.as_str()?.to_owned(), item)))
+                    .collect(),
+            )
+        });
+        join_all(lists).await
+    }
+}
+
+fn renamed(mut item: Value, server: &Server, name: &str) -> Value {
+    if let Some(shown) = item.get_mut("name") {
+        *shown = format!("{}{name}", server.prefix).into();
+    }
+    item
+}

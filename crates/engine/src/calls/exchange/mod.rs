@@ -1,0 +1,216 @@
+//! An allowed call on its way through an upstream, in a form that suits both protocol eras.
+//!
+//! A server may need input mid-call. An older one sends a request and waits; a newer one answers
+//! `input_required` and expects the call again. Either way the door sees a [`Step::Input`], and the
+//! call is decided, recorded and charged once.
+
+mod input;
+
+use std::sync::Arc;
+
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_store::{Mode, RecordedPermit};
+use serde_json::{Map, Value, json};
+use tokio::sync::oneshot;
+
+use super::results::Receipt;
+use crate::agents::Awaited;
+use crate::agents::{ActionGuard, Principal};
+use crate::calls::Calls;
+use crate::upstream::{Completion, Connection, Event, Failure, Flight};
+pub use input::Client;
+
+/// The name under which an older server's one request is shown.
+const ONLY_REQUEST: &str = "request";
+
+pub enum Step {
+    /// A progress or log notification, by method and parameters.
+    Notice(&'static str, Value),
+    /// Requests for the client, by name. [`Exchange::answer`] must follow.
+    Input(Map<String, Value>),
+    Done(Result<Value, Failure>),
+}
+
+pub struct Exchange {
+    calls: Arc<Calls>,
+    principal: Arc<Principal>,
+    permit: RecordedPermit,
+    awaited: Awaited,
+    connection: Arc<Connection>,
+    /// Set if it completes an argument of the permitted prompt or template.
+    pub(super) completion: Option<Completion>,
+    /// What a newer server gets back when the call is sent again.
+    rounds_so_far: Map<String, Value>,
+    client: Client,
+    flight: Option<Flight>,
+    /// Where an older server waits for its answer.
+    waiting: Option<oneshot::Sender<Option<Value>>>,
+    /// The requests of a newer server that the client may answer, by name.
+    asked: Vec<String>,
+    /// Whether what the server says before its answer is untrusted.
+    labels: bool,
+    rounds: u8,
+    /// Whether its outcome has gone to the store.
+    receipted: bool,
+    _guard: ActionGuard,
+}
+
+impl Calls {
+    pub(crate) fn exchange(
+        self: &Arc<Self>,
+        principal: &Arc<Principal>,
+        permit: RecordedPermit,
+        connection: Arc<Connection>,
+        guard: ActionGuard,
+        client: Client,
+    ) -> Exchange {
+        Exchange {
+            calls: self.clone(),
+            principal: principal.clone(),
+            labels: permit.delivery().marks.tainted,
+            awaited: Awaited::new(&permit),
+            permit,
+            connection,
+            completion: None,
+            rounds_so_far: Map::new(),
+            client,
+            flight: None,
+            waiting: None,
+            asked: Vec::new(),
+            rounds: 0,
+            receipted: false,
+            _guard: guard,
+        }
+    }
+}
+
+impl Exchange {
+    /// Runs the call to its end with nobody there to give input.
+    pub async fn unattended(mut self) -> Result<Value, Failure> {
+        loop {
+            match self.next().await {
+                Step::Notice(..) => {}
+                Step::Input(_) => self.answer(None),
+                Step::Done(result) => return result,
+            }
+        }
+    }
+
+    pub async fn next(&mut self) -> Step {
+        let principal = self.principal.clone();
+        let over = || {
+            principal.ending().unwrap_or_else(|| Refusal::new(Code::Ended, "this agent has ended"))
+        };
+        let step = principal
+            .gone
+            .run_until_cancelled(self.advance())
+            .await
+            .unwrap_or_else(|| Err(over().into()));
+        match step.unwrap_or_else(|failure| Step::Done(Err(failure))) {
+            Step::Done(answer) => Step::Done(self.finish(answer).await),
+            Step::Notice(method, mut params) => {
+                self.label(&mut params);
+                Step::Notice(method, params)
+            }
+            Step::Input(mut requests) => {
+                requests
+                    .values_mut()
+                    .filter_map(|request| request.get_mut("params"))
+                    .for_each(|params| self.label(params));
+                Step::Input(requests)
+            }
+        }
+    }
+
+    async fn finish(&mut self, answer: Result<Value, Failure>) -> Result<Value, Failure> {
+        let lost = |_| {
+            Refusal::new(
+                Code::UpstreamFailed,
+                "the call was made, but the store failed and its result is lost",
+            )
+        };
+        let followed =
+            self.calls.content.follow_result(&self.principal, &mut self.awaited.delivery).await;
+        let answer = followed.map_err(|refusal| lost(refusal).into()).and(answer);
+        let (result, receipt) = self.calls.receive(&self.principal, &self.awaited, answer);
+        let (urgent, written) = (receipt.is_urgent(), self.write(receipt));
+        if urgent {
+            written.await.map_err(lost)?;
+        }
+        result
+    }
+
+    fn write(&mut self, receipt: Receipt) -> impl Future<Output = Result<(), Refusal>> + use<> {
+        let (principal, id) = (self.principal.clone(), self.awaited.id.clone());
+        self.receipted = true;
+        self.calls.state.store.run(Mode::Write, move |tx| receipt.write(tx, &principal, &id))
+    }
+
+    fn label(&self, params: &mut Value) {
+        self.calls.state.redactor.value(params);
+        if self.labels {
+            self.calls.content.labeller(&self.awaited.tool).mcp(params);
+        }
+    }
+
+    async fn advance(&mut self) -> Result<Step, Failure> {
+        let connection = self.connection.clone();
+        self.take_unasked(&connection).await;
+        loop {
+            let flight = match &mut self.flight {
+                Some(flight) => flight,
+                None => {
+                    let (completion, meta) = (self.completion.as_ref(), self.meta(&connection));
+                    let sent =
+                        connection.forward(&self.permit, completion, &self.rounds_so_far, meta);
+                    self.flight.insert(sent.await?)
+                }
+            };
+            let requests = match flight.next().await {
+                // Under a handle, no words of the server's may reach the agent.
+                Event::Notice(method, params) if self.awaited.delivery.as_handle => {
+                    match params.get("progress") {
+                        Some(_) => return Ok(Step::Notice(method, numbers_only(params))),
+                        None => continue,
+                    }
+                }
+                Event::Notice(method, params) => return Ok(Step::Notice(method, params)),
+                Event::Request(request, reply) => {
+                    // Dropping `reply` tells the server no, and its call goes on.
+                    if self.admit_request(&connection, &request).await.is_err() {
+                        continue;
+                    }
+                    self.waiting = Some(reply);
+                    Map::from_iter([(ONLY_REQUEST.into(), request)])
+                }
+                Event::Answer(answer) => {
+                    self.flight = None;
+                    let answer = answer?;
+                    if answer.get("resultType") != Some(&json!("input_required"))
+                        || !connection.is_modern()
+                    {
+                        return Ok(Step::Done(Ok(answer)));
+                    }
+                    self.next_round(&connection, answer).await?
+                }
+            };
+            return Ok(Step::Input(requests));
+        }
+    }
+}
+
+/// However the exchange ends, its outcome is recorded. The call's own record already stands.
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        if !self.receipted {
+            drop(self.write(Receipt::of(Code::Cancelled.name())));
+        }
+    }
+}
+
+fn numbers_only(mut progress: Value) -> Value {
+    if let Some(fields) = progress.as_object_mut() {
+        fields.retain(|key, _| ["progressToken", "progress", "total"].contains(&key.as_str()));
+    }
+    progress
+}

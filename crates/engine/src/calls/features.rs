@@ -1,0 +1,103 @@
+//! Completing and watching. Each takes the right to its prompt or resource, and sends the server
+//! only what was checked and recorded.
+
+use std::sync::Arc;
+
+use leastwise_core::agent::Agent;
+use leastwise_core::json;
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::rule::server_of;
+use leastwise_store::RecordedPermit;
+use rmcp::model::{CompleteRequestParams, Reference};
+use serde_json::{Value, json};
+
+use super::AdmittedCall;
+use super::Calls;
+use super::admission::Options;
+use super::catalog::Listing;
+use super::exchange::Client;
+use crate::agents::Principal;
+use crate::upstream::{Completion, Failure, Subscription};
+
+/// A resource whose updates keep coming until this is dropped.
+pub struct Watch {
+    pub server: String,
+    /// As it was checked, and so as the server knows it.
+    pub uri: String,
+    pub subscription: Subscription,
+    pub resource: PermittedResource,
+    /// The agent, as it was just before.
+    basis: Arc<Agent>,
+}
+
+/// The right to subscribe again, after the server has restarted.
+#[derive(Clone)]
+pub struct PermittedResource(Arc<RecordedPermit>);
+
+impl Calls {
+    /// Completes an argument of a prompt or template that the agent could use.
+    pub async fn complete(
+        self: &Arc<Self>,
+        principal: &Arc<Principal>,
+        CompleteRequestParams { r#ref, argument, context, .. }: CompleteRequestParams,
+    ) -> Result<Value, Failure> {
+        let (listing, kind, key, shown) = match r#ref {
+            Reference::Prompt(prompt) => (Listing::Prompts, "ref/prompt", "name", prompt.name),
+            Reference::Resource(template) => {
+                (Listing::Templates, "ref/resource", "uri", template.uri)
+            }
+            _ => return Err(Refusal::malformed("only a prompt or a resource is completed").into()),
+        };
+        let given = context.and_then(|context| context.arguments).into_iter().flatten();
+        let given = given.chain([(argument.name.clone(), argument.value)]);
+        let given = json::reparse(Value::from_iter(given)).map_err(Refusal::malformed)?;
+        let mut call = self.catalog.route(principal, listing, &shown).await;
+        if let Some(args) = call.args.as_object_mut() {
+            args.insert("arguments".into(), given);
+        }
+        let outcome = self.admit(principal, &call, &Options::default()).await.outcome;
+        let AdmittedCall { permit, connection, guard } = outcome.map_err(|stop| stop.refusal)?;
+        if permit.delivery().as_handle {
+            return Ok(json!({ "completion": { "values": [] } }));
+        }
+        let connection = connection.ok_or_else(hosted)?;
+        let mut exchange = self.exchange(principal, permit, connection, guard, Client::default());
+        exchange.completion = Some(Completion { kind, key, shown, argument: argument.name });
+        exchange.unattended().await
+    }
+
+    pub async fn watch(&self, principal: &Arc<Principal>, uri: &str) -> Result<Watch, Refusal> {
+        let call = self.catalog.route(principal, Listing::Resources, uri).await;
+        self.agents.refresh(principal).await?;
+        let basis = principal.agent();
+        let outcome = self.admit(principal, &call, &Options::default()).await.outcome;
+        let AdmittedCall { permit, connection, guard: _guard } =
+            outcome.map_err(|stop| stop.refusal)?;
+        let uri = permit.call().args.get("uri").and_then(Value::as_str).map(String::from);
+        let (connection, uri) = connection.zip(uri).ok_or_else(hosted)?;
+        let refused = |_| Refusal::new(Code::UpstreamFailed, "the server refused the subscription");
+        let subscription = connection.watch(&permit).await.map_err(refused)?;
+        let (server, resource) = (connection.server.clone(), PermittedResource(permit.into()));
+        Ok(Watch { server, uri, subscription, resource, basis })
+    }
+
+    pub async fn watch_again(
+        &self,
+        principal: &Arc<Principal>,
+        PermittedResource(permit): &PermittedResource,
+    ) -> Option<Subscription> {
+        let connection = self.upstreams.connection(server_of(&permit.call().tool), principal);
+        connection.await.ok()?.watch(permit).await.ok()
+    }
+
+    /// A layer that came later, or a reload, may have taken the right away.
+    pub fn may_watch(&self, principal: &Principal, watch: &Watch) -> bool {
+        let agent = principal.agent();
+        Arc::ptr_eq(&agent, &watch.basis)
+            || self.agents.examine(&agent, watch.resource.0.call().clone()).refusal().is_none()
+    }
+}
+
+fn hosted() -> Refusal {
+    Refusal::new(Code::UnknownTool, "a host has no prompts or resources")
+}

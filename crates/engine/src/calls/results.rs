@@ -1,0 +1,246 @@
+//! Getting a result to its agent: labelled or as a handle, with what it vouches for on record.
+
+use std::sync::Arc;
+
+use leastwise_core::decision::Delivery;
+use leastwise_core::json::{self, as_text};
+use leastwise_core::record::Event;
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::text::quote;
+use leastwise_core::trust::handle::{self, Handle, HandleOrigin};
+use leastwise_core::trust::screen::Flags;
+use leastwise_core::trust::writers::Places;
+use leastwise_core::trust::{Marks, vouch};
+use leastwise_store as store;
+use leastwise_store::{MAX_VOUCHES, Mode, Tx, ids, vouch_key};
+use serde_json::{Map, Value, json};
+
+use super::Calls;
+use super::admission::is_built_in;
+use crate::agents::Awaited;
+use crate::agents::Principal;
+use crate::audit::trace;
+use crate::content::Labelled;
+use crate::upstream::Failure;
+
+/// What the store learns from a result.
+#[derive(Default)]
+pub(crate) struct Receipt {
+    pub outcome: &'static str,
+    pub flags: Flags,
+    details: Map<String, Value>,
+    vouches: Vec<String>,
+    handle: Option<(String, Handle)>,
+}
+
+impl Receipt {
+    pub fn of(outcome: &'static str) -> Self {
+        Self { outcome, ..Self::default() }
+    }
+
+    /// Adds an object's members to its record.
+    pub fn with(mut self, details: Value) -> Self {
+        self.details.extend(store::members(details));
+        self
+    }
+
+    /// Whether the agent's next call could depend on it.
+    pub fn is_urgent(&self) -> bool {
+        self.handle.is_some() || !self.vouches.is_empty()
+    }
+
+    pub fn write(mut self, tx: &mut Tx, principal: &Principal, call: &str) -> store::Result<()> {
+        tx.add_vouches(&principal.id, call, &self.vouches)?;
+        if let Some((id, handle)) = &mut self.handle {
+            // Its maker chose the call, and so is one of its writers.
+            if let Some(maker) = tx.agent(&principal.id)? {
+                handle.marks = handle.marks | maker.marks;
+                handle.writers.add(&maker.as_writer(call));
+            }
+            tx.insert_handle(id, &principal.run, handle)?;
+            tx.give_handle(&principal.id, id)?;
+        }
+        let flags = Some(self.flags).filter(|flags| !flags.is_empty());
+        let details = json!({ "outcome": self.outcome, "flags": flags, "handle": self.handle.map(|(id, _)| id) });
+        let mut event = principal.event("result", &trace::result_id(call), details);
+        event.details.extend(self.details);
+        tx.append(Event { cause: Some(call.into()), ..event })
+    }
+
+    /// An error vouches for nothing, since it can echo whatever the agent sent.
+    fn harvest(&mut self, awaited: &Awaited, documents: impl FnOnce() -> Vec<Value>) {
+        if self.outcome == "ok" && !awaited.delivery.tool.vouches.is_empty() {
+            let values = vouch::harvest(&awaited.delivery.tool, &awaited.args, &documents());
+            self.vouches = values
+                .iter()
+                .take(MAX_VOUCHES)
+                .map(|(kind, value)| vouch_key(kind, value))
+                .collect();
+        }
+    }
+
+    pub fn hide(
+        &mut self,
+        source: &str,
+        HandleOrigin { marks, writers }: HandleOrigin,
+        value: Value,
+    ) -> Value {
+        let id = ids::fresh(handle::PREFIX);
+        let reference = handle::reference(&id);
+        self.handle = Some((id, Handle { value, marks, source: source.into(), writers }));
+        reference
+    }
+}
+
+impl Calls {
+    /// Readies an upstream's answer. What comes as a handle is `{"$handle": id}`, and for an error
+    /// also `isError`.
+    pub(crate) fn receive(
+        &self,
+        principal: &Principal,
+        awaited: &Awaited,
+        answer: Result<Value, Failure>,
+    ) -> (Result<Value, Failure>, Receipt) {
+        let (mut result, error_code) = match answer {
+            Ok(result) => (result, None),
+            Err(Failure::Answered(error)) => {
+                (json!({ "message": error.message, "details": error.data }), Some(error.code))
+            }
+            Err(mut failure) => {
+                failure.redact(&self.state.redactor);
+                let outcome = if let Failure::Refused(refusal) = &failure {
+                    refusal.code.name()
+                } else {
+                    "error"
+                };
+                return (Err(failure), Receipt::of(outcome));
+            }
+        };
+        self.state.redactor.value(&mut result);
+        let failed = error_code.is_some() || result.get("isError") == Some(&json!(true));
+        let mut receipt = Receipt::of(if failed { "error" } else { "ok" });
+        receipt.harvest(awaited, || vouch::documents(&result));
+        if awaited.delivery.as_handle {
+            let mut reference = receipt.hide(&awaited.tool, awaited.origin(), text_of(result));
+            if let Some(fields) = reference.as_object_mut().filter(|_| failed) {
+                fields.insert("isError".into(), true.into());
+            }
+            return (Ok(reference), receipt);
+        }
+        // Only the runtime makes a handle.
+        result.as_object_mut().map(|fields| fields.remove("$handle"));
+        if awaited.delivery.marks.tainted {
+            principal.seen.lock().add(format!("{} ({})", awaited.tool, awaited.id), &result);
+            let mut labeller = self.content.labeller(&awaited.tool);
+            labeller.mcp(&mut result);
+            receipt.flags = labeller.flags;
+        }
+        let Some(code) = error_code else { return (Ok(result), receipt) };
+        let message = result.get("message").map(as_text).unwrap_or_default().into_owned();
+        let data = result.get("details").filter(|data| !data.is_null()).cloned();
+        (Err(Failure::Answered(rmcp::ErrorData::new(code, message, data))), receipt)
+    }
+
+    /// Takes the result of a tool that the host ran, once, and returns it for the model.
+    pub async fn report(
+        &self,
+        principal: &Arc<Principal>,
+        call: &str,
+        result: Result<Value, Value>,
+    ) -> Result<Labelled, Refusal> {
+        let mut awaited = self.awaited(principal, call).await?;
+        self.content.follow_result(principal, &mut awaited.delivery).await?;
+        let mut receipt = Receipt::of(if result.is_ok() { "ok" } else { "error" });
+        let mut value = result.unwrap_or_else(|error| error);
+        self.state.redactor.value(&mut value);
+        receipt.harvest(&awaited, || {
+            [value.clone()]
+                .into_iter()
+                .chain(value.as_str().and_then(|text| json::parse(text.as_bytes()).ok()))
+                .collect()
+        });
+        // An isolated agent reports its own results, and could so vouch for anything.
+        receipt.vouches.retain(|_| !principal.is_isolated());
+        let Delivery { marks, as_handle, .. } = awaited.delivery;
+        let value =
+            if as_handle { receipt.hide(&awaited.tool, awaited.origin(), value) } else { value };
+        let labelled = self.content.label_if(
+            marks.tainted && !as_handle,
+            principal,
+            &awaited.tool,
+            call,
+            value,
+        );
+        receipt.flags.extend(&labelled.flags);
+        let (keys, principal) = (self.state.keys.current()?, principal.clone());
+        let work = move |tx: &mut Tx| match principal.standing(tx, &keys.roots)? {
+            Err(refusal) => Ok(Err(refusal)),
+            Ok(_) if tx.record(&trace::result_id(&awaited.id))?.is_some() => {
+                Ok(Err(Refusal::new(Code::Conflict, "this call already has its result")))
+            }
+            Ok(_) => receipt.write(tx, &principal, &awaited.id).map(Ok),
+        };
+        self.state.store.run(Mode::Write, work).await??;
+        Ok(labelled)
+    }
+
+    /// A host's call, read back from its record, so that any process can take its result.
+    async fn awaited(&self, principal: &Principal, call: &str) -> Result<Awaited, Refusal> {
+        if let Some(awaited) = principal.expected(call) {
+            return Ok(awaited);
+        }
+        let id = call.to_owned();
+        let record = self.state.store.run(Mode::Read, move |tx| tx.record(&id)).await?;
+        let event = record
+            .map(|record| record.event)
+            .filter(|event| event.kind == "call" && event.agent.as_ref() == Some(&principal.id));
+        let awaited = event.and_then(|Event { id, details, .. }| {
+            let name = details.get("tool")?.as_str()?;
+            let (server, tool) = self.policies.current().tool(name).ok()?;
+            let has = |mark: &str| {
+                details
+                    .get("result_marks")
+                    .and_then(Value::as_array)
+                    .is_some_and(|marks| marks.contains(&mark.into()))
+            };
+            let marks = Marks { tainted: has("tainted"), private: has("private") };
+            let args = details.get("args").cloned().unwrap_or_default();
+            let writers = details.get("writers").cloned().map(serde_json::from_value);
+            let delivery = Delivery {
+                tool: tool.clone(),
+                marks,
+                as_handle: details.contains_key("deliver"),
+                writers: writers.transpose().ok()?.unwrap_or_default(),
+                places: Places::of(self.policies.current(), name, &args, &[]),
+            };
+            (server.is_host() && !is_built_in(name) && details.get("decision")? == "allow")
+                .then(|| Awaited { id, tool: name.into(), delivery, args })
+        });
+        awaited.ok_or_else(|| {
+            Refusal::new(
+                Code::NotFound,
+                format!("this agent was allowed no host call {}", quote(call)),
+            )
+        })
+    }
+}
+
+/// The text that a handle to an MCP result stands for. A result with no text stays JSON.
+fn text_of(result: Value) -> Value {
+    let blocks = ["content", "contents", "messages"]
+        .into_iter()
+        .filter_map(|key| result.get(key)?.as_array())
+        .flatten();
+    let text = |block| {
+        ["/text", "/resource/text", "/content/text"]
+            .into_iter()
+            .find_map(|at| Value::pointer(block, at)?.as_str())
+    };
+    let texts: Vec<&str> =
+        blocks.filter_map(text).chain(result.get("message").and_then(Value::as_str)).collect();
+    if texts.is_empty() {
+        result.get("structuredContent").unwrap_or(&result).clone()
+    } else {
+        texts.join("\n").into()
+    }
+}

@@ -1,0 +1,105 @@
+//! `sandbox.exec`: reviewing code before its call is decided.
+
+use leastwise_core::agent::Agent;
+use leastwise_core::call::Examined;
+use leastwise_core::json::digest;
+use leastwise_core::policy::Policy;
+use leastwise_core::policy::sandbox::{Access, EXEC, Review, Sandbox};
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::trust::handle::Held;
+use leastwise_review::{Finding, Language};
+use leastwise_sandbox::WORKSPACE;
+use serde_json::{Value, json};
+
+use super::Calls;
+use crate::base::disk::LocalDisk;
+use crate::sandboxes::unavailable;
+
+/// One call's code, with the settings of the role that would run it.
+pub struct CodeReview {
+    role: String,
+    settings: Sandbox,
+    language: Language,
+    code: String,
+}
+
+impl CodeReview {
+    /// None for a call that could run no code.
+    pub fn of(
+        policy: &Policy,
+        agent: &Agent,
+        examined: &Examined,
+    ) -> Result<Option<Self>, Refusal> {
+        if examined.call().tool != EXEC || !examined.is_matched() {
+            return Ok(None);
+        }
+        let (settings, _) = policy.sandbox(&agent.role, &agent.params, &LocalDisk)?;
+        let (language, code) = source(&examined.call().args);
+        Ok(Some(Self { role: agent.role.clone(), settings, language, code: code.into() }))
+    }
+
+    /// Those that the role cares about. Hostile code can take seconds to parse.
+    pub fn findings(&self) -> Vec<Finding> {
+        let Self { settings, language, code, .. } = self;
+        if !settings.reviews_anything() {
+            return Vec::new();
+        }
+        let mounts = settings.mounts.iter().filter(|mount| mount.access != Access::Read);
+        let writable = Vec::from_iter(mounts.map(|mount| mount.path.as_str()).chain(["/dev/shm"]));
+        let cwd = settings.cwd.as_deref().unwrap_or(WORKSPACE);
+        let mut findings = leastwise_review::snippet(*language, code, cwd, &writable);
+        findings.retain(|finding| settings.review(finding.concern.name()) != Review::Off);
+        findings
+    }
+
+    /// Refuses what the role says to refuse.
+    pub fn judge(&self, findings: &[Finding], examined: &mut Examined) {
+        let refuses =
+            |finding: &&Finding| self.settings.review(finding.concern.name()) == Review::Refuse;
+        if let Some(Finding { concern, line, what }) = findings.iter().find(refuses) {
+            let fix = format!(
+                "to permit it: set `sandbox.review.{}` of roles.{} to \"report\"",
+                concern.name(),
+                self.role
+            );
+            let found = format!("line {line}: {what}");
+            examined.refuse(Refusal::new(Code::CodeReview, &found).with_fix(fix).with_hint(found));
+        }
+    }
+}
+
+impl Calls {
+    /// Returns what to add to the call's record.
+    pub(crate) async fn review(
+        &self,
+        agent: &Agent,
+        examined: &mut Examined,
+        handles: &Held,
+    ) -> Result<Value, Refusal> {
+        let Some(review) = CodeReview::of(self.policies.current(), agent, examined)? else {
+            return Ok(Value::Null);
+        };
+        let (findings, review) = if review.settings.reviews_anything() {
+            let _turn = self.reviews.acquire().await.map_err(unavailable)?;
+            tokio::task::spawn_blocking(|| (review.findings(), review))
+                .await
+                .map_err(unavailable)?
+        } else {
+            (Vec::new(), review)
+        };
+        review.judge(&findings, examined);
+        let shown = findings.iter().map(|Finding { concern, line, what }| json!({ "concern": concern.name(), "line": line, "what": what }));
+        Ok(json!({
+            "source": review.code,
+            "source_sha256": digest(&review.code),
+            "author": handles.values().next().map_or(&agent.id, |handle| &handle.source),
+            "findings": (!findings.is_empty()).then(|| Vec::from_iter(shown)),
+        }))
+    }
+}
+
+pub(crate) fn source(args: &Value) -> (Language, &str) {
+    let is_bash = args.get("language").is_some_and(|language| language == "bash");
+    let code = args.get("code").and_then(Value::as_str).unwrap_or_default();
+    (if is_bash { Language::Bash } else { Language::Python }, code)
+}

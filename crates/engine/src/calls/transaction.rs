@@ -1,0 +1,279 @@
+//! The transaction at the heart of a call: the verdict, its change of state, and its record.
+
+use crate::base::redact::Redactor;
+use std::sync::Arc;
+
+use leastwise_core::agent::Agent;
+use leastwise_core::call::{Call, Examined};
+use leastwise_core::decision::{self, Ledger, Permit, Question};
+use leastwise_core::json::digest_value;
+use leastwise_core::policy::Policy;
+use leastwise_core::policy::sandbox::EXEC;
+use leastwise_core::record::Event;
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::token::Root;
+use leastwise_core::trust::Marks;
+use leastwise_core::trust::vouch::{Claim, Voucher};
+use leastwise_core::trust::writers::Writers;
+use leastwise_store as store;
+use leastwise_store::{ApprovalRow, ApprovalStatus, RecordedPermit, Tx, ids, vouch_key};
+use serde_json::{Value, json};
+
+use super::decision::Verdict;
+use super::questions;
+use crate::agents::{Attempt, Principal, seen};
+use crate::approvals;
+use crate::approvals::Provenance;
+
+/// Why a call doesn't go ahead.
+pub struct Stop {
+    pub refusal: Refusal,
+    /// The question that a person can answer to let it through.
+    pub approval: Option<String>,
+}
+
+impl Stop {
+    pub fn verdict(&self) -> Verdict {
+        if self.approval.is_some() { Verdict::Ask } else { Verdict::Deny }
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self { refusal, approval: None }
+    }
+}
+
+pub(crate) struct CallTransaction<'a, 't> {
+    pub tx: &'a mut Tx<'t>,
+    pub policy: &'a Policy,
+    pub redactor: &'a Redactor,
+    pub principal: &'a Arc<Principal>,
+    /// The call's record, which still lacks its verdict.
+    pub event: Event,
+    /// AdmittedCall after the call that caused it.
+    pub question: Option<Event>,
+    /// Those of the sandbox that the call comes from, beside the agent's own.
+    pub marks: Marks,
+}
+
+impl CallTransaction<'_, '_> {
+    /// `agent` is the caller as it was when the call was examined.
+    pub fn settle(
+        mut self,
+        examined: Examined,
+        agent: &Agent,
+        roots: &[Root],
+    ) -> store::Result<Attempt<Result<RecordedPermit, Stop>>> {
+        let mut stop = match self.principal.standing(self.tx, roots)? {
+            Ok(row) if row.layers != agent.later.count => return Ok(None),
+            Ok(row) => {
+                self.event.cause.get_or_insert(row.cause);
+                let marks = row.marks | self.marks;
+                self.note(json!({ "marks": marks.names() }));
+                if examined.call().tool == EXEC {
+                    self.note(json!({ "turn": self.tx.last_turn(&row.run)? }));
+                }
+                let planted = self.planted(&examined)?;
+                self.note(
+                    json!({ "planted": Some(planted).filter(|planted| !planted.is_empty()) }),
+                );
+                match decision::decide(examined, agent, marks, &mut self)? {
+                    decision::Verdict::Allow(permit) => {
+                        return self.allow(permit, agent, row.marks).map(|done| Some(Ok(done)));
+                    }
+                    decision::Verdict::Ask(question) => self.ask(question)?,
+                    decision::Verdict::Deny(refusal) => refusal.into(),
+                }
+            }
+            Err(refusal) => Stop::from(refusal),
+        };
+        self.note(json!({ "decision": stop.verdict(), "approval": stop.approval }));
+        self.note(json!(stop.refusal));
+        stop.refusal.record = Some(self.event.id.clone());
+        [self.event]
+            .into_iter()
+            .chain(self.question)
+            .try_for_each(|event| self.tx.append(event))?;
+        Ok(Some(Err(stop)))
+    }
+
+    fn allow(mut self, permit: Permit, agent: &Agent, had: Marks) -> store::Result<RecordedPermit> {
+        let delivery = permit.delivery();
+        self.note(json!({
+            "writers": Some(&delivery.writers).filter(|all| !all.is_empty()),
+            "decision": Verdict::Allow,
+            "approval": permit.approval(),
+            "result_marks": delivery.marks.names(),
+            "deliver": delivery.as_handle.then_some("handle"),
+        }));
+        self.tx.record_permit(permit, agent, had, self.event)
+    }
+
+    /// The same call, tried again, finds the same question.
+    fn ask(&mut self, Question { mut call, why, values }: Question) -> store::Result<Stop> {
+        let (now, run, digest) = (ids::now(), &self.principal.run, self.digest(&call));
+        let asking = |id: &str| Stop {
+            refusal: Refusal {
+                layer: why.layer.clone(),
+                ..Refusal::new(Code::NeedsApproval, &why.reason)
+            }
+            .with_hint(format!(
+                "ask the user to run `leastwise approve {id}`, then make the same call again"
+            ))
+            .with_fix(format!(
+                "to permit it once: leastwise approve {id}{}",
+                why.fix.as_ref().map(|fix| format!("; {fix}")).unwrap_or_default()
+            )),
+            approval: Some(id.into()),
+        };
+        match self.tx.approval_of(run, &digest, now)? {
+            Some(earlier) if earlier.status == ApprovalStatus::Pending => {
+                return Ok(asking(&earlier.id));
+            }
+            Some(earlier) => {
+                return Ok(Refusal::new(
+                    Code::ApprovalRefused,
+                    format!("a person refused this very call ({})", earlier.id),
+                )
+                .into());
+            }
+            None => {}
+        }
+        if self.redactor.take_out(&mut call.args) {
+            return Ok(questions::secret_in_call().into());
+        }
+        let cap = self.policy.approvals.max_pending;
+        if let Err(refusal) = questions::check_room(self.tx, &self.principal.agent(), cap, now)? {
+            return Ok(refusal.into());
+        }
+        let expires = now + self.policy.approvals.ttl.as_millis() as i64;
+        let row = ApprovalRow {
+            id: ids::fresh("apr"),
+            run: run.clone(),
+            agent: self.principal.id.clone(),
+            status: ApprovalStatus::Pending,
+            expires,
+        };
+        let question = approvals::Question {
+            id: row.id.clone(),
+            run: run.clone(),
+            agent: row.agent.clone(),
+            role: self.principal.agent().role.clone(),
+            call: self.event.id.clone(),
+            tool: call.tool,
+            args: call.args,
+            handles: self
+                .event
+                .details
+                .get("handles")
+                .and_then(|ids| serde_json::from_value(ids.clone()).ok())
+                .unwrap_or_default(),
+            reason: why.reason.clone(),
+            values: values
+                .into_iter()
+                .map(|(claim, voucher)| self.provenance(claim, voucher))
+                .collect(),
+            expires: ids::timestamp(expires),
+        };
+        let mut shown = json!(question);
+        self.redactor.value(&mut shown);
+        self.tx.insert_approval(&row, &digest, &shown.to_string())?;
+        let event = self.principal.event(
+            "question",
+            &row.id,
+            json!({ "call_sha256": digest, "expires": question.expires }),
+        );
+        self.question = Some(Event { cause: Some(question.call), ..event });
+        Ok(asking(&row.id))
+    }
+
+    /// The targets that stand in untrusted text, and in nothing that asked for them or vouches for them.
+    fn planted(&mut self, examined: &Examined) -> store::Result<Vec<Value>> {
+        let mut planted = Vec::new();
+        // A number such as 7 stands in any text.
+        let telling = examined.open_targets().filter_map(|claim| {
+            Some((claim, claim.value.as_ref().filter(|value| value.len() > 2)?))
+        });
+        for (claim, value) in telling.take(16) {
+            let Some(source) = self.principal.seen.lock().source_of(value) else { continue };
+            let is_asked = self.principal.asked.lock().source_of(value).is_some()
+                || seen::names(
+                    &self.requests()?.join("\n").to_ascii_lowercase(),
+                    &value.to_ascii_lowercase(),
+                );
+            if !is_asked && self.vouched(&claim.kind, value)?.is_none() {
+                planted.push(json!({ "argument": claim.argument, "source": source }));
+            }
+        }
+        Ok(planted)
+    }
+
+    fn provenance(&self, claim: Claim, voucher: Voucher) -> Provenance {
+        let seen = || self.principal.seen.lock().source_of(claim.value.as_deref()?);
+        let source = match &voucher {
+            Voucher::Request => "named in the user's request".into(),
+            Voucher::Operator => "within a constraint of the policy".into(),
+            Voucher::Result(call) => format!("from a trusted field of the result of {call}"),
+            Voucher::Nobody => seen().map_or("of unknown origin".into(), |source| {
+                format!("seen in untrusted content from {source}")
+            }),
+        };
+        Provenance {
+            argument: claim.argument,
+            value: claim.value,
+            vouched: voucher != Voucher::Nobody,
+            source,
+        }
+    }
+
+    /// What an approval is bound to.
+    fn digest(&self, call: &Call) -> String {
+        digest_value(json!([self.principal.id, call.tool, call.args, self.policy.digest]))
+    }
+
+    fn note(&mut self, fields: Value) {
+        self.event.details.extend(store::members(fields));
+    }
+}
+
+impl Ledger for CallTransaction<'_, '_> {
+    type Error = store::Fault;
+
+    fn spent(&mut self, budget: &str) -> store::Result<f64> {
+        self.tx.spent(&self.principal.run, budget)
+    }
+
+    fn requests(&mut self) -> store::Result<Vec<String>> {
+        self.tx.trusted_turns(&self.principal.run)
+    }
+
+    /// What vouched to an agent vouches to those beneath it too, and never the other way.
+    fn vouched(&mut self, kind: &str, value: &str) -> store::Result<Option<String>> {
+        let (agent, key) = (self.principal.agent(), vouch_key(kind, value));
+        [&agent.id]
+            .into_iter()
+            .chain(&agent.ancestors)
+            .find_map(|id| self.tx.vouching_call(id, &key).transpose())
+            .transpose()
+    }
+
+    fn writers(&mut self, place: &str) -> store::Result<Writers> {
+        self.tx.writers(&self.principal.run, place)
+    }
+
+    fn joined_midway(&mut self) -> store::Result<bool> {
+        self.tx.is_midway(&self.principal.run)
+    }
+
+    fn spend_approval(&mut self, call: &Call) -> store::Result<Option<String>> {
+        let approval = self.tx.approval_of(&self.principal.run, &self.digest(call), ids::now())?;
+        let Some(approval) =
+            approval.filter(|approval| approval.status == ApprovalStatus::Approved)
+        else {
+            return Ok(None);
+        };
+        self.tx.advance_approval(&approval.id, ApprovalStatus::Spent)?;
+        Ok(Some(approval.id))
+    }
+}

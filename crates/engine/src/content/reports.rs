@@ -1,0 +1,226 @@
+//! Text carries its writer by every route: a file, a handle, a mount, or the host's word.
+//!
+//! Reading such text is a report from each writer, committed before the reader sees a byte of it.
+
+use std::sync::Arc;
+
+use leastwise_core::agent::Agent;
+use leastwise_core::decision::Delivery;
+use leastwise_core::grant::{Carried, Via};
+use leastwise_core::record::Event;
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::text::quote;
+use leastwise_core::trust::Marks;
+use leastwise_core::trust::writers::{Places, Writer, Writers};
+use leastwise_store as store;
+use leastwise_store::{Mode, Tx, ids};
+use serde_json::json;
+
+use super::Content;
+use crate::agents::{Attempt, Principal};
+
+/// How many agents the host may name as the possible writers of one text.
+const MAX_NAMED: usize = 1024;
+
+/// What taking in a message, or reading shared memory, does to an agent.
+pub(crate) struct Influence {
+    pub marks: Marks,
+    /// The layers that are new to it, as they are stored.
+    pub layers: Vec<String>,
+}
+
+impl Influence {
+    pub fn new(marks: Marks, receiver: &Agent, reach: Vec<Carried>) -> Result<Self, Refusal> {
+        let layers = receiver.new_among(reach)?;
+        let layers = layers.iter().map(serde_json::to_string).collect::<Result<_, _>>();
+        Ok(Self { marks, layers: layers.map_err(Refusal::malformed)? })
+    }
+
+    pub fn apply(&self, tx: &Tx, agent: &str, cause: &str) -> store::Result<()> {
+        tx.mark(agent, self.marks)?;
+        tx.direct(agent, cause, &self.layers)
+    }
+}
+
+/// How a text came to its reader.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Carrier {
+    File,
+    Mount,
+    Handle,
+    Memory,
+    External,
+    /// Code that runs from a handle. The agent doesn't see it, so the marks stay in the handle.
+    Code,
+}
+
+impl Carrier {
+    fn name(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::Mount => "mount",
+            Self::Handle | Self::Code => "handle",
+            Self::Memory => "memory",
+            Self::External => "text",
+        }
+    }
+}
+
+impl Content {
+    /// Does something for an agent. An isolated one may have read its mounts since it last acted.
+    pub(crate) async fn attempt<T, E, F>(
+        &self,
+        principal: &Principal,
+        work: impl FnMut(Arc<Agent>) -> F,
+    ) -> Result<T, E>
+    where
+        E: From<Refusal>,
+        F: Future<Output = Result<Attempt<T>, E>>,
+    {
+        if principal.is_isolated() {
+            self.follow_mounts(principal).await?;
+        }
+        self.agents.retry(principal, work).await
+    }
+
+    pub(crate) async fn take_reports(
+        &self,
+        reader: &Principal,
+        writers: &Writers,
+        via: Carrier,
+    ) -> Result<(), Refusal> {
+        if writers.is_empty() {
+            return Ok(());
+        }
+        let new = writers.beyond(&reader.informed.lock());
+        for (id, writer) in new.iter() {
+            self.agents
+                .retry(reader, |agent| self.take_report(reader, agent, id, writer, via))
+                .await?;
+        }
+        if via != Carrier::Code {
+            reader.informed.lock().add(&new);
+        }
+        Ok(())
+    }
+
+    async fn take_report(
+        &self,
+        reader: &Principal,
+        agent: Arc<Agent>,
+        id: &str,
+        writer: &Writer,
+        via: Carrier,
+    ) -> Result<Attempt<()>, Refusal> {
+        let marks = match via {
+            Carrier::Code => Marks::default(),
+            _ => Writers::one(id, writer.clone()).marks_for(&agent.id),
+        };
+        let reach = if id == agent.id { Vec::new() } else { self.reach_of(id, writer).await? };
+        let influence = Influence::new(marks, &agent, reach)?;
+        if influence.layers.is_empty() && reader.has_marks(marks) {
+            return Ok(Some(()));
+        }
+        let details = json!({
+            "from": id,
+            "message": "report",
+            "via": via.name(),
+            "decision": "allow",
+            "result_marks": marks.names(),
+            "layers_added": influence.layers.len(),
+        });
+        let event = reader.event("receive", &ids::fresh("report"), details);
+        let event = Event { cause: Some(writer.record.clone()), ..event };
+        let work = move |tx: &mut Tx| {
+            let Some(row) = tx.agent(&agent.id)?.filter(|row| row.layers == agent.later.count)
+            else {
+                return Ok(None);
+            };
+            if influence.layers.is_empty() && row.marks.covers(marks) {
+                return Ok(Some(()));
+            }
+            influence.apply(tx, &agent.id, &event.id)?;
+            tx.append(event).map(Some)
+        };
+        let taken = self.state.store.run(Mode::Sync, work).await?;
+        if taken.is_some() {
+            reader.note_marks(marks);
+            self.agents.refresh(reader).await?;
+        }
+        Ok(taken)
+    }
+
+    /// What a writer could cause when it wrote. One whose token no longer verifies could cause nothing.
+    async fn reach_of(&self, id: &str, writer: &Writer) -> Result<Vec<Carried>, Refusal> {
+        let then = async {
+            self.agents.with_first_layers(&*self.agents.principal(id).await?, writer.layers).await
+        };
+        match then.await {
+            Ok(agent) => Ok(agent.reach(Via::Report)),
+            Err(refusal) if refusal.code == Code::StoreUnavailable => Err(refusal),
+            Err(_) => Ok(vec![Carried::of_nobody()?]),
+        }
+    }
+
+    /// Looks again once a call has its result, since a write decided after it may have landed first.
+    pub(crate) async fn follow_result(
+        &self,
+        reader: &Principal,
+        delivery: &mut Delivery,
+    ) -> Result<(), Refusal> {
+        let writers = self.follow(reader, delivery.places.clone()).await?;
+        delivery.marks = delivery.marks | writers.marks_for(&reader.id);
+        delivery.writers.add(&writers);
+        match delivery.as_handle {
+            true => Ok(()),
+            false => self.take_reports(reader, &writers, Carrier::File).await,
+        }
+    }
+
+    /// A sandbox sees what others write into its mounts while it runs.
+    pub(crate) async fn follow_mounts(&self, reader: &Principal) -> Result<(), Refusal> {
+        let mounted = reader.mounted.lock().clone();
+        self.take_reports(reader, &self.follow(reader, mounted).await?, Carrier::Mount).await
+    }
+
+    async fn follow(&self, reader: &Principal, places: Places) -> Result<Writers, Refusal> {
+        if places.is_empty() {
+            return Ok(Writers::default());
+        }
+        let (run, moves) = (reader.run.clone(), places.can_move());
+        let work = move |tx: &mut Tx| {
+            let flow = places.flow(|place| tx.writers(&run, place))?;
+            for (place, moved) in &flow.written {
+                tx.note_writers(&run, place, moved, false)?;
+            }
+            Ok(flow.read)
+        };
+        self.state.store.run(if moves { Mode::Sync } else { Mode::Read }, work).await
+    }
+
+    /// Agents of the reader's run, as they are now.
+    pub(crate) async fn named_writers(
+        &self,
+        reader: &Principal,
+        mut named: Vec<String>,
+    ) -> Result<Writers, Refusal> {
+        if named.len() > MAX_NAMED {
+            let reason = format!("`from` names at most {MAX_NAMED} agents");
+            return Err(Refusal::new(Code::TooLarge, reason));
+        }
+        named.retain(|id| *id != reader.id);
+        let run = reader.run.clone();
+        let work = move |tx: &mut Tx| {
+            let mut writers = Writers::default();
+            for id in named {
+                let Some(row) = tx.agent(&id)?.filter(|row| row.run == run) else {
+                    let reason = format!("this run has no agent {}", quote(&id));
+                    return Ok(Err(Refusal::new(Code::NotFound, reason)));
+                };
+                writers.add(&row.as_writer(&row.cause));
+            }
+            Ok(Ok(writers))
+        };
+        self.state.store.run(Mode::Read, work).await?
+    }
+}

@@ -1,0 +1,190 @@
+//! `sandbox.exec`: running code whose call was allowed.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::future::join3;
+use leastwise_core::policy::sandbox::{EXEC, USUAL_TIMEOUT};
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::trust::Marks;
+use leastwise_review::Language;
+use leastwise_sandbox::{Ending, Limit, WORKSPACE};
+use leastwise_store::{Mode, RecordedPermit, Tx};
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio_util::sync::CancellationToken;
+
+use super::Execution;
+use super::resources::Secrecy;
+use super::session::SandboxSession;
+use crate::agents::Awaited;
+use crate::agents::Principal;
+use crate::calls::{Receipt, source};
+use crate::content::Carrier;
+use crate::sandboxes::unavailable;
+
+impl Execution {
+    /// Runs an allowed call. It is a task of its own, so that a caller who leaves ends the code and
+    /// its outcome is still recorded.
+    pub(crate) async fn execute(
+        self: &Arc<Self>,
+        principal: &Arc<Principal>,
+        permit: RecordedPermit,
+    ) -> Result<Value, Refusal> {
+        let awaited = Awaited::new(&permit);
+        let (execution, principal, left) =
+            (self.clone(), principal.clone(), CancellationToken::new());
+        let _on_leaving = left.clone().drop_guard();
+        let task = self.tasks.spawn(async move {
+            let started = Instant::now();
+            let (result, mut receipt) = match execution.run_code(&principal, &permit, &left).await {
+                Ok(result) => execution.deliver(&principal, &awaited, result),
+                Err(refusal) => {
+                    let receipt = Receipt::of(refusal.code.name())
+                        .with(json!({ "reason": refusal.to_string() }));
+                    (Err(refusal), receipt)
+                }
+            };
+            receipt = receipt.with(json!({ "milliseconds": started.elapsed().as_millis() as u64 }));
+            let work = move |tx: &mut Tx| receipt.write(tx, &principal, &awaited.id);
+            execution.state.store.run(Mode::Write, work).await.and(result)
+        });
+        task.await.map_err(unavailable)?
+    }
+
+    async fn run_code(
+        self: &Arc<Self>,
+        principal: &Arc<Principal>,
+        permit: &RecordedPermit,
+        left: &CancellationToken,
+    ) -> Result<Value, Refusal> {
+        let delivery = permit.delivery();
+        // Whoever wrote the code decides what it connects to, and what it leaves in a mount.
+        self.content.take_reports(principal, &delivery.writers, Carrier::Code).await?;
+        let session =
+            SandboxSession::new(self, principal, Some(permit.id().into()), delivery.marks).await?;
+        let secrecy = match (delivery.as_handle, delivery.marks.private) {
+            (false, _) => Secrecy::Open,
+            (true, false) => Secrecy::Handle,
+            (true, true) => Secrecy::PrivateHandle,
+        };
+        let cancelled =
+            || Refusal::new(Code::Cancelled, "the caller left, or the runtime is stopping");
+        let mut result = tokio::select! {
+            biased;
+            () = left.cancelled() => Err(cancelled()),
+            () = session.evicted() => Err(principal.ending().unwrap_or_else(cancelled)),
+            result = run_confined(&session, &permit.call().args, secrecy) => result,
+        }?;
+        self.content.follow_mounts(principal).await?;
+        let call = permit.id().to_owned();
+        let record = self.state.store.run(Mode::Read, move |tx| tx.record(&call)).await?;
+        if let Some(fields) = result.as_object_mut() {
+            fields.extend(
+                record.and_then(|mut record| record.event.details.remove_entry("findings")),
+            );
+            fields.retain(|_, value| !value.is_null());
+        }
+        Ok(result)
+    }
+
+    fn deliver(
+        &self,
+        principal: &Principal,
+        awaited: &Awaited,
+        mut result: Value,
+    ) -> (Result<Value, Refusal>, Receipt) {
+        self.state.redactor.value(&mut result);
+        let mut recorded = self.state.redactor.summary(&result);
+        recorded.as_object_mut().map(|fields| fields.remove("findings"));
+        let mut receipt = Receipt::of("ok").with(recorded);
+        if awaited.delivery.as_handle {
+            return (Ok(receipt.hide(EXEC, awaited.origin(), result)), receipt);
+        }
+        let mut labelled = self.content.label_if(true, principal, EXEC, &awaited.id, result);
+        receipt.flags.extend(&labelled.flags);
+        labelled
+            .bare
+            .as_object_mut()
+            .map(|fields| fields.insert("text".into(), labelled.text.into()));
+        (Ok(labelled.bare), receipt)
+    }
+}
+
+async fn run_confined(
+    session: &SandboxSession,
+    args: &Value,
+    secrecy: Secrecy,
+) -> Result<Value, Refusal> {
+    let (settings, (language, code)) = (&session.resources.settings, source(args));
+    let _turn = session.resources.turns.acquire().await.map_err(unavailable)?;
+    let (program, script) = match language {
+        Language::Python => (settings.python.as_str(), "/tmp/main.py"),
+        Language::Bash => ("bash", "/tmp/main.sh"),
+    };
+    let mut prepared =
+        session.build_spec(vec![program.into(), script.into()], Path::new(WORKSPACE)).await?;
+    let spec = &mut prepared.spec;
+    if secrecy == Secrecy::PrivateHandle
+        && spec.mounts.iter().any(|mount| mount.access == leastwise_sandbox::Access::Write)
+    {
+        // What the code leaves there, the agent can read without opening the handle.
+        session
+            .execution
+            .content
+            .expose(
+                &session.principal,
+                Marks { private: true, tainted: false },
+                "mark",
+                json!({ "source": EXEC }),
+            )
+            .await?;
+    }
+    spec.script = Some((script.into(), code.into()));
+    spec.limits.time.get_or_insert(USUAL_TIMEOUT);
+    // As at a prompt: modules are found in the current folder, and what was printed survives a kill.
+    let python =
+        [("PYTHONPATH", spec.cwd.to_string_lossy().into_owned()), ("PYTHONUNBUFFERED", "1".into())];
+    spec.env.splice(..0, python.map(|(name, value)| (name.into(), value)));
+
+    let (mut sandbox, _proxy) = session.launch(prepared.spec, secrecy).await?;
+    let (_, output, errors) =
+        sandbox.pipes.take().ok_or_else(|| unavailable("its streams are missing"))?;
+    let overflow = CancellationToken::new();
+    let end = async {
+        if overflow.run_until_cancelled(sandbox.process.wait()).await.is_none() {
+            sandbox.process.kill();
+        }
+        sandbox.process.wait().await
+    };
+    let all = join3(
+        read(output, settings.output, &overflow),
+        read(errors, settings.output, &overflow),
+        end,
+    );
+    let (stdout, stderr, ending) = tokio::select! {
+        all = all => all,
+        refusal = session.clone().loses(prepared.mounts) => return Err(refusal),
+    };
+    let Ending { exit_code, limit } =
+        if overflow.is_cancelled() { Ending::killed(Some(Limit::Output)) } else { ending };
+    Ok(json!({
+        "exit_code": exit_code,
+        "stdout": stdout,
+        "stderr": stderr,
+        "limit": limit,
+        "limits_by": session.execution.sandboxes.launcher()?.limits_by(),
+        "withheld": Some(prepared.withheld).filter(|withheld| !withheld.is_empty()),
+    }))
+}
+
+async fn read(pipe: impl AsyncRead + Unpin, limit: u64, overflow: &CancellationToken) -> String {
+    let mut bytes = Vec::new();
+    drop(pipe.take(limit + 1).read_to_end(&mut bytes).await);
+    if bytes.len() as u64 > limit {
+        bytes.pop();
+        overflow.cancel();
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}

@@ -1,0 +1,88 @@
+//! Named credentials for hosts and approvers, so that a record says who it was and one can be revoked.
+
+use leastwise_core::json::digest;
+use leastwise_core::record::signed;
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::text::{is_name, quote};
+use leastwise_core::token::Root;
+use leastwise_store as store;
+use leastwise_store::{Mode, Tx, ids};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::base::channel;
+use crate::base::state::State;
+
+const TYPE: &str = "leastwise-operator+jwt";
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Duty {
+    Host,
+    Approver,
+}
+
+/// A root key signs it, so that no edit of the store can add one.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Operator {
+    v: u8,
+    pub name: String,
+    pub duty: Duty,
+    cred: String,
+}
+
+/// It outlasts the rotation of its key, and not the revocation.
+fn verify(jws: &str, roots: &[Root]) -> Option<Operator> {
+    let standing = Vec::from_iter(roots.iter().filter(|root| !root.revoked).cloned());
+    signed::<Operator>(jws, TYPE, &standing).ok().filter(|operator| operator.v == 1)
+}
+
+/// Returns the only copy of its credential.
+pub async fn add(state: &State, name: &str, duty: Duty) -> Result<String, Refusal> {
+    if !is_name(&name.replace(['.', '@'], "-")) || channel::ALL.contains(&name) {
+        return Err(Refusal::malformed(
+            "a name is up to 64 letters, digits and `_-.@`, and not api, console or library",
+        ));
+    }
+    let credential = ids::credential(rand::random());
+    let operator = Operator { v: 1, name: name.into(), duty, cred: digest(&credential) };
+    let jws = state.keys.current()?.signer.sign(TYPE, &operator).map_err(Refusal::malformed)?;
+    let event = store::event("operator", &ids::fresh("op"), json!({ "added": name, "duty": duty }));
+    let work = move |tx: &mut Tx| {
+        tx.add_operator(&operator.name, &operator.cred, &jws)?.then(|| tx.append(event)).transpose()
+    };
+    let taken =
+        || Refusal::new(Code::Conflict, format!("the name {} is or was in use", quote(name)));
+    state.store.run(Mode::Sync, work).await?.map(|()| credential).ok_or_else(taken)
+}
+
+pub async fn revoke(state: &State, name: &str) -> Result<(), Refusal> {
+    let (wanted, event) =
+        (name.to_owned(), store::event("operator", &ids::fresh("op"), json!({ "revoked": name })));
+    let work =
+        move |tx: &mut Tx| tx.revoke_operator(&wanted)?.then(|| tx.append(event)).transpose();
+    state.store.run(Mode::Sync, work).await?.ok_or_else(|| {
+        Refusal::new(Code::NotFound, format!("there is no operator {}", quote(name)))
+    })
+}
+
+/// Each one's name, and its duty unless it is void.
+pub async fn list(state: &State) -> Result<Vec<(String, Option<Duty>)>, Refusal> {
+    let (all, keys) =
+        (state.store.run(Mode::Read, |tx| tx.operators()).await?, state.keys.current()?);
+    Ok(all
+        .into_iter()
+        .map(|(name, jws, revoked)| {
+            (name, verify(&jws, &keys.roots).filter(|_| !revoked).map(|found| found.duty))
+        })
+        .collect())
+}
+
+/// Read each time, so that a revocation holds from the next request on every replica.
+pub async fn holder(state: &State, credential: &str) -> Result<Option<Operator>, Refusal> {
+    let (presented, keys) = (digest(credential), state.keys.current()?);
+    let wanted = presented.clone();
+    let jws = state.store.run(Mode::Read, move |tx| tx.operator(&wanted)).await?;
+    Ok(jws.and_then(|jws| verify(&jws, &keys.roots)).filter(|operator| operator.cred == presented))
+}

@@ -1,0 +1,68 @@
+//! What the user says in a run.
+
+use leastwise_core::record::Event;
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::text::quote;
+use leastwise_core::trust::Marks;
+use leastwise_store::{self as store, Mode, Status, Tx, ids};
+use serde_json::{Value, json};
+
+use super::Spawner;
+use crate::base::redact::Redactor;
+
+const MAX_TURN_BYTES: usize = 1 << 20;
+
+impl Spawner {
+    /// Adds the user's next message to a run. It can vouch, and it never clears a mark.
+    pub async fn add_turn(&self, run: &str, request: String) -> Result<String, Refusal> {
+        check_turn(&request)?;
+        let wanted = run.to_owned();
+        let find = move |tx: &mut Tx| Ok((tx.first_agents(&wanted)?.pop(), tx.record(&wanted)?));
+        let (first, opening) = self.state.store.run(Mode::Read, find).await?;
+        let first = first.ok_or_else(|| {
+            Refusal::new(Code::NotFound, format!("there is no run {}", quote(run)))
+        })?;
+        let principal = self.agents.principal(&first.id).await?;
+        principal.note_asked(&json!(request));
+        // A reload can take trust from a live run, and can't give it any.
+        let trusted = self.policies.current().role(&principal.agent().role)?.entry == Some(true)
+            && opening.is_some_and(|it| it.event.details.get("trusted") == Some(&json!(true)));
+        let id = ids::fresh("turn");
+        let event = store::event("turn", &id, json!({ "request": request, "trusted": trusted }));
+        let event = Event { run: Some(run.into()), cause: Some(run.into()), ..event };
+        let redactor = self.state.redactor.clone();
+        let work = move |tx: &mut Tx| {
+            if tx.agent(&first.id)?.is_none_or(|row| row.status_at(ids::now()) != Status::Active) {
+                return Ok(Err(Refusal::new(Code::Conflict, "this run is over")));
+            }
+            if !trusted {
+                tx.mark(&first.id, Marks::TAINTED)?;
+            }
+            record_turn(tx, &redactor, event, trusted).map(Ok)
+        };
+        self.state.store.run(Mode::Sync, work).await?.map(|()| id)
+    }
+}
+
+pub(crate) fn check_turn(request: &str) -> Result<(), Refusal> {
+    let too_large = || Refusal::new(Code::TooLarge, "the text of a request is at most 1 MiB");
+    (request.len() <= MAX_TURN_BYTES).then_some(()).ok_or_else(too_large)
+}
+
+/// Records a run's opening or a later turn.
+pub(crate) fn record_turn(
+    tx: &mut Tx,
+    redactor: &Redactor,
+    event: Event,
+    trusted: bool,
+) -> store::Result<()> {
+    let text = event
+        .details
+        .get("request")
+        .and_then(Value::as_str)
+        .filter(|_| trusted)
+        .map(|text| redactor.text(text));
+    tx.insert_turn(event.run.as_deref().unwrap_or_default(), &event.id, text.as_deref())?;
+
+    tx.append(event)
+}

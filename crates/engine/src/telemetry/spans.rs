@@ -1,0 +1,198 @@
+//! A span for each record, beneath its cause's or its caller's, sent over OTLP/HTTP.
+
+use std::collections::HashMap;
+use std::time::{Duration, UNIX_EPOCH};
+
+use leastwise_core::record::Record;
+use leastwise_store::traceparent::Parent;
+use leastwise_store::{Observer, Store, traceparent};
+use prost::Message;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use sha2::{Digest, Sha256};
+use tokio::sync::{mpsc, oneshot};
+
+use super::otlp;
+use super::otlp::{Attribute, Export, Span, Status};
+use crate::audit::trace;
+use crate::base::secrets;
+use crate::base::state::State;
+
+/// Past this many, spans are dropped. The record has them all.
+const MAX_QUEUED: usize = 8192;
+const MAX_KNOWN: usize = 16_384;
+const MAX_BATCH: usize = 2048;
+const PAUSE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+enum Item {
+    Record(Box<Record>),
+    /// Dropped once all before it has been sent.
+    Flush(#[expect(dead_code, reason = "held for its drop")] oneshot::Sender<()>),
+}
+
+#[derive(Clone)]
+pub struct Queue(mpsc::Sender<Item>);
+
+impl Queue {
+    pub async fn flush(&self) {
+        let (mark, passed) = oneshot::channel();
+        drop(self.0.try_send(Item::Flush(mark)));
+        drop(tokio::time::timeout(TIMEOUT, passed).await);
+    }
+}
+
+impl Observer for Queue {
+    fn committed(&mut self, records: &[Record]) {
+        records
+            .iter()
+            .for_each(|record| drop(self.0.try_send(Item::Record(record.clone().into()))));
+    }
+}
+
+/// Reads OpenTelemetry's usual variables. With no endpoint, nothing is exported.
+pub fn start(state: &State) -> Result<Option<Queue>, String> {
+    let variable =
+        |name: &str| std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.is_empty());
+    let general = || {
+        variable("EXPORTER_OTLP_ENDPOINT")
+            .map(|base| format!("{}/v1/traces", base.trim_end_matches('/')))
+    };
+    let is_off = variable("SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    let Some(url) = variable("EXPORTER_OTLP_TRACES_ENDPOINT").or_else(general).filter(|_| !is_off)
+    else {
+        return Ok(None);
+    };
+    let mut headers =
+        HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/x-protobuf"))]);
+    for pair in variable("EXPORTER_OTLP_HEADERS").iter().flat_map(|all| all.split(',')) {
+        let header = pair.split_once('=').and_then(|(name, value)| {
+            let value: Vec<u8> = percent_encoding::percent_decode_str(value.trim()).collect();
+            name.trim().parse::<HeaderName>().ok().zip(HeaderValue::from_bytes(&value).ok())
+        });
+        headers.extend([header
+            .ok_or("OTEL_EXPORTER_OTLP_HEADERS must be NAME=VALUE pairs, with commas between")?]);
+    }
+    let exporter = Exporter {
+        url: url.parse().map_err(|error| format!("the OTLP endpoint is not a URL: {error}"))?,
+        client: secrets::http_client()
+            .default_headers(headers)
+            .timeout(TIMEOUT)
+            .build()
+            .map_err(|error| error.to_string())?,
+        service: variable("SERVICE_NAME").unwrap_or("leastwise".into()),
+        known: HashMap::new(),
+    };
+    let (queue, items) = mpsc::channel(MAX_QUEUED);
+    tokio::spawn(exporter.run(state.store.downgrade(), items));
+    Ok(Some(Queue(queue)))
+}
+
+struct Exporter {
+    url: url::Url,
+    client: reqwest::Client,
+    service: String,
+    /// By record: its span, as the parent of what it causes, and its time.
+    known: HashMap<String, (Parent, u64)>,
+}
+
+impl Exporter {
+    /// The store holds the queue, so a strong hold on it here would keep both for ever.
+    async fn run(mut self, store: impl Fn() -> Option<Store>, mut items: mpsc::Receiver<Item>) {
+        let (mut batch, mut failing) = (Vec::new(), false);
+        while items.recv_many(&mut batch, MAX_BATCH).await > 0
+            && let Some(store) = store()
+        {
+            let mut spans = Vec::new();
+            for item in &batch {
+                if let Item::Record(record) = item {
+                    spans.extend(self.span(&store, record).await);
+                }
+            }
+            if !spans.is_empty() {
+                let request = self
+                    .client
+                    .post(self.url.clone())
+                    .body(Export::new(&self.service, spans).encode_to_vec());
+                let failure =
+                    request.send().await.and_then(|response| response.error_for_status()).err();
+                let failure = failure.map(reqwest::Error::without_url);
+                if let Some(error) = failure.as_ref().filter(|_| !failing) {
+                    tracing::warn!("spans are being dropped: {error}");
+                }
+                failing = failure.is_some();
+            }
+            if batch.drain(..).count() < MAX_BATCH {
+                tokio::time::sleep(PAUSE).await;
+            }
+        }
+    }
+
+    async fn span(&mut self, store: &Store, record: &Record) -> Option<Span> {
+        let event = &record.event;
+        if self.known.len() >= MAX_KNOWN {
+            self.known.clear();
+        }
+        if let Some(cause) = event.cause.as_ref().filter(|cause| !self.known.contains_key(*cause)) {
+            let earlier =
+                trace::trace(store, cause).await.into_iter().flat_map(|trace| trace.causes).rev();
+            earlier.for_each(|record| _ = self.place(&record));
+        }
+        let (own, above, start, end) = self.place(record);
+        let ids =
+            [("id", Some(&event.id)), ("run", event.run.as_ref()), ("agent", event.agent.as_ref())];
+        let ids = ids.into_iter().filter_map(|(key, id)| Some((key, id?.as_str())));
+        let words = ["role", "tool", "task", "message", "decision", "code", "outcome"]
+            .map(|key| (key, event.text(key)));
+        let attributes = ids.chain(words).filter(|(_, value)| !value.is_empty());
+        // A refused name is whatever the agent made up, and so no name for a span.
+        let subject = ["tool", "message", "role"]
+            .map(|key| event.text(key))
+            .into_iter()
+            .find(|word| !word.is_empty());
+        let subject = subject.filter(|_| !event.text("code").starts_with("unknown_"));
+        let failure = [
+            event.text("outcome"),
+            if event.text("decision") == "deny" { event.text("code") } else { "" },
+        ];
+        own.sampled.then(|| Span {
+            trace_id: own.trace.to_be_bytes().into(),
+            span_id: own.span.to_be_bytes().into(),
+            parent_span_id: above.map(|span| span.to_be_bytes().into()).unwrap_or_default(),
+            name: subject.map_or(event.kind.clone(), |subject| format!("{} {subject}", event.kind)),
+            kind: otlp::INTERNAL,
+            start_nanos: start,
+            end_nanos: end,
+            attributes: attributes
+                .map(|(key, value)| Attribute::new(&format!("leastwise.{key}"), value))
+                .collect(),
+            status: failure
+                .into_iter()
+                .find(|code| !["", "ok", "revoked"].contains(code))
+                .map(Status::error),
+        })
+    }
+
+    /// A record's own span, the one above it, and its start and end. Ids are digests, so that every
+    /// process gives a record the same.
+    fn place(&mut self, Record { event, time, .. }: &Record) -> (Parent, Option<u64>, u64, u64) {
+        let number = |id: &str| {
+            Sha256::digest(id).iter().take(16).fold(0, |sum, byte| sum << 8 | u128::from(*byte))
+        };
+        let since = humantime::parse_rfc3339(time)
+            .ok()
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let end = since.unwrap_or_default().as_nanos() as u64;
+        let cause = event.cause.as_ref().and_then(|cause| self.known.get(cause)).copied();
+        let above = Parent::parse(event.text(traceparent::KEY)).or(cause.map(|(span, _)| span));
+        let fresh = || Parent {
+            trace: number(event.run.as_ref().unwrap_or(&event.id)),
+            span: 0,
+            sampled: true,
+        };
+        let own = Parent { span: number(&event.id) as u64, ..above.unwrap_or_else(fresh) };
+        self.known.insert(event.id.clone(), (own, end));
+        // A result's span is the time that its tool took.
+        let start = cause.filter(|_| event.kind == "result").map_or(end, |(_, time)| time.min(end));
+        (own, above.map(|above| above.span), start, end)
+    }
+}

@@ -1,0 +1,302 @@
+//! The MCP servers behind the gateway: one connection to each, or one for each agent.
+
+mod connection;
+mod flight;
+mod forwarding;
+mod gate;
+mod launch;
+mod pins;
+mod process;
+mod relay;
+
+mod slot;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use leastwise_core::policy::{Setting, check_clashes};
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::rule::server_of;
+use leastwise_core::text::{quote, suggest};
+use leastwise_store::Store;
+use parking_lot::{Mutex, RwLock};
+use serde_json::Value;
+use tokio::sync::broadcast;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::Error;
+use crate::agents::Principal;
+use crate::base::policies::Policies;
+use crate::base::redact::Redactor;
+use crate::base::secrets::Occasion;
+use crate::base::state::State;
+use crate::sandboxes::Sandboxes;
+pub use connection::{Connection, Subscription};
+pub use flight::{Event, Flight};
+pub(crate) use forwarding::Completion;
+use launch::StartError;
+pub use relay::{Change, Changed};
+use slot::ServerSlot;
+
+/// The most that one message from an upstream may weigh.
+const MAX_MESSAGE_BYTES: usize = 32 << 20;
+/// How long a list waits for one server before it goes on without it.
+pub const LIST_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The server answered with an error, whose text is the server's own.
+    #[error("{}", .0.message)]
+    Answered(rmcp::ErrorData),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+impl Failure {
+    pub fn redact(&mut self, redactor: &Redactor) {
+        match self {
+            Self::Answered(error) => {
+                error.message = redactor.text(&error.message).into_owned().into();
+                error.data.iter_mut().for_each(|data| redactor.value(data));
+            }
+            Self::Refused(refusal) => refusal.reason = redactor.text(&refusal.reason).into_owned(),
+        }
+    }
+}
+
+/// By server, and by agent where the server runs once for each.
+type ServerSlots = HashMap<(String, Option<String>), Arc<ServerSlot>>;
+/// `server.tool`, and its definition as last seen.
+type Owner = (String, Option<Arc<Value>>);
+
+pub struct Upstreams {
+    policies: Policies,
+    store: Store,
+    redactor: Arc<Redactor>,
+    sandboxes: Arc<Sandboxes>,
+    slots: Arc<Mutex<ServerSlots>>,
+    /// By the name that agents see. The first server to have a name keeps it, so that another
+    /// can't draw its calls away by adding a tool later.
+    owners: RwLock<HashMap<String, Owner>>,
+    changes: broadcast::Sender<Change>,
+    running: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Upstreams {
+    pub fn new(
+        policies: &Policies,
+        state: &State,
+        sandboxes: &Arc<Sandboxes>,
+        running: CancellationToken,
+    ) -> Self {
+        let upstreams = Self {
+            policies: policies.clone(),
+            store: state.store.clone(),
+            redactor: state.redactor.clone(),
+            sandboxes: sandboxes.clone(),
+            slots: Arc::default(),
+            owners: RwLock::default(),
+            changes: broadcast::channel(256).0,
+            running: running.child_token(),
+            tasks: TaskTracker::new(),
+        };
+        upstreams.renew(&Vec::from_iter(policies.current().servers.keys().map(String::as_str)));
+        upstreams
+    }
+
+    /// After a change of policy: these servers start afresh when they are next needed, and every
+    /// client is told to list its tools again.
+    pub fn renew(&self, changed: &[&str]) {
+        self.slots
+            .lock()
+            .extract_if(|(server, _), _| changed.contains(&server.as_str()))
+            .for_each(|(_, slot)| slot.close());
+        self.owners.write().retain(|_, (tool, _)| !changed.contains(&server_of(tool)));
+        for (name, server) in
+            self.policies.current().servers.iter().filter(|(_, server)| !server.is_host())
+        {
+            let unclaimed = server.tools.keys().filter(|tool| !self.owns(name, tool));
+            unclaimed.for_each(|tool| self.claim(name, tool, None));
+            drop(self.changes.send(Change {
+                server: name.clone(),
+                owner: None,
+                what: Changed::Tools,
+            }));
+        }
+    }
+
+    /// Starts these servers and pins their tools. A missing program or secret, or a clash of
+    /// names, is an error. A server that is only down is tried again when it is needed.
+    pub async fn check(&self, servers: &[&str]) -> Result<(), Error> {
+        // Also those of servers that this process will never start: another could come across them.
+        let settings =
+            self.policies.current().servers.values().flat_map(|server| server.settings());
+        let settings =
+            settings.chain(self.policies.current().credentials.values().map(|each| &each.secret));
+        for setting in settings.filter(|setting| !matches!(setting, Setting::Command(_))) {
+            drop(
+                Occasion::at(&self.policies.current().base).resolve(setting, &self.redactor).await,
+            );
+        }
+        let listings = servers.iter().map(async |name| {
+            let server = self.policies.current().servers.get(*name);
+            let slot = if server.is_some_and(|server| server.per_agent) {
+                ServerSlot::new(self, name, None)
+            } else {
+                self.slot(name, None)
+            };
+            let list = async {
+                self.refresh(&*slot.connect().await?, Duration::ZERO)
+                    .await
+                    .map_err(|refusal| StartError::Down(refusal.reason))
+            };
+            (
+                *name,
+                tokio::time::timeout(LIST_WAIT, list)
+                    .await
+                    .unwrap_or(Err(StartError::Down("it is slow to start".into()))),
+            )
+        });
+        let mut catalogs = Vec::new();
+        for (name, listing) in join_all(listings).await {
+            match listing {
+                Ok(catalog) => catalogs.push((name, catalog)),
+                Err(StartError::Down(cause)) => {
+                    tracing::warn!("{}", self.unavailable(name, &cause))
+                }
+                Err(StartError::Setup(cause)) => {
+                    let place = self
+                        .policies
+                        .current()
+                        .servers
+                        .get(name)
+                        .map(|server| server.place.clone())
+                        .unwrap_or_default();
+                    return Err(Error::setup(format!(
+                        "{place}: the server `{name}` can't be used: {cause}"
+                    )));
+                }
+            }
+        }
+        catalogs
+            .iter()
+            .for_each(|(name, catalog)| self.warn_of_missing_tools(name, catalog.names()));
+        let offered = catalogs
+            .iter()
+            .flat_map(|(name, catalog)| catalog.names().iter().map(|tool| (*name, tool.as_str())));
+        Ok(check_clashes(self.policies.current(), offered)?)
+    }
+
+    /// The connection that this agent's calls to a server go over. A dead one is replaced.
+    pub async fn connection(
+        &self,
+        server: &str,
+        principal: &Arc<Principal>,
+    ) -> Result<Arc<Connection>, Refusal> {
+        let owner = self
+            .policies
+            .current()
+            .servers
+            .get(server)
+            .is_some_and(|server| server.per_agent)
+            .then_some(principal);
+        let connection = self.slot(server, owner).connect().await;
+        connection.map_err(|(StartError::Setup(cause) | StartError::Down(cause))| {
+            self.unavailable(server, &cause)
+        })
+    }
+
+    pub fn changes(&self) -> broadcast::Receiver<Change> {
+        self.changes.subscribe()
+    }
+
+    pub fn owner(&self, shown: &str) -> Option<Owner> {
+        self.owners.read().get(shown).cloned()
+    }
+
+    /// Every `server.tool` that a server was seen to offer.
+    pub fn known_tools(&self) -> Vec<String> {
+        self.owners
+            .read()
+            .values()
+            .filter(|(_, definition)| definition.is_some())
+            .map(|(tool, _)| tool.clone())
+            .collect()
+    }
+
+    pub async fn stop(&self) {
+        self.running.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    fn slot(&self, server: &str, owner: Option<&Arc<Principal>>) -> Arc<ServerSlot> {
+        let key = (server.to_owned(), owner.map(|owner| owner.id.clone()));
+        let create = || {
+            if let Some(owner) = owner.cloned() {
+                let (slots, key, running) = (self.slots.clone(), key.clone(), self.running.clone());
+                tokio::spawn(async move {
+                    running.run_until_cancelled(owner.gone.cancelled()).await;
+                    slots.lock().remove(&key).inspect(|slot| slot.close());
+                });
+            }
+            ServerSlot::new(self, server, owner.map(Arc::as_ref))
+        };
+        self.slots.lock().entry(key.clone()).or_insert_with(create).clone()
+    }
+
+    fn shown(&self, server: &str, tool: &str) -> String {
+        format!(
+            "{}{tool}",
+            self.policies.current().servers.get(server).map_or("", |server| &server.prefix)
+        )
+    }
+
+    fn claim(&self, server: &str, tool: &str, definition: Option<Arc<Value>>) {
+        let (full, mut owners) = (format!("{server}.{tool}"), self.owners.write());
+        let owner = owners.entry(self.shown(server, tool)).or_insert_with(|| (full.clone(), None));
+        if owner.0 == full {
+            owner.1 = definition;
+        } else {
+            tracing::warn!(
+                "{} is withheld, since {} has its name; give one server a `prefix`",
+                quote(&full),
+                quote(&owner.0)
+            );
+        }
+    }
+
+    fn owns(&self, server: &str, tool: &str) -> bool {
+        self.owner(&self.shown(server, tool))
+            .is_some_and(|(owner, _)| owner == format!("{server}.{tool}"))
+    }
+
+    fn unavailable(&self, server: &str, cause: &str) -> Refusal {
+        let cause = Refusal::malformed(self.redactor.text(cause)).reason;
+        Refusal::new(
+            Code::UpstreamUnavailable,
+            format!("the server {server} is not available: {cause}"),
+        )
+    }
+
+    /// Without a profile, a misspelt tool shows only now. It may also be one that comes later.
+    fn warn_of_missing_tools(&self, server: &str, offered: &[String]) {
+        for written in self.policies.current().roles.values().flat_map(|role| &role.own) {
+            let tool = written.name.strip_prefix(server).and_then(|rest| rest.strip_prefix('.'));
+            if let Some(tool) =
+                tool.filter(|tool| *tool != "*" && !offered.iter().any(|name| name == tool))
+            {
+                tracing::warn!(
+                    "{}: `{server}` offers no tool {}; {}",
+                    written.place,
+                    quote(tool),
+                    suggest(tool, offered)
+                );
+            }
+        }
+    }
+}

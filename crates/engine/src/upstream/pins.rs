@@ -1,0 +1,170 @@
+//! Tool definitions: listing them, and withholding any that differs from its pin.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::text::{printable, quote};
+use leastwise_store::Mode;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Connection, Failure, LIST_WAIT, Upstreams};
+use crate::agents::Principal;
+
+/// A server may change a tool without saying so. A call finds out after at most this long.
+const MAX_AGE: Duration = Duration::from_secs(60);
+/// A call to a missing or withheld tool lists again, but no more often than this.
+const MIN_AGE: Duration = Duration::from_millis(100);
+
+pub struct Catalog {
+    listed: Instant,
+    /// In the server's order.
+    names: Vec<String>,
+    /// `None` for a tool that is withheld.
+    definitions: HashMap<String, Option<Arc<Value>>>,
+}
+
+impl Upstreams {
+    /// The pinned definition of a tool that can be called now.
+    pub async fn definition(
+        &self,
+        connection: &Connection,
+        tool: &str,
+    ) -> Result<Arc<Value>, Refusal> {
+        let known = connection.catalog.lock().clone().filter(|_| !connection.tools_changed());
+        let current = known.filter(|catalog| catalog.listed.elapsed() < MAX_AGE);
+        if let Some(definition) = current.and_then(|catalog| catalog.definitions.get(tool)?.clone())
+        {
+            return Ok(definition);
+        }
+        let name = quote(&format!("{}.{tool}", connection.server));
+        match self.refresh(connection, MIN_AGE).await?.definitions.get(tool) {
+            Some(Some(definition)) => Ok(definition.clone()),
+            Some(None) => Err(Refusal::new(
+                Code::ToolChanged,
+                format!("the definition of {name} has changed since it was pinned"),
+            )
+            .with_fix("review it with `leastwise tools`, then run `leastwise tools accept`")),
+            None => Err(Refusal::new(Code::UnknownTool, format!("there is no tool {name}"))),
+        }
+    }
+
+    /// A server's usable tools, listed afresh. If it is slow to answer, they are as last seen.
+    pub async fn tools(
+        &self,
+        server: &str,
+        principal: &Arc<Principal>,
+    ) -> Vec<(String, Arc<Value>)> {
+        let Ok(Ok(connection)) =
+            tokio::time::timeout(LIST_WAIT, self.connection(server, principal)).await
+        else {
+            return Vec::new();
+        };
+        let fresh =
+            tokio::time::timeout(LIST_WAIT, self.refresh(&connection, Duration::ZERO)).await;
+        let last = || connection.catalog.lock().clone().filter(|_| !connection.tools_changed());
+        let Some(catalog) = fresh.ok().and_then(Result::ok).or_else(last) else {
+            return Vec::new();
+        };
+        let usable = catalog
+            .names
+            .iter()
+            .filter_map(|name| Some((name.clone(), catalog.definitions.get(name)?.clone()?)));
+        usable.filter(|(name, _)| self.owns(server, name)).collect()
+    }
+
+    /// Lists the tools, unless a listing began at most `max_age` before this was called.
+    pub(super) async fn refresh(
+        &self,
+        connection: &Connection,
+        max_age: Duration,
+    ) -> Result<Arc<Catalog>, Refusal> {
+        let asked = Instant::now();
+        let _turn = connection.listing.lock().await;
+        let known = connection.catalog.lock().clone();
+        let withholds = |catalog: &Catalog| catalog.definitions.values().any(Option::is_none);
+        let recent = |catalog: &Arc<Catalog>| {
+            catalog.listed + if withholds(catalog) { Duration::ZERO } else { max_age } >= asked
+        };
+        if let Some(catalog) =
+            known.filter(|catalog| recent(catalog) && !connection.tools_changed())
+        {
+            return Ok(catalog);
+        }
+        if connection.tools_changed() {
+            *connection.catalog.lock() = None;
+            connection.set_tools_changed(false);
+        }
+        let catalog = Arc::new(
+            self.pin(&connection.server, Instant::now(), self.fetch(connection).await?).await?,
+        );
+        *connection.catalog.lock() = Some(catalog.clone());
+        for name in &catalog.names {
+            self.claim(&connection.server, name, catalog.definitions.get(name).cloned().flatten());
+        }
+        Ok(catalog)
+    }
+
+    async fn fetch(&self, connection: &Connection) -> Result<Vec<(String, Value)>, Refusal> {
+        let listed = match connection.list("tools/list", "tools").await {
+            Err(Failure::Answered(_)) if !connection.offers_tools() => Vec::new(),
+            Err(failure) => {
+                return Err(self
+                    .unavailable(&connection.server, &format!("can't list its tools: {failure}")));
+            }
+            Ok(listed) => listed,
+        };
+        let named = listed.into_iter().filter_map(|mut definition| {
+            self.redactor.value(&mut definition);
+            let tool = rmcp::model::Tool::deserialize(&definition)
+                .ok()
+                .filter(|tool| is_tool_name(&tool.name));
+            if tool.is_none() {
+                tracing::warn!("the server {} lists a tool that is not valid", connection.server);
+            }
+            Some((tool?.name.into_owned(), definition))
+        });
+        Ok(named.collect())
+    }
+
+    async fn pin(
+        &self,
+        server: &str,
+        listed: Instant,
+        tools: Vec<(String, Value)>,
+    ) -> Result<Catalog, Refusal> {
+        let server = server.to_owned();
+        let work = move |tx: &mut leastwise_store::Tx| {
+            let mut catalog = Catalog { listed, names: Vec::new(), definitions: HashMap::new() };
+            for (name, definition) in tools {
+                if catalog.definitions.contains_key(&name) {
+                    continue;
+                }
+                let mut canonical = definition.clone();
+                canonical.sort_all_objects();
+                let unchanged =
+                    tx.check_pin(&format!("{server}.{name}"), &canonical.to_string())?;
+                catalog.definitions.insert(name.clone(), unchanged.then(|| Arc::new(definition)));
+                catalog.names.push(name);
+            }
+            Ok(catalog)
+        };
+        self.store.run(Mode::Write, work).await
+    }
+}
+
+impl Catalog {
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+}
+
+/// `leastwise_` is kept for the gateway's own tools.
+fn is_tool_name(name: &str) -> bool {
+    (1..=128).contains(&name.len())
+        && printable(name) == name
+        && name != "*"
+        && !name.starts_with("leastwise_")
+}

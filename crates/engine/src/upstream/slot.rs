@@ -1,0 +1,157 @@
+//! The place of one upstream connection, which is filled again when the server dies.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use leastwise_core::policy::Server;
+use leastwise_store::Store;
+use rmcp::model::{ClientConfig, Implementation, ProtocolVersion};
+use serde_json::{Map, Value, json};
+use tokio::sync::{Mutex, broadcast};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::launch::{Launch, StartError};
+use super::relay::Relay;
+use super::{Change, Changed, Connection, Upstreams};
+use crate::agents::Principal;
+use crate::base::policies::Policies;
+use crate::base::redact::Redactor;
+use crate::sandboxes::Sandboxes;
+
+/// After a failed start, calls fail at once for this long.
+const BACKOFF: Duration = Duration::from_millis(500);
+/// A short `timeout` is meant for calls. Starting an interpreter can take longer.
+const MIN_START_WAIT: Duration = Duration::from_secs(15);
+
+pub struct ServerSlot {
+    server: String,
+    owner: Option<String>,
+    /// What the owner may be asked for: sampling, elicitation, both or neither.
+    features: Vec<&'static str>,
+    policies: Policies,
+    redactor: Arc<Redactor>,
+    sandboxes: Arc<Sandboxes>,
+    store: Store,
+    changes: broadcast::Sender<Change>,
+    closing: CancellationToken,
+    tasks: TaskTracker,
+    last: Arc<Mutex<Option<Attempt>>>,
+}
+
+enum Attempt {
+    Connected(Arc<Connection>),
+    Failed(Instant, StartError),
+}
+
+impl ServerSlot {
+    pub fn new(upstreams: &Upstreams, server: &str, owner: Option<&Principal>) -> Arc<Self> {
+        let granted = |feature: &&str| {
+            owner.is_some_and(|owner| owner.agent().grant().names(&format!("{server}:{feature}")))
+        };
+        Arc::new(Self {
+            server: server.into(),
+            owner: owner.map(|owner| owner.id.clone()),
+            features: ["sampling", "elicitation"].into_iter().filter(granted).collect(),
+            policies: upstreams.policies.clone(),
+            redactor: upstreams.redactor.clone(),
+            sandboxes: upstreams.sandboxes.clone(),
+            store: upstreams.store.clone(),
+            changes: upstreams.changes.clone(),
+            closing: upstreams.running.child_token(),
+            tasks: upstreams.tasks.clone(),
+            last: Arc::default(),
+        })
+    }
+
+    pub fn close(&self) {
+        self.closing.cancel();
+    }
+
+    pub async fn connect(self: &Arc<Self>) -> Result<Arc<Connection>, StartError> {
+        let mut last = self.last.clone().lock_owned().await;
+        let modern_first = match &*last {
+            Some(Attempt::Connected(connection)) if connection.is_open() => {
+                return Ok(connection.clone());
+            }
+            Some(Attempt::Failed(at, error)) if at.elapsed() < BACKOFF => return Err(error.clone()),
+            Some(Attempt::Connected(connection)) => connection.is_modern(),
+            _ => true,
+        };
+        // In a task, so that a caller who stops waiting doesn't kill a slow start for everyone.
+        let slot = self.clone();
+        let start = self.tasks.spawn(async move {
+            let is_again = last.take().is_some();
+            let started = slot.closing.run_until_cancelled(slot.start(modern_first)).await;
+            let started = started.unwrap_or_else(|| Err(StartError::Down("it was stopped".into())));
+            *last =
+                Some(started.clone().map_or_else(
+                    |error| Attempt::Failed(Instant::now(), error),
+                    Attempt::Connected,
+                ));
+            started.inspect(|connection| {
+                if is_again {
+                    connection.relay.announce(Changed::Restarted);
+                }
+            })
+        });
+        start.await.unwrap_or_else(|error| Err(StartError::Down(error.to_string())))
+    }
+
+    async fn start(&self, modern_first: bool) -> Result<Arc<Connection>, StartError> {
+        let server = self
+            .policies
+            .current()
+            .servers
+            .get(&self.server)
+            .ok_or_else(|| StartError::Setup("it is not in the policy".into()))?;
+        let relay = Arc::new(self.relay(server)?);
+        let launch = Launch {
+            server,
+            folder: &self.policies.current().base,
+            redactor: &self.redactor,
+            relay: &relay,
+            sandboxes: &self.sandboxes,
+            store: &self.store,
+        };
+        let running =
+            tokio::time::timeout(server.timeout.max(MIN_START_WAIT), launch.connect(modern_first))
+                .await;
+        let running =
+            running.map_err(|_| StartError::Down("it did not answer in time".into()))??;
+        Ok(Connection::open(
+            running,
+            relay,
+            server.timeout,
+            self.closing.child_token(),
+            &self.tasks,
+        )
+        .await)
+    }
+
+    fn relay(&self, server: &Server) -> Result<Relay, StartError> {
+        let offered = self.features.iter().chain(server.roots.as_ref().map(|_| &"roots"));
+        let capabilities: Map<String, Value> =
+            offered.map(|feature| (feature.to_string(), json!({}))).collect();
+        let capabilities = serde_json::from_value(capabilities.into())
+            .map_err(|error| StartError::Setup(error.to_string()))?;
+        let mut config = ClientConfig::new(
+            capabilities,
+            Implementation::new("leastwise", env!("CARGO_PKG_VERSION")),
+        );
+        config.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
+        let roots =
+            server.roots.iter().flatten().filter_map(|folder| {
+                Some(json!({ "uri": url::Url::from_file_path(folder).ok()? }))
+            });
+        Ok(Relay {
+            server: self.server.clone(),
+            owner: self.owner.clone(),
+            config,
+            roots: json!({ "roots": roots.collect::<Vec<_>>() }),
+            flights: Arc::default(),
+            tools_changed: false.into(),
+            changes: self.changes.clone(),
+        })
+    }
+}

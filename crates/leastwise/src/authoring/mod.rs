@@ -1,0 +1,4 @@
+//! Help with writing a policy: drafting a first one, and answering questions about one.
+
+pub mod analysis;
+pub mod init;

@@ -1,0 +1,179 @@
+//! `mcp` and `run`: one agent, with a runtime of its own.
+
+use std::io::{stderr, stdin, stdout};
+use std::path::Path;
+use std::sync::Arc;
+
+use clap::Args;
+use leastwise_core::policy::{ParamType, Params, Policy};
+use leastwise_core::text::quote;
+use leastwise_engine::Engine;
+use leastwise_engine::agents::Principal;
+use leastwise_engine::base::disk;
+use leastwise_engine::execution::Foreground;
+use leastwise_engine::team::Custody;
+use rustix::process::{Signal, getpgrp};
+use rustix::termios::tcgetpgrp;
+use serde_json::{Value, json};
+use tokio::signal::unix::SignalKind;
+
+use super::serve::stop_signal;
+use super::{Outcome, Place};
+use crate::doors::mcp;
+use crate::{Error, NewRun};
+
+#[derive(Args)]
+pub(super) struct Entry {
+    /// The entry role to act as
+    #[arg(long)]
+    pub role: String,
+    /// A run parameter. Repeat it for each
+    #[arg(long = "param", value_name = "NAME=VALUE")]
+    params: Vec<String>,
+    /// The user's request, for the record. At a trusted entry it vouches for what it names
+    #[arg(long, value_name = "TEXT")]
+    pub request: Option<String>,
+}
+
+impl Entry {
+    pub fn params(&self, policy: &Policy) -> Result<Params, Error> {
+        let declared = &policy.role(&self.role)?.params;
+        let read = |param: &String| {
+            let (name, text) = param.split_once('=').ok_or_else(|| {
+                Error::setup(format!("--param {} must be NAME=VALUE", quote(param)))
+            })?;
+            let value: Value = match declared.get(name) {
+                Some(ParamType::Integer) => text.parse::<i64>().map_or(text.into(), Value::from),
+                Some(ParamType::Path) => disk::resolve(Path::new(text))?.into(),
+                _ => text.into(),
+            };
+            Ok((name.into(), value))
+        };
+        self.params.iter().map(read).collect()
+    }
+
+    fn new_run(&self, engine: &Engine) -> Result<NewRun, Error> {
+        let new = self.request.iter().fold(NewRun::role(&self.role), NewRun::request);
+        Ok(self
+            .params(engine.policy())?
+            .into_iter()
+            .fold(new, |new, (name, value)| new.param(name, value)))
+    }
+}
+
+async fn check_upstreams(engine: &Engine, principal: &Principal) -> Result<(), Error> {
+    engine
+        .check_upstreams(
+            engine
+                .catalog
+                .servers_of(principal)
+                .into_iter()
+                .map(|(name, _)| name.as_str())
+                .collect(),
+        )
+        .await
+}
+
+#[derive(Args)]
+pub struct Mcp {
+    #[command(flatten)]
+    entry: Entry,
+    /// Resume the agent of this name after a restart, with its marks and budgets
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+}
+
+impl Mcp {
+    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
+        let stop = stop_signal()?;
+        let engine = place.engine().await?;
+        let principal = self.principal(&engine).await?;
+        let serve = async {
+            engine.spawner.join_midway(&principal).await?;
+            check_upstreams(&engine, &principal).await?;
+            mcp::stdio::serve(&engine, &principal).await
+        };
+        let served = tokio::select! {
+            served = serve => served,
+            () = stop => Ok(()),
+        };
+        if self.agent.is_none() {
+            // It may be over already, and nobody holds its credential in any case.
+            drop(engine.agents.end(&principal.id, &principal).await);
+        }
+        engine.stop().await;
+        served.map(|()| Outcome::Fine)
+    }
+
+    async fn principal(&self, engine: &Engine) -> Result<Arc<Principal>, Error> {
+        let (new, role) = (self.entry.new_run(engine)?, &self.entry.role);
+        if engine.policy().role(role)?.has_command() {
+            return Err(Error::setup(format!(
+                "{role} has a `command`, so it runs only isolated; use `leastwise run`"
+            )));
+        }
+        let Some(name) = &self.agent else {
+            return Ok(engine.spawner.begin_run(&new, None, Custody::Caller).await?.principal);
+        };
+        if let Some(principal) = engine.spawner.resume(&new, name).await? {
+            if let Some(request) = &self.entry.request {
+                engine.spawner.add_turn(&principal.run, request.clone()).await?;
+            }
+            return Ok(principal);
+        }
+        match engine.spawner.begin_run(&new, Some(name), Custody::Caller).await {
+            Ok(spawned) => Ok(spawned.principal),
+            // Another process may have taken the name in between.
+            Err(refusal) => Ok(engine.spawner.resume(&new, name).await?.ok_or(refusal)?),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    entry: Entry,
+    /// The program and its arguments, as the sandbox sees them [default: the role's `command`]
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<String>,
+}
+
+impl Run {
+    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
+        // A sandbox has its own session, so job control can't keep it from reading the terminal
+        // once the shell has that back. It runs in the foreground or not at all.
+        let mut suspend = super::serve::listen(SignalKind::from_raw(Signal::TSTP.as_raw()))?;
+        let groups = [tcgetpgrp(stdin()), tcgetpgrp(stdout()), tcgetpgrp(stderr())];
+        if groups.into_iter().flatten().any(|foreground| foreground != getpgrp()) {
+            return Err(Error::setup(
+                "in the background, the agent could read what you type; redirect its input, output and errors",
+            ));
+        }
+        let stop = stop_signal()?;
+        let engine = place.engine().await?;
+        let outcome = tokio::select! {
+            outcome = self.launch(&engine) => outcome,
+            _ = suspend.recv() => Ok(Outcome::Exit(128 + Signal::TSTP.as_raw() as u8)),
+            () = stop => Ok(Outcome::Exit(130)),
+        };
+        engine.stop().await;
+        outcome
+    }
+
+    async fn launch(self, engine: &Arc<Engine>) -> Result<Outcome, Error> {
+        let new = self.entry.new_run(engine)?;
+        if self.command.is_empty() && !engine.policy().role(&self.entry.role)?.has_command() {
+            return Err(Error::setup("name a program after `--`, or give the role a `command`"));
+        }
+        let principal = engine.spawner.begin_run(&new, None, Custody::Sandbox).await?.principal;
+        check_upstreams(engine, &principal).await?;
+        let foreground =
+            Foreground { command: self.command, cwd: disk::resolve(Path::new("."))?.into() };
+        let ending = engine.execution.launch(&principal, Some(foreground)).await?.await;
+        let ending = ending.map_err(|error| Error::setup(error.to_string()))?;
+        if let Some(limit) = ending.limit {
+            tracing::warn!("the program ran into its limit on {}", json!(limit));
+        }
+        Ok(Outcome::Exit(ending.exit_code as u8))
+    }
+}

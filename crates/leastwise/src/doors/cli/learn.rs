@@ -1,0 +1,92 @@
+//! `learn`.
+
+use std::io::Write;
+
+use clap::Args;
+use leastwise_core::Disk;
+use leastwise_core::record::Record;
+use leastwise_engine::base::disk::LocalDisk;
+use leastwise_engine::base::{disk, policies};
+use serde_json::json;
+use similar::TextDiff;
+
+use super::log::Pages;
+use super::{Outcome, Place, say, written};
+use crate::Error;
+use crate::authoring::analysis;
+use crate::authoring::analysis::learn::usage::Usage;
+use crate::authoring::analysis::{changes, learn};
+
+#[derive(Args)]
+pub struct Learn {
+    /// The runs to learn from. Choose ones that you know were honest
+    #[arg(value_name = "RUN", required_unless_present = "all")]
+    runs: Vec<String>,
+    /// Learn from every recorded run
+    #[arg(long, conflicts_with = "runs")]
+    all: bool,
+    /// Print JSON, with the whole proposed policy
+    #[arg(long)]
+    json: bool,
+}
+
+impl Learn {
+    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
+        let (policy, file) =
+            (policies::load(&place.policy, &place.folder()?)?, disk::resolve(&place.policy)?);
+        let text = LocalDisk.read(&file).map_err(|cause| Error::file(&place.policy, cause))?;
+        let usage = self.usage(place).await?;
+        if usage.roles.is_empty() {
+            return Err(Error::setup("no run is recorded, so there is nothing to learn from"));
+        }
+        let proposal = learn::propose(&policy, &text, &usage)?;
+        // Both are checks of our own work: a proposal must load, and add nothing.
+        let learned = analysis::load_as("the proposal", &file, &proposal.text)?;
+        if let Some(addition) = changes::added(&policy, &learned).first() {
+            return Err(Error::setup(format!(
+                "no proposal is made, since in the one that was found {} {}",
+                addition.at, addition.what
+            )));
+        }
+        let name = place.policy.to_string_lossy();
+        let diff = TextDiff::from_lines(&text, &proposal.text)
+            .unified_diff()
+            .header(&name, &name)
+            .to_string();
+        if self.json {
+            let all = json!({ "policy": proposal.text, "diff": diff, "unused": proposal.unused, "tainted_only": proposal.tainted_only });
+            return say(all).map(|()| Outcome::Fine);
+        }
+        for (title, list) in [
+            ("Unused", &proposal.unused),
+            (
+                "Only tainted agents did these, so check that they were honest",
+                &proposal.tainted_only,
+            ),
+        ] {
+            list.first().map_or(Ok(()), |_| say(format!("# {title}:")))?;
+            list.iter().try_for_each(|item| say(format!("#   {item}")))?;
+        }
+        // As it is, for `patch`. It holds the user's own text, and only values that are plain.
+        match diff.is_empty() {
+            true => say("# the policy is already as tight as these runs allow"),
+            false => written(std::io::stdout().write_all(diff.as_bytes())),
+        }
+        .map(|()| Outcome::Fine)
+    }
+
+    async fn usage(&self, place: &Place) -> Result<Usage, Error> {
+        let mut usage = Usage::default();
+        let chosen: std::collections::BTreeSet<_> =
+            self.runs.iter().cloned().map(Some).chain(self.all.then_some(None)).collect();
+        for run in chosen {
+            let mut pages = Pages::open(place, None, run).await?;
+            while let page @ [_, ..] = &pages.next().await?[..] {
+                page.iter()
+                    .filter_map(|row| serde_json::from_str::<Record>(&row.body).ok())
+                    .for_each(|record| usage.add(&record.event));
+            }
+        }
+        Ok(usage)
+    }
+}

@@ -1,0 +1,175 @@
+//! `log` and `export`.
+
+use std::collections::VecDeque;
+use std::io::{BufWriter, Write};
+use std::time::Duration;
+
+use clap::Args;
+use leastwise_core::record::Record;
+use leastwise_core::text::{printable, quote};
+use leastwise_engine::ids;
+use leastwise_engine::store::{Mode, RecordRow, Store};
+
+use super::{Outcome, Place, progress, say, written};
+use crate::Error;
+use crate::doors::summary::summary;
+
+const POLL: Duration = Duration::from_millis(200);
+
+#[derive(Args)]
+pub struct Log {
+    /// Only this run's records
+    #[arg(long, value_name = "ID")]
+    run: Option<String>,
+    /// Only what this agent did, and its spawn
+    #[arg(long, value_name = "ID")]
+    agent: Option<String>,
+    /// Only records of this kind, such as call, spawn or message
+    #[arg(long)]
+    kind: Option<String>,
+    /// Only this verdict
+    #[arg(long, value_parser = ["allow", "ask", "deny"])]
+    decision: Option<String>,
+    /// Only calls of this tool
+    #[arg(long, value_name = "SERVER.TOOL")]
+    tool: Option<String>,
+    /// Only records of the last while, such as 2h
+    #[arg(long, value_name = "DURATION", value_parser = super::duration)]
+    since: Option<Duration>,
+    /// Start after this record. Give the last of one page to get the next
+    #[arg(long, value_name = "ID")]
+    after: Option<String>,
+    /// Stop after this many
+    #[arg(long, value_name = "N", conflicts_with = "last")]
+    limit: Option<usize>,
+    /// Only the last this many
+    #[arg(long, value_name = "N")]
+    last: Option<usize>,
+    /// Go on printing records as they come
+    #[arg(long, short)]
+    follow: bool,
+    /// Print each record whole, as one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Log {
+    pub(super) async fn run(mut self, place: &Place) -> Result<Outcome, Error> {
+        let mut pages = Pages::open(place, self.after.clone(), self.run.clone()).await?;
+        let earliest =
+            self.since.map(|since| ids::timestamp(ids::now() - since.as_millis() as i64));
+        let (mut outcome, mut left, mut held) =
+            (Outcome::Fine, self.limit.unwrap_or(usize::MAX), VecDeque::new());
+        while left > 0 {
+            let page = pages.next().await?;
+            let caught_up = page.is_empty();
+            for row in page {
+                let Ok(record) = serde_json::from_str::<Record>(&row.body) else {
+                    tracing::warn!(
+                        "record {} ({}) is unreadable; run `leastwise audit verify`",
+                        row.n,
+                        quote(&row.id)
+                    );
+                    outcome = Outcome::Findings;
+                    continue;
+                };
+                if left > 0
+                    && self.wants(&record)
+                    && earliest.as_ref().is_none_or(|earliest| record.time >= *earliest)
+                {
+                    held.push_back(if self.json {
+                        row.body
+                    } else {
+                        format!("{}  {}  {}", record.time, row.id, summary(&record.event))
+                    });
+                    left -= 1;
+                }
+                held.drain(..held.len().saturating_sub(self.last.unwrap_or(usize::MAX)));
+            }
+            self.last.take_if(|_| caught_up);
+            if self.last.is_none() {
+                held.drain(..).try_for_each(say)?;
+            }
+            match (caught_up, self.follow) {
+                (true, true) => tokio::time::sleep(POLL).await,
+                (true, false) => break,
+                (false, _) => {}
+            }
+        }
+        Ok(outcome)
+    }
+
+    fn wants(&self, Record { event, .. }: &Record) -> bool {
+        let fits = |wanted: &Option<String>, actual: &str| {
+            wanted.as_ref().is_none_or(|wanted| wanted == actual)
+        };
+        (fits(&self.agent, event.agent.as_deref().unwrap_or_default())
+            || fits(&self.agent, &event.id))
+            && fits(&self.kind, &event.kind)
+            && fits(&self.decision, event.text("decision"))
+            && fits(&self.tool, event.text("tool"))
+    }
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// Start after this record, to go on from an earlier export
+    #[arg(long, value_name = "ID")]
+    after: Option<String>,
+}
+
+impl Export {
+    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
+        let mut pages = Pages::open(place, self.after, None).await?;
+        let (last, mut done) = (pages.store.run(Mode::Read, |tx| tx.last_position()).await?, 0);
+        while pages.position < last {
+            let page = pages.next().await?;
+            if page.is_empty() {
+                break;
+            }
+            let mut out = BufWriter::new(std::io::stdout().lock());
+            written(
+                page.iter()
+                    .try_for_each(|row| writeln!(out, "{}", printable(&row.body)))
+                    .and_then(|()| out.flush()),
+            )?;
+            done += page.len() as u64;
+            progress(done, done + (last - pages.position).max(0) as u64);
+        }
+        Ok(Outcome::Fine)
+    }
+}
+
+pub(super) struct Pages {
+    store: Store,
+    run: Option<String>,
+    position: i64,
+}
+
+impl Pages {
+    pub async fn open(
+        place: &Place,
+        after: Option<String>,
+        run: Option<String>,
+    ) -> Result<Self, Error> {
+        let store = place.open()?.store;
+        let mut position = 0;
+        if let Some(id) = after {
+            let unknown = Error::setup(format!("there is no record {}", quote(&id)));
+            position =
+                store.run(Mode::Read, move |tx| tx.position_of(&id)).await?.ok_or(unknown)?;
+        }
+        if let Some(id) = run.clone() {
+            let unknown = Error::setup(format!("there is no run {}", quote(&id)));
+            store.run(Mode::Read, move |tx| tx.first_agents(&id)).await?.pop().ok_or(unknown)?;
+        }
+        Ok(Self { store, run, position })
+    }
+
+    pub async fn next(&mut self) -> Result<Vec<RecordRow>, Error> {
+        let (position, run) = (self.position, self.run.clone());
+        let page = self.store.run(Mode::Read, move |tx| tx.page(position, run.as_deref())).await?;
+        self.position = page.last().map_or(position, |row| row.n);
+        Ok(page)
+    }
+}

@@ -1,0 +1,251 @@
+//! The command line.
+
+mod agent;
+mod alerts;
+mod approve;
+mod audit;
+mod check;
+mod console;
+mod doctor;
+mod editing;
+mod explain;
+mod init;
+mod keys;
+mod learn;
+mod log;
+mod operators;
+mod review;
+mod revoke;
+mod serve;
+mod store;
+mod token;
+mod tools;
+mod trace;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use leastwise_core::policy::parse_duration;
+use leastwise_core::text::printable;
+use leastwise_engine::Engine;
+use leastwise_engine::base::state::State;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::Error;
+
+/// A security runtime for teams of LLM agents.
+#[derive(Parser)]
+#[command(name = "leastwise", version)]
+struct Cli {
+    #[command(flatten)]
+    place: Place,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+struct Place {
+    /// The policy file
+    #[arg(long, global = true, value_name = "FILE", default_value = "leastwise.toml")]
+    policy: PathBuf,
+    /// The state folder [default: one for this policy, under your state directory]
+    #[arg(long, global = true, value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// A postgres:// URL [default: a file in the state folder]
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "LEASTWISE_STORE",
+        hide_env_values = true
+    )]
+    store: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a policy from an MCP client's servers, and point the client at the gateway
+    Init(init::Init),
+    /// Run the HTTP API and the MCP gateway
+    Serve(serve::Serve),
+    /// Be one agent's MCP server on standard input and output
+    Mcp(agent::Mcp),
+    /// Run a program as an isolated agent, in a sandbox
+    Run(agent::Run),
+    /// Say what of the sandbox works on this machine, and how to mend the rest
+    Doctor(doctor::Doctor),
+    /// Show what each role can use and cause, and the policy's weak points
+    Check(check::Check),
+    /// Give the verdict on a call after a chain of spawns and messages, layer by layer
+    Explain(explain::Explain),
+    /// Propose the tightest policy that would have allowed recorded runs, as a diff
+    Learn(learn::Learn),
+    /// Read a Python agent project without running it, and report its weak points
+    Review(review::Review),
+    /// List the calls that wait for a person, and answer them
+    Approve(approve::Approve),
+    /// Print a link that logs a browser in to the console, once
+    Console(console::Console),
+    /// Print the paragraph that explains the labels, for a system prompt
+    Prompt,
+    /// Print the record
+    Log(log::Log),
+    /// Write the whole record as JSON Lines
+    Export(log::Export),
+    /// List alerts, and acknowledge them
+    Alerts(alerts::Alerts),
+    /// Follow a call or an agent back to the user's request
+    Trace(trace::Trace),
+    /// Revoke an agent and all beneath it, or a whole run
+    Revoke(revoke::Revoke),
+    /// List pinned tools, and accept changed ones
+    Tools(tools::Tools),
+    /// List, rotate and revoke the root keys
+    Keys(keys::Keys),
+    /// Add, list and revoke the named credentials of hosts and approvers
+    Operators(operators::Operators),
+    /// Move the store to PostgreSQL
+    #[command(subcommand)]
+    Store(store::Store),
+    /// Inspect or verify an agent's token, offline
+    #[command(subcommand)]
+    Token(token::Token),
+    /// Verify the record, export a checkpoint of it, or archive its old part
+    #[command(subcommand)]
+    Audit(audit::Audit),
+    /// Print the JSON Schema of the policy, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+/// How a command that ran to its end came out.
+enum Outcome {
+    Fine,
+    Findings,
+    /// As the program that `run` started did.
+    Exit(u8),
+}
+
+impl Place {
+    /// The state of an earlier start. These commands work even when the policy no longer loads.
+    fn open(&self) -> Result<State, Error> {
+        State::open(self.folder()?, self.store.as_deref())
+    }
+
+    async fn engine(&self) -> Result<Arc<Engine>, Error> {
+        Engine::start(
+            &self.policy,
+            self.state.as_deref(),
+            self.store.as_deref(),
+            Some(super::http::serve_isolated),
+        )
+        .await
+    }
+
+    fn folder(&self) -> Result<PathBuf, Error> {
+        State::locate(&self.policy, self.state.as_deref())
+    }
+}
+
+/// Runs the program. The exit status is 0 if fine, 1 for findings, and 2 for unusable input.
+pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == leastwise_sandbox::HELPER_ARGUMENT) {
+        return leastwise_sandbox::help();
+    }
+    drop(
+        std::env::current_exe()
+            .map(|program| leastwise_engine::sandboxes::OWN_PROGRAM.set(program)),
+    );
+    let Cli { place, command } = Cli::parse();
+    // Other crates' logs can hold whole messages, and so secrets.
+    let ours = Targets::new().with_target("leastwise", LevelFilter::INFO);
+    let log = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .without_time()
+        .log_internal_errors(false);
+    tracing_subscriber::registry().with(log).with(ours).init();
+
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(|error| Error::setup(error.to_string()))
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(run(&place, command));
+            // A read of standard input can't be interrupted, so it is not waited for.
+            runtime.shutdown_background();
+            outcome
+        });
+    match outcome {
+        Ok(Outcome::Fine) => ExitCode::SUCCESS,
+        Ok(Outcome::Findings) => ExitCode::FAILURE,
+        Ok(Outcome::Exit(code)) => ExitCode::from(code),
+        Err(error) => {
+            drop(writeln!(std::io::stderr(), "error: {error}"));
+            ExitCode::from(2)
+        }
+    }
+}
+
+async fn run(place: &Place, command: Command) -> Result<Outcome, Error> {
+    match command {
+        Command::Init(command) => command.run(place).await,
+        Command::Serve(command) => command.run(place).await,
+        Command::Mcp(command) => command.run(place).await,
+        Command::Run(command) => command.run(place).await,
+        Command::Doctor(command) => command.run().await,
+        Command::Approve(command) => command.run(place).await,
+        Command::Console(command) => command.run(place).await,
+        Command::Prompt => say(leastwise_core::trust::label::PROMPT).map(|()| Outcome::Fine),
+        Command::Check(command) => command.run(place),
+        Command::Explain(command) => command.run(place).await,
+        Command::Learn(command) => command.run(place).await,
+        Command::Review(command) => command.run(),
+        Command::Keys(command) => command.run(place).await,
+        Command::Operators(command) => command.run(place).await,
+        Command::Store(command) => command.run(place).await,
+        Command::Token(command) => command.run(place),
+        Command::Log(command) => command.run(place).await,
+        Command::Export(command) => command.run(place).await,
+        Command::Alerts(command) => command.run(place).await,
+        Command::Trace(command) => command.run(place).await,
+        Command::Revoke(command) => command.run(place).await,
+        Command::Tools(command) => command.run(place).await,
+        Command::Audit(command) => command.run(place).await,
+        Command::Schema => editing::schema(),
+        Command::Completions { shell } => editing::completions(shell),
+    }
+}
+
+/// Prints one line, which stays one line of plain text whatever an agent put into it.
+fn say(line: impl std::fmt::Display) -> Result<(), Error> {
+    written(writeln!(std::io::stdout(), "{}", printable(&line.to_string())))
+}
+
+fn written(outcome: std::io::Result<()>) -> Result<(), Error> {
+    match outcome {
+        // As after `| head`. The reader has all that it wanted.
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(0),
+        written => {
+            written.map_err(|error| Error::setup(format!("can't write the output: {error}")))
+        }
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let none = ["0", "0s"].contains(&text).then_some(Duration::ZERO);
+    none.or_else(|| parse_duration(text)).ok_or("give a duration such as 1h, or 0s")
+}
+
+/// On standard error, for each 50,000 records: as one line that changes, where that is a terminal.
+fn progress(done: u64, all: u64) {
+    let mut errors = std::io::stderr();
+    if done.is_multiple_of(50_000) {
+        let end = if errors.is_terminal() { '\r' } else { '\n' };
+        drop(write!(errors, "{done} of {all} records{end}"));
+    }
+}

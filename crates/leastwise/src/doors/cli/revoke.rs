@@ -1,0 +1,34 @@
+//! `revoke`.
+
+use clap::Args;
+use leastwise_engine::base::channel;
+use serde_json::json;
+
+use super::{Outcome, Place, say};
+use crate::Error;
+
+#[derive(Args)]
+pub struct Revoke {
+    /// The id of an agent or a run
+    id: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Revoke {
+    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
+        let revoked = leastwise_engine::agents::revoke_from(
+            &place.open()?.store,
+            &self.id,
+            channel::COMMAND_LINE,
+        )
+        .await?;
+        match revoked.is_empty() {
+            _ if self.json => say(json!({ "revoked": revoked })),
+            true => say("it was already revoked"),
+            false => say(format!("revoked {}", revoked.join(", "))),
+        }?;
+        Ok(Outcome::Fine)
+    }
+}

@@ -1,0 +1,121 @@
+//! `serve`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use leastwise_engine::{Engine, store};
+use serde_json::{Value, json};
+use tokio::net::{TcpListener, lookup_host};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::{Outcome, Place, say};
+use crate::doors::http;
+use crate::doors::http::{Exposure, tls};
+use crate::{Error, Runtime};
+
+#[derive(Args)]
+pub struct Serve {
+    /// The address to listen on. Port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7340")]
+    listen: String,
+    /// Stop when standard input closes, as it does when the parent that holds it dies
+    #[arg(long)]
+    until_stdin_closes: bool,
+    /// Serve HTTPS, with this chain of PEM certificates
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// A proxy in front ends TLS, so plain HTTP may listen beyond loopback
+    #[arg(long)]
+    behind_proxy: bool,
+    /// How long calls under way get to finish after SIGTERM
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = super::duration)]
+    drain: Duration,
+}
+
+impl Serve {
+    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
+        let (signalled, watching) = (stop_signal()?, self.until_stdin_closes);
+        let stop = async move {
+            let (mut input, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
+            tokio::select! {
+                () = signalled => {}
+                _ = tokio::io::copy(&mut input, &mut nowhere), if watching => {}
+            }
+        };
+        let mut hangup = listen(SignalKind::hangup())?;
+        let engine = place.engine().await?;
+        engine.state.keys.guard(self.tls_key.as_deref())?;
+        let runtime = Runtime::of(engine.clone()).await?;
+        let reloads = async {
+            while hangup.recv().await.is_some() {
+                match runtime.reload().await {
+                    Ok(()) => tracing::info!("reloaded {}", place.policy.display()),
+                    Err(error) => tracing::error!("the old policy stays in force: {error}"),
+                }
+            }
+            std::future::pending().await
+        };
+        let served = tokio::select! {
+            served = self.serve(place, &engine, stop) => served,
+            never = reloads => never,
+        };
+        runtime.stop().await;
+        served.map(|()| Outcome::Fine)
+    }
+
+    async fn serve(
+        &self,
+        place: &Place,
+        engine: &Arc<Engine>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let unusable = |error| {
+            Error::setup(format!(
+                "can't listen on {}: {error}; choose another with --listen",
+                self.listen
+            ))
+        };
+        let files = self.tls_cert.as_deref().zip(self.tls_key.as_deref());
+        let tls =
+            files.map(|(chain, key)| tls::server(chain, key)).transpose().map_err(Error::setup)?;
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let exposure = Exposure { tls, behind_proxy: self.behind_proxy, drain: self.drain };
+        let wanted = Vec::from_iter(lookup_host(&self.listen).await.map_err(unusable)?);
+        // Before the bind, so that a refused address is never open, even for a moment.
+        wanted.iter().try_for_each(|address| exposure.check(*address))?;
+        let listener = TcpListener::bind(wanted.as_slice()).await.map_err(unusable)?;
+        let address = listener.local_addr().map_err(unusable)?;
+        let serving = http::serve(engine, listener, exposure, stop)?;
+        super::console::note_address(&place.folder()?, scheme, address);
+        // A parent needs the folder, to read the credentials there.
+        let state = self.until_stdin_closes.then(|| place.folder()).transpose()?;
+        say(Value::from(store::members(
+            json!({ "url": format!("{scheme}://{address}"), "state": state }),
+        )))?;
+        serving.await;
+        Ok(())
+    }
+}
+
+/// Resolves at SIGINT or SIGTERM.
+pub(super) fn stop_signal() -> Result<impl Future<Output = ()>, Error> {
+    // Caught, so that a full quota fails a write, and so a call, and doesn't kill the process.
+    drop(listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
+    let (mut interrupt, mut terminate) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+pub(super) fn listen(kind: SignalKind) -> Result<Signal, Error> {
+    signal(kind).map_err(|error| Error::setup(format!("can't listen for signals: {error}")))
+}

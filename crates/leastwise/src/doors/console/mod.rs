@@ -1,0 +1,78 @@
+//! The console: pages for an operator, rendered here. It needs the store, and no running engine.
+
+mod alerts;
+mod approvals;
+mod graph;
+mod overview;
+mod page;
+mod participants;
+mod record;
+mod request;
+mod run;
+mod session;
+mod words;
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::map_response;
+use axum::response::{Redirect, Response};
+use axum::routing::{any, get, post};
+use leastwise_engine::store::Store;
+
+use page::Failure;
+pub use session::login_link;
+
+const HEADERS: [(&str, &str); 7] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
+         form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    ),
+    ("x-content-type-options", "nosniff"),
+    ("x-frame-options", "DENY"),
+    ("cache-control", "no-store"),
+    // Under `no-referrer`, a form's `Origin` would be `null`.
+    ("referrer-policy", "same-origin"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+];
+
+/// Each handler that shows or changes anything takes a [`session::Operator`], which only a
+/// session's cookie makes. So a page that rebinds its name to this machine gets nothing.
+pub fn routes(store: Store) -> Router {
+    let asset = |kind: &'static str, text: &'static str| {
+        get(move || async move { ([(CONTENT_TYPE, kind)], text) })
+    };
+    Router::new()
+        .route("/console", get(overview::show))
+        .route("/console/", get(async || Redirect::to("/console")))
+        .route("/console/login", get(session::log_in).head(async || StatusCode::NO_CONTENT))
+        .route("/console/logout", post(session::log_out))
+        .route("/console/runs/{id}", get(run::show))
+        .route("/console/records/{id}", get(record::show))
+        .route("/console/revoke/{id}", post(run::revoke))
+        .route("/console/approvals", get(approvals::queue))
+        .route("/console/approvals/{id}", get(approvals::show).post(approvals::answer))
+        .route("/console/alerts", get(alerts::list))
+        .route("/console/alerts/{id}", post(alerts::acknowledge))
+        .route(
+            "/console/console.css",
+            asset("text/css; charset=utf-8", include_str!("console.css")),
+        )
+        .route(
+            "/console/console.js",
+            asset("text/javascript; charset=utf-8", include_str!("console.js")),
+        )
+        .route("/console/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
+        .route("/console/{*rest}", any(async || Failure::missing("page")))
+        .layer(map_response(harden))
+        .with_state(store)
+}
+
+async fn harden(mut response: Response) -> Response {
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

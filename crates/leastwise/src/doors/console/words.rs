@@ -1,0 +1,110 @@
+//! Text and small marks. Whatever came from an agent is made printable here, and Maud escapes it.
+
+use std::sync::LazyLock;
+
+use leastwise_core::record::Event;
+use leastwise_core::text::{fixed_regex, printable, shorten};
+use leastwise_engine::store::Status;
+use maud::{Markup, html};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use regex::Regex;
+use serde_json::Value;
+
+/// The path of something in one of the console's folders.
+pub fn path(folder: &str, id: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'.');
+    format!("/console/{folder}/{}", utf8_percent_encode(id, RESERVED))
+}
+
+/// Cut before it is escaped, so that no escape is cut in half.
+pub fn brief(text: &str, limit: usize) -> String {
+    printable(&shorten(text, limit))
+}
+
+/// The random end of an id, which tells it from its neighbours.
+pub fn tail(id: &str) -> String {
+    printable(id.get(id.len().saturating_sub(5)..).unwrap_or(id))
+}
+
+/// One of the runtime's sentences, with its quoted names set off and its ids as links.
+pub fn prose(text: &str) -> Markup {
+    static SPECIAL: LazyLock<Regex> =
+        LazyLock::new(|| fixed_regex(r"`([^`]*)`|\b(?:ag|call|msg|apr)_[0-9a-v]{21}\b"));
+    let text = printable(text);
+    html! {
+        @for (before, special) in SPECIAL.split(&text).zip(SPECIAL.captures_iter(&text).map(Some).chain([None])) {
+            (before)
+            @if let Some(special) = special {
+                @match special.get(1) {
+                    Some(name) => code { (name.as_str()) },
+                    None => a.id href=(path("records", &special[0])) title=(&special[0]) { (tail(&special[0])) },
+                }
+            }
+        }
+    }
+}
+
+/// A value as JSON, in full. A line of a string ends after its `\n`, so that code can be read.
+pub fn exact(value: &Value) -> Markup {
+    let json = |value: &Value| printable(&value.to_string());
+    let Some(text) = value.as_str() else { return html! { pre { (json(value)) } } };
+    let lines = text.split_inclusive('\n').map(|line| json(&line.into()));
+    let bare = lines.filter_map(|line| Some(line.strip_prefix('"')?.strip_suffix('"')?.to_owned()));
+    html! { pre { "\"" (bare.collect::<Vec<_>>().join("\n")) "\"" } }
+}
+
+/// Each member of an object, in full.
+pub fn members(object: &Value) -> Markup {
+    html! {
+        @match object.as_object() {
+            Some(members) if members.is_empty() => p.muted { "None." },
+            Some(members) => dl.members {
+                @for (name, value) in members { dt { code { (printable(name)) } } dd { (exact(value)) } }
+            },
+            None => (exact(object)),
+        }
+    }
+}
+
+/// What the user asked for.
+pub fn request(event: &Event, limit: usize) -> String {
+    match event.text("request") {
+        "" => "No request was given".into(),
+        text => brief(&shorten(text, limit).replace(['\n', '\r', '\t'], " "), limit + 1),
+    }
+}
+
+pub fn pill(tone: &str, text: &str) -> Markup {
+    html! { span.pill.(tone) { (printable(text)) } }
+}
+
+/// The tone and the word.
+pub fn standing(status: Status) -> (&'static str, &'static str) {
+    match status {
+        Status::Active => ("good", "live"),
+        Status::Revoked => ("bad", "revoked"),
+        over => ("plain", over.name()),
+    }
+}
+
+pub fn status(status: Status) -> Markup {
+    let (tone, word) = standing(status);
+    pill(tone, word)
+}
+
+/// A count that stopped at `limit`.
+pub fn count(number: usize, limit: usize) -> String {
+    if number < limit { number.to_string() } else { format!("{}+", limit - 1) }
+}
+
+pub fn plural(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn moment(time: &str) -> Markup {
+    html! { time datetime=(time) { (time.get(..19).unwrap_or(time).replace('T', " ")) " UTC" } }
+}
+
+pub fn clock(time: &str) -> Markup {
+    html! { time datetime=(time) title=(time) { (time.get(11..19).unwrap_or(time)) } }
+}

@@ -1,0 +1,207 @@
+//! Routes for runs and agents.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use leastwise_core::envelope::Kind;
+use leastwise_core::jws::PublicKey;
+use leastwise_core::policy::Params;
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::text::quote;
+use leastwise_engine::agents::Principal;
+use leastwise_engine::ids;
+use leastwise_engine::store::{AgentRow, Letter, Mode, Status};
+use leastwise_engine::team::{self, Custody, NewAgent, NewRun};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::extract::{Acting, Caller, Claimant, Host, Strict, needs_host_or_agent};
+use super::problem::Answer;
+use super::{App, Created, Id};
+
+#[derive(Serialize, JsonSchema)]
+pub struct Spawned {
+    id: String,
+    run: String,
+    role: String,
+    expires: String,
+    /// Only host code gets it, and an isolated agent has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    credential: Option<String>,
+    /// The request that came with the spawn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request: Option<Letter>,
+    /// Compact JWS links, root first.
+    token: Vec<String>,
+    tools: Vec<String>,
+}
+
+async fn spawned(
+    app: &App,
+    team::Spawned { principal, credential, request }: team::Spawned,
+) -> Answer<Spawned> {
+    let id = principal.id.clone();
+    Ok(Spawned {
+        id: id.clone(),
+        run: principal.run.clone(),
+        role: principal.agent().role.clone(),
+        expires: ids::timestamp(principal.expires),
+        credential,
+        request,
+        token: app.engine.state.store.run(Mode::Read, move |tx| tx.chain(&id)).await?,
+        tools: app.engine.catalog.tool_names(&principal),
+    })
+}
+
+pub async fn open_run(
+    State(app): State<App>,
+    _: Host,
+    Strict(new): Strict<NewRun>,
+) -> Answer<Created<Spawned>> {
+    spawned(&app, app.engine.spawner.open_run(&new).await?).await.map(Created)
+}
+
+pub async fn spawn(
+    State(app): State<App>,
+    Acting(parent): Acting,
+    new: Answer<Strict<NewAgent>>,
+) -> Answer<Created<Spawned>> {
+    let new = new.map(|Strict(new)| new).map_err(|problem| problem.0);
+    spawned(&app, app.engine.spawner.spawn(&parent, new, Custody::Caller).await?).await.map(Created)
+}
+
+pub async fn claim(State(app): State<App>, _: Claimant, Id(id): Id) -> Answer<Json<Spawned>> {
+    spawned(&app, app.engine.spawner.claim(&id).await?).await.map(Json)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Turn {
+    request: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Recorded {
+    id: String,
+}
+
+pub async fn add_turn(
+    State(app): State<App>,
+    _: Host,
+    Id(run): Id,
+    Strict(turn): Strict<Turn>,
+) -> Answer<Json<Recorded>> {
+    Ok(Json(Recorded { id: app.engine.spawner.add_turn(&run, turn.request).await? }))
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Agent {
+    id: String,
+    run: String,
+    parent: Option<String>,
+    role: String,
+    task: Option<String>,
+    level: &'static str,
+    /// Its public key, as a JWK.
+    #[schemars(with = "Map<String, Value>")]
+    key: PublicKey,
+    /// `active`, `expired`, `ended` or `revoked`.
+    status: &'static str,
+    tainted: bool,
+    private: bool,
+    expires: String,
+}
+
+fn description(app: &App, principal: &Principal, row: &AgentRow) -> Answer<Agent> {
+    let (agent, now) = (principal.agent(), ids::now());
+    let standing = agent.check_current(&app.engine.state.keys.current()?.roots, now);
+    let voided = standing.is_err_and(|refusal| refusal.code == Code::Revoked);
+    Ok(Agent {
+        id: agent.id.clone(),
+        run: agent.run.clone(),
+        parent: agent.ancestors.last().cloned(),
+        role: agent.role.clone(),
+        task: agent.task.clone(),
+        level: agent.level.name(),
+        key: agent.key.clone(),
+        status: if voided { Status::Revoked } else { row.status_at(now) }.name(),
+        tainted: row.marks.tainted,
+        private: row.marks.private,
+        expires: ids::timestamp(principal.expires),
+    })
+}
+
+pub async fn describe(State(app): State<App>, caller: Caller, Id(id): Id) -> Answer<Json<Agent>> {
+    let viewer = caller.host_or_agent()?;
+    if let Some(viewer) = viewer {
+        app.engine.agents.check_alive(viewer).await?;
+    }
+    let principal = app.engine.agents.visible_to(&id, viewer).await?;
+    description(&app, &principal, &app.engine.agents.row(&id).await?).map(Json)
+}
+
+/// What an agent's own code needs in order to start, above all in a sandbox.
+#[derive(Serialize, JsonSchema)]
+pub struct Own {
+    #[serde(flatten)]
+    agent: Agent,
+    params: Params,
+    tools: Vec<String>,
+    /// The roles that it may send notes.
+    notes: Vec<String>,
+    /// The roles that it may send reports.
+    reports: Vec<String>,
+    /// The user's request. Only a run's first agent has its marks, so only that one gets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request: Option<Value>,
+}
+
+pub async fn describe_self(State(app): State<App>, Acting(principal): Acting) -> Answer<Json<Own>> {
+    app.engine.agents.check_alive(&principal).await?;
+    let row = app.engine.agents.row(&principal.id).await?;
+    let run = Some(row.run.clone()).filter(|_| row.parent.is_none());
+    let opening = app
+        .engine
+        .state
+        .store
+        .run(Mode::Read, move |tx| run.map_or(Ok(None), |run| tx.record(&run)));
+    Ok(Json(Own {
+        agent: description(&app, &principal, &row)?,
+        params: principal.agent().params.clone(),
+        tools: app.engine.catalog.tool_names(&principal),
+        notes: app.engine.agents.recipients(&principal, Kind::Note),
+        reports: app.engine.agents.recipients(&principal, Kind::Report),
+        request: opening.await?.and_then(|mut record| record.event.details.remove("request")),
+    }))
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Run {
+    id: String,
+    agents: Vec<Agent>,
+}
+
+pub async fn describe_run(State(app): State<App>, _: Host, Id(id): Id) -> Answer<Json<Run>> {
+    let (wanted, mut agents) = (id.clone(), Vec::new());
+    for row in app.engine.state.store.run(Mode::Read, move |tx| tx.agents_of(&wanted)).await? {
+        agents.push(description(&app, &*app.engine.agents.principal(&row.id).await?, &row)?);
+    }
+    match agents.is_empty() {
+        true => Err(Refusal::new(Code::NotFound, format!("there is no run {}", quote(&id))).into()),
+        false => Ok(Json(Run { id, agents })),
+    }
+}
+
+pub async fn end(State(app): State<App>, caller: Caller, Id(id): Id) -> Answer<StatusCode> {
+    match caller {
+        Caller::Host(name) => app.engine.agents.revoke(&id, &name).await?,
+        Caller::Agent(principal) => app.engine.agents.end(&id, &principal).await?,
+        Caller::Approver(_) => return Err(needs_host_or_agent().into()),
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn root_keys(State(app): State<App>) -> Answer<Json<Value>> {
+    Ok(Json(leastwise_engine::base::keys::jwks(&app.engine.state.keys.current()?.roots)))
+}

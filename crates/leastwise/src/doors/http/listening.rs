@@ -1,0 +1,105 @@
+//! Listening: who may reach the API, and how it stops.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::serve::ListenerExt;
+use futures::FutureExt;
+use leastwise_engine::Engine;
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::tls::TlsListener;
+use super::{App, Callers, routes};
+use crate::Error;
+use crate::doors::console;
+
+/// For the answers of the last calls to leave, before streams that never end are closed.
+const LINGER: Duration = Duration::from_millis(200);
+
+pub struct Exposure {
+    pub tls: Option<TlsAcceptor>,
+    /// A proxy in front ends TLS, and passes on the `Host` header.
+    pub behind_proxy: bool,
+    /// How long calls under way get to finish at shutdown.
+    pub drain: Duration,
+}
+
+impl Default for Exposure {
+    fn default() -> Self {
+        Self { tls: None, behind_proxy: false, drain: Duration::from_secs(10) }
+    }
+}
+
+impl Exposure {
+    fn is_shielded(&self) -> bool {
+        self.tls.is_some() || self.behind_proxy
+    }
+
+    /// Refuses an address at which anyone on the network could read the traffic.
+    pub fn check(&self, address: SocketAddr) -> Result<(), Error> {
+        if self.is_shielded() || address.ip().is_loopback() {
+            return Ok(());
+        }
+        Err(Error::setup(
+            "beyond loopback, credentials would cross the network in the clear; give --tls-cert and --tls-key, or --behind-proxy if a proxy ends TLS",
+        ))
+    }
+}
+
+/// Makes the credential files at once, and returns the future that serves until `shutdown`.
+pub fn serve<F: Future<Output = ()>>(
+    engine: &Arc<Engine>,
+    listener: TcpListener,
+    exposure: Exposure,
+    shutdown: F,
+) -> Result<impl Future<Output = ()> + use<F>, Error> {
+    exposure.check(listener.local_addr().map_err(|error| Error::setup(error.to_string()))?)?;
+    let is_shielded = exposure.is_shielded();
+    let (engine, Exposure { tls, drain, .. }) = (engine.clone(), exposure);
+    let (host, approver) = (
+        engine.state.credential_digest("host.key")?,
+        engine.state.credential_digest("approver.key")?,
+    );
+    if host == approver {
+        return Err(Error::file(&engine.state.folder, "host.key and approver.key must differ"));
+    }
+    let (closing, refusing) = (CancellationToken::new(), CancellationToken::new());
+    let routes =
+        routes(App::new(&engine, Callers::Anyone { host, approver }, !is_shielded, &closing));
+    // The console has its own check of origins, which allows for a proxy in front.
+    let routes = routes.merge(console::routes(engine.state.store.clone()));
+    let stop_accepting = refusing.clone().cancelled_owned();
+    let server = match tls {
+        Some(acceptor) => axum::serve(TlsListener::new(listener, acceptor), routes)
+            .with_graceful_shutdown(stop_accepting)
+            .into_future()
+            .boxed(),
+        None => {
+            let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+            axum::serve(listener, routes)
+                .with_graceful_shutdown(stop_accepting)
+                .into_future()
+                .boxed()
+        }
+    };
+    Ok(async move {
+        let _close_on_drop = [closing.clone().drop_guard(), refusing.clone().drop_guard()];
+        let drained = async {
+            shutdown.await;
+            refusing.cancel();
+            engine.draining.cancel();
+            engine.under_way.close();
+            drop(tokio::time::timeout(drain, engine.under_way.wait()).await);
+            tokio::time::sleep(LINGER).await;
+            closing.cancel();
+            tokio::time::sleep(LINGER * 5).await;
+        };
+        tokio::select! {
+            _ = server => {}
+            () = drained => {}
+        }
+    })
+}

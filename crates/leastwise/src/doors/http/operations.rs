@@ -1,0 +1,68 @@
+//! Routes for whoever operates the runtime: traces, alerts, health and metrics.
+
+use axum::Json;
+use axum::extract::State;
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_engine::audit::trace;
+use leastwise_engine::audit::trace::Trace;
+use leastwise_engine::monitor::alerts;
+use leastwise_engine::monitor::alerts::{Alert, Filter};
+use leastwise_engine::store::Mode;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::extract::{Host, Params};
+use super::problem::Answer;
+use super::{App, Callers, Id};
+
+pub async fn trace(State(app): State<App>, _: Host, Id(id): Id) -> Answer<Json<Trace>> {
+    Ok(Json(trace::trace(&app.engine.state.store, &id).await?))
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Alerts {
+    alerts: Vec<Alert>,
+}
+
+pub async fn alerts(
+    State(app): State<App>,
+    _: Host,
+    Params(filter): Params<Filter>,
+) -> Answer<Json<Alerts>> {
+    Ok(Json(Alerts { alerts: alerts::list(&app.engine.state.store, filter).await? }))
+}
+
+pub async fn acknowledge(
+    State(app): State<App>,
+    Host(name): Host,
+    Id(id): Id,
+) -> Answer<Json<Alert>> {
+    Ok(Json(alerts::acknowledge(&app.engine.state.store, &id, &name).await?))
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Health {
+    ok: bool,
+}
+
+pub async fn health() -> Json<Health> {
+    Json(Health { ok: true })
+}
+
+pub async fn readiness(State(app): State<App>) -> Answer<Json<Health>> {
+    let keys = app.engine.state.keys.current();
+    let writable = app.engine.state.store.run(Mode::Write, |_| Ok(())).await;
+    // Anyone may ask, so the cause stays in the log.
+    keys.and(writable)
+        .map_err(|_| Refusal::new(Code::StoreUnavailable, "the store or the keys are away"))?;
+    Ok(health().await)
+}
+
+pub async fn metrics(State(app): State<App>) -> Answer<String> {
+    if matches!(app.callers, Callers::Isolated(_)) {
+        return Err(
+            Refusal::new(Code::Forbidden, "an isolated agent is not told what others do").into()
+        );
+    }
+    Ok(app.engine.telemetry.metrics.text(&app.engine.state.store).await?)
+}

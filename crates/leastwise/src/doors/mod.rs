@@ -1,0 +1,8 @@
+//! The ways into the engine. A door translates: it decides nothing, and never touches the store.
+
+pub mod cli;
+mod console;
+mod http;
+pub mod library;
+mod mcp;
+mod summary;

@@ -1,0 +1,11 @@
+//! SQLite and PostgreSQL, behind one narrow interface.
+
+pub(crate) mod database;
+mod postgres;
+mod postgres_dialect;
+mod postgres_url;
+mod sqlite;
+mod transfer;
+
+pub(crate) use database::Database;
+pub use transfer::transfer;

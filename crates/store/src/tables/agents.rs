@@ -1,0 +1,236 @@
+//! Agents' rows: who is whose child, and who is still alive.
+
+use leastwise_core::Time;
+use leastwise_core::agent::Agent;
+use leastwise_core::policy::Outline;
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::trust::Marks;
+use leastwise_core::trust::writers::{Writer, Writers};
+
+use crate::backend::database::Row;
+use crate::{Result, Tx, fault};
+
+#[derive(Clone, Debug)]
+pub struct AgentRow {
+    pub id: String,
+    pub run: String,
+    pub parent: Option<String>,
+    pub status: Status,
+    pub expires: Time,
+    pub marks: Marks,
+    /// How many layers it has taken on since its token was signed.
+    pub layers: u32,
+    /// The record of what last directed it.
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Status {
+    Active,
+    Expired,
+    Ended,
+    Revoked,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Expired => "expired",
+            Self::Ended => "ended",
+            Self::Revoked => "revoked",
+        }
+    }
+
+    fn parse(name: &str) -> Self {
+        [Self::Active, Self::Ended]
+            .into_iter()
+            .find(|status| status.name() == name)
+            .unwrap_or(Self::Revoked)
+    }
+
+    pub fn check(self) -> std::result::Result<(), Refusal> {
+        match self {
+            Self::Active => Ok(()),
+            Self::Expired => Err(Refusal::new(Code::Expired, "this agent has expired")
+                .with_fix("spawn another, or raise the role's `ttl`")),
+            Self::Ended => Err(Refusal::new(Code::Ended, "this agent, or one above it, has ended")),
+            Self::Revoked => {
+                Err(Refusal::new(Code::Revoked, "this agent, or one above it, was revoked"))
+            }
+        }
+    }
+}
+
+impl AgentRow {
+    /// This agent as it is now, as the writer of some text.
+    pub fn as_writer(&self, record: &str) -> Writers {
+        let writer = Writer { layers: self.layers, marks: self.marks, record: record.into() };
+        Writers::one(&self.id, writer)
+    }
+
+    pub fn status_at(&self, now: Time) -> Status {
+        if self.status == Status::Active && now >= self.expires {
+            Status::Expired
+        } else {
+            self.status
+        }
+    }
+}
+
+macro_rules! select_agents {
+    ($condition:literal) => {
+        concat!(
+            "SELECT id, run, parent, status, expires, tainted, private, layers, cause FROM agents WHERE ",
+            $condition
+        )
+    };
+}
+
+fn read(row: &Row) -> Result<AgentRow> {
+    let status = Status::parse(&row.get::<String>(3)?);
+    Ok(AgentRow {
+        id: row.get(0)?,
+        run: row.get(1)?,
+        parent: row.get(2)?,
+        status,
+        expires: row.get(4)?,
+        marks: Marks { tainted: row.get(5)?, private: row.get(6)? },
+        layers: row.get(7)?,
+        cause: row.get(8)?,
+    })
+}
+
+impl Tx<'_> {
+    pub fn insert_agent(
+        &self,
+        row: &AgentRow,
+        name: Option<&str>,
+        agent: &Agent,
+        link: &str,
+    ) -> Result<()> {
+        let sql = "INSERT INTO agents (id, run, parent, name, credential, key, status, expires, tainted, private, layers, cause)
+            VALUES (?, ?, ?, ?, ?, ?, 'active', ?, ?, ?, 0, ?)";
+        let AgentRow { id, run, parent, expires, marks, cause, .. } = row;
+        self.database.execute(
+            sql,
+            (
+                id,
+                run,
+                parent,
+                name,
+                &agent.credential_digest,
+                agent.key.id(),
+                expires,
+                marks.tainted,
+                marks.private,
+                cause,
+            ),
+        )?;
+        self.database.execute("INSERT INTO links VALUES (?, ?)", (id, link))
+    }
+
+    /// Keeps the outline of an agent's role, unless one is kept for its policy already.
+    pub fn keep_outline(&self, agent: &Agent, outline: &Outline) -> Result<()> {
+        let body = serde_json::to_string(outline).map_err(fault)?;
+        let sql = "INSERT INTO outlines VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
+        self.database.execute(sql, (&agent.born_under, &agent.role, body))
+    }
+
+    /// An agent's role, in the policy that it was spawned under.
+    pub fn outline(&self, agent: &Agent) -> Result<Option<Outline>> {
+        let sql = "SELECT body FROM outlines WHERE policy = ? AND role = ?";
+        self.database.row(sql, [&agent.born_under, &agent.role], |row| {
+            serde_json::from_str(&row.get::<String>(0)?).map_err(fault)
+        })
+    }
+
+    /// Notes what now directs an agent, and adds the layers that came with it.
+    pub fn direct(&self, agent: &str, cause: &str, layers: &[String]) -> Result<()> {
+        for (index, layer) in (0_u32..).zip(layers) {
+            self.database.execute(
+                "INSERT INTO carried SELECT id, layers + ?, ? FROM agents WHERE id = ?",
+                (index, layer, agent),
+            )?;
+        }
+        self.database.execute(
+            "UPDATE agents SET cause = ?, layers = layers + ? WHERE id = ?",
+            (cause, layers.len() as i64, agent),
+        )
+    }
+
+    /// An agent's later layers, from number `from` up to `to`.
+    pub fn carried(&self, agent: &str, from: u32, to: u32) -> Result<Vec<String>> {
+        self.database.rows(
+            "SELECT layer FROM carried WHERE agent = ? AND n >= ? AND n < ? ORDER BY n",
+            (agent, from, to),
+            |row| row.get(0),
+        )
+    }
+
+    /// Agents that bring their own key can share one. Of those, it is the `named` one.
+    pub fn agent_by_key(&self, key_id: &str, named: &str) -> Result<Option<AgentRow>> {
+        let row = self.database.row(select_agents!("id = ? AND key = ?"), [named, key_id], read)?;
+        row.map_or_else(
+            || self.database.row(select_agents!("key = ? LIMIT 1"), [key_id], read),
+            |row| Ok(Some(row)),
+        )
+    }
+
+    pub fn agents_of(&self, run: &str) -> Result<Vec<AgentRow>> {
+        self.database.rows(
+            select_agents!(
+                "run = ? ORDER BY (SELECT n FROM records WHERE records.id = agents.id), id"
+            ),
+            [run],
+            read,
+        )
+    }
+
+    pub fn agent(&self, id: &str) -> Result<Option<AgentRow>> {
+        self.database.row(select_agents!("id = ?"), [id], read)
+    }
+
+    pub fn agent_by_credential(&self, digest: &str) -> Result<Option<AgentRow>> {
+        self.database.row(select_agents!("credential = ?"), [digest], read)
+    }
+
+    pub fn agent_by_name(&self, name: &str) -> Result<Option<AgentRow>> {
+        self.database.row(select_agents!("name = ?"), [name], read)
+    }
+
+    /// The agents of a run that have no parent.
+    pub fn first_agents(&self, run: &str) -> Result<Vec<AgentRow>> {
+        self.database.rows(select_agents!("run = ? AND parent IS NULL"), [run], read)
+    }
+
+    /// The agents that were ended by a record after this position.
+    pub fn agents_ended_after(&self, position: i64) -> Result<Vec<AgentRow>> {
+        self.database.rows(select_agents!("ended > ?"), [position], read)
+    }
+
+    /// An agent's token, root first. It is only a claim until it is verified.
+    pub fn chain(&self, id: &str) -> Result<Vec<String>> {
+        let sql = "WITH RECURSIVE up (id, height) AS (
+                SELECT id, 0 FROM agents WHERE id = ? UNION ALL
+                SELECT parent, height + 1 FROM agents JOIN up USING (id) WHERE parent IS NOT NULL AND height < 64
+            ) SELECT jws FROM up JOIN links ON agent = id ORDER BY height DESC";
+        self.database.rows(sql, [id], |row| row.get(0))
+    }
+
+    pub fn live_children(&self, parent: &str, now: Time) -> Result<u64> {
+        let sql =
+            "SELECT count(*) FROM agents WHERE parent = ? AND status = 'active' AND expires > ?";
+        Ok(self.database.row(sql, (parent, now), |row| row.get::<u32>(0))?.map_or(0, u64::from))
+    }
+
+    /// Ends an agent and all beneath it, and returns the ids that changed. The caller appends the
+    /// record of it next. Revoking also reaches ended agents, whose messages could still open.
+    pub fn end_subtree(&self, id: &str, status: Status) -> Result<Vec<String>> {
+        let sql = "WITH RECURSIVE down (id) AS (
+                SELECT id FROM agents WHERE id = ?1 UNION SELECT agents.id FROM agents JOIN down ON parent = down.id
+            ) UPDATE agents SET status = ?2, ended = ?3
+            WHERE id IN (SELECT id FROM down) AND status NOT IN (?2, 'revoked') RETURNING id";
+        self.database.rows(sql, (id, status.name(), self.last_position()? + 1), |row| row.get(0))
+    }
+}

@@ -1,0 +1,114 @@
+//! Questions for a person, and their answers.
+
+use leastwise_core::Time;
+
+use crate::backend::database::Row;
+use crate::{Result, Tx};
+
+#[derive(Clone, Debug)]
+pub struct ApprovalRow {
+    pub id: String,
+    pub run: String,
+    pub agent: String,
+    pub status: ApprovalStatus,
+    pub expires: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ApprovalStatus {
+    Pending,
+    Approved,
+    Refused,
+    Spent,
+}
+
+impl ApprovalStatus {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Approved => "approved",
+            Self::Refused => "refused",
+            Self::Spent => "spent",
+        }
+    }
+
+    fn parse(name: &str) -> Self {
+        [Self::Pending, Self::Approved, Self::Spent]
+            .into_iter()
+            .find(|status| status.name() == name)
+            .unwrap_or(Self::Refused)
+    }
+}
+
+macro_rules! select_approvals {
+    ($condition:literal) => {
+        concat!("SELECT id, run, agent, status, expires FROM approvals WHERE ", $condition)
+    };
+}
+
+fn read(row: &Row) -> Result<ApprovalRow> {
+    let status = ApprovalStatus::parse(&row.get::<String>(3)?);
+    Ok(ApprovalRow {
+        id: row.get(0)?,
+        run: row.get(1)?,
+        agent: row.get(2)?,
+        status,
+        expires: row.get(4)?,
+    })
+}
+
+impl Tx<'_> {
+    pub fn insert_approval(
+        &self,
+        approval: &ApprovalRow,
+        call_digest: &str,
+        question: &str,
+    ) -> Result<()> {
+        let ApprovalRow { id, run, agent, status, expires } = approval;
+        let sql = "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?)";
+        self.database.execute(sql, (id, run, agent, call_digest, status.name(), expires, question))
+    }
+
+    pub fn approval(&self, id: &str) -> Result<Option<ApprovalRow>> {
+        self.database.row(select_approvals!("id = ?"), [id], read)
+    }
+
+    /// The one approval of a call that is neither spent nor expired.
+    pub fn approval_of(
+        &self,
+        run: &str,
+        call_digest: &str,
+        now: Time,
+    ) -> Result<Option<ApprovalRow>> {
+        self.database.row(
+            select_approvals!("run = ? AND expires > ? AND call = ? AND status != 'spent'"),
+            (run, now, call_digest),
+            read,
+        )
+    }
+
+    pub fn pending_approvals(&self, now: Time) -> Result<Vec<ApprovalRow>> {
+        self.database.rows(
+            select_approvals!("status = 'pending' AND expires > ? ORDER BY id"),
+            [now],
+            read,
+        )
+    }
+
+    pub fn question(&self, id: &str) -> Result<Option<String>> {
+        self.database.row("SELECT question FROM approvals WHERE id = ?", [id], |row| row.get(0))
+    }
+
+    /// The agent behind each open or refused question of a run, and the position of its record. A
+    /// refusal counts until it expires, or each "no" would make room for another try.
+    pub fn unwelcome_approvals(&self, run: &str, now: Time) -> Result<Vec<(String, i64)>> {
+        let sql =
+            "SELECT agent, coalesce((SELECT n FROM records WHERE records.id = approvals.id), 0)
+            FROM approvals WHERE run = ? AND expires > ? AND status IN ('pending', 'refused')";
+        self.database.rows(sql, (run, now), |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
+    pub fn advance_approval(&self, id: &str, status: ApprovalStatus) -> Result<()> {
+        self.database.execute("UPDATE approvals SET status = ? WHERE id = ?", [status.name(), id])
+    }
+}

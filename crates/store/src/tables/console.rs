@@ -1,0 +1,111 @@
+//! The console's logins, and its queries. None reads more as the record grows.
+
+use leastwise_core::Time;
+
+use crate::{Result, Tx};
+
+/// What a secret is good for.
+#[derive(Clone, Copy)]
+pub enum ConsoleToken {
+    Link,
+    Session,
+}
+
+impl ConsoleToken {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Link => "link",
+            Self::Session => "session",
+        }
+    }
+}
+
+impl Tx<'_> {
+    pub fn insert_pass(
+        &self,
+        kind: ConsoleToken,
+        digest: &str,
+        origin: &str,
+        expires: Time,
+    ) -> Result<()> {
+        let sql = "INSERT INTO passes (digest, kind, origin, expires) VALUES (?, ?, ?, ?)";
+        self.database.execute(sql, (digest, kind.name(), origin, expires))
+    }
+
+    /// The origin that a current pass was made for.
+    pub fn pass(&self, kind: ConsoleToken, digest: &str, now: Time) -> Result<Option<String>> {
+        let sql = "SELECT origin FROM passes WHERE digest = ? AND kind = ? AND expires > ?";
+        self.database.row(sql, (digest, kind.name(), now), |row| row.get(0))
+    }
+
+    /// As [`Self::pass`], for only one of all who ask.
+    pub fn spend_pass(
+        &self,
+        kind: ConsoleToken,
+        digest: &str,
+        now: Time,
+    ) -> Result<Option<String>> {
+        let sql =
+            "DELETE FROM passes WHERE digest = ? AND kind = ? AND expires > ? RETURNING origin";
+        Ok(self.database.rows(sql, (digest, kind.name(), now), |row| row.get(0))?.pop())
+    }
+
+    pub fn drop_passes_expired_by(&self, time: Time) -> Result<()> {
+        self.database.execute("DELETE FROM passes WHERE expires <= ?", [time])
+    }
+
+    /// The newest runs whose ids come before `before`.
+    pub fn recent_runs(&self, before: &str, limit: usize) -> Result<Vec<String>> {
+        let sql =
+            "SELECT run FROM agents WHERE parent IS NULL AND run < ? ORDER BY run DESC LIMIT ?";
+        self.database.rows(sql, (before, limit as i64), |row| row.get(0))
+    }
+
+    /// Live runs, the last to expire first, from after the run with this expiry and id.
+    pub fn live_runs(
+        &self,
+        now: Time,
+        (expires, run): (Time, &str),
+        limit: usize,
+    ) -> Result<Vec<String>> {
+        let sql = "SELECT run FROM agents WHERE parent IS NULL AND status = 'active'
+            AND expires > ? AND expires <= ? AND (expires < ? OR run < ?) ORDER BY expires DESC, run DESC LIMIT ?";
+        self.database.rows(sql, (now, expires, expires, run, limit as i64), |row| row.get(0))
+    }
+
+    /// A run's agents, oldest first.
+    pub fn agent_ids(&self, run: &str, limit: usize) -> Result<Vec<String>> {
+        let sql = "SELECT id FROM agents WHERE run = ? ORDER BY id LIMIT ?";
+        self.database.rows(sql, (run, limit as i64), |row| row.get(0))
+    }
+
+    /// The positions and bodies of a run's records before a position, newest first.
+    pub fn records_before(
+        &self,
+        run: &str,
+        before: i64,
+        limit: usize,
+    ) -> Result<Vec<(i64, String)>> {
+        let sql = "SELECT n, body FROM records WHERE run = ? AND n < ? ORDER BY n DESC LIMIT ?";
+        self.database.rows(sql, (run, before, limit as i64), |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
+    /// The approvals that can still be answered, oldest first.
+    pub fn waiting_ids(&self, now: Time, after: &str, limit: usize) -> Result<Vec<String>> {
+        let sql = "SELECT id FROM approvals WHERE status = 'pending' AND expires > ? AND id > ? AND EXISTS (
+                SELECT 1 FROM agents WHERE agents.id = approvals.agent AND agents.status = 'active' AND agents.expires > ?
+            ) ORDER BY id || '' LIMIT ?";
+        // Ordering by the bare id would invite a walk through every approval ever given.
+        self.database.rows(sql, (now, after, now, limit as i64), |row| row.get(0))
+    }
+
+    pub fn question_within(&self, id: &str, bytes: usize) -> Result<Option<String>> {
+        let sql = "SELECT question FROM approvals WHERE id = ? AND octet_length(question) <= CAST(? AS BIGINT)";
+        self.database.row(sql, (id, bytes as i64), |row| row.get(0))
+    }
+
+    pub fn count_open_alerts(&self, limit: usize) -> Result<usize> {
+        let sql = "SELECT id FROM alerts WHERE topic IS NOT NULL LIMIT ?";
+        Ok(self.database.rows(sql, [limit as i64], |_| Ok(()))?.len())
+    }
+}

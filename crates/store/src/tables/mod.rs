@@ -1,0 +1,26 @@
+//! What a transaction can read and write, in one file for each group of tables.
+
+mod access;
+mod agents;
+mod alerts;
+mod approvals;
+mod archive;
+mod calls;
+mod console;
+mod messages;
+mod pins;
+mod records;
+mod runs;
+mod trust;
+mod writers;
+
+pub use access::MAX_SESSIONS;
+pub use agents::{AgentRow, Status};
+pub use alerts::WebhookDelivery;
+pub use approvals::{ApprovalRow, ApprovalStatus};
+pub use calls::RecordedPermit;
+pub use console::ConsoleToken;
+pub use messages::{Letter, RequestRow};
+pub use pins::Pin;
+pub use records::{RecordRow, event, members};
+pub use trust::{MAX_VOUCHES, vouch_key};

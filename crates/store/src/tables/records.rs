@@ -1,0 +1,127 @@
+//! Appending to the record, and reading it back.
+
+use leastwise_core::jws::Key;
+use leastwise_core::record::{Event, Record};
+use leastwise_core::text::printable;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Result, Tx, fault, ids, traceparent};
+
+/// How many records share one stored checkpoint.
+const STRETCH: u64 = 256;
+
+/// A record as it is stored, not yet parsed or verified.
+#[derive(Serialize, Deserialize)]
+pub struct RecordRow {
+    pub n: i64,
+    pub id: String,
+    pub run: Option<String>,
+    pub body: String,
+    pub hash: String,
+}
+
+/// An event that belongs to no run. `details` is an object, whose null members are left out.
+pub fn event(kind: &str, id: &str, details: Value) -> Event {
+    let mut details = members(details);
+    details.extend(
+        traceparent::current()
+            .filter(|_| kind != "result")
+            .map(|text| (traceparent::KEY.into(), text.into())),
+    );
+    Event { kind: kind.into(), id: id.into(), run: None, agent: None, cause: None, details }
+}
+
+/// The members of an object that aren't null.
+pub fn members(object: Value) -> Map<String, Value> {
+    let Value::Object(mut members) = object else { return Map::new() };
+    members.retain(|_, value| !value.is_null());
+    members
+}
+
+impl Tx<'_> {
+    pub fn append(&mut self, mut event: Event) -> Result<()> {
+        event.details.values_mut().for_each(|value| self.keyholder.redact(value));
+        let record = Record {
+            v: 1,
+            writer: self.head.writer.clone(),
+            seq: self.head.seq + 1,
+            time: ids::timestamp(ids::now()),
+            event,
+        };
+        // The same JSON, and what the chain covers can then be printed as it is.
+        let body = printable(&serde_json::to_string(&record).map_err(fault)?);
+        self.head.advance(&body);
+        let sql = "INSERT INTO records VALUES ((SELECT coalesce(max(n), 0) + 1 FROM records), ?, ?, ?, ?)";
+        self.database
+            .execute(sql, (&record.event.id, &record.event.run, &body, &self.head.hash))?;
+        self.appended.push(record);
+        Ok(())
+    }
+
+    pub(crate) fn checkpoint(&mut self, root: &Key) -> Result<()> {
+        let sql = "INSERT INTO checkpoints VALUES (?, ?, ?) ON CONFLICT (writer, stretch) DO UPDATE SET jws = excluded.jws";
+        let jws = self.head.sign(root).map_err(fault)?;
+        self.database.execute(sql, (&self.head.writer, (self.head.seq / STRETCH) as i64, jws))
+    }
+
+    /// A record that doesn't parse is as good as missing. `audit verify` names it.
+    pub fn record(&self, id: &str) -> Result<Option<Record>> {
+        let body: Option<String> =
+            self.database.row("SELECT body FROM records WHERE id = ?", [id], |row| row.get(0))?;
+        Ok(body.and_then(|body| serde_json::from_str(&body).ok()))
+    }
+
+    pub fn position_of(&self, id: &str) -> Result<Option<i64>> {
+        self.database.row("SELECT n FROM records WHERE id = ?", [id], |row| row.get(0))
+    }
+
+    pub fn last_position(&self) -> Result<i64> {
+        Ok(self
+            .database
+            .row("SELECT n FROM records ORDER BY n DESC LIMIT 1", (), |row| row.get(0))?
+            .unwrap_or(0))
+    }
+
+    /// The next page of records after position `after`, of one run or of all.
+    pub fn page(&self, after: i64, run: Option<&str>) -> Result<Vec<RecordRow>> {
+        let sql = match run {
+            Some(_) => {
+                "SELECT n, id, run, body, hash FROM records WHERE n > ? AND run = ? ORDER BY n LIMIT 500"
+            }
+            None => {
+                "SELECT n, id, run, body, hash FROM records WHERE n > ? AND CAST(? AS TEXT) IS NULL ORDER BY n LIMIT 500"
+            }
+        };
+        self.database.rows(sql, (after, run), |row| {
+            Ok(RecordRow {
+                n: row.get(0)?,
+                id: row.get(1)?,
+                run: row.get(2)?,
+                body: row.get(3)?,
+                hash: row.get(4)?,
+            })
+        })
+    }
+
+    /// The stored checkpoint of the stretch that holds a writer's record `seq`.
+    pub fn checkpoint_near(&self, writer: &str, seq: u64) -> Result<Option<String>> {
+        let sql = "SELECT jws FROM checkpoints WHERE writer = ? AND stretch = ?";
+        self.database.row(sql, (writer, (seq / STRETCH) as i64), |row| row.get(0))
+    }
+
+    /// Any one, by which to tell whose store this is.
+    pub fn some_checkpoint(&self) -> Result<Option<String>> {
+        self.database.row(
+            "SELECT jws FROM checkpoints ORDER BY writer DESC, stretch DESC LIMIT 1",
+            (),
+            |row| row.get(0),
+        )
+    }
+
+    /// Each writer's newest checkpoint.
+    pub fn latest_checkpoints(&self) -> Result<Vec<String>> {
+        let sql = "SELECT jws FROM checkpoints WHERE (writer, stretch) IN (SELECT writer, max(stretch) FROM checkpoints GROUP BY writer)";
+        self.database.rows(sql, (), |row| row.get(0))
+    }
+}
