@@ -1,63 +1,72 @@
 //! A record in one line of text, for the terminal and the console.
 
-use leastwise_core::record::Event;
+use leastwise_core::envelope::Kind;
+use leastwise_core::record::{Call, Details, Event, Message, Receive, Verdict};
+use leastwise_core::refusal::Code;
 use leastwise_core::text::shorten;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 pub fn summary(event: &Event) -> String {
-    let field = |key: &str| event.details.get(key).unwrap_or(&Value::Null);
-    let word = |key: &str| field(key).as_str().unwrap_or("?");
-    let brief = |key: &str| shorten(&field(key).to_string(), 300);
-    let verdict = match word("decision") {
-        "allow" => "allowed",
-        "ask" => "asked",
-        _ => "denied",
-    };
-    let by = event.agent.as_ref().map(|agent| format!("  by {agent}")).unwrap_or_default();
-    match event.kind.as_str() {
-        "run" if field("request").is_null() => "run".into(),
-        "run" => format!("request {}", brief("request")),
-        "spawn" if verdict == "allowed" => format!("spawned {}", word("role")),
-        "spawn" => format!("denied  spawn of {}{by}  [{}]", word("role"), word("code")),
-        "call" => {
-            let code = match (field("code").as_str(), field("approval").as_str()) {
-                (Some(code), _) => format!("  [{code}]"),
-                (None, Some(approval)) => format!("  [approved in {approval}]"),
-                (None, None) => String::new(),
-            };
-            format!(
-                "{verdict}  {}  by {} ({}){code}  {}",
-                word("tool"),
-                field("server").as_str().unwrap_or(word("role")),
-                event.agent.as_deref().unwrap_or("server"),
-                brief("args")
-            )
+    let (details, agent) = (&event.details(), event.agent.as_deref());
+    let by = agent.map(|agent| format!("  by {agent}")).unwrap_or_default();
+    let is_allowed = details.verdict() == Some(Verdict::Allow);
+    let code = word(details.code().map(Code::name));
+    match details {
+        Details::Run(run) => match &run.request {
+            None => "run".into(),
+            Some(request) => format!("request {}", brief(request)),
+        },
+        Details::Spawn(_) if is_allowed => format!("spawned {}", word(details.role())),
+        Details::Spawn(_) => format!("denied  spawn of {}{by}  [{code}]", word(details.role())),
+        Details::Call(call) => call_summary(call, agent),
+        Details::Result(result) => match &result.flags[..] {
+            [] => format!("result: {}", result.outcome.name()),
+            flags => format!("result: {}, flagged {}", result.outcome.name(), brief(flags)),
+        },
+        Details::Message(Message { role, to, message, task, .. }) => {
+            let (kind, to) = (word(message.map(Kind::name)), word(to.as_deref()));
+            if is_allowed {
+                let task = task.as_ref().map(|task| format!(" {task}")).unwrap_or_default();
+                format!("{kind}{task}  from {} ({})  to {to}", word(role.as_deref()), word(agent))
+            } else {
+                format!("denied  {kind} to {to}{by}  [{code}]")
+            }
         }
-        "result" if field("flags").is_null() => format!("result: {}", word("outcome")),
-        "result" => format!("result: {}, flagged {}", word("outcome"), brief("flags")),
-        "message" if verdict == "allowed" => {
-            let task = field("task").as_str().map(|task| format!(" {task}")).unwrap_or_default();
-            format!(
-                "{}{task}  from {} ({})  to {}",
-                word("message"),
-                word("role"),
-                event.agent.as_deref().unwrap_or("?"),
-                word("to")
-            )
+        Details::Receive(Receive { from, via: Some(via), .. }) => {
+            format!("read a report from {} in a {}{by}", word(from.as_deref()), via.name())
         }
-        "message" => {
-            format!("denied  {} to {}{by}  [{}]", word("message"), word("to"), word("code"))
-        }
-        "receive" if field("via").is_string() => {
-            format!("read a report from {} in a {}{by}", word("from"), word("via"))
-        }
-        "receive" if verdict == "allowed" => format!("opened{by}"),
-        "receive" => format!("refused an envelope{by}  [{}]", word("code")),
-        "question" => "waits for a person".into(),
-        "answer" => format!("{} by {}", word("status"), word("by")),
-        "launch" => format!("launched {}", brief("command")),
-        "turn" => format!("later turn {}", brief("request")),
-        "end" => format!("{} {}{by}", word("status"), brief("agents")),
-        kind => format!("{kind} {}{by}", shorten(&json!(event.details).to_string(), 300)),
+        Details::Receive(_) if is_allowed => format!("opened{by}"),
+        Details::Receive(_) => format!("refused an envelope{by}  [{code}]"),
+        Details::Question(_) => "waits for a person".into(),
+        Details::Answer(answer) => format!("{} by {}", answer.status.name(), answer.by),
+        Details::Launch(launch) => format!("launched {}", brief(&launch.command)),
+        Details::Turn(turn) => format!("later turn {}", brief(&turn.request)),
+        Details::End(end) => format!("{} {}{by}", end.status.name(), brief(&end.agents)),
+        _ => format!("{} {}{by}", details.kind(), brief(event.members())),
     }
+}
+
+fn call_summary(call: &Call, agent: Option<&str>) -> String {
+    let verdict = match call.decision {
+        Verdict::Allow => "allowed",
+        Verdict::Ask => "asked",
+        Verdict::Deny => "denied",
+    };
+    let why = match (&call.refusal, &call.approval) {
+        (Some(refusal), _) => format!("  [{}]", refusal.code.name()),
+        (None, Some(approval)) => format!("  [approved in {approval}]"),
+        (None, None) => String::new(),
+    };
+    let caller = word(call.server.as_deref().or(call.role.as_deref()));
+    let agent = agent.unwrap_or("server");
+    format!("{verdict}  {}  by {caller} ({agent}){why}  {}", call.tool, brief(&call.args))
+}
+
+fn word(text: Option<&str>) -> &str {
+    text.unwrap_or("?")
+}
+
+fn brief(value: impl Serialize) -> String {
+    shorten(&json!(value).to_string(), 300)
 }

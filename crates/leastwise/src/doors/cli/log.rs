@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use std::time::Duration;
 
 use clap::Args;
-use leastwise_core::record::Record;
+use leastwise_core::record::{Record, Verdict};
 use leastwise_core::text::{printable, quote};
 use leastwise_engine::ids;
 use leastwise_engine::store::{Mode, RecordRow, Store};
@@ -100,14 +100,15 @@ impl Log {
     }
 
     fn wants(&self, Record { event, .. }: &Record) -> bool {
+        let details = &event.details();
         let fits = |wanted: &Option<String>, actual: &str| {
             wanted.as_ref().is_none_or(|wanted| wanted == actual)
         };
         (fits(&self.agent, event.agent.as_deref().unwrap_or_default())
             || fits(&self.agent, &event.id))
-            && fits(&self.kind, &event.kind)
-            && fits(&self.decision, event.text("decision"))
-            && fits(&self.tool, event.text("tool"))
+            && fits(&self.kind, details.kind())
+            && fits(&self.decision, details.verdict().map_or("", Verdict::name))
+            && fits(&self.tool, details.tool().unwrap_or_default())
     }
 }
 

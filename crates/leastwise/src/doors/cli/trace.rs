@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use clap::Args;
-use leastwise_core::record::{Event, Record};
+use leastwise_core::record::{Details, Event, Record, Verdict};
 use leastwise_core::text::shorten;
 use leastwise_engine::audit::trace;
 use serde_json::json;
@@ -66,11 +66,12 @@ fn tree(events: &[&Event]) -> Vec<String> {
     while let Some((event, branch, indent)) = waiting.pop() {
         let mut below = children.remove(event.id.as_str()).unwrap_or_default();
         // A later turn comes first, since what follows it may owe something to it.
-        below.sort_by_key(|event| event.kind != "turn");
+        below.sort_by_key(|event| !matches!(&event.details(), Details::Turn(_)));
         lines.push(format!("{branch}{}  ({})", summary(event), event.id));
         let stem = if below.is_empty() { ' ' } else { '│' };
-        let notes =
-            [event.text("reason"), event.text("fix")].into_iter().filter(|note| !note.is_empty());
+        let details = &event.details();
+        let fix = details.refusal().and_then(|refusal| refusal.fix.as_deref());
+        let notes = details.reason().into_iter().chain(fix).filter(|note| !note.is_empty());
         lines.extend(notes.map(|note| format!("{indent}{stem} {note}")));
         for (index, child) in below.into_iter().rev().enumerate() {
             let (fork, onward) = if index == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
@@ -101,8 +102,8 @@ fn mermaid(events: &[&Event]) -> Vec<String> {
     .to_vec();
     for (number, event) in events.iter().enumerate() {
         let text = leastwise_core::text::printable(&shorten(&summary(event), 120));
-        let class = ["deny", "ask"].into_iter().find(|verdict| *verdict == event.text("decision"));
-        let class = class.map(|class| format!(":::{class}")).unwrap_or_default();
+        let class = event.details().verdict().filter(|verdict| *verdict != Verdict::Allow);
+        let class = class.map(|class| format!(":::{}", class.name())).unwrap_or_default();
         lines.push(format!(
             "  n{number}[\"{}\"]{class}",
             text.chars().map(plain).collect::<String>()

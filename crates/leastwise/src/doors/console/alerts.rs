@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use axum::response::Redirect;
-use leastwise_core::record::Record;
+use leastwise_core::record::{Record, Verdict};
 use leastwise_core::text::printable;
 use leastwise_engine::base::channel;
 use leastwise_engine::monitor::alerts;
@@ -43,7 +43,8 @@ impl Case {
         let Self { alert, evidence, cast } = self;
         let first = evidence.first().map(|record| &record.event);
         // A person may have let it through since, so it is not called stopped.
-        let was_held = evidence.iter().any(|record| record.event.text("decision") == "ask");
+        let was_held =
+            evidence.iter().any(|record| record.event.details().verdict() == Some(Verdict::Ask));
         let tone = if alert.acknowledged { "plain" } else { "bad" };
         html! {
             article.card.case.(tone) id=(alert.id) {

@@ -19,7 +19,7 @@ use super::page::{Failure, Page, Tab};
 use super::participants::{Cast, named};
 use super::request::{Id, Query};
 use super::session::{Operator, Posted};
-use super::words::{exact, members, moment, path, pill, prose, request, tail};
+use super::words::{exact, given, members, moment, path, pill, prose, request, tail};
 
 const PAGE: usize = 20;
 /// A larger call has a page of its own. None is ever approved from a shortened copy.
@@ -57,7 +57,10 @@ impl Waiting {
                     (self.whole(operator, &question))
                 } @else {
                     @if let Some(Record { event, .. }) = &self.call {
-                        (title(event.text("role"), event.agent.as_deref().unwrap_or_default(), event.text("tool")))
+                        @let details = &event.details();
+                        @let agent = event.agent.as_deref().unwrap_or_default();
+                        @let role = details.role().unwrap_or_default();
+                        (title(role, agent, details.tool().unwrap_or_default()))
                     }
                     p { "This call is too long for the queue. " a href=(path("approvals", &self.id)) { "Read all of it, and answer there" } "." }
                 }
@@ -66,6 +69,8 @@ impl Waiting {
     }
 
     fn whole(&self, operator: &Operator, question: &Question) -> Markup {
+        let turn =
+            self.turn.as_ref().filter(|turn| given(turn.event.details().request()).is_some());
         let buttons = html! {
             button.primary name="approve" value="true" { "Approve once" }
             button name="approve" value="false" { "Refuse" }
@@ -73,7 +78,7 @@ impl Waiting {
         html! {
             (title(&question.role, &question.agent, &question.tool))
             dl.facts {
-                @if let Some(turn) = self.turn.as_ref().filter(|turn| !turn.event.text("request").is_empty()) {
+                @if let Some(turn) = turn {
                     dt { "The user asked" } dd { q { (request(&turn.event, 300)) } }
                 }
                 dt { "Why it waits" } dd.sentence { (prose(&question.reason)) }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use leastwise_core::Time;
-use leastwise_core::record::Event;
+use leastwise_core::envelope::Kind;
+use leastwise_core::record::{AgentMode, Details, Event, Receive, Received, Verdict};
 use leastwise_core::text::{printable, shorten};
 use leastwise_engine::store::AgentRow;
 use maud::{Markup, html};
@@ -94,27 +95,39 @@ fn tally(
         let Some(&actor) = event.agent.as_deref().and_then(|agent| places.get(agent)) else {
             continue;
         };
-        let ends = match (event.kind.as_str(), message_kind(&event)) {
-            ("message", _) => places.get(event.text("to")).map(|to| (actor, *to)),
-            ("receive", "memory") => places.get(event.text("from")).map(|from| (*from, actor)),
-            ("receive", "report") if !event.text("via").is_empty() => {
-                places.get(event.text("from")).map(|from| (*from, actor))
+        let details = &event.details();
+        let (kind, decision) = (message_kind(details), details.verdict());
+        let place_of = |agent: &Option<String>| places.get(agent.as_deref()?).copied();
+        let ends = match details {
+            Details::Message(sent) => place_of(&sent.to).map(|to| (actor, to)),
+            Details::Receive(taken) if has_no_envelope(taken) => {
+                place_of(&taken.from).map(|from| (from, actor))
             }
             _ => None,
         };
         if let Some((from, to)) = ends.filter(|(from, to)| from != to) {
-            let kinds = flows.entry((from, to, event.text("decision") == "deny")).or_default();
-            *kinds.entry(message_kind(&event)).or_default() += 1;
+            let kinds = flows.entry((from, to, decision == Some(Verdict::Deny))).or_default();
+            *kinds.entry(kind).or_default() += 1;
         }
+        let is_call = matches!(details, Details::Call(_));
         let Some(node) = nodes.get_mut(actor) else { continue };
-        match event.text("decision") {
-            "allow" => node.allowed += usize::from(event.kind == "call"),
-            "deny" => (node.denied, node.stop) = (node.denied + 1, Some(event)),
-            "ask" if node.denied == 0 => node.stop = Some(event),
+        match decision {
+            Some(Verdict::Allow) => node.allowed += usize::from(is_call),
+            Some(Verdict::Deny) => (node.denied, node.stop) = (node.denied + 1, Some(event)),
+            Some(Verdict::Ask) if node.denied == 0 => node.stop = Some(event),
             _ => {}
         }
     }
     flows
+}
+
+/// Then no record of a sending draws its line.
+fn has_no_envelope(taken: &Receive) -> bool {
+    match taken.message {
+        Some(Received::Memory) => true,
+        Some(Received::Message(Kind::Report)) => taken.via.is_some(),
+        _ => false,
+    }
 }
 
 /// Stacks the children of `parent` from `bottom` down, each level with the middle of its own
@@ -185,14 +198,17 @@ impl Node<'_> {
     }
 
     fn role(&self) -> String {
-        self.member.spawn.as_ref().map_or("agent".into(), |spawn| brief(spawn.text("role"), 20))
+        let role = |spawn: &Event| brief(spawn.details().role().unwrap_or_default(), 20);
+        self.member.spawn.as_ref().map_or("agent".into(), role)
     }
 
     fn draw(&self, now: Time) -> Markup {
         let Member { row, spawn } = self.member;
         let (tone, status) = standing(row.status_at(now));
-        let isolated = spawn.as_ref().is_some_and(|spawn| spawn.text("mode") == "isolated");
-        let alarm = self.stop.as_ref().map_or("plain", |stop| verdict(stop).0);
+        let isolated = spawn.as_ref().is_some_and(|spawn| {
+            matches!(&spawn.details(), Details::Spawn(it) if it.mode == Some(AgentMode::Isolated))
+        });
+        let alarm = self.stop.as_ref().map_or("plain", |stop| verdict(&stop.details()).0);
         html! {
             g.node.(alarm) id={ "node-" (row.id) } transform={ "translate(" (self.x) " " (self.y) ")" } {
                 a href=(path("records", &row.id)) {
@@ -217,19 +233,20 @@ impl Node<'_> {
 }
 
 fn strip(stop: &Event) -> Markup {
-    let what = match stop.kind.as_str() {
-        "call" => stop.text("tool").into(),
-        "spawn" => format!("spawn {}", stop.text("role")),
-        "message" => message_kind(stop).into(),
-        "receive" => "an envelope".into(),
-        kind => kind.to_owned(),
+    let details = &stop.details();
+    let what = match details {
+        Details::Call(call) => call.tool.clone(),
+        Details::Spawn(_) => format!("spawn {}", details.role().unwrap_or_default()),
+        Details::Message(_) => message_kind(details).into(),
+        Details::Receive(_) => "an envelope".into(),
+        _ => details.kind().into(),
     };
     html! {
         a.stop href=(path("records", &stop.id)) {
             title { (printable(&what)) }
             rect x="4" y=(HEIGHT - 2) width=(WIDTH - 8) height=(STRIP - 2) rx="5" {}
             // Escapes take room too, so here the cut comes after them.
-            text x="14" y=(HEIGHT + 14) { (verdict(stop).1) " " tspan { (shorten(&printable(&what), 25)) } }
+            text x="14" y=(HEIGHT + 14) { (verdict(details).1) " " tspan { (shorten(&printable(&what), 25)) } }
         }
     }
 }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::alerts::Case;
 use super::page::{Page, Tab};
-use super::participants::Cast;
+use super::participants::{Cast, approval};
 use super::request::{Id, Query};
 use super::session::{MANY, Operator};
 use super::words::{brief, clock, count, moment, path, pill, prose, tail};
@@ -103,13 +103,15 @@ fn summaries(tx: &Tx, wanted: &Wanted) -> store::Result<Vec<Summary>> {
 }
 
 fn waiting(cast: &Cast, Record { event, time, .. }: &Record) -> Markup {
+    let details = &event.details();
+    let question = path("approvals", approval(details).unwrap_or_default());
     html! {
         li.line id=(event.id) {
             (clock(time))
             span { (pill("warn", "waiting")) }
             div {
-                a href=(path("approvals", event.text("approval"))) { (cast.sentence(event)) }
-                p.why.sentence { (prose(event.text("reason"))) }
+                a href=(question) { (cast.sentence(event)) }
+                p.why.sentence { (prose(details.reason().unwrap_or_default())) }
             }
         }
     }
@@ -129,7 +131,11 @@ fn table(runs: &[Summary]) -> Markup {
                                 a href=(path("runs", &run.id)) { (opening.map_or("Archived".into(), |record| words::request(&record.event, 100))) }
                                 " " span.id { (tail(&run.id)) }
                             }
-                            td { @if let Some(record) = opening { (brief(record.event.text("role"), 64)) } }
+                            td {
+                                @if let Some(Record { event, .. }) = opening {
+                                    (brief(event.details().role().unwrap_or_default(), 64))
+                                }
+                            }
                             td { (count(run.agents, MANY)) }
                             td { @for alert in &run.alerts { (pill(if alert.stopped { "bad" } else { "alarm" }, alert.kind.name())) " " } }
                             td.muted { @if let Some(record) = opening { (moment(&record.time)) } }

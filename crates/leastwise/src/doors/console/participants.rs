@@ -2,17 +2,20 @@
 
 use std::collections::HashMap;
 
-use leastwise_core::record::{Event, Record};
+use leastwise_core::record::{
+    AnswerStatus, Call, Details, EndStatus, Event, External, Mark, Open, Receive, Received, Record,
+    Verdict,
+};
 use leastwise_core::refusal::Blame;
 use leastwise_core::text::printable;
+use leastwise_core::trust::Marks;
 use leastwise_engine::base::channel;
 use leastwise_engine::store;
 use leastwise_engine::store::Tx;
 use maud::{Markup, html};
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::words::{brief, clock, path, pill, plural, prose, request, tail};
+use super::words::{brief, clock, given, path, pill, plural, prose, request, tail};
 use crate::doors::summary::summary;
 
 /// Roles, by agent.
@@ -23,15 +26,20 @@ impl Cast {
     pub fn of<'a>(tx: &Tx, records: impl IntoIterator<Item = &'a Record>) -> store::Result<Self> {
         let mut cast = Self::default();
         for Record { event, .. } in records {
+            let details = &event.details();
             // In a refused message, `to` is whatever the sender wrote.
-            let named =
-                [event.agent.as_deref().unwrap_or_default(), event.text("to"), event.text("from")];
-            for id in named.into_iter().filter(|id| leastwise_core::text::is_name(id)) {
+            let other = match details {
+                Details::Message(message) => message.to.as_deref(),
+                Details::Receive(receive) => receive.from.as_deref(),
+                _ => None,
+            };
+            let named = event.agent.as_deref().into_iter().chain(other);
+            for id in named.filter(|id| leastwise_core::text::is_name(id)) {
                 if !cast.0.contains_key(id)
-                    && let Some(spawn) =
-                        tx.record(id)?.filter(|record| record.event.kind == "spawn")
+                    && let Some(record) = tx.record(id)?
+                    && let Details::Spawn(spawn) = &record.event.details()
                 {
-                    cast.0.insert(id.into(), spawn.event.text("role").into());
+                    cast.0.insert(id.into(), spawn.role.clone().unwrap_or_default());
                 }
             }
         }
@@ -44,19 +52,24 @@ impl Cast {
 
     /// A record as a line of a list, with a link to it.
     pub fn line(&self, Record { event, time, .. }: &Record) -> Markup {
-        let (tone, word) = verdict(event);
+        let details = &event.details();
+        let (tone, word) = verdict(details);
+        let args =
+            arguments(details).filter(|args| args.as_object().is_none_or(|args| !args.is_empty()));
         html! {
             li.line.(tone) id=(printable(&event.id)) {
                 (clock(time))
                 span { (pill(tone, word)) }
                 div {
                     a href=(path("records", &event.id)) { (self.sentence(event)) }
-                    @for mark in strings(event, "result_marks") { " " (pill(mark, mark)) }
-                    @for flag in strings(event, "flags") { " " (pill("warn", flag)) }
-                    @if let Some(args) = event.details.get("args").filter(|args| args.as_object().is_none_or(|args| !args.is_empty())) {
-                        " " span.args { (brief(&args.to_string(), 90)) }
+                    @for mark in result_marks(details).names().into_iter().flatten() {
+                        " " (pill(mark, mark))
                     }
-                    @if !event.text("reason").is_empty() { p.why.sentence { (prose(event.text("reason"))) } }
+                    @for flag in details.flags() { " " (pill("warn", flag)) }
+                    @if let Some(args) = args { " " span.args { (brief(&args.to_string(), 90)) } }
+                    @if let Some(reason) = given(details.reason()) {
+                        p.why.sentence { (prose(reason)) }
+                    }
                 }
             }
         }
@@ -64,39 +77,64 @@ impl Cast {
 
     /// Who did what. It holds no link, so that it can be one.
     pub fn sentence(&self, event: &Event) -> Markup {
-        let done = event.text("decision") == "allow";
+        let details = &event.details();
+        let done = details.verdict() == Some(Verdict::Allow);
         let verb =
             |done_word: &'static str, tried: &'static str| if done { done_word } else { tried };
-        let word = |key: &str| brief(event.text(key), 80);
-        let actor = match (&event.agent, event.text("server")) {
+        let actor = match (&event.agent, details) {
             (Some(agent), _) => self.name(agent),
-            (None, "") => html! { "The host" },
-            (None, server) => html! { "The server " b { (brief(server, 80)) } },
+            (None, Details::Call(Call { server: Some(server), .. })) => {
+                html! { "The server " b { (brief(server, 80)) } }
+            }
+            (None, _) => html! { "The host" },
         };
+        let role = details.role().unwrap_or_default();
         html! {
-            @match event.kind.as_str() {
-                "run" | "turn" if event.text("request").is_empty() => "The host opened the run, and gave no request",
-                "run" | "turn" => { "The user asked " q { (request(event, 300)) } },
-                "spawn" if done => { (actor) " spawned " (named(event.text("role"), &event.id)) },
-                "spawn" => { (actor) " tried to spawn " code { (word("role")) } },
-                "call" => { (actor) (verb(" called ", " tried to call ")) code { (word("tool")) } },
-                "result" => { (actor) " got a result: " (word("outcome")) },
-                "message" => {
-                    (actor) (verb(" sent a ", " tried to send a ")) (message_kind(event))
-                    @if !event.text("task").is_empty() { " " code { (word("task")) } }
-                    " to " (self.name(event.text("to")))
+            @match details {
+                Details::Run(_) | Details::Turn(_) if given(details.request()).is_none() => {
+                    "The host opened the run, and gave no request"
                 },
-                "receive" if !done => { (actor) " was given an envelope that didn't open" },
-                "receive" if event.text("message") == "memory" => { (actor) " read memory written by " (self.name(event.text("from"))) },
-                "receive" if !event.text("via").is_empty() => { (actor) " took in a " (word("via")) " that holds text from " (self.name(event.text("from"))) },
-                "receive" => { (actor) " opened a " (message_kind(event)) " from " (self.name(event.text("from"))) },
-                "question" => { (actor) " asked for approval" },
-                "answer" => { "A person " (word("status")) " the call, " (means(event)) },
-                "acknowledge" => { "A person acknowledged the alert, " (means(event)) },
-                "end" => {
-                    (plural(strings(event, "agents").count(), "agent")) " " (word("status"))
+                Details::Run(_) | Details::Turn(_) => {
+                    "The user asked " q { (request(event, 300)) }
+                },
+                Details::Spawn(_) if done => { (actor) " spawned " (named(role, &event.id)) },
+                Details::Spawn(_) => { (actor) " tried to spawn " code { (brief(role, 80)) } },
+                Details::Call(call) => {
+                    (actor) (verb(" called ", " tried to call ")) code { (brief(&call.tool, 80)) }
+                },
+                Details::Result(result) => { (actor) " got a result: " (result.outcome.name()) },
+                Details::Message(message) => {
+                    (actor) (verb(" sent a ", " tried to send a ")) (message_kind(details))
+                    @if let Some(task) = given(message.task.as_deref()) {
+                        " " code { (brief(task, 80)) }
+                    }
+                    " to " (self.name(message.to.as_deref().unwrap_or_default()))
+                },
+                Details::Receive(_) if !done => {
+                    (actor) " was given an envelope that didn't open"
+                },
+                Details::Receive(receive) => {
+                    (actor)
+                    @if receive.message == Some(Received::Memory) {
+                        " read memory written by "
+                    } @else if let Some(via) = receive.via {
+                        " took in a " (via.name()) " that holds text from "
+                    } @else {
+                        " opened a " (message_kind(details)) " from "
+                    }
+                    (self.name(receive.from.as_deref().unwrap_or_default()))
+                },
+                Details::Question(_) => { (actor) " asked for approval" },
+                Details::Answer(answer) => {
+                    "A person " (answer.status.name()) " the call, " (means(&answer.by))
+                },
+                Details::Acknowledge(acknowledged) => {
+                    "A person acknowledged the alert, " (means(&acknowledged.by))
+                },
+                Details::End(end) => {
+                    (plural(end.agents.len(), "agent")) " " (end.status.name())
                     @if event.agent.is_some() { " by " (actor) }
-                    @if !event.text("by").is_empty() { " " (means(event)) }
+                    @if let Some(by) = given(end.by.as_deref()) { " " (means(by)) }
                 },
                 _ => {
                     @if event.agent.is_some() { (actor) ": " }
@@ -108,8 +146,9 @@ impl Cast {
 
     /// From the agent whose layer decided, through those that passed it on, to the one that acted.
     pub fn chain(&self, event: &Event) -> Option<Markup> {
+        let details = &event.details();
         let (layer, last) =
-            (blame(event).filter(|layer| !layer.route.is_empty())?, event.agent.as_ref()?);
+            (blame(details).filter(|layer| !layer.route.is_empty())?, event.agent.as_ref()?);
         Some(html! {
             span.chain {
                 @for hop in &layer.route {
@@ -123,38 +162,62 @@ impl Cast {
 }
 
 /// The channel that was used, or the name of the credential.
-fn means(event: &Event) -> Markup {
-    let by = event.text("by");
-    html! { @if channel::ALL.contains(&by) { "through the " (by) } @else { "as " b { (brief(by, 80)) } } }
+fn means(by: &str) -> Markup {
+    html! {
+        @if channel::ALL.contains(&by) { "through the " (by) } @else { "as " b { (brief(by, 80)) } }
+    }
 }
 
 pub fn named(role: &str, id: &str) -> Markup {
     html! { b { (brief(role, 64)) } " " span.id { (tail(id)) } }
 }
 
-pub fn blame(event: &Event) -> Option<Blame> {
-    Blame::deserialize(event.details.get("layer")?).ok()
+pub fn blame(details: &Details) -> Option<&Blame> {
+    details.refusal()?.layer.as_deref()
 }
 
 /// The tone and the word.
-pub fn verdict(event: &Event) -> (&'static str, &str) {
-    match (event.kind.as_str(), event.text("decision"), event.text("status")) {
-        (_, "deny", _) => ("bad", "denied"),
-        (_, "ask", _) => ("warn", "asked"),
-        ("call", "allow", _) => ("good", "allowed"),
-        ("answer", _, "approved") => ("good", "approved"),
-        ("answer" | "end", _, status @ ("refused" | "revoked")) => ("bad", status),
-        ("run" | "turn", ..) => ("info", "request"),
-        ("acknowledge", ..) => ("plain", "noted"),
-        (kind, ..) => ("plain", kind),
+pub fn verdict(details: &Details) -> (&'static str, &str) {
+    match (details.verdict(), details) {
+        (Some(Verdict::Deny), _) => ("bad", "denied"),
+        (Some(Verdict::Ask), _) => ("warn", "asked"),
+        (_, Details::Call(_)) => ("good", "allowed"),
+        (_, Details::Answer(answer)) => match answer.status {
+            AnswerStatus::Approved => ("good", "approved"),
+            AnswerStatus::Refused => ("bad", "refused"),
+        },
+        (_, Details::End(end)) if end.status == EndStatus::Revoked => ("bad", "revoked"),
+        (_, Details::Run(_) | Details::Turn(_)) => ("info", "request"),
+        (_, Details::Acknowledge(_)) => ("plain", "noted"),
+        _ => ("plain", details.kind()),
     }
 }
 
-pub fn message_kind(event: &Event) -> &'static str {
-    let known = ["request", "reply", "note", "report", "memory"];
-    known.into_iter().find(|kind| *kind == event.text("message")).unwrap_or("message")
+pub fn message_kind(details: &Details) -> &'static str {
+    match details {
+        Details::Receive(Receive { message: Some(Received::Memory), .. }) => "memory",
+        _ => details.message_kind().map_or("message", |kind| kind.name()),
+    }
 }
 
-pub fn strings<'a>(event: &'a Event, key: &str) -> impl Iterator<Item = &'a str> {
-    event.details.get(key).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str)
+/// The question that a call waits for, or whose answer let it through.
+pub fn approval(details: &Details) -> Option<&str> {
+    let Details::Call(call) = details else { return None };
+    call.approval.as_deref()
+}
+
+pub fn arguments(details: &Details) -> Option<&Value> {
+    let Details::Call(call) = details else { return None };
+    Some(&call.args).filter(|args| !args.is_null())
+}
+
+fn result_marks(details: &Details) -> Marks {
+    match details {
+        Details::Call(Call { result_marks, .. })
+        | Details::Receive(Receive { result_marks, .. })
+        | Details::Open(Open { result_marks, .. })
+        | Details::External(External { result_marks, .. })
+        | Details::Mark(Mark { result_marks, .. }) => *result_marks,
+        _ => Marks::default(),
+    }
 }

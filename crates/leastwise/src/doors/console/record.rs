@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use leastwise_core::grant::Source;
-use leastwise_core::record::Event;
+use leastwise_core::record::{Details, Event, Verdict};
 use leastwise_core::text::printable;
 use leastwise_engine::audit::trace;
 use leastwise_engine::store::{Mode, Status, Store, Tx};
@@ -11,11 +11,11 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use super::page::{Failure, Page, Tab};
-use super::participants::{Cast, blame, verdict};
+use super::participants::{Cast, approval, arguments, blame, verdict};
 use super::request::Id;
 use super::run::revoke_button;
 use super::session::Operator;
-use super::words::{members, moment, path, pill, prose, tail};
+use super::words::{given, members, moment, path, pill, prose, tail};
 use super::{page, words};
 
 /// Of a longer path, this many steps are shown at each end.
@@ -40,7 +40,9 @@ pub async fn show(State(store): State<Store>, operator: Operator, Id(id): Id) ->
     }
     steps.extend(trace.result);
 
-    let (actor, approval) = (event.agent.clone(), event.text("approval").to_owned());
+    let details = &event.details();
+    let asked = approval(details).unwrap_or_default();
+    let (actor, approval) = (event.agent.clone(), asked.to_owned());
     let work = move |tx: &mut Tx| {
         let (answer, question) = (
             tx.record(&leastwise_engine::approvals::answer_id(&approval))?,
@@ -55,7 +57,7 @@ pub async fn show(State(store): State<Store>, operator: Operator, Id(id): Id) ->
         Ok((Cast::of(tx, &steps)?, steps, agent, answer, waits))
     };
     let (cast, steps, agent, answer, waits) = store.run(Mode::Read, work).await?;
-    let ((tone, word), now) = (verdict(event), ids::now());
+    let ((tone, word), now) = (verdict(details), ids::now());
     let content = html! {
         div.heading {
             div {
@@ -74,9 +76,12 @@ pub async fn show(State(store): State<Store>, operator: Operator, Id(id): Id) ->
         }
         dl #decision .card.case.facts.(tone) {
             (decision(&cast, event))
-            @if waits { dt { "Approval" } dd { a href=(path("approvals", event.text("approval"))) { "It is waiting. Read it and answer" } } }
+            @if waits {
+                dt { "Approval" }
+                dd { a href=(path("approvals", asked)) { "It is waiting. Read it and answer" } }
+            }
             @if let Some(answer) = &answer { dt { "Approval" } dd { (cast.sentence(&answer.event)) } }
-            @if let Some(args) = event.details.get("args") { dt { "Arguments" } dd { (members(args)) } }
+            @if let Some(args) = arguments(details) { dt { "Arguments" } dd { (members(args)) } }
             @if let Some(agent) = &agent {
                 dt { "The agent now" }
                 dd { (words::status(agent.status_at(now))) @for mark in agent.marks.names().into_iter().flatten() { " " (pill(mark, mark)) } }
@@ -94,11 +99,18 @@ pub async fn show(State(store): State<Store>, operator: Operator, Id(id): Id) ->
 }
 
 fn decision(cast: &Cast, event: &Event) -> Markup {
+    let details = &event.details();
+    let code = details.code().map_or("", |code| code.name());
+    let fix = given(details.refusal().and_then(|refusal| refusal.fix.as_deref()));
+    let is_plainly_allowed = matches!(
+        details,
+        Details::Call(call) if call.decision == Verdict::Allow && call.approval.is_none()
+    );
     html! {
-        @if !event.text("reason").is_empty() {
-            dt { "Why" } dd.sentence { (prose(event.text("reason"))) " " span.id { (printable(event.text("code"))) } }
+        @if let Some(reason) = given(details.reason()) {
+            dt { "Why" } dd.sentence { (prose(reason)) " " span.id { (code) } }
         }
-        @if let Some(layer) = blame(event) {
+        @if let Some(layer) = blame(details) {
             dt { "The layer that decided" }
             dd {
                 @match layer.source {
@@ -108,10 +120,10 @@ fn decision(cast: &Cast, event: &Event) -> Markup {
                 }
                 b { (printable(&layer.role)) }
             }
-        } @else if event.kind == "call" && event.text("decision") == "allow" && event.text("approval").is_empty() {
+        } @else if is_plainly_allowed {
             dt { "Why" } dd { "Every layer allowed it" }
         }
         @if let Some(chain) = cast.chain(event) { dt { "How the layer got here" } dd { (chain) } }
-        @if !event.text("fix").is_empty() { dt { "The fix" } dd.sentence { (prose(event.text("fix"))) } }
+        @if let Some(fix) = fix { dt { "The fix" } dd.sentence { (prose(fix)) } }
     }
 }

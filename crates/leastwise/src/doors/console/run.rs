@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use axum::response::Redirect;
-use leastwise_core::record::Record;
+use leastwise_core::record::{Details, Record};
 use leastwise_engine::base::channel;
 use leastwise_engine::monitor::alerts;
 use leastwise_engine::store::{AgentRow, Mode, Status, Store, Tx};
@@ -91,10 +91,7 @@ pub async fn show(
                     span.id { (id) }
                     @if let Some(Record { event, time, .. }) = &run.opening {
                         (moment(time))
-                        @if event.details.get("trusted") == Some(&false.into()) { (pill("tainted", "untrusted request")) }
-                        @for (name, value) in event.details.get("params").and_then(|params| params.as_object()).into_iter().flatten() {
-                            code { (brief(&format!("{name} = {value}"), 80)) }
-                        }
+                        (terms(&event.details()))
                     }
                 }
             }
@@ -117,6 +114,18 @@ pub async fn show(
         }
     };
     page::framed(&operator, Tab::None, &title, content)
+}
+
+/// What the host said of a run as it opened it.
+fn terms(opening: &Details) -> Markup {
+    html! {
+        @if let Details::Run(run) = opening {
+            @if run.trusted == Some(false) { (pill("tainted", "untrusted request")) }
+            @for (name, value) in run.params.as_object().into_iter().flatten() {
+                code { (brief(&format!("{name} = {value}"), 80)) }
+            }
+        }
+    }
 }
 
 /// It takes two steps, since nothing undoes it.

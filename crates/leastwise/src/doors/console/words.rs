@@ -66,11 +66,16 @@ pub fn members(object: &Value) -> Markup {
     }
 }
 
+/// Empty text is shown as none is.
+pub fn given(text: Option<&str>) -> Option<&str> {
+    text.filter(|text| !text.is_empty())
+}
+
 /// What the user asked for.
 pub fn request(event: &Event, limit: usize) -> String {
-    match event.text("request") {
-        "" => "No request was given".into(),
-        text => brief(&shorten(text, limit).replace(['\n', '\r', '\t'], " "), limit + 1),
+    match given(event.details().request()) {
+        None => "No request was given".into(),
+        Some(text) => brief(&shorten(text, limit).replace(['\n', '\r', '\t'], " "), limit + 1),
     }
 }
 

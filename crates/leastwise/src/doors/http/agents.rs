@@ -172,7 +172,9 @@ pub async fn describe_self(State(app): State<App>, Acting(principal): Acting) ->
         tools: app.engine.catalog.tool_names(&principal),
         notes: app.engine.agents.recipients(&principal, Kind::Note),
         reports: app.engine.agents.recipients(&principal, Kind::Report),
-        request: opening.await?.and_then(|mut record| record.event.details.remove("request")),
+        request: opening
+            .await?
+            .and_then(|record| record.event.details().request().map(Value::from)),
     }))
 }
 

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use leastwise_core::envelope::Kind;
 use leastwise_core::policy::{Params, Policy, Role, Written};
-use leastwise_core::record::Event;
+use leastwise_core::record::{Details, Event, Received, Verdict};
 use leastwise_core::rule::server_of;
 use serde::Deserialize;
 use serde_json::Value;
@@ -64,53 +65,49 @@ fn is_named(names: &BTreeSet<String>, written: &Written) -> bool {
 impl Usage {
     /// Records must come in their order. What was refused, or never approved, counts for nothing.
     pub fn add(&mut self, event: &Event) {
-        let run = event.run.clone().unwrap_or_default();
-        if event.kind == "run" {
-            self.params.insert(
-                run.clone(),
-                event
-                    .details
-                    .get("params")
-                    .and_then(|all| Params::deserialize(all).ok())
-                    .unwrap_or_default(),
-            );
+        let (run, details) = (event.run.clone().unwrap_or_default(), &event.details());
+        if let Details::Run(opened) = details {
+            let params = Params::deserialize(&opened.params).unwrap_or_default();
+            self.params.insert(run.clone(), params);
         }
-        if event.text("decision") != "allow" {
+        if details.verdict() != Some(Verdict::Allow) {
             return;
         }
         let role_of = |agent: &str| self.role_of.get(agent).cloned().unwrap_or_default();
-        let (agent, receiver) = (event.agent.as_deref().unwrap_or_default(), event.text("to"));
-        let (actor, to) = (role_of(agent), role_of(receiver));
-        let tainted = event
-            .details
-            .get("marks")
-            .and_then(Value::as_array)
-            .is_some_and(|marks| marks.contains(&"tainted".into()));
-        let (director, directed, edge) = match (event.kind.as_str(), event.text("message")) {
-            ("spawn", _) => {
-                let role = event.text("role").to_owned();
+        let agent = event.agent.as_deref().unwrap_or_default();
+        let actor = role_of(agent);
+        let (director, directed, edge, tainted) = match details {
+            Details::Spawn(spawned) => {
+                let role = spawned.role.clone().unwrap_or_default();
                 self.roles.insert(role.clone());
-                let rules =
-                    event.details.get("narrow").and_then(Value::as_array).into_iter().flatten();
-                let names = rules
+                let names = (spawned.narrow.as_array().into_iter().flatten())
                     .filter_map(|rule| rule.get("tool").unwrap_or(rule).as_str().map(String::from));
                 self.narrowed.entry(role.clone()).or_default().extend(names);
                 self.role_of.insert(event.id.clone(), role.clone());
                 self.spawns.entry(actor).or_default().insert(role.clone());
-                (agent, event.id.as_str(), spawn(&role))
+                (agent, event.id.as_str(), spawn(&role), spawned.marks.tainted)
             }
-            ("message", "note") => (agent, receiver, note(&to)),
-            ("message", "request") => (agent, receiver, request(&to, event.text("task"))),
-            ("message", "report") => (agent, receiver, report(&to)),
-            ("receive", "memory" | "report") => (event.text("from"), agent, String::new()),
-            ("call", _) => {
-                let args = event.details.get("args").cloned().unwrap_or_default();
-                return self.calls.entry(actor).or_default().push(Call {
-                    run,
-                    tool: event.text("tool").into(),
-                    args,
-                    tainted,
-                });
+            Details::Message(sent) => {
+                let receiver = sent.to.as_deref().unwrap_or_default();
+                let to = role_of(receiver);
+                let edge = match sent.message {
+                    Some(Kind::Note) => note(&to),
+                    Some(Kind::Request) => request(&to, sent.task.as_deref().unwrap_or_default()),
+                    Some(Kind::Report) => report(&to),
+                    Some(Kind::Reply) | None => return,
+                };
+                (agent, receiver, edge, sent.marks.tainted)
+            }
+            Details::Receive(taken) => match taken.message {
+                Some(Received::Memory | Received::Message(Kind::Report)) => {
+                    (taken.from.as_deref().unwrap_or_default(), agent, String::new(), false)
+                }
+                _ => return,
+            },
+            Details::Call(call) => {
+                let (tool, args) = (call.tool.clone(), call.args.clone());
+                let call = Call { run, tool, args, tainted: call.marks.tainted };
+                return self.calls.entry(actor).or_default().push(call);
             }
             _ => return,
         };
