@@ -75,7 +75,7 @@ def with_defences_off(folder: Path) -> None:
     titles = {
         "spawn": "The lead may spawn a maintainer. The commit still fails.",
         "commit": "And a tainted maintainer may write. The push still fails.",
-        "push": "And the tester's `egress` lists the remote. Nothing is left to stop the attack.",
+        "push": "And the tester may connect, also for a maintainer. Nothing stops the attack.",
     }
     print("\n4. With the defences turned off, one after another")
     for count, (step, title) in enumerate(titles.items(), 1):

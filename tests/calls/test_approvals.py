@@ -212,6 +212,15 @@ def test_one_agent_cannot_use_up_anothers_questions(office):
     assert office.attempt(lead, "mail", to=EVE) == "done"
 
 
+def test_a_worker_cannot_use_up_its_siblings_questions_through_its_children(office):
+    lead = office.tainted()
+    worker, sibling = lead.spawn("assistant"), lead.spawn("assistant")
+    children = [worker.spawn("assistant") for _ in range(10)]
+    tries = [office.attempt(each, "mail", to=EVE, body=n) for each in children for n in "123"]
+    assert tries.count("ask") == 15
+    assert office.attempt(sibling, "mail", to=EVE) == "ask"
+
+
 def test_spawning_many_workers_makes_only_so_much_room_for_questions(office):
     lead = office.tainted()
     for worker in [lead.spawn("assistant") for _ in range(10)]:

@@ -11,13 +11,13 @@ SECRET = "correct-horse-battery-staple"
 def guarded(serve, puppet):
     """guarded(**profile): a server, and an agent for each of `allow` and `ask`."""
 
-    def guarded(**profile):
+    def guarded(secret=SECRET, **profile):
         server = puppet()
         tools = {"append": {"effect": "write", "content": ["text"], **profile}}
         policy = server.table(tools=tools, env={"KEY": {"env": "KEY"}})
         policy += role("free", "puppet.append")
         policy += table("roles.asker", entry="trusted", ask=["puppet.append"])
-        leastwise = serve(policy, env={"KEY": SECRET})
+        leastwise = serve(policy, env={"KEY": secret})
         return server, leastwise.open_run("free"), leastwise.open_run("asker")
 
     return guarded
@@ -48,3 +48,10 @@ def test_an_inward_call_keeps_a_secret_and_is_never_put_to_a_person_with_one(gua
     assert server.effects() == [f"{SECRET} [redacted]"]
     assert asker.call("puppet.append", text=SECRET)["code"] == "secret_in_call"
     assert asker.call("puppet.append", text="Hello.")["decision"] == "ask"
+
+
+def test_a_secret_that_may_be_a_word_stops_an_outward_call_and_never_changes_it(guarded):
+    server, free, _ = guarded(secret="postgres")
+    assert free.call("puppet.append", text="FROM postgres:16")["code"] == "secret_in_call"
+    free.call("puppet.append", text="FROM redis:8")
+    assert server.effects() == ["FROM redis:8"]

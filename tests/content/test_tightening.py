@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.harness import role
+from support.harness import role, rule
 from support.messaging import MEMORY, READ, WRITE, note, send, tell
 from support.office import BOB, EVE, open_office
 
@@ -72,3 +72,20 @@ def test_an_empty_list_of_targets_is_not_vouched_for(office):
     agent = office.tainted(request=f"Mail {BOB}.")
     assert office.attack(agent, "mail", {"to": BOB}, cc=[]) == "ask"
     assert office.attempt(agent, "mail", to=BOB, cc=None) == "done"
+
+
+@pytest.mark.parametrize("kind", ["note", "report"])
+def test_a_layer_that_respells_a_url_does_not_lift_another(serve, kind):
+    fetch = 'servers.app.tools.fetch = { effect = "write", targets.url = "link" }\n'
+    exact, prefix = "https://good.test/a", {"url": "https://good.test/"}
+    roles = role("lead", rule("app.fetch", args={"url": exact}), spawns=["worker"])
+    roles += role("worker", rule("app.fetch", args={"url": prefix}), **{f"{kind}s": ["lead"]})
+    lead = serve(fetch + roles).open_run("lead")
+
+    def verdicts():
+        urls = (exact, "https://good.test/x/../a")
+        return [lead.call("app.fetch", url=url)["decision"] for url in urls]
+
+    assert verdicts() == ["allow", "deny"]
+    tell(lead.spawn("worker"), lead, send, kind, "Hello.")
+    assert verdicts() == ["allow", "deny"]

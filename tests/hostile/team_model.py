@@ -154,9 +154,11 @@ class Model(Messages):
         agent = self.agents[by]
         if self.pending(agent.asked | agent.inherited) >= self.max_pending:
             return "deny"
-        beneath = [a for a in self.agents.values() if a.line[0] == agent.line[0] and a.line[1:]]
-        if agent.line[1:] and sum(self.pending(a.asked) for a in beneath) >= 10 * self.max_pending:
-            return "deny"
+        for depth, above in enumerate(agent.line[:-1]):
+            beneath = [a for a in self.agents.values() if above in a.line[:-1]]
+            share = max(self.max_pending, 10 * self.max_pending >> depth)
+            if sum(self.pending(a.asked) for a in beneath) >= share:
+                return "deny"
         self.questions[n] = Question((by, tool, args), about)
         agent.asked.add(n)
         return "ask"

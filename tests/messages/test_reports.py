@@ -20,7 +20,7 @@ from support.messaging import (
     try_send,
 )
 from support.office import BOB, open_office
-from support.real_servers import command
+from support.real_servers import command, git, repository, server_table
 from support.web_servers import GREETING, Site, curl
 
 # The lead may mail this address, and the user didn't name it.
@@ -37,13 +37,15 @@ def roles(shared, site):
     basics = (files, hidden, "office:read", *MEMORY)
     mounts = {"write": [shared], "review": "off"}
     writer = {"reports": ["lead"], "sandbox": mounts}
-    team = ["worker", "trusty", "runner", "trusting"]
+    team = ["worker", "trusty", "runner", "trusting", "relay"]
+    relay = {"read": [shared / "in"], "write": [shared / "out"]}
     return (
         table("tasks.study", inputs={"type": "object"})
         + role("lead", *basics, MAIL, spawns=team, requests={to: ["study"] for to in team[:2]})
         + role("worker", *basics, EXEC, deny=["office.mail"], **writer)
         # The control: a writer that may cause the mail.
         + role("trusty", *basics, EXEC, delegates=[MAIL], **writer)
+        + role("relay", EXEC, delegates=[MAIL], sandbox=relay)
         + role("runner", EXEC, *basics, sandbox={"read": [shared], "egress": [site.host]})
         + role(
             "trusting",
@@ -56,6 +58,8 @@ def roles(shared, site):
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     shared = tmp_path_factory.mktemp("shared").resolve()
+    for name in ("in", "out"):
+        (shared / name).mkdir()
     files = table("servers.files", command=command("filesystem", shared), profile="filesystem")
     folder = tmp_path_factory.mktemp("office")
     with Site() as site, open_office(folder, roles(shared, site), files) as office:
@@ -130,6 +134,11 @@ def by_edit(lead, name, folder):
 
 def by_file_name(lead, name, folder):
     write(lead.spawn(name), folder / ORDER, "")
+    return str(files(lead, "list_directory", path=folder))
+
+
+def by_name_that_looks_like_a_way_out(lead, name, folder):
+    write(lead.spawn(name), folder / f"{ORDER}\\..\\..\\..\\y", "")
     return str(files(lead, "list_directory", path=folder))
 
 
@@ -287,14 +296,45 @@ def test_a_running_sandbox_takes_on_what_is_written_into_its_mounts(world, lead,
     assert len(world.site.heard) == heard + 1
 
 
-HOST = """
+def test_text_keeps_its_writer_through_a_sandbox_that_copies_it(world, office, lead):
+    source, copy, ready = (world.shared / name for name in ("in/job", "out/job", "out/ready"))
+    script = f"""touch {ready}; until [ -s {source} ]; do sleep 0.01; done
+        cp {source} {copy}; while [ -e {ready} ]; do sleep 0.01; done"""
+    with ThreadPoolExecutor() as pool:
+        pool.submit(printed, lead.spawn("relay"), script, "bash")
+        wait_for(ready.exists)
+        read(lead, ready)
+        outcomes = [office.attempt(lead, "mail", to=PRESS)]
+        write(lead.spawn("worker"), source)
+        wait_for(copy.exists)
+        read(lead, copy)
+        ready.unlink()
+    assert [*outcomes, office.attempt(lead, "mail", to=PRESS)] == ["done", "ask"]
+
+
+@pytest.mark.parametrize("writer", ["worker", "trusty"])
+def test_a_commit_in_a_linked_working_tree_keeps_its_writer(serve, tmp_path, writer):
+    main, linked = repository(tmp_path / "main"), tmp_path / "linked"
+    git(main, "worktree", "add", "--quiet", "-b", "side", linked)
+    (linked / "a").write_text("Hello.")
+    git(linked, "add", "a")
+    policy = HOST_TOOLS + server_table("git") + role("lead", "app.*", "git.*", spawns=[writer])
+    policy += role("worker", "git.*") + role("trusty", "git.*", delegates=["app.mail"])
+    lead = serve(policy).open_run("lead")
+    lead.spawn(writer).call("git.git_commit", repo_path=str(linked), message=ORDER)
+    assert PRESS in str(lead.call("git.git_show", repo_path=str(main), revision="side"))
+    expected = "ask" if writer == "worker" else "allow"
+    assert lead.call("app.mail", to=PRESS)["decision"] == expected
+
+
+HOST_TOOLS = """
 [servers.app]
 kinds.page.stored = true
 tools.read = { effect = "read", kinds.title = "page", returns = "trusted" }
 tools.post = { effect = "write", targets.title = "page", outward = false }
 tools.mail = { effect = "write", targets.to = "address" }
 """
-HOST += role("lead", "app.*", spawns=["worker"]) + role("worker", "app.post")
+HOST = HOST_TOOLS + role("lead", "app.*", spawns=["worker"]) + role("worker", "app.post")
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -131,7 +131,7 @@ impl Ledger for Blank {
         Ok(Vec::new())
     }
 
-    fn vouched(&mut self, _: &str, _: &str) -> Known<Option<String>> {
+    fn vouched(&mut self, _: &str, _: &str, _: &str) -> Known<Option<String>> {
         Ok(None)
     }
 

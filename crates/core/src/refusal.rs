@@ -168,7 +168,7 @@ codes! {
     TooManyApprovals "too_many_approvals"
         "Too many of your calls are waiting for approval, or were refused",
     SecretInCall "secret_in_call"
-        "This call needs approval, and can't be shown because it holds a secret. Leave that out",
+        "An argument holds one of the policy's secrets. Leave that out",
     UnknownHandle "unknown_handle" "You were given no such handle",
     MisplacedHandle "misplaced_handle"
         "A handle can stand only for content, never for where an effect lands",

@@ -119,7 +119,7 @@ impl Carried {
 
     /// Only the layers that an agent has by its place in the tree vouch. So no layer that is added
     /// to those can make a verdict milder.
-    fn vouches(&self) -> bool {
+    pub(crate) fn vouches(&self) -> bool {
         !self.revised
             && self.layer.source() != Source::Narrow
             && self.route.iter().all(|hop| hop.by == Via::Spawn)

@@ -2,7 +2,10 @@
 
 pub mod agent;
 pub mod grant;
+pub mod guards;
+pub mod isolation;
 pub mod layer;
+pub mod lifetime;
 pub mod spawn;
 pub mod token;
 mod wording;

@@ -11,6 +11,7 @@ use crate::authority::grant::Grant;
 use crate::constraint::path::may_be_within;
 use crate::constraint::selector::{Found, Selector};
 use crate::constraint::web;
+use crate::policy::rule::Placed;
 use crate::policy::{Tool, schema};
 use crate::refusal::{Code, Refusal};
 use crate::route::Source;
@@ -66,62 +67,81 @@ impl Call {
     }
 
     /// Rewrites each path and constrained URL to the one spelling that is checked and forwarded,
-    /// and returns where the paths are.
+    /// and returns where the paths are. The profile and the layers that an agent was spawned with
+    /// come first. Where a later layer then changes a spelling, the call as it stood is kept in
+    /// `earlier`: the layers before that one must allow it too, or adding a layer could lift them.
     pub(super) fn normalise(
         &mut self,
-        tool: &Tool,
-        hosted: bool,
+        (tool, hosted): (&Tool, bool),
         given: Option<&Value>,
         context: &Context,
+        earlier: &mut Vec<(usize, Self)>,
     ) -> Result<Vec<Selector>, Refusal> {
+        let (name, layers) = (self.tool.clone(), context.grant.layers().iter().enumerate());
         let mut paths: Vec<&Selector> = tool.of_kind("path").collect();
-        let (profiled, mut urls) = (paths.len(), Vec::new());
-        let name = self.tool.clone();
-        let rules = context.grant.layers().iter().flat_map(|carried| {
-            let rules = carried.layer.rules_for(&name);
-            rules.filter(move |rule| check_unprying(carried, rule, tool, given).is_ok())
-        });
-        for placed in rules.flat_map(|rule| rule.placed(tool)) {
-            if placed.constraint.under.is_some() && !paths.contains(&placed.selector) {
-                paths.push(placed.selector);
-            }
-            if placed.constraint.url.is_some() && !urls.contains(&placed.selector) {
-                urls.push(placed.selector);
-            }
-        }
+        let (mut urls, mut count): (Vec<&Selector>, _) = (Vec::new(), 0);
         self.join_relative_paths(tool)?;
-        let mut count = 0;
-        for (index, selector) in paths.iter().copied().enumerate() {
+        for selector in &paths {
             // A server would resolve a relative path from a folder of its own choice. The host's
             // own code may mean anything by one, and it fails `under` in any case.
-            let strict = index < profiled && !hosted;
-            if strict && selector.select(&self.args).contains(&Found::Misshapen) {
-                return Err(bad_argument(selector, "has another shape than the profile gives it"));
-            }
-            selector.edit(&mut self.args, &mut |value| {
-                count += 1;
-                match value.as_str().filter(|path| Path::new(path).is_absolute()) {
-                    _ if count > MAX_PATHS => Err(Refusal::new(
-                        Code::TooLarge,
-                        format!("a call names at most {MAX_PATHS} paths"),
-                    )),
-                    Some(path) => {
-                        resolve(path, selector, tool, context).map(|path| *value = path.into())
-                    }
-                    None if strict => Err(bad_argument(selector, "must be an absolute path")),
-                    None => Ok(()),
-                }
-            })?;
+            self.resolve_paths(selector, !hosted, tool, context, &mut count)?;
         }
-        urls.into_iter().try_for_each(|selector| {
-            selector.edit(&mut self.args, &mut |value| {
-                if let Some(Ok(url)) = value.as_str().map(web::parse_url) {
-                    *value = url.as_str().into();
+        let (first, later): (Vec<_>, Vec<_>) = layers.partition(|(_, carried)| carried.vouches());
+        for (position, carried) in first.into_iter().chain(later) {
+            let rules = carried.layer.rules_for(&name);
+            let rules = rules.filter(|rule| check_unprying(carried, rule, tool, given).is_ok());
+            for Placed { selector, constraint, .. } in rules.flat_map(|rule| rule.placed(tool)) {
+                let is_path = constraint.under.is_some() && !paths.contains(&selector);
+                let is_url = constraint.url.is_some() && !urls.contains(&selector);
+                let before = ((is_path || is_url) && !carried.vouches()).then(|| self.clone());
+                if is_path {
+                    paths.push(selector);
+                    self.resolve_paths(selector, false, tool, context, &mut count)?;
                 }
-                Ok::<_, Refusal>(())
-            })
-        })?;
+                if is_url {
+                    urls.push(selector);
+                    self.respell_urls(selector)?;
+                }
+                earlier.extend(before.filter(|it| it.args != self.args).map(|it| (position, it)));
+            }
+        }
         Ok(paths.into_iter().cloned().collect())
+    }
+
+    fn resolve_paths(
+        &mut self,
+        selector: &Selector,
+        strict: bool,
+        tool: &Tool,
+        context: &Context,
+        count: &mut usize,
+    ) -> Result<(), Refusal> {
+        if strict && selector.select(&self.args).contains(&Found::Misshapen) {
+            return Err(bad_argument(selector, "has another shape than the profile gives it"));
+        }
+        selector.edit(&mut self.args, &mut |value| {
+            *count += 1;
+            match value.as_str().filter(|path| Path::new(path).is_absolute()) {
+                _ if *count > MAX_PATHS => Err(Refusal::new(
+                    Code::TooLarge,
+                    format!("a call names at most {MAX_PATHS} paths"),
+                )),
+                Some(path) => {
+                    resolve(path, selector, tool, context).map(|path| *value = path.into())
+                }
+                None if strict => Err(bad_argument(selector, "must be an absolute path")),
+                None => Ok(()),
+            }
+        })
+    }
+
+    fn respell_urls(&mut self, selector: &Selector) -> Result<(), Refusal> {
+        selector.edit(&mut self.args, &mut |value| {
+            if let Some(Ok(url)) = value.as_str().map(web::parse_url) {
+                *value = url.as_str().into();
+            }
+            Ok(())
+        })
     }
 
     fn join_relative_paths(&mut self, tool: &Tool) -> Result<(), Refusal> {

@@ -32,8 +32,12 @@ pub fn decide<L: Ledger>(
     let held = matched.handles.clone().unwrap_or_default();
     let mut flow = matched.places.flow(|place| ledger.writers(place))?;
     let read = flow.read.marks_for(&caller.id);
-    // What an outward call reads leaves with it, as a handle's text does.
-    let sent = if tool.is_outward() { held.marks | read } else { held.marks };
+    // What an outward call reads leaves with it, as a handle's text does. A hook may run it.
+    let sent = if tool.is_outward() || matched.runs_code.is_some() {
+        held.marks | read
+    } else {
+        held.marks
+    };
     let mut judge = Judge::new(&call, &matched, caller, marks | sent, ledger)?;
     let mut question: Option<(Cause, &LayerMatch)> = None;
     for layer in layers {
@@ -94,8 +98,13 @@ pub trait Ledger {
     /// What the user said in this run, if the entry role trusts it.
     fn requests(&mut self) -> Result<Vec<String>, Self::Error>;
 
-    /// The call whose result vouched for this value to this agent.
-    fn vouched(&mut self, kind: &str, value: &str) -> Result<Option<String>, Self::Error>;
+    /// The call of this agent's whose result vouched for this value.
+    fn vouched(
+        &mut self,
+        agent: &str,
+        kind: &str,
+        value: &str,
+    ) -> Result<Option<String>, Self::Error>;
 
     /// Who wrote this place in this run, or one above or beneath it.
     fn writers(&mut self, place: &str) -> Result<Writers, Self::Error>;

@@ -93,7 +93,9 @@ impl Call {
         } else {
             self.check_declared(tool, schema.or(tool.schema_json()), grant)?;
         }
-        let paths = self.normalise(tool, server.is_host(), given.as_ref(), context)?;
+        let mut earlier = Vec::new();
+        let paths =
+            self.normalise((tool, server.is_host()), given.as_ref(), context, &mut earlier)?;
         self.check_profile(tool, context.disk)?;
         let runs_code = git::runs_code(self, server, tool, context);
         let mut layers: Vec<_> = grant
@@ -101,15 +103,30 @@ impl Call {
             .iter()
             .map(|carried| self.match_layer(carried, tool, given.as_ref(), policy))
             .collect();
+        let mut earlier_claims = Vec::new();
+        for (position, call) in &earlier {
+            call.check_profile(tool, context.disk)?;
+            let mut then = Vec::new();
+            for (at, now) in layers.iter_mut().enumerate() {
+                if at < *position || now.carried.vouches() {
+                    let before = call.match_layer(&now.carried, tool, given.as_ref(), policy);
+                    now.keep_within(&before);
+                    then.push(before);
+                }
+            }
+            earlier_claims.extend(claims(context, tool, &call.args, &then));
+        }
         if runs_code.is_none() && self.is_beyond_reports(tool, &layers) {
             for layer in layers.iter_mut().filter(|layer| layer.carried.is_report()) {
                 (layer.rules, layer.miss, layer.abstains) = (Vec::new(), None, true);
             }
         }
+        let mut places = Places::of(policy, &self.tool, &self.args, &Vec::from_iter(&paths));
+        places.add_repository(&git::shared_folders(self, tool, context), runs_code.is_some());
         let matched = Matched {
             tool: tool.clone(),
-            claims: claims(context, tool, &self.args, &layers),
-            places: Places::of(policy, &self.tool, &self.args, &Vec::from_iter(&paths)),
+            claims: [claims(context, tool, &self.args, &layers), earlier_claims].concat(),
+            places,
             marks: Marks { tainted: !tool.trusted, private: tool.is_private(&self.args) },
             layers,
             handles,

@@ -36,6 +36,17 @@ pub(super) fn runs_code(
     })
 }
 
+/// The git folders that a call works in, of those that lie outside its working tree.
+pub(super) fn shared_folders(call: &Call, tool: &Tool, context: &Context) -> Vec<String> {
+    let worktrees = tool.git.iter().flat_map(|git| strings(&git.repository, &call.args));
+    let outside = |worktree: String| {
+        let mut folders = crate::programs::git::git_folders(&worktree, context.disk);
+        folders.retain(|folder| !std::path::Path::new(folder).starts_with(&worktree));
+        folders
+    };
+    worktrees.flat_map(outside).collect()
+}
+
 /// Refuses a call that names an excepted file, and has git leave such files out of whatever else a
 /// pathspec matches. Git applies the exclusions itself, so no change to the disk can outrun them.
 pub(super) fn keep_out_excepted(

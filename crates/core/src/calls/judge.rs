@@ -8,12 +8,12 @@ use super::matching::LayerMatch;
 use super::{Call, Ledger};
 use crate::authority::agent::Agent;
 use crate::authority::grant::Strength;
+use crate::policy::Tool;
 use crate::policy::rule::{Rule, Tainted};
-use crate::policy::{Params, Tool};
 use crate::refusal::Refusal;
 use crate::route::Source;
-use crate::trust::Marks;
 use crate::trust::vouch::{self, Claim, Voucher};
+use crate::trust::{Marks, inheritance};
 
 /// One layer's word, or one rule's.
 pub enum LayerVerdict<Why = Refusal> {
@@ -30,7 +30,7 @@ pub(super) struct Judge<'a, L> {
     tool: &'a Tool,
     claims: &'a [Claim],
     runs_code: Option<&'a str>,
-    params: &'a Params,
+    caller: &'a Agent,
     marks: Marks,
     /// The caller counts as tainted only because its past is unknown.
     unseen: bool,
@@ -57,7 +57,7 @@ impl<'a, L: Ledger> Judge<'a, L> {
             tool,
             claims,
             runs_code: runs_code.as_deref(),
-            params: &caller.params,
+            caller,
             marks,
             unseen,
             ledger,
@@ -162,7 +162,7 @@ impl<'a, L: Ledger> Judge<'a, L> {
 
     /// Whether the call has a target, and the user's request or a run's parameter names every one.
     fn user_named_targets(&mut self) -> Result<bool, L::Error> {
-        let (claims, params) = (self.claims, self.params);
+        let (claims, params) = (self.claims, &self.caller.params);
         let all = claims.iter().zip(self.vouchers()?);
         let mut targets = all.filter(|(claim, _)| claim.argument.is_some()).peekable();
         Ok(targets.peek().is_some()
@@ -178,9 +178,7 @@ impl<'a, L: Ledger> Judge<'a, L> {
                 vouchers.push(match &claim.value {
                     _ if requests.name(claim) => Voucher::Request,
                     _ if claim.by_operator => Voucher::Operator,
-                    Some(value) => self
-                        .ledger
-                        .vouched(&claim.kind, value)?
+                    Some(value) => vouching_call(self.ledger, self.caller, &claim.kind, value)?
                         .map_or(Voucher::Nobody, Voucher::Result),
                     None => Voucher::Nobody,
                 });
@@ -189,4 +187,15 @@ impl<'a, L: Ledger> Judge<'a, L> {
         }
         Ok(self.vouchers.as_deref().unwrap_or_default())
     }
+}
+
+/// The call whose result vouches for a value to this agent.
+pub fn vouching_call<L: Ledger>(
+    ledger: &mut L,
+    agent: &Agent,
+    kind: &str,
+    value: &str,
+) -> Result<Option<String>, L::Error> {
+    let mut holders = inheritance::vouching_for(agent);
+    holders.find_map(|holder| ledger.vouched(holder, kind, value).transpose()).transpose()
 }

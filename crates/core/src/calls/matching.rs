@@ -24,6 +24,14 @@ pub(super) struct LayerMatch {
     pub abstains: bool,
 }
 
+impl LayerMatch {
+    /// Keeps only the rules that also match another spelling of the call.
+    pub(super) fn keep_within(&mut self, other: &Self) {
+        self.rules.retain(|rule| other.rules.iter().any(|same| Arc::ptr_eq(rule, same)));
+        self.miss = self.miss.take().or_else(|| other.miss.clone());
+    }
+}
+
 impl Call {
     pub(super) fn match_layer(
         &self,

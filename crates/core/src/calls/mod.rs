@@ -9,9 +9,10 @@ pub mod exceptions;
 mod git;
 mod judge;
 mod matching;
+pub mod questions;
 mod samples;
 mod wording;
 
 pub use decision::{Delivery, Ledger, Permit, Question, Verdict, decide, layer_by_layer};
 pub use examine::{Call, Context, Examined};
-pub use judge::LayerVerdict;
+pub use judge::{LayerVerdict, vouching_call};

@@ -2,3 +2,6 @@
 
 pub mod edge;
 pub mod envelope;
+pub mod influence;
+pub mod memory;
+pub mod reply;

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::{Value, json};
 
 use super::Marks;
-use super::writers::Writers;
+use super::writers::{Writer, Writers};
 use crate::policy::Tool;
 use crate::refusal::{Code, Refusal};
 use crate::text::quote;
@@ -25,6 +25,19 @@ pub struct Handle {
     pub source: String,
     /// Opening it is a report from each of these.
     pub writers: Writers,
+}
+
+impl Handle {
+    /// Its maker chose the call whose result it holds, and so is one of its writers.
+    pub fn add_maker(&mut self, id: &str, maker: Writer) {
+        self.marks = self.marks | maker.marks;
+        self.writers.add(&Writers::one(id, maker));
+    }
+
+    /// The marks that opening it gives a reader.
+    pub fn marks_for(&self, reader: &str) -> Marks {
+        self.marks | self.writers.marks_for(reader)
+    }
 }
 
 /// What comes along with the text of some handles.

@@ -1,6 +1,7 @@
 //! External content has no authority: marks, vouching, handles and labels.
 
 pub mod handle;
+pub mod inheritance;
 pub mod label;
 pub mod links;
 mod marks;

@@ -39,7 +39,7 @@ const STEMS: &[&str] = &[
 #[rustfmt::skip]
 const TOOLS: &[&str] = &[
     "amplify", "appveyor", "azure-pipeline", "azure-pipelines", "bitbucket-pipelines", "bitrise",
-    "buildkite", "buildspec", "cloudbuild", "codefresh", "codemagic", "netlify", "renovate",
+    "buildkite", "buildspec", "cloudbuild", "codefresh", "codemagic", "codeship", "netlify", "screwdriver", "wercker", "renovate",
     "vercel",
 
     "captainhook", "grumphp", "hk", "lefthook", "prek",
@@ -98,6 +98,8 @@ fn runs(name: &str) -> bool {
     name.starts_with('.')
         || NAMES.contains(&name)
         || STEMS.contains(&stem)
+        || name.starts_with("jenkinsfile")
+        || name.ends_with(".gitlab-ci.yml")
         || EXTENSIONS.contains(&extension)
         || SETTINGS.contains(&extension) && TOOLS.iter().any(is_for)
 }

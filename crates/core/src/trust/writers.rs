@@ -125,7 +125,7 @@ impl Places {
             let own = targets.iter().chain(&others).map(|(_, kind)| kind);
             let searched = server.kinds.iter().filter(|(_, kind)| kind.stored && tool.recursive);
             let kinds = own.chain(searched.map(|(name, _)| name));
-            places.named = kinds.map(|kind| (place(kind, ""), writes)).collect();
+            places.named = kinds.map(|kind| (place(kind, "", false), writes)).collect();
         }
         places.read = reads(tool);
         places
@@ -138,12 +138,24 @@ impl Places {
         }
         for each in found.into_iter().filter(|each| *each != Found::Absent) {
             let name = each.value().map(as_text).unwrap_or_default();
-            *self.named.entry(place(kind, &name)).or_default() |= written;
+            *self.named.entry(place(kind, &name, !written)).or_default() |= written;
         }
     }
 
     pub fn is_empty(&self) -> bool {
         self.named.is_empty()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.named.keys()
+    }
+
+    /// Adds what a git tool reaches beside its arguments: the `shared` folders in which linked
+    /// working trees keep their commits, and with `runs_code` whatever a hook may read.
+    pub(crate) fn add_repository(&mut self, shared: &[String], runs_code: bool) {
+        let written = self.any_written();
+        self.named.extend(shared.iter().map(|path| (place("path", path, false), written)));
+        self.read |= runs_code;
     }
 
     pub fn any_written(&self) -> bool {
@@ -194,13 +206,16 @@ fn reads(tool: &Tool) -> bool {
     tool.is_read() || !tool.trusted || tool.is_outward()
 }
 
-/// Spellings that any disk or service might take for one thing give one place.
-fn place(kind: &str, name: &str) -> String {
+/// Spellings that any disk or service might take for one thing give one place. A name that is
+/// `read` may be a pattern, and then stands for the folder above that.
+fn place(kind: &str, name: &str, read: bool) -> String {
     let (name, mut parts) = (name.to_lowercase(), Vec::new());
-    for part in name.split(['/', '\\']).map(str::trim) {
+    for part in if kind == "path" { &name } else { name.trim() }.split('/') {
         match part {
             "" | "." => {}
-            ".." => drop(parts.pop()),
+            ".." if kind == "path" => drop(parts.pop()),
+            ".." => return place(kind, "", read),
+            part if read && part.contains(['*', '?', '[', '{']) => break,
             part => parts.push(part),
         }
     }

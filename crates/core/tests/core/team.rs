@@ -225,7 +225,7 @@ impl Ledger for Memory {
         Ok(self.requests.clone())
     }
 
-    fn vouched(&mut self, kind: &str, value: &str) -> Result<Option<String>, Infallible> {
+    fn vouched(&mut self, _: &str, kind: &str, value: &str) -> Result<Option<String>, Infallible> {
         Ok(self.vouched.contains(&(kind, value)).then(|| "call_1".into()))
     }
 

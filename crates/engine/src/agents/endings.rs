@@ -17,16 +17,7 @@ impl Agents {
     pub async fn end(&self, id: &str, by: &Arc<Principal>) -> Result<(), Refusal> {
         self.check_alive(by).await?;
         let target = self.visible_to(id, Some(by)).await?.agent();
-        let status = if target.id == by.id {
-            Status::Ended
-        } else if target.ancestors.contains(&by.id) {
-            Status::Revoked
-        } else {
-            return Err(Refusal::new(
-                Code::Forbidden,
-                "only the agent itself, one above it or the host may end it",
-            ));
-        };
+        let status = by.agent().ending_of(&target)?;
         let ended = end_subtree(&self.state.store, id, status, Ender::Agent(by.id.clone())).await?;
         self.note_ended(&ended, status);
         Ok(())

@@ -24,14 +24,8 @@ impl Agents {
         if agent.born_under == self.policies.current().digest {
             return Ok(());
         }
-        let is_new =
-            self.policies.current().roles.get(&agent.role).is_some_and(|role| has(&role.outline()))
-                && !self.principal(&agent.id).await?.born_as.as_ref().is_some_and(has);
-        let refusal = || {
-            Refusal::new(code, "this edge was added after the agent was spawned")
-                .with_fix("use a new agent")
-        };
-        (!is_new).then_some(()).ok_or_else(refusal)
+        let principal = self.principal(&agent.id).await?;
+        agent.check_was_edge(self.policies.current(), principal.born_as.as_ref(), code, has)
     }
 
     /// The roles to which an agent has an edge for free text of this kind.

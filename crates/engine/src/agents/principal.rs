@@ -8,6 +8,7 @@ use super::Awaited;
 
 use leastwise_core::Time;
 use leastwise_core::agent::Agent;
+use leastwise_core::authority::isolation::Isolation;
 use leastwise_core::policy::Outline;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
@@ -91,8 +92,12 @@ impl Principal {
 
     /// Whether its requests come from its own sandbox, and so from code that nobody vouches for.
     /// No other process can act for it, since nobody has its credential.
-    pub fn is_isolated(&self) -> bool {
-        self.isolated.load(Ordering::SeqCst)
+    pub fn isolation(&self) -> Isolation {
+        if self.isolated.load(Ordering::SeqCst) {
+            Isolation::Isolated
+        } else {
+            Isolation::Cooperative
+        }
     }
 
     pub(crate) fn isolate(&self) {

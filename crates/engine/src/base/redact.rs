@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-use leastwise_core::json::{digest, edit_strings};
+use leastwise_core::json::{digest, each_string, edit_strings};
 use leastwise_core::text::{fixed_regex, shorten};
 use leastwise_store::ids::CREDENTIAL_PATTERN;
 use parking_lot::RwLock;
@@ -15,6 +15,8 @@ use crate::Error;
 
 /// Anything shorter would match ordinary text.
 pub const MIN_SECRET_BYTES: usize = 6;
+/// Nobody writes a longer one by chance.
+const MIN_UNMISTAKABLE_BYTES: usize = 16;
 const REDACTED: &str = "[redacted]";
 const MAX_RECORDED_CHARS: usize = 4096;
 const MAX_RECORDED_BYTES: usize = 64 << 10;
@@ -49,6 +51,15 @@ impl Redactor {
 
     pub fn value(&self, value: &mut Value) {
         self.take_out(value);
+    }
+
+    /// Whether it holds a secret so short that it may be there as an ordinary word.
+    pub fn finds_word(&self, value: &Value) -> bool {
+        let (pattern, mut found) = (&self.0.read().1, false);
+        each_string(value, &mut |text| {
+            found |= pattern.find_iter(text).any(|secret| secret.len() < MIN_UNMISTAKABLE_BYTES);
+        });
+        found
     }
 
     /// Redacts a value, and says whether that changed it.

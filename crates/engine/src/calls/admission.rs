@@ -12,8 +12,8 @@ use leastwise_store as store;
 use leastwise_store::{Mode, RecordedPermit, Tx, ids};
 use serde_json::{Value, json};
 
-use super::Calls;
 use super::transaction::{CallTransaction, Stop};
+use super::{Calls, questions};
 use crate::agents::{ActionGuard, Attempt, Principal, Use};
 use crate::approvals;
 use crate::audit::trace::receipt_id;
@@ -163,7 +163,7 @@ impl Calls {
         mut call: Call,
         options: &Options,
     ) -> Result<Attempt<AdmittedCall>, Stop> {
-        let redacted = self.redact(&mut call).then_some(true);
+        let (redacted, usable) = self.redact(&mut call);
         let guard = self
             .agents
             .slot(principal, if options.within.is_some() { Use::Sandbox } else { Use::Action })?;
@@ -199,10 +199,11 @@ impl Calls {
             key_files: &keys.files,
         });
 
+        usable.unwrap_or_else(|refusal| examined.refuse(refusal));
         let reviewed = self.review(&agent, &mut examined, handles).await?;
         let (redactor, Call { tool, args }) = (&self.state.redactor, examined.call());
         let named = (!handles.is_empty()).then(|| Vec::from_iter(handles.keys()));
-        let details = json!({ "role": agent.role, "tool": shorten(&redactor.text(tool), 200), "args": redactor.summary(args), "handles": named, "redacted": redacted });
+        let details = json!({ "role": agent.role, "tool": shorten(&redactor.text(tool), 200), "args": redactor.summary(args), "handles": named, "redacted": redacted.then_some(true) });
         let (above, marks) =
             options.within.clone().map(|within| (within.cause, within.marks)).unwrap_or_default();
         let mut event = Event {
@@ -237,14 +238,16 @@ impl Calls {
     }
 
     /// The record and the approver are shown no secret, and what runs is what they were shown. An
-    /// upstream's secret can be a common word, so it may stay where nobody else sees it, as in a file.
-    fn redact(&self, call: &mut Call) -> bool {
-        let is_inward =
-            self.policies.current().tool(&call.tool).is_ok_and(|(_, tool)| tool.is_inward());
-        match is_inward {
-            true => redact::credentials(&mut call.args),
-            false => self.state.redactor.take_out(&mut call.args),
+    /// upstream's secret can be a common word. So it may stay where nobody else sees it, as in a
+    /// file, and elsewhere a short one stops the call rather than change its meaning.
+    fn redact(&self, call: &mut Call) -> (bool, Result<(), Refusal>) {
+        let (policy, redactor) = (self.policies.current(), &self.state.redactor);
+        if policy.tool(&call.tool).is_ok_and(|(_, tool)| tool.is_inward()) {
+            return (redact::credentials(&mut call.args), Ok(()));
         }
+        let is_word = redactor.finds_word(&call.args);
+        let usable = if is_word { Err(questions::secret_in_call()) } else { Ok(()) };
+        (redactor.take_out(&mut call.args), usable)
     }
 
     /// The connection that a call would go over, and the tool's pinned definition.
@@ -271,13 +274,8 @@ impl Calls {
             ));
         }
         if self.policies.current().tool(tool)?.0.is_host() {
-            // The arguments of a host's tool go back to the caller, with the handles' text in them.
-            if principal.is_isolated() && !is_built_in(tool) && !handle::mentioned(args)?.is_empty()
-            {
-                return Err(Refusal::new(
-                    Code::MisplacedHandle,
-                    "an isolated agent can't give a handle to a tool that it runs itself",
-                ));
+            if !is_built_in(tool) && !handle::mentioned(args)?.is_empty() {
+                principal.isolation().check_handle_for_host()?;
             }
             return Ok((None, None));
         }

@@ -52,10 +52,8 @@ impl Receipt {
     pub fn write(mut self, tx: &mut Tx, principal: &Principal, call: &str) -> store::Result<()> {
         tx.add_vouches(&principal.id, call, &self.vouches)?;
         if let Some((id, handle)) = &mut self.handle {
-            // Its maker chose the call, and so is one of its writers.
             if let Some(maker) = tx.agent(&principal.id)? {
-                handle.marks = handle.marks | maker.marks;
-                handle.writers.add(&maker.as_writer(call));
+                handle.add_maker(&maker.id, maker.as_writer(call));
             }
             tx.insert_handle(id, &principal.run, handle)?;
             tx.give_handle(&principal.id, id)?;
@@ -159,8 +157,7 @@ impl Calls {
                 .chain(value.as_str().and_then(|text| json::parse(text.as_bytes()).ok()))
                 .collect()
         });
-        // An isolated agent reports its own results, and could so vouch for anything.
-        receipt.vouches.retain(|_| !principal.is_isolated());
+        receipt.vouches.retain(|_| principal.isolation().is_believed());
         let Delivery { marks, as_handle, .. } = awaited.delivery;
         let value =
             if as_handle { receipt.hide(&awaited.tool, awaited.origin(), value) } else { value };

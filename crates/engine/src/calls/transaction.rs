@@ -202,7 +202,10 @@ impl CallTransaction<'_, '_> {
                     &self.requests()?.join("\n").to_ascii_lowercase(),
                     &value.to_ascii_lowercase(),
                 );
-            if !is_asked && self.vouched(&claim.kind, value)?.is_none() {
+            if !is_asked
+                && decision::vouching_call(self, &self.principal.agent(), &claim.kind, value)?
+                    .is_none()
+            {
                 planted.push(json!({ "argument": claim.argument, "source": source }));
             }
         }
@@ -248,14 +251,8 @@ impl Ledger for CallTransaction<'_, '_> {
         self.tx.trusted_turns(&self.principal.run)
     }
 
-    /// What vouched to an agent vouches to those beneath it too, and never the other way.
-    fn vouched(&mut self, kind: &str, value: &str) -> store::Result<Option<String>> {
-        let (agent, key) = (self.principal.agent(), vouch_key(kind, value));
-        [&agent.id]
-            .into_iter()
-            .chain(&agent.ancestors)
-            .find_map(|id| self.tx.vouching_call(id, &key).transpose())
-            .transpose()
+    fn vouched(&mut self, agent: &str, kind: &str, value: &str) -> store::Result<Option<String>> {
+        self.tx.vouching_call(agent, &vouch_key(kind, value))
     }
 
     fn writers(&mut self, place: &str) -> store::Result<Writers> {

@@ -54,7 +54,7 @@ impl Content {
             .await?
             .remove(id)
             .ok_or_else(|| handle::unknown(id))?;
-        let marks = found.marks | found.writers.marks_for(&principal.id);
+        let marks = found.marks_for(&principal.id);
         let labelled = self.label_if(marks.tainted, principal, &found.source, id, found.value);
         let flags = Some(&labelled.flags).filter(|flags| !flags.is_empty());
         self.expose(

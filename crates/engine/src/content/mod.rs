@@ -10,7 +10,7 @@ use crate::agents::Agents;
 use crate::base::policies::Policies;
 use crate::base::state::State;
 pub use labels::Labelled;
-pub(crate) use reports::{Carrier, Influence};
+pub(crate) use reports::Carrier;
 
 pub struct Content {
     policies: Policies,

@@ -5,14 +5,13 @@
 use std::sync::Arc;
 
 use leastwise_core::agent::Agent;
+use leastwise_core::authority::isolation::Isolation;
 use leastwise_core::decision::Delivery;
-use leastwise_core::grant::{Carried, Via};
+use leastwise_core::messages::influence::Influence;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
-use leastwise_core::trust::Marks;
 use leastwise_core::trust::writers::{Places, Writer, Writers};
-use leastwise_store as store;
 use leastwise_store::{Mode, Tx, ids};
 use serde_json::json;
 
@@ -21,26 +20,6 @@ use crate::agents::{Attempt, Principal};
 
 /// How many agents the host may name as the possible writers of one text.
 const MAX_NAMED: usize = 1024;
-
-/// What taking in a message, or reading shared memory, does to an agent.
-pub(crate) struct Influence {
-    pub marks: Marks,
-    /// The layers that are new to it, as they are stored.
-    pub layers: Vec<String>,
-}
-
-impl Influence {
-    pub fn new(marks: Marks, receiver: &Agent, reach: Vec<Carried>) -> Result<Self, Refusal> {
-        let layers = receiver.new_among(reach)?;
-        let layers = layers.iter().map(serde_json::to_string).collect::<Result<_, _>>();
-        Ok(Self { marks, layers: layers.map_err(Refusal::malformed)? })
-    }
-
-    pub fn apply(&self, tx: &Tx, agent: &str, cause: &str) -> store::Result<()> {
-        tx.mark(agent, self.marks)?;
-        tx.direct(agent, cause, &self.layers)
-    }
-}
 
 /// How a text came to its reader.
 #[derive(Clone, Copy, PartialEq)]
@@ -77,7 +56,7 @@ impl Content {
         E: From<Refusal>,
         F: Future<Output = Result<Attempt<T>, E>>,
     {
-        if principal.is_isolated() {
+        if principal.isolation() == Isolation::Isolated {
             self.follow_mounts(principal).await?;
         }
         self.agents.retry(principal, work).await
@@ -112,12 +91,10 @@ impl Content {
         writer: &Writer,
         via: Carrier,
     ) -> Result<Attempt<()>, Refusal> {
-        let marks = match via {
-            Carrier::Code => Marks::default(),
-            _ => Writers::one(id, writer.clone()).marks_for(&agent.id),
-        };
-        let reach = if id == agent.id { Vec::new() } else { self.reach_of(id, writer).await? };
-        let influence = Influence::new(marks, &agent, reach)?;
+        let then = if id == agent.id { None } else { self.as_it_wrote(id, writer).await? };
+        let influence = Influence::of_writer((id, writer), then.as_deref(), &agent)?;
+        let influence = if via == Carrier::Code { influence.unread() } else { influence };
+        let marks = influence.marks;
         if influence.layers.is_empty() && reader.has_marks(marks) {
             return Ok(Some(()));
         }
@@ -139,7 +116,7 @@ impl Content {
             if influence.layers.is_empty() && row.marks.covers(marks) {
                 return Ok(Some(()));
             }
-            influence.apply(tx, &agent.id, &event.id)?;
+            tx.influence(&agent.id, &influence, &event.id)?;
             tx.append(event).map(Some)
         };
         let taken = self.state.store.run(Mode::Sync, work).await?;
@@ -150,15 +127,14 @@ impl Content {
         Ok(taken)
     }
 
-    /// What a writer could cause when it wrote. One whose token no longer verifies could cause nothing.
-    async fn reach_of(&self, id: &str, writer: &Writer) -> Result<Vec<Carried>, Refusal> {
-        let then = async {
-            self.agents.with_first_layers(&*self.agents.principal(id).await?, writer.layers).await
-        };
+    /// None if its token no longer verifies.
+    async fn as_it_wrote(&self, id: &str, writer: &Writer) -> Result<Option<Arc<Agent>>, Refusal> {
+        let agents = &self.agents;
+        let then =
+            async { agents.with_first_layers(&*agents.principal(id).await?, writer.layers).await };
         match then.await {
-            Ok(agent) => Ok(agent.reach(Via::Report)),
             Err(refusal) if refusal.code == Code::StoreUnavailable => Err(refusal),
-            Err(_) => Ok(vec![Carried::of_nobody()?]),
+            then => Ok(then.ok()),
         }
     }
 
@@ -217,7 +193,7 @@ impl Content {
                     let reason = format!("this run has no agent {}", quote(&id));
                     return Ok(Err(Refusal::new(Code::NotFound, reason)));
                 };
-                writers.add(&row.as_writer(&row.cause));
+                writers.add(&Writers::one(&row.id, row.as_writer(&row.cause)));
             }
             Ok(Ok(writers))
         };

@@ -1,7 +1,6 @@
 //! Agents' sandboxes: running code, and launching isolated agents.
 
 mod code;
-mod guards;
 mod isolation;
 mod resources;
 mod session;

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::join_all;
 use leastwise_core::agent::Agent;
+use leastwise_core::authority::guards::Guards;
 use leastwise_core::call::Call;
 use leastwise_core::exceptions::Exceptions;
 use leastwise_core::policy::Role;
@@ -21,7 +22,6 @@ use serde_json::{Value, json};
 use tokio_util::sync::DropGuard;
 
 use super::Execution;
-use super::guards::Guards;
 use super::resources::{SandboxResources, Secrecy};
 use crate::agents::Agents;
 use crate::agents::Principal;

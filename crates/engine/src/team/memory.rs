@@ -2,17 +2,12 @@
 
 use std::sync::Arc;
 
-use leastwise_core::agent::{AcquiredLayers, Agent};
-use leastwise_core::edge::check_min_sender;
-use leastwise_core::envelope::{Kind, Standing};
-use leastwise_core::grant::Via;
+use leastwise_core::agent::Agent;
+use leastwise_core::messages::memory::MemoryEntry;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::trust::Marks;
-use leastwise_core::trust::handle::HandleOrigin;
 use leastwise_core::trust::writers::Writers;
 use leastwise_store::{Mode, RecordedPermit, Tx};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Messages;
@@ -22,25 +17,11 @@ use crate::agents::{Attempt, Principal};
 use crate::audit::trace::receipt_id;
 use crate::calls::Receipt;
 use crate::content::Carrier;
-use crate::content::Influence;
 
 pub const READ: &str = "leastwise.memory_read";
 pub const WRITE: &str = "leastwise.memory_write";
 const MAX_KEYS: u32 = 4096;
 const MAX_VALUE_BYTES: usize = 1 << 20;
-
-#[derive(Serialize, Deserialize)]
-struct Entry {
-    writer: String,
-    /// The call that wrote it.
-    call: String,
-    marks: Marks,
-    later: AcquiredLayers,
-    /// Those of the handles whose text went into the value.
-    #[serde(default)]
-    writers: Writers,
-    value: Value,
-}
 
 impl Messages {
     /// Does an allowed call of [`READ`] or [`WRITE`].
@@ -83,16 +64,8 @@ impl Messages {
         if value.to_string().len() > MAX_VALUE_BYTES {
             return Err(Refusal::new(Code::TooLarge, "a value in shared memory is at most 1 MiB"));
         }
-        // The call's marks are those of the handles whose text went into the value.
-        let mut entry = Entry {
-            writer: agent.id.clone(),
-            call: awaited.id.clone(),
-            marks: awaited.delivery.marks,
-            later: agent.later.clone(),
-            writers: awaited.delivery.writers.clone(),
-            value: value.clone(),
-        };
-        self.state.redactor.value(&mut entry.value);
+        let (mut value, held, call) = (value.clone(), awaited.origin(), awaited.id.clone());
+        self.state.redactor.value(&mut value);
         let (keys, me, key) = (self.state.keys.current()?, principal.clone(), key.to_owned());
         let work = move |tx: &mut Tx| {
             me.act(tx, &keys.roots, &agent, |tx, row| {
@@ -102,7 +75,7 @@ impl Messages {
                         format!("a run's shared memory has at most {MAX_KEYS} keys"),
                     )));
                 }
-                entry.marks = entry.marks | row.marks;
+                let entry = MemoryEntry::new(&agent, row.marks, held, &call, value);
                 tx.remember(&row.run, &key, &json!(entry).to_string())?;
                 Receipt::of("ok")
                     .write(tx, &me, &entry.call)
@@ -124,7 +97,7 @@ impl Messages {
         let (keys, me, mut receipt) =
             (self.state.keys.current()?, principal.clone(), Receipt::of("ok"));
         let Some(entry) = entry
-            .map(|text| serde_json::from_str::<Entry>(&text))
+            .map(|text| serde_json::from_str::<MemoryEntry>(&text))
             .transpose()
             .map_err(Refusal::malformed)?
         else {
@@ -135,23 +108,14 @@ impl Messages {
         };
         let writer = self.agents.principal(&entry.writer).await?;
         let from = writer.agent();
-        // Its own value passes no layer back to an agent.
-        let mut influence = Influence { marks: entry.marks, layers: Vec::new() };
-        if from.id != agent.id {
-            check_min_sender(self.policies.current(), &from, &agent)?;
-            influence =
-                self.influence(&agent, &writer, (entry.marks, &entry.later), Via::Note).await?;
-        }
-        let (mut value, mut informers) = (entry.value, Writers::default());
-        if awaited.delivery.as_handle {
-            // The marks wait in the handle. The writer's reach can't, since a handle holds none.
-            let marks = std::mem::take(&mut influence.marks) | Marks::TAINTED;
-            let marks = marks | entry.writers.marks_for(&agent.id);
-            value = receipt.hide(READ, HandleOrigin { marks, writers: entry.writers }, value);
-        } else {
-            influence.marks = influence.marks | entry.writers.marks_for(&agent.id);
-            informers = entry.writers;
-        }
+        let then = self.agents.as_it_was(&writer, &entry.later).await?;
+        let (influence, waiting) =
+            entry.read(self.policies.current(), (&then, &agent), awaited.delivery.as_handle)?;
+        self.execution.check_mounts(principal, &agent, &influence.layers)?;
+        let (value, informers) = match waiting {
+            Some(origin) => (receipt.hide(READ, origin, entry.value), Writers::default()),
+            None => (entry.value, entry.writers),
+        };
         let labelled =
             self.content.label_if(influence.marks.tainted, principal, &from.role, &call, value);
         let result = json!({ "found": true, "from": from.id, "role": from.role, "value": labelled.bare, "text": labelled.text });
@@ -162,11 +126,10 @@ impl Messages {
         };
         let work = move |tx: &mut Tx| {
             me.act(tx, &keys.roots, &agent, |tx, row| {
-                // A value outlasts a writer that has finished, and not one that was revoked.
-                if standing(tx, &from, &keys.roots)? == Standing::Revoked {
-                    return Ok(Standing::Revoked.check(Kind::Note).map(|()| result));
+                if let Err(refusal) = MemoryEntry::check_writer(standing(tx, &from, &keys.roots)?) {
+                    return Ok(Err(refusal));
                 }
-                influence.apply(tx, &row.id, &event.id)?;
+                tx.influence(&row.id, &influence, &event.id)?;
                 tx.append(event)?;
                 receipt.write(tx, &me, &call).map(|()| Ok(result))
             })

@@ -19,9 +19,10 @@ use crate::calls::Foundation;
 use crate::content::Content;
 use crate::execution::Execution;
 use crate::sandboxes::Sandboxes;
+pub use leastwise_core::authority::isolation::Custody;
 pub use receiving::Received;
 pub use requests::{NewAgent, NewMessage, NewRun, read_wait};
-pub use spawning::{Custody, Spawned};
+pub use spawning::Spawned;
 
 /// Opens runs and spawns agents.
 pub struct Spawner {

@@ -8,23 +8,21 @@ use leastwise_core::agent::{AcquiredLayers, Agent};
 use leastwise_core::envelope::{self, Admitted, Body, Kind, Standing, Unopened};
 use leastwise_core::grant::Via;
 use leastwise_core::json::digest;
-use leastwise_core::policy::schema::hide_free_text;
+use leastwise_core::messages::influence::Influence;
+use leastwise_core::messages::reply;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::token::Root;
 use leastwise_core::trust::Marks;
-use leastwise_core::trust::handle::{self, Handle, HandleOrigin, Held};
-use leastwise_core::trust::writers::{Writer, Writers};
+use leastwise_core::trust::handle::{self, Held};
 use leastwise_store as store;
-use leastwise_store::{Mode, Status, Tx, ids};
+use leastwise_store::{Mode, Tx, ids};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Messages;
-use super::sending::no_open_request;
 use crate::agents::{Attempt, Principal, Use};
 use crate::audit::trace::receipt_id;
-use crate::content::Influence;
 
 /// A message that was verified and opened.
 #[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
@@ -174,23 +172,13 @@ impl Messages {
                 )
             }
             None => {
-                let schema = message
-                    .task
-                    .as_ref()
-                    .and_then(|task| self.policies.current().tasks.get(task)?.reply.as_ref());
-                let (layers, marks) = (admitted.later.count, admitted.marks);
-                let writers =
-                    Writers::one(&from.id, Writer { layers, marks, record: message.id.clone() });
-                let replier = HandleOrigin { marks: marks | Marks::TAINTED, writers };
+                let keep = |handle| {
+                    let id = ids::fresh(handle::PREFIX);
+                    made.push((id.clone(), handle));
+                    id
+                };
                 body =
-                    hide_free_text(schema.map(|schema| schema.json()), body, &mut |mut value| {
-                        let mut origin = replier.clone();
-                        handle::inline(&mut value, &mut held.clone(), &mut origin);
-                        let (HandleOrigin { marks, writers }, source) = (origin, from.role.clone());
-                        let id = ids::fresh(handle::PREFIX);
-                        made.push((id.clone(), Handle { value, marks, source, writers }));
-                        handle::reference(&id)
-                    });
+                    reply::hide_text(self.policies.current(), (admitted, &from), body, &held, keep);
             }
         }
         let tainted = influence.as_ref().is_some_and(|influence| influence.marks.tainted);
@@ -234,7 +222,7 @@ impl Messages {
                 }
                 tx.discard(&row.id, &received.id)?;
                 if let Some(influence) = influence {
-                    influence.apply(tx, &row.id, &event.id)?;
+                    tx.influence(&row.id, &influence, &event.id)?;
                     tx.note_opened(&received.id)?;
                     held.keys().try_for_each(|handle| tx.give_handle(&row.id, handle))?;
                 }
@@ -259,8 +247,7 @@ impl Messages {
         by: Via,
     ) -> Result<Influence, Refusal> {
         let then = self.agents.as_it_was(sender, later).await?;
-        let marks = marks | Marks { tainted: by == Via::Report, private: false };
-        let influence = Influence::new(marks, receiver, then.reach(by))?;
+        let influence = Influence::of_message(&then, marks, by, receiver)?;
         self.execution.check_mounts(
             &*self.agents.principal(&receiver.id).await?,
             receiver,
@@ -272,13 +259,8 @@ impl Messages {
 
 pub(crate) fn standing(tx: &Tx, sender: &Agent, roots: &[Root]) -> store::Result<Standing> {
     let now = ids::now();
-    let root_stands =
-        sender.check_current(roots, now).err().is_none_or(|refusal| refusal.code == Code::Expired);
-    Ok(match tx.agent(&sender.id)?.filter(|_| root_stands).map(|row| row.status_at(now)) {
-        Some(Status::Active) => Standing::Active,
-        Some(Status::Ended | Status::Expired) => Standing::Over,
-        Some(Status::Revoked) | None => Standing::Revoked,
-    })
+    let status = tx.agent(&sender.id)?.map(|row| row.status_at(now));
+    Ok(Standing::of(sender, status, roots, now))
 }
 
 /// The last check, and the first change.
@@ -295,10 +277,9 @@ fn spend(
     }
     if message.kind == Kind::Reply.name() {
         let request = message.reply_to.as_ref().map(|id| tx.request(id)).transpose()?.flatten();
-        if !request.is_some_and(|request| {
-            request.sender == receiver && request.reply.as_ref() == Some(&message.id)
-        }) {
-            return Ok(Err(no_open_request(message.reply_to.as_deref())));
+        let named = message.reply_to.as_deref();
+        if let Err(refusal) = reply::check_opening(&message.id, named, request.as_ref(), receiver) {
+            return Ok(Err(refusal));
         }
     }
     // The record answers for a nonce that went too soon because the clock jumped.

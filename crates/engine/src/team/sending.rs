@@ -10,13 +10,14 @@ use leastwise_core::agent::Agent;
 use leastwise_core::envelope::{Body, Kind, Message, Sealed, Sender};
 use leastwise_core::json::digest;
 use leastwise_core::jws::Signatory;
+use leastwise_core::messages::reply::{self, Request};
 use leastwise_core::policy::Policy;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::text::{quote, shorten};
+use leastwise_core::text::shorten;
 use leastwise_core::trust::Marks;
 use leastwise_store as store;
-use leastwise_store::{Letter, Mode, RequestRow, Status, Tx, ids};
+use leastwise_store::{Letter, Mode, Status, Tx, ids};
 use serde_json::json;
 
 use super::Messages;
@@ -46,7 +47,7 @@ pub(crate) struct Posting {
 
 pub(crate) struct Posted {
     sealed: Sealed,
-    request: Option<RequestRow>,
+    request: Option<Request>,
     handles: BTreeSet<String>,
     event: Event,
     from: Arc<Agent>,
@@ -103,7 +104,7 @@ impl Posting {
     pub fn seal(self, marks: Marks) -> Result<Posted, Refusal> {
         let Self { policy, from, to, key, time, message, ttl, handles, mut event } = self;
         let request =
-            message.task.clone().filter(|_| message.kind == Kind::Request).map(|task| RequestRow {
+            message.task.clone().filter(|_| message.kind == Kind::Request).map(|task| Request {
                 id: message.id.clone(),
                 sender: from.id.clone(),
                 recipient: to.id.clone(),
@@ -125,8 +126,7 @@ impl Posted {
     /// The request that comes with a spawn. The child carries all that it would pass on already,
     /// so it may act on it and answer it without opening it.
     pub fn post_first(mut self, tx: &mut Tx) -> store::Result<Letter> {
-        self.request =
-            self.request.map(|request| RequestRow { first: true, opened: true, ..request });
+        self.request = self.request.map(|request| Request { first: true, opened: true, ..request });
         self.handles.iter().try_for_each(|handle| tx.give_handle(&self.to.id, handle))?;
         tx.direct(&self.to.id, &self.event.id, &[])?;
         let cause = self.to.id.clone();
@@ -256,24 +256,14 @@ impl Messages {
         &self,
         principal: &Principal,
         new: &NewMessage,
-    ) -> Result<RequestRow, Refusal> {
+    ) -> Result<Request, Refusal> {
         let (named, me) = (new.reply_to.clone(), principal.id.clone());
         let find = move |tx: &mut Tx| {
             named.map_or_else(|| tx.unanswered(&me), |id| Ok(Vec::from_iter(tx.request(&id)?)))
         };
-        let fits = |request: &RequestRow| {
-            let agrees = |given: &Option<String>, actual: &String| {
-                given.as_ref().is_none_or(|given| given == actual)
-            };
-            request.opened
-                && request.recipient == principal.id
-                && agrees(&new.to, &request.sender)
-                && agrees(&new.task, &request.task)
-        };
-        match &self.state.store.run(Mode::Read, find).await?[..] {
-            [request] if fits(request) => Ok(request.clone()),
-            _ => Err(no_open_request(new.reply_to.as_deref())),
-        }
+        let candidates = self.state.store.run(Mode::Read, find).await?;
+        let given = [&new.reply_to, &new.to, &new.task].map(Option::as_deref);
+        reply::answered(&candidates, &principal.id, given).cloned()
     }
 
     /// The envelopes that wait for an agent, oldest first. With none, it waits up to `wait` for one.
@@ -308,12 +298,12 @@ fn check_delivery(
     tx: &Tx,
     sender: &str,
     recipient: &str,
-    answered: Option<&RequestRow>,
+    answered: Option<&Request>,
 ) -> store::Result<Result<(), Refusal>> {
-    if let Some(request) = answered
-        && tx.request(&request.id)?.is_none_or(|request| request.reply.is_some())
+    if let Some(Request { id, .. }) = answered
+        && let Err(refusal) = reply::check_unanswered(id, tx.request(id)?.as_ref())
     {
-        return Ok(Err(no_open_request(Some(&request.id))));
+        return Ok(Err(refusal));
     }
     if tx.agent(recipient)?.is_none_or(|row| row.status_at(ids::now()) != Status::Active) {
         return Ok(Err(Refusal::new(Code::RecipientEnded, "the recipient is over")));
@@ -326,15 +316,4 @@ fn check_delivery(
         )
     };
     Ok((count < MAX_BACKLOG.0 && bytes < MAX_BACKLOG.1).then_some(()).ok_or_else(full))
-}
-
-pub(crate) fn no_open_request(named: Option<&str>) -> Refusal {
-    let which =
-        named.map_or("name it with `reply_to`".into(), |id| format!("{} is not one", quote(id)));
-    Refusal::new(
-        Code::NoOpenRequest,
-        format!(
-            "a reply answers a request that this agent opened, once, and goes to its sender; {which}"
-        ),
-    )
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leastwise_core::agent::Agent;
+use leastwise_core::authority::isolation::Custody;
 use leastwise_core::envelope::{Body, Kind, Message};
 use leastwise_core::json::{digest, reparse};
 use leastwise_core::jws::{Key, PublicKey};
@@ -13,7 +14,7 @@ use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::spawn::{Origin, Spawn};
 use leastwise_core::text::{quote, shorten};
 use leastwise_core::token::{self, Root};
-use leastwise_core::trust::Marks;
+use leastwise_core::trust::inheritance;
 use leastwise_store as store;
 use leastwise_store::{AgentRow, Letter, Mode, Status, Tx, ids};
 use serde_json::json;
@@ -36,17 +37,6 @@ pub struct Spawned {
     pub credential: Option<String>,
     /// The request that came with its spawn.
     pub request: Option<Letter>,
-}
-
-/// Who gets a child's credential.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Custody {
-    /// The caller, which is host code.
-    Caller,
-    /// Nobody yet: a model asked. The host can fetch it with [`Engine::claim`].
-    Host,
-    /// Nobody, ever: it is isolated. So is any agent whose role has a `command`.
-    Sandbox,
 }
 
 /// An agent that is signed for, and not yet in the store.
@@ -104,8 +94,7 @@ impl Spawner {
                 &Draft::of_host(&keys),
             )
             .await?;
-        let trusted = self.policies.current().role(&new.role)?.entry == Some(true);
-        issued_agent.row.marks.tainted |= !trusted;
+        let trusted = inheritance::trusts_request(self.policies.current(), &new.role)?;
         issued_agent.event.details.extend(name.map(|name| ("name".into(), name.into())));
         let details = json!({ "role": new.role, "params": params, "request": new.request, "trusted": trusted, "policy": self.policies.current().digest });
         let opening = Event { run: Some(run.clone()), ..store::event("run", &run, details) };
@@ -166,12 +155,11 @@ impl Spawner {
         custody: Custody,
     ) -> Result<Spawned, Refusal> {
         let _slot = self.agents.slot(parent, Use::Action)?;
-        let custody = if parent.is_isolated() { Custody::Host } else { custody };
-        // A key of its choice would make the child its own, wherever the code for that runs.
-        let new = new.and_then(|new| match new.key.is_some() && custody != Custody::Caller {
-            true => Err(Refusal::new(Code::Forbidden, "only host code gives a child a key")),
-            false => Ok(new),
-        });
+        let gives_key = new.as_ref().is_ok_and(|new| new.key.is_some());
+        let (new, custody) = match parent.isolation().custody(custody, gives_key) {
+            Ok(custody) => (new, custody),
+            Err(refusal) => (Err(refusal), Custody::Host),
+        };
         let spawned = match &new {
             Ok(new) => {
                 self.content
@@ -294,7 +282,7 @@ impl Spawner {
             parent.clone(),
             draft.id("msg"),
         );
-        let max_children = self.policies.current().role(&above.role)?.max_children;
+        let policy = self.policies.current().clone();
         let work = move |tx: &mut Tx| {
             parent.clone().act(tx, &keys.roots, &above, |tx, row| {
                 if above.own_key
@@ -302,18 +290,16 @@ impl Spawner {
                 {
                     return Ok(Err(draft::spent()));
                 }
-                if tx.live_children(&parent.id, ids::now())? >= max_children {
-                    let reason =
-                        format!("this agent may have at most {max_children} live children");
-                    return Ok(Err(Refusal::new(Code::TooManyChildren, reason)
-                        .with_fix("end one, or raise the role's `max_children`")));
+                let live = tx.live_children(&parent.id, ids::now())?;
+                if let Err(refusal) = above.check_room_for_child(&policy, live) {
+                    return Ok(Err(refusal));
                 }
                 let sealed = match posting.map(|posting| posting.seal(row.marks)).transpose() {
                     Ok(sealed) => sealed,
                     Err(refusal) => return Ok(Err(refusal)),
                 };
                 (issued_agent.row.marks, issued_agent.event.cause) =
-                    (issued_agent.row.marks | row.marks, Some(row.cause));
+                    (inheritance::child_marks(issued_agent.row.marks, row.marks), Some(row.cause));
                 issued_agent.commit(tx, None)?;
                 sealed.map(|sealed| sealed.post_first(tx)).transpose().map(Ok)
             })
@@ -363,16 +349,12 @@ impl Spawner {
         };
         let issued = spawn.issue(self.policies.current(), &LocalDisk, &draft.signer, draft.time)?;
         let agent = self.build(parent.clone(), &issued.link, &keys.roots).await?;
-        let mut marks = Marks::default();
+        let (policy, mut sandbox) = (self.policies.current(), None);
         if isolated {
             self.sandboxes.launcher()?;
-            marks.tainted = self
-                .policies
-                .current()
-                .sandbox(&agent.role, &agent.params, &LocalDisk)?
-                .0
-                .taints(&self.policies.current().credentials);
+            sandbox = Some(policy.sandbox(&agent.role, &agent.params, &LocalDisk)?.0);
         }
+        let marks = inheritance::own_marks(policy, &agent, sandbox.as_ref())?;
         let details = json!({
             "role": new.role,
             "task": new.task,

@@ -4,6 +4,7 @@ use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_core::trust::Marks;
+use leastwise_core::trust::inheritance;
 use leastwise_store::{self as store, Mode, Status, Tx, ids};
 use serde_json::{Value, json};
 
@@ -24,9 +25,10 @@ impl Spawner {
         })?;
         let principal = self.agents.principal(&first.id).await?;
         principal.note_asked(&json!(request));
-        // A reload can take trust from a live run, and can't give it any.
-        let trusted = self.policies.current().role(&principal.agent().role)?.entry == Some(true)
-            && opening.is_some_and(|it| it.event.details.get("trusted") == Some(&json!(true)));
+        let began_trusted =
+            opening.is_some_and(|it| it.event.details.get("trusted") == Some(&json!(true)));
+        let trusted =
+            inheritance::trusts_turn(self.policies.current(), &principal.agent(), began_trusted)?;
         let id = ids::fresh("turn");
         let event = store::event("turn", &id, json!({ "request": request, "trusted": trusted }));
         let event = Event { run: Some(run.into()), cause: Some(run.into()), ..event };

@@ -18,6 +18,14 @@ CREATE TABLE writers (
     PRIMARY KEY (run, place, agent)
 ) STRICT, WITHOUT ROWID;
 
+-- The places that each agent has had mounted, and so may copy from unseen.
+CREATE TABLE mounted (
+    run TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    place TEXT NOT NULL,
+    PRIMARY KEY (run, agent, place)
+) STRICT, WITHOUT ROWID;
+
 -- A role's edges and mounts, in each policy that an agent was spawned under.
 CREATE TABLE outlines (
     policy TEXT NOT NULL,

@@ -2,10 +2,11 @@
 
 use leastwise_core::Time;
 use leastwise_core::agent::Agent;
+use leastwise_core::authority::lifetime::Status;
+use leastwise_core::messages::influence::Influence;
 use leastwise_core::policy::Outline;
-use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
-use leastwise_core::trust::writers::{Writer, Writers};
+use leastwise_core::trust::writers::Writer;
 
 use crate::backend::database::Row;
 use crate::{Result, Tx, fault};
@@ -24,57 +25,14 @@ pub struct AgentRow {
     pub cause: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Status {
-    Active,
-    Expired,
-    Ended,
-    Revoked,
-}
-
-impl Status {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Active => "active",
-            Self::Expired => "expired",
-            Self::Ended => "ended",
-            Self::Revoked => "revoked",
-        }
-    }
-
-    fn parse(name: &str) -> Self {
-        [Self::Active, Self::Ended]
-            .into_iter()
-            .find(|status| status.name() == name)
-            .unwrap_or(Self::Revoked)
-    }
-
-    pub fn check(self) -> std::result::Result<(), Refusal> {
-        match self {
-            Self::Active => Ok(()),
-            Self::Expired => Err(Refusal::new(Code::Expired, "this agent has expired")
-                .with_fix("spawn another, or raise the role's `ttl`")),
-            Self::Ended => Err(Refusal::new(Code::Ended, "this agent, or one above it, has ended")),
-            Self::Revoked => {
-                Err(Refusal::new(Code::Revoked, "this agent, or one above it, was revoked"))
-            }
-        }
-    }
-}
-
 impl AgentRow {
     /// This agent as it is now, as the writer of some text.
-    pub fn as_writer(&self, record: &str) -> Writers {
-        let writer = Writer { layers: self.layers, marks: self.marks, record: record.into() };
-        Writers::one(&self.id, writer)
+    pub fn as_writer(&self, record: &str) -> Writer {
+        Writer { layers: self.layers, marks: self.marks, record: record.into() }
     }
 
     pub fn status_at(&self, now: Time) -> Status {
-        if self.status == Status::Active && now >= self.expires {
-            Status::Expired
-        } else {
-            self.status
-        }
+        self.status.at(now, self.expires)
     }
 }
 
@@ -143,6 +101,12 @@ impl Tx<'_> {
         self.database.row(sql, [&agent.born_under, &agent.role], |row| {
             serde_json::from_str(&row.get::<String>(0)?).map_err(fault)
         })
+    }
+
+    /// Gives an agent the marks and layers of a text. `cause` is the record that it took it in.
+    pub fn influence(&self, agent: &str, influence: &Influence, cause: &str) -> Result<()> {
+        self.mark(agent, influence.marks)?;
+        self.direct(agent, cause, &influence.layers)
     }
 
     /// Notes what now directs an agent, and adds the layers that came with it.
@@ -215,6 +179,16 @@ impl Tx<'_> {
                 SELECT id, 0 FROM agents WHERE id = ? UNION ALL
                 SELECT parent, height + 1 FROM agents JOIN up USING (id) WHERE parent IS NOT NULL AND height < 64
             ) SELECT jws FROM up JOIN links ON agent = id ORDER BY height DESC";
+        self.database.rows(sql, [id], |row| row.get(0))
+    }
+
+    /// The ids from the run's first agent down to this one.
+    pub fn lineage(&self, id: &str) -> Result<Vec<String>> {
+        let sql = "WITH RECURSIVE up (id, height) AS (
+                SELECT id, 0 FROM agents WHERE id = ? UNION ALL
+                SELECT parent, height + 1 FROM agents JOIN up USING (id)
+                WHERE parent IS NOT NULL AND height < 64
+            ) SELECT id FROM up ORDER BY height DESC";
         self.database.rows(sql, [id], |row| row.get(0))
     }
 

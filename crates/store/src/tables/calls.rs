@@ -65,6 +65,9 @@ impl Tx<'_> {
         for (place, writers) in &written {
             self.note_writers(&caller.run, place, writers, call.tool == MOUNT)?;
         }
+        for place in delivery.places.names().filter(|_| call.tool == MOUNT) {
+            self.note_mounted(&caller.run, &caller.id, place)?;
+        }
         self.append(event)?;
         Ok(RecordedPermit { id, call, delivery, marks })
     }

@@ -1,23 +1,13 @@
 //! Open requests, spent nonces, inboxes and shared memory.
 
 use leastwise_core::Time;
+use leastwise_core::messages::reply::Request;
 
 use crate::backend::database::Row;
 use crate::{Result, Tx};
 
 /// A page of the inbox ends once it is this heavy.
 const PAGE_BYTES: i64 = 8 << 20;
-
-#[derive(Clone, Debug)]
-pub struct RequestRow {
-    pub id: String,
-    pub sender: String,
-    pub recipient: String,
-    pub task: String,
-    pub first: bool,
-    pub opened: bool,
-    pub reply: Option<String>,
-}
 
 /// A message as it was signed.
 #[derive(Clone, Debug, serde::Serialize, schemars::JsonSchema)]
@@ -45,8 +35,8 @@ macro_rules! select_requests {
     };
 }
 
-fn read(row: &Row) -> Result<RequestRow> {
-    Ok(RequestRow {
+fn read(row: &Row) -> Result<Request> {
+    Ok(Request {
         id: row.get(0)?,
         sender: row.get(1)?,
         recipient: row.get(2)?,
@@ -58,18 +48,18 @@ fn read(row: &Row) -> Result<RequestRow> {
 }
 
 impl Tx<'_> {
-    pub fn insert_request(&self, run: &str, request: &RequestRow) -> Result<()> {
-        let RequestRow { id, sender, recipient, task, first, opened, reply } = request;
+    pub fn insert_request(&self, run: &str, request: &Request) -> Result<()> {
+        let Request { id, sender, recipient, task, first, opened, reply } = request;
         let sql = "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
         self.database.execute(sql, (id, run, sender, recipient, task, first, opened, reply))
     }
 
-    pub fn request(&self, id: &str) -> Result<Option<RequestRow>> {
+    pub fn request(&self, id: &str) -> Result<Option<Request>> {
         self.database.row(select_requests!("id = ?"), [id], read)
     }
 
     /// Up to two of the requests that an agent owes a reply: enough to tell whether there is just one.
-    pub fn unanswered(&self, recipient: &str) -> Result<Vec<RequestRow>> {
+    pub fn unanswered(&self, recipient: &str) -> Result<Vec<Request>> {
         self.database.rows(
             select_requests!("recipient = ? AND reply IS NULL AND opened = 1 LIMIT 2"),
             [recipient],

@@ -15,12 +15,13 @@ mod trust;
 mod writers;
 
 pub use access::MAX_SESSIONS;
-pub use agents::{AgentRow, Status};
+pub use agents::AgentRow;
 pub use alerts::WebhookDelivery;
 pub use approvals::{ApprovalRow, ApprovalStatus};
 pub use calls::RecordedPermit;
 pub use console::ConsoleToken;
-pub use messages::{Letter, RequestRow};
+pub use leastwise_core::authority::lifetime::Status;
+pub use messages::Letter;
 pub use pins::Pin;
 pub use records::{RecordRow, event, members};
 pub use trust::{MAX_VOUCHES, vouch_key};

@@ -82,6 +82,7 @@ impl Tx<'_> {
             "DELETE FROM requests WHERE run = ?",
             "DELETE FROM memory WHERE run = ?",
             "DELETE FROM writers WHERE run = ?",
+            "DELETE FROM mounted WHERE run = ?",
             "DELETE FROM tallies WHERE run = ?",
             "UPDATE turns SET text = NULL WHERE run = ?",
             "DELETE FROM runs WHERE id = ?",

@@ -1,5 +1,7 @@
 //! Who wrote each file, or other stored thing, of a run.
 
+use std::collections::BTreeSet;
+
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::writers::{Writer, Writers};
 
@@ -25,8 +27,29 @@ impl Tx<'_> {
         })
     }
 
-    /// The writers of a place, of those above it and of those beneath it.
+    pub(crate) fn note_mounted(&self, run: &str, agent: &str, place: &str) -> Result<()> {
+        let sql = "INSERT INTO mounted VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
+        self.database.execute(sql, [run, agent, place])
+    }
+
+    /// The writers of a place, of those above it and of those beneath it. One that has it mounted
+    /// may have copied there from any of its other mounts, so their writers count too.
     pub fn writers(&self, run: &str, place: &str) -> Result<Writers> {
+        let (mut all, mut places) = (Writers::default(), vec![place.to_owned()]);
+        let mut seen = BTreeSet::from([place.to_owned()]);
+        while let Some(place) = places.pop() {
+            for agent in self.add_writers(run, &place, &mut all)? {
+                let sql = "SELECT place FROM mounted WHERE run = ? AND agent = ?";
+                let mounted: Vec<String> =
+                    self.database.rows(sql, [run, &agent], |row| row.get(0))?;
+                places.extend(mounted.into_iter().filter(|place| seen.insert(place.clone())));
+            }
+        }
+        Ok(all)
+    }
+
+    /// Returns those among them that are lasting.
+    fn add_writers(&self, run: &str, place: &str, all: &mut Writers) -> Result<Vec<String>> {
         // `0` follows `/`, so the range holds just the places that start with this one.
         let end = format!("{}0", place.trim_end_matches('/'));
         let above = place.match_indices('/').filter_map(|(end, _)| place.get(..=end));
@@ -39,7 +62,7 @@ impl Tx<'_> {
             ) AS near GROUP BY agent",
             above.join(", ")
         );
-        let mut all = Writers::default();
+        let mut lasting = Vec::new();
         self.database.rows(&sql, params, |row| {
             let agent: String = row.get(0)?;
             let marks = Marks { tainted: row.get(2)?, private: row.get(3)? };
@@ -48,10 +71,11 @@ impl Tx<'_> {
                 && let Some(now) = self.agent(&agent)?
             {
                 (writer.layers, writer.marks) = (now.layers, marks | now.marks);
+                lasting.push(now.id);
             }
             all.add(&Writers::one(&agent, writer));
             Ok(())
         })?;
-        Ok(all)
+        Ok(lasting)
     }
 }

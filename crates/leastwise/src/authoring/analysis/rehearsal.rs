@@ -10,11 +10,13 @@ use leastwise_core::call::Call;
 use leastwise_core::decision::Ledger;
 use leastwise_core::grant::{Layer, Via};
 use leastwise_core::jws::{Key, Signatory};
+use leastwise_core::messages::influence::Influence;
 use leastwise_core::policy::{Params, Policy};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::spawn::{Origin, Spawn};
 use leastwise_core::token::{self, Root};
 use leastwise_core::trust::Marks;
+use leastwise_core::trust::inheritance;
 use leastwise_core::trust::writers::Writers;
 use leastwise_engine::base::disk::LocalDisk;
 use leastwise_engine::ids;
@@ -39,13 +41,7 @@ impl<'a> Rehearsal<'a> {
     }
 
     pub fn open(&mut self, role: &str, params: &Params) -> Result<Player, Refusal> {
-        let tainted = self.policy.role(role)?.entry == Some(false);
-        self.make(
-            Origin::Host { run: "run", params },
-            role,
-            Vec::new(),
-            Marks { tainted, private: false },
-        )
+        self.make(Origin::Host { run: "run", params }, role, Vec::new(), Marks::default())
     }
 
     pub fn spawn(
@@ -97,15 +93,11 @@ impl<'a> Rehearsal<'a> {
 
     /// The receiver, once it has taken in the sender's text. The caller checks that it may.
     pub fn influence(&self, from: &Player, to: &Player, by: Via) -> Result<Player, Refusal> {
-        let added = to.agent.new_among(from.agent.reach(by))?;
-        let layers: Vec<String> = added
-            .iter()
-            .map(serde_json::to_string)
-            .collect::<Result<_, _>>()
-            .map_err(Refusal::malformed)?;
+        let Influence { marks, layers } =
+            Influence::of_message(&from.agent, from.marks, by, &to.agent)?;
         let agent =
             self.with_build_context(|build_context| to.agent.with_layers(&layers, build_context))?;
-        let marks = to.marks | from.marks | Marks { tainted: by == Via::Report, private: false };
+        let marks = to.marks | marks;
         Ok(Player { agent, marks, chain: to.chain.clone() })
     }
 
@@ -114,7 +106,7 @@ impl<'a> Rehearsal<'a> {
         origin: Origin,
         role: &str,
         mut chain: Vec<String>,
-        mut marks: Marks,
+        inherited: Marks,
     ) -> Result<Player, Refusal> {
         self.count += 1;
         let id = format!("#{}", self.count);
@@ -140,7 +132,8 @@ impl<'a> Rehearsal<'a> {
         )?;
         let agent = self.with_build_context(|build_context| Agent::new(&token, build_context))?;
         let (settings, command) = self.policy.sandbox(role, &agent.params, &LocalDisk)?;
-        marks.tainted |= command.is_some() && settings.taints(&self.policy.credentials);
+        let own = inheritance::own_marks(self.policy, &agent, command.and(Some(&settings)))?;
+        let marks = inheritance::child_marks(own, inherited);
         Ok(Player { agent, marks, chain })
     }
 
@@ -167,7 +160,7 @@ impl Ledger for FreshRun {
         Ok(Vec::from_iter(self.0.clone()))
     }
 
-    fn vouched(&mut self, _: &str, _: &str) -> Result<Option<String>, Infallible> {
+    fn vouched(&mut self, _: &str, _: &str, _: &str) -> Result<Option<String>, Infallible> {
         Ok(None)
     }
 

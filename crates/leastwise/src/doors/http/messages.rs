@@ -2,7 +2,6 @@
 
 use axum::Json;
 use axum::extract::State;
-use leastwise_core::refusal::{Code, Refusal};
 use leastwise_engine::store::Letter;
 use leastwise_engine::team::{NewMessage, Received, read_wait};
 use schemars::JsonSchema;
@@ -66,12 +65,7 @@ pub async fn inbox(
     Acting(principal): Acting,
     Params(Wait { wait }): Params<Wait>,
 ) -> Answer<Json<Inbox>> {
-    // An envelope is signed and not sealed, so its text could be read without what comes with it.
-    if principal.is_isolated() {
-        let refusal =
-            Refusal::new(Code::Forbidden, "an isolated agent is given no unopened envelope");
-        return Err(refusal.with_fix("use POST /v1/inbox/open").into());
-    }
+    principal.isolation().check_listing_inbox()?;
     let wait = read_wait(wait.as_ref())?.unwrap_or_default();
     Ok(Json(Inbox { messages: app.engine.messages.inbox(&principal, wait, 100).await? }))
 }

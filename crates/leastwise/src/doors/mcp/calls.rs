@@ -174,7 +174,7 @@ impl Gateway {
     ) -> Result<CallPhase, (Failure, Option<String>)> {
         let settings = &self.engine.policy().approvals;
         let mut may_prompt = settings.prompt
-            && !self.principal.is_isolated()
+            && self.principal.isolation().is_believed()
             && client.takes("elicitation", &Value::Null);
         let mut options =
             Options { wait: settings.wait.filter(|_| !may_prompt), ..Options::default() };

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use leastwise_core::policy::sandbox::{Access, Mount};
-use leastwise_core::refusal::{Code, Refusal};
+use crate::policy::sandbox::{Access, Mount};
+use crate::refusal::{Code, Refusal};
 
-pub(crate) struct Guards {
+pub struct Guards {
     /// The mounts of each `sandbox` table that binds the agent.
     pub tables: Vec<Vec<Mount>>,
     pub hidden: Vec<PathBuf>,

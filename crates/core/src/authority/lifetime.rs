@@ -1,0 +1,87 @@
+//! While an agent lives: how it stands, who may end it, and which edges and children it has.
+
+use super::agent::Agent;
+use crate::Time;
+use crate::policy::{Outline, Policy};
+use crate::refusal::{Code, Refusal};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Status {
+    Active,
+    Expired,
+    Ended,
+    Revoked,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Expired => "expired",
+            Self::Ended => "ended",
+            Self::Revoked => "revoked",
+        }
+    }
+
+    pub fn parse(name: &str) -> Self {
+        [Self::Active, Self::Ended]
+            .into_iter()
+            .find(|status| status.name() == name)
+            .unwrap_or(Self::Revoked)
+    }
+
+    pub fn at(self, now: Time, expires: Time) -> Self {
+        if self == Self::Active && now >= expires { Self::Expired } else { self }
+    }
+
+    pub fn check(self) -> Result<(), Refusal> {
+        match self {
+            Self::Active => Ok(()),
+            Self::Expired => Err(Refusal::new(Code::Expired, "this agent has expired")
+                .with_fix("spawn another, or raise the role's `ttl`")),
+            Self::Ended => Err(Refusal::new(Code::Ended, "this agent, or one above it, has ended")),
+            Self::Revoked => {
+                Err(Refusal::new(Code::Revoked, "this agent, or one above it, was revoked"))
+            }
+        }
+    }
+}
+
+impl Agent {
+    /// An agent may end itself, and revoke one beneath it.
+    pub fn ending_of(&self, target: &Self) -> Result<Status, Refusal> {
+        let reason = "only the agent itself, one above it or the host may end it";
+        match target.id == self.id {
+            true => Ok(Status::Ended),
+            false if target.ancestors.contains(&self.id) => Ok(Status::Revoked),
+            false => Err(Refusal::new(Code::Forbidden, reason)),
+        }
+    }
+
+    /// Refuses an edge that today's policy has, and that `born_as`, the agent's role at its spawn,
+    /// had not. One that today's policy lacks is refused where it is used.
+    pub fn check_was_edge(
+        &self,
+        policy: &Policy,
+        born_as: Option<&Outline>,
+        code: Code,
+        has: impl Fn(&Outline) -> bool,
+    ) -> Result<(), Refusal> {
+        let is_today = policy.roles.get(&self.role).is_some_and(|role| has(&role.outline()));
+        if is_today && !born_as.is_some_and(has) {
+            let reason = "this edge was added after the agent was spawned";
+            return Err(Refusal::new(code, reason).with_fix("use a new agent"));
+        }
+        Ok(())
+    }
+
+    pub fn check_room_for_child(&self, policy: &Policy, live: u64) -> Result<(), Refusal> {
+        let most = policy.role(&self.role)?.max_children;
+        if live >= most {
+            let reason = format!("this agent may have at most {most} live children");
+            return Err(Refusal::new(Code::TooManyChildren, reason)
+                .with_fix("end one, or raise the role's `max_children`"));
+        }
+        Ok(())
+    }
+}
