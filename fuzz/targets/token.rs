@@ -24,7 +24,12 @@ fn check(team: &mut Team, text: &str) {
     let mut parent = team.agents[0].clone();
     for line in lines() {
         let prev = chain.last().map(digest);
-        let known = json!({ "iss": parent.id, "prev": prev, "policy": parent.policy, "cnf": { "jwk": key.public() } });
+        let known = json!({
+            "iss": parent.id,
+            "prev": prev,
+            "policy": parent.policy,
+            "cnf": { "jwk": key.public() },
+        });
         let Some(claims) = completed(line, known) else { return };
         let link = key.sign(TYPE, &claims).unwrap();
         token::verify([&chain[..], &[forged(&link)]].concat(), &team.roots()).unwrap_err();

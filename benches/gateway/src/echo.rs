@@ -6,8 +6,14 @@ use std::io::{BufRead, BufReader, BufWriter, Write};
 use crate::Result;
 use crate::json::find;
 
-const GREETING: &str = r#"{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"echo","version":"1"}}"#;
-const SCHEMA: &str = r#"{"type":"object","properties":{"path":{"type":"string"},"text":{"type":"string"}},"required":["path","text"]}"#;
+const GREETING: &str = concat!(
+    r#"{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"#,
+    r#""serverInfo":{"name":"echo","version":"1"}}"#
+);
+const SCHEMA: &str = concat!(
+    r#"{"type":"object","properties":{"path":{"type":"string"},"text":{"type":"string"}},"#,
+    r#""required":["path","text"]}"#
+);
 const LINE: &str = r"The ferry leaves at nine, and the tide turns an hour later.\n";
 
 pub fn serve() -> Result<()> {

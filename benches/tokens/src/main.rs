@@ -62,7 +62,12 @@ fn main() -> Result<()> {
     let figures = cases.iter().zip(&times).map(|(case, own)| {
         let ratios = own.iter().zip(&times[0]).map(|(time, bare)| time / bare).collect();
         let (cpu_us, ratio) = (quartiles(own.clone())[1], quartiles(ratios));
-        json!({ "case": case.name, "bytes": case.bytes, "cpu_us": cpu_us, "ratio_quartiles": ratio })
+        json!({
+            "case": case.name,
+            "bytes": case.bytes,
+            "cpu_us": cpu_us,
+            "ratio_quartiles": ratio,
+        })
     });
     println!("{}", json!(figures.collect::<Vec<_>>()));
     Ok(())

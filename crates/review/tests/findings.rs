@@ -91,7 +91,8 @@ fn python_is_followed_through_aliases_and_variables() {
             ("ns", "import os\nos.system(f'curl {url}')"),
             (
                 "ns",
-                "import subprocess, sys\nsubprocess.run([sys.executable, '-m', 'pip', 'install', p])",
+                "import subprocess, sys\nsubprocess.run([sys.executable, '-m', 'pip', 'install', \
+                 p])",
             ),
             ("ws", "import subprocess\nsubprocess.run('rm x', shell=True, cwd='/etc')"),
             ("c", "import os\nos.environ['GITHUB_TOKEN']"),

@@ -69,8 +69,10 @@ fn long_honest_code_is_read_to_its_last_line() {
 
 #[test]
 fn random_syntax_gives_the_same_findings_each_time() {
-    let pieces: Vec<_> = "\n~\n  ~ ~ ~\t~\r~\0~é~\u{10ffff}~\\~'~\"~`~$~${~$(~$'~(~)~[~]~{~}~<<~<<-~<~>~\
-        |~&~;~#~=~:~,~.~%~/~-~1~a~EOF~f'~'''~if ~for ~ in ~def ~case ~import ~exec(~eval ~bash -c ~open("
+    let pieces: Vec<_> = "\n~\n  ~ ~ \
+        ~\t~\r~\0~é~\u{10ffff}~\\~'~\"~`~$~${~$(~$'~(~)~[~]~{~}~<<~<<-~<~>~\
+        |~&~;~#~=~:~,~.~%~/~-~1~a~EOF~f'~'''~if ~for ~ in ~def ~case ~import ~exec(~eval ~bash -c \
+        ~open("
         .split('~')
         .collect();
     let mut random = fastrand::Rng::with_seed(1);

@@ -8,8 +8,8 @@ use std::{fs, io};
 use super::{layout, workspace};
 use crate::{Limit, Limits};
 
-/// Processor time, in ticks. That of a child which nobody waits for is added to no parent's, so what
-/// each process had at the last look is kept too.
+/// Processor time, in ticks. That of a child which nobody waits for is added to no parent's, so
+/// what each process had at the last look is kept too.
 #[derive(Default)]
 pub struct Spent {
     by_process: HashMap<u32, u64>,
@@ -54,7 +54,8 @@ pub fn exceeded(limits: &Limits, in_cgroup: bool, spent: &mut Spent) -> io::Resu
     Ok(checks.into_iter().find_map(|(passed, limit)| passed.then_some(limit)))
 }
 
-/// The memory that no file backs. A first thread that has exited shows none, so the others are asked.
+/// The memory that no file backs. A first thread that has exited shows none, so the others are
+/// asked.
 fn resident(process: &Path) -> io::Result<u64> {
     let of_thread = |thread: fs::DirEntry| {
         let status = fs::read(thread.path().join("status")).ok()?;
