@@ -27,7 +27,7 @@ fn rule(rng: &mut Rng, tool: &str) -> Value {
         json!(TARGETS[rng.usize(..TARGETS.len())]),
         json!({ "domain": "one.test" }),
         json!({ "under": "/p" }),
-        json!({ "pattern": ".*" }),
+        json!({ "max_len": 99 }),
     ];
     if let Some(constraint) = constraints.get(rng.usize(..7)) {
         rule["args"] = json!({ "to": constraint });
