@@ -7,7 +7,7 @@ pub mod spelling;
 #[path = "../../crates/core/tests/core/team.rs"]
 pub mod team;
 
-use leastwise_core::jws::Key;
+use leastwise_core::signing::jws::Key;
 use leastwise_core::text::printable;
 use serde_json::{Map, Value};
 

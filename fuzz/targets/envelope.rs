@@ -2,7 +2,7 @@
 //! may open, but only as the policy allows.
 #![no_main]
 
-use leastwise_core::envelope::{Kind, Message, TYPE};
+use leastwise_core::messages::envelope::{Message, MessageKind, TYPE};
 use leastwise_fuzz::team::{NOW, Team};
 use leastwise_fuzz::{assert_printable, completed, forged, pair};
 use serde_json::json;
@@ -35,14 +35,16 @@ fn check(team: &Team, text: &str, from: usize, to: usize) {
     );
     assert!((NOW + 1..NOW + 3_600_000).contains(&opened.expires));
     let Message { kind, task, body, .. } = opened.message;
-    assert!(from == LEAD || kind == Kind::Reply);
-    if kind == Kind::Note {
+    assert!(from == LEAD || kind == MessageKind::Reply);
+    if kind == MessageKind::Note {
         return;
     }
     assert_eq!(task.as_deref(), Some("scan"));
     let body = body.into_value();
     match kind {
-        Kind::Request => assert!(body.as_object().is_some_and(|body| body.keys().eq(["commit"]))),
+        MessageKind::Request => {
+            assert!(body.as_object().is_some_and(|body| body.keys().eq(["commit"])))
+        }
         _ => assert!(body.get("verdict").is_none_or(|given| given == "pass" || given == "fail")),
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use leastwise_core::constraint::Constraint;
-use leastwise_core::selector::Found;
+use leastwise_core::constraint::selector::Found;
 use leastwise_fuzz::spelling::resolve;
 use serde_json::json;
 

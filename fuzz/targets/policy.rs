@@ -1,7 +1,8 @@
 //! A policy is refused in printable words, or gives layers that read back from a token.
 #![no_main]
 
-use leastwise_core::grant::{Layer, Source};
+use leastwise_core::authority::layer::Layer;
+use leastwise_core::route::Source;
 use leastwise_fuzz::assert_printable;
 use leastwise_fuzz::team::Team;
 

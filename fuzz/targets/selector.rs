@@ -1,8 +1,8 @@
 //! A selector, and on the next line JSON. What is checked there is just what is rewritten there.
 #![no_main]
 
+use leastwise_core::constraint::selector::{Found, Selector};
 use leastwise_core::json;
-use leastwise_core::selector::{Found, Selector};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -2,8 +2,8 @@
 //! parent, it may verify, but never for more than that parent had.
 #![no_main]
 
+use leastwise_core::authority::token::{self, TYPE};
 use leastwise_core::json::digest;
-use leastwise_core::token::{self, TYPE};
 use leastwise_fuzz::team::{NOW, Team};
 use leastwise_fuzz::{assert_printable, completed, forged, pair};
 use serde_json::json;
@@ -42,7 +42,7 @@ fn check(team: &mut Team, text: &str) {
 
         team.agents[1] = child.clone();
         let mut passes = |tool, args| {
-            matches!(team.call(1, tool, args), leastwise_core::decision::Verdict::Allow(_))
+            matches!(team.call(1, tool, args), leastwise_core::calls::Verdict::Allow(_))
         };
         passes(
             "app.look",

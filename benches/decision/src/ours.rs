@@ -4,18 +4,17 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use leastwise_core::Disk;
-use leastwise_core::agent::{Agent, BuildContext};
-use leastwise_core::call::{self, Context};
-use leastwise_core::decision::{Ledger, Verdict, decide};
-use leastwise_core::grant::Layer;
-use leastwise_core::jws::{Key, Signatory};
+use leastwise_core::{Disk};
+use leastwise_core::authority::agent::{Agent, BuildContext};
+use leastwise_core::calls::{self, Context, Ledger, Verdict, decide};
+use leastwise_core::authority::layer::{Layer};
+use leastwise_core::signing::jws::{Key, Signatory};
 use leastwise_core::policy::{Params, Policy};
-use leastwise_core::spawn::{Origin, Spawn};
-use leastwise_core::token::{self, Root};
-use leastwise_core::trust::Marks;
-use leastwise_core::trust::handle::Held;
-use leastwise_core::trust::writers::Writers;
+use leastwise_core::authority::spawn::{Origin, Spawn};
+use leastwise_core::authority::token::{self, Root};
+use leastwise_core::trust::{Marks};
+use leastwise_core::trust::handle::{Held};
+use leastwise_core::trust::writers::{Writers};
 use serde_json::json;
 
 use crate::rules::{Call, Rule};
@@ -49,7 +48,7 @@ pub fn batch(rules: &[Rule], calls: &[Call]) -> Result<Batch> {
         };
         let prepare = |Call { tool, account, amount, allowed }: &Call| {
             let args = json!({ "account": account, "amount": amount });
-            (call::Call { tool: format!("app.{tool}"), args }, *allowed)
+            (calls::Call { tool: format!("app.{tool}"), args }, *allowed)
         };
         let calls: Vec<_> = calls.iter().map(prepare).collect();
         crate::time(|| {
@@ -143,7 +142,7 @@ impl Ledger for Blank {
         Ok(false)
     }
 
-    fn spend_approval(&mut self, _: &call::Call) -> Known<Option<String>> {
+    fn spend_approval(&mut self, _: &calls::Call) -> Known<Option<String>> {
         Ok(None)
     }
 }

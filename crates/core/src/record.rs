@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::authority::token::Root;
 use crate::json::digest;
-use crate::jws::{Key, Unverified};
-use crate::token::Root;
+use crate::signing::jws::{Key, Unverified};
 pub use details::Details;
 pub use kinds::*;
 pub use member::{Edit, Object};

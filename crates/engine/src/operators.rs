@@ -1,10 +1,10 @@
 //! Named credentials for hosts and approvers, so that a record says who it was and one can be revoked.
 
+use leastwise_core::authority::token::Root;
 use leastwise_core::json::digest;
 use leastwise_core::record::signed;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{is_name, quote};
-use leastwise_core::token::Root;
 use leastwise_store as store;
 use leastwise_store::{Mode, Tx, ids};
 use serde::{Deserialize, Serialize};

@@ -9,10 +9,10 @@ pub mod traceparent;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use leastwise_core::jws::Key;
+use leastwise_core::authority::token::Root;
 use leastwise_core::record::{Head, Record, UNKNOWN_KEY};
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::token::Root;
+use leastwise_core::signing::jws::Key;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};

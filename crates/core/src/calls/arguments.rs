@@ -72,7 +72,8 @@ impl Call {
     /// `earlier`: the layers before that one must allow it too, or adding a layer could lift them.
     pub(super) fn normalise(
         &mut self,
-        (tool, hosted): (&Tool, bool),
+        tool: &Tool,
+        hosted: bool,
         given: Option<&Value>,
         context: &Context,
         earlier: &mut Vec<(usize, Self)>,

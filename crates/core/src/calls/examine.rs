@@ -95,7 +95,7 @@ impl Call {
         }
         let mut earlier = Vec::new();
         let paths =
-            self.normalise((tool, server.is_host()), given.as_ref(), context, &mut earlier)?;
+            self.normalise(tool, server.is_host(), given.as_ref(), context, &mut earlier)?;
         self.check_profile(tool, context.disk)?;
         let runs_code = git::runs_code(self, server, tool, context);
         let mut layers: Vec<_> = grant
@@ -106,14 +106,7 @@ impl Call {
         let mut earlier_claims = Vec::new();
         for (position, call) in &earlier {
             call.check_profile(tool, context.disk)?;
-            let mut then = Vec::new();
-            for (at, now) in layers.iter_mut().enumerate() {
-                if at < *position || now.carried.vouches() {
-                    let before = call.match_layer(&now.carried, tool, given.as_ref(), policy);
-                    now.keep_within(&before);
-                    then.push(before);
-                }
-            }
+            let then = call.match_earlier(*position, &mut layers, tool, given.as_ref(), policy);
             earlier_claims.extend(claims(context, tool, &call.args, &then));
         }
         if runs_code.is_none() && self.is_beyond_reports(tool, &layers) {

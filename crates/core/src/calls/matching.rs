@@ -24,14 +24,6 @@ pub(super) struct LayerMatch {
     pub abstains: bool,
 }
 
-impl LayerMatch {
-    /// Keeps only the rules that also match another spelling of the call.
-    pub(super) fn keep_within(&mut self, other: &Self) {
-        self.rules.retain(|rule| other.rules.iter().any(|same| Arc::ptr_eq(rule, same)));
-        self.miss = self.miss.take().or_else(|| other.miss.clone());
-    }
-}
-
 impl Call {
     pub(super) fn match_layer(
         &self,
@@ -69,6 +61,31 @@ impl Call {
             rules.is_empty().then(|| Cause::NoRule(cited(), mismatch))
         };
         LayerMatch { carried: carried.clone(), rules, miss, abstains: false }
+    }
+
+    /// Matches the call as it stood before the layer at `position` respelt it. Each layer that saw
+    /// it so keeps only the rules that match both spellings.
+    pub(super) fn match_earlier(
+        &self,
+        position: usize,
+        layers: &mut [LayerMatch],
+        tool: &Tool,
+        given: Option<&Value>,
+        policy: &Policy,
+    ) -> Vec<LayerMatch> {
+        let mut earlier = Vec::new();
+        for (at, now) in layers.iter_mut().enumerate() {
+            if at < position || now.carried.vouches() {
+                let then = self.match_layer(&now.carried, tool, given, policy);
+                now.rules.retain(|rule| then.rules.iter().any(|same| Arc::ptr_eq(rule, same)));
+                if now.rules.is_empty() && now.miss.is_none() {
+                    let neither = || Cause::NoRule(policy.cite(now.carried.layer.role()), None);
+                    now.miss = Some(then.miss.clone().unwrap_or_else(neither));
+                }
+                earlier.push(then);
+            }
+        }
+        earlier
     }
 
     /// A report limits only what others can see, or what can't be undone.

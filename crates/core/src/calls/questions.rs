@@ -14,8 +14,8 @@ pub struct Unwelcome {
     pub position: i64,
 }
 
-/// `lineage` is from the run's first agent down to the one that would ask, each with the position of
-/// its spawn's record. A child starts with its parent's count, so that spawning makes no room.
+/// `lineage` is from the run's first agent down to the one that would ask, each with the position
+/// of its spawn's record. A child starts with its parent's count, so that spawning makes no room.
 pub fn check_room(lineage: &[(String, i64)], all: &[Unwelcome], cap: u64) -> Result<(), Refusal> {
     let (mut own, mut before) = (0, i64::MAX);
     for (id, spawned) in lineage.iter().rev() {

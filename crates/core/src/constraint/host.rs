@@ -2,7 +2,7 @@
 
 use url::Host;
 
-pub use super::address::{address, is_loopback, is_public};
+use super::address::address;
 
 /// The one spelling of a host: lower case, in ASCII, with no dot at the end, and an address in its
 /// usual form. That of version 6 is in brackets.

@@ -14,7 +14,7 @@ use crate::trust::writers::{Writer, Writers};
 
 /// A request that was sent.
 #[derive(Clone, Debug)]
-pub struct Request {
+pub struct SentRequest {
     pub id: String,
     pub sender: String,
     pub recipient: String,
@@ -29,11 +29,11 @@ pub struct Request {
 /// Of the requests that a reply could mean, the one that it answers. `to` and `task` are as the
 /// replier gave them, and `named` is its `reply_to`.
 pub fn answered<'a>(
-    candidates: &'a [Request],
+    candidates: &'a [SentRequest],
     replier: &str,
     [named, to, task]: [Option<&str>; 3],
-) -> Result<&'a Request, Refusal> {
-    let fits = |request: &Request| {
+) -> Result<&'a SentRequest, Refusal> {
+    let fits = |request: &SentRequest| {
         request.opened
             && request.recipient == replier
             && to.is_none_or(|to| to == request.sender)
@@ -46,7 +46,7 @@ pub fn answered<'a>(
 }
 
 /// `request` is the one with this `id`, as the store has it when the reply is committed.
-pub fn check_unanswered(id: &str, request: Option<&Request>) -> Result<(), Refusal> {
+pub fn check_unanswered(id: &str, request: Option<&SentRequest>) -> Result<(), Refusal> {
     let is_open = request.is_some_and(|request| request.reply.is_none());
     is_open.then_some(()).ok_or_else(|| no_open_request(Some(id)))
 }
@@ -55,10 +55,10 @@ pub fn check_unanswered(id: &str, request: Option<&Request>) -> Result<(), Refus
 pub fn check_opening(
     reply: &str,
     named: Option<&str>,
-    request: Option<&Request>,
+    request: Option<&SentRequest>,
     reader: &str,
 ) -> Result<(), Refusal> {
-    let fits = |it: &Request| it.sender == reader && it.reply.as_deref() == Some(reply);
+    let fits = |it: &SentRequest| it.sender == reader && it.reply.as_deref() == Some(reply);
     request.is_some_and(fits).then_some(()).ok_or_else(|| no_open_request(named))
 }
 

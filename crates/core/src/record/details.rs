@@ -11,7 +11,7 @@ use super::kinds::{
 use super::layout::{Layout, Output};
 use super::member::{Edit, Member, Object};
 use super::words::{Received, Verdict};
-use crate::envelope::Kind;
+use crate::messages::envelope::MessageKind;
 use crate::refusal::{Code, Refusal};
 
 macro_rules! kinds {
@@ -172,7 +172,7 @@ impl Details {
     }
 
     /// The kind of the message that was sent or taken in.
-    pub fn message_kind(&self) -> Option<Kind> {
+    pub fn message_kind(&self) -> Option<MessageKind> {
         match self {
             Self::Message(sent) => sent.message,
             Self::Receive(Receive { message: Some(Received::Message(kind)), .. }) => Some(*kind),

@@ -11,7 +11,7 @@ use super::member::{Edit, Member, Object};
 use super::words::{
     AgentMode, AnswerStatus, Carrier, Deliver, Duty, EndStatus, Outcome, Received, Verdict,
 };
-use crate::envelope::Kind;
+use crate::messages::envelope::MessageKind;
 use crate::refusal::{Code, Refusal};
 use crate::trust::Marks;
 use crate::trust::writers::Writers;
@@ -110,7 +110,7 @@ layouts! {
     struct Message {
         role: Option<String>,
         to: Option<String>,
-        message: Option<Kind>,
+        message: Option<MessageKind>,
         task: Option<String>,
         reply_to: Option<String>,
         body_sha256: Option<String>,

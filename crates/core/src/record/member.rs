@@ -12,8 +12,8 @@ use super::kinds::{Finding, Planted, Withheld};
 use super::words::{
     AgentMode, AnswerStatus, Carrier, Deliver, Duty, EndStatus, Outcome, Received, Verdict,
 };
-use crate::envelope::Kind;
 use crate::json;
+use crate::messages::envelope::MessageKind;
 use crate::refusal::{Blame, Code, Refusal};
 use crate::trust::Marks;
 use crate::trust::writers::Writers;
@@ -233,5 +233,5 @@ macro_rules! without_text {
     )*};
 }
 
-without_text!(bool, i32, i64, u16, u64, usize, Code, Kind, Outcome, Verdict);
+without_text!(bool, i32, i64, u16, u64, usize, Code, MessageKind, Outcome, Verdict);
 without_text!(AgentMode, AnswerStatus, Carrier, Deliver, Duty, EndStatus);

@@ -4,7 +4,7 @@ use serde::de::IntoDeserializer;
 use serde::de::value::Error;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::envelope::Kind;
+use crate::messages::envelope::MessageKind;
 use crate::refusal::Code;
 
 macro_rules! words {
@@ -92,7 +92,7 @@ impl Serialize for Outcome {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "String")]
 pub enum Received {
-    Message(Kind),
+    Message(MessageKind),
     /// A value of the run's shared memory.
     Memory,
     /// The id of a genuine message that was not let in.
@@ -111,7 +111,8 @@ impl Received {
 
 impl From<String> for Received {
     fn from(word: String) -> Self {
-        let kind: Result<Kind, Error> = Kind::deserialize(word.as_str().into_deserializer());
+        let kind: Result<MessageKind, Error> =
+            MessageKind::deserialize(word.as_str().into_deserializer());
         match kind {
             Ok(kind) => Self::Message(kind),
             Err(_) if word == Self::Memory.name() => Self::Memory,

@@ -5,7 +5,7 @@ pub mod inheritance;
 pub mod label;
 pub mod links;
 mod marks;
-mod results;
+pub mod results;
 pub mod runnable;
 pub mod screen;
 pub mod vouch;

@@ -20,7 +20,8 @@ const HARMLESS: &[&str] = &[
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
     "agent.md", "agents.local.md", "agents.md", "agents.override.md", "claude.local.md",
-    "claude.md", "copilot-instructions.md", "crush.md", "gemini.md", "qwen.md", "skill.md", "warp.md",
+    "claude.md", "copilot-instructions.md", "crush.md", "gemini.md", "qwen.md", "skill.md",
+    "warp.md",
 
     "devenv.nix", "flake.nix", "mise", "mise-tasks", "shell.nix",
 
@@ -31,7 +32,7 @@ const NAMES: &[&str] = &[
 /// The same, whatever follows a dot.
 #[rustfmt::skip]
 const STEMS: &[&str] = &[
-    "commitlint", "dangerfile", "husky", "jenkinsfile", "lint-staged", "rust-toolchain",
+    "commitlint", "dangerfile", "husky", "lint-staged", "rust-toolchain",
     "simple-git-hooks", "sitecustomize", "usercustomize",
 ];
 
@@ -39,8 +40,8 @@ const STEMS: &[&str] = &[
 #[rustfmt::skip]
 const TOOLS: &[&str] = &[
     "amplify", "appveyor", "azure-pipeline", "azure-pipelines", "bitbucket-pipelines", "bitrise",
-    "buildkite", "buildspec", "cloudbuild", "codefresh", "codemagic", "codeship", "netlify", "screwdriver", "wercker", "renovate",
-    "vercel",
+    "buildkite", "buildspec", "cloudbuild", "codefresh", "codemagic", "codeship", "netlify",
+    "renovate", "screwdriver", "vercel", "wercker",
 
     "captainhook", "grumphp", "hk", "lefthook", "prek",
 

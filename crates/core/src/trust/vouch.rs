@@ -7,7 +7,6 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::links;
-pub use super::results::documents;
 use crate::constraint::Constraint;
 use crate::constraint::selector::Selector;
 use crate::policy::{Params, Tool};

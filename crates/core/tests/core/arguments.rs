@@ -1,6 +1,6 @@
 //! The one reading that a call's arguments get before any rule sees them.
 
-use leastwise_core::decision::Verdict;
+use leastwise_core::calls::Verdict;
 use serde_json::{Value, json};
 
 use crate::team::Team;
@@ -173,4 +173,35 @@ fn a_folder_above_an_excepted_absolute_path_may_not_be_moved_either() {
     let words =
         ["/r/a", "/r/c"].map(|path| word(&mut team, 0, "app.move", json!({ "path": path })));
     assert_eq!(words, ["constraint", "allow"]);
+}
+
+#[test]
+fn a_profiles_schema_declares_arguments_where_the_server_gives_none() {
+    let mut team = led("
+        servers.app.tools.add = { effect = 'read', schema.properties.n = {} }
+        roles.lead = { entry = 'trusted', allow = ['app.add'] }
+    ");
+    let words = ["n", "m"].map(|key| word(&mut team, 0, "app.add", json!({ key: 1 })));
+    assert_eq!(words, ["allow", "undeclared_argument"]);
+}
+
+#[test]
+fn a_constraint_on_a_kind_grants_only_the_tools_that_have_that_kind() {
+    let mut team = lead("{ tool = 'app.*', where.ref = 'main' }");
+    assert_eq!(word(&mut team, 0, "app.show", json!({ "ref": "main" })), "allow");
+    assert_eq!(word(&mut team, 0, "app.count", json!({})), "not_allowed");
+}
+
+#[test]
+fn a_file_that_the_agent_may_not_read_may_not_be_staged() {
+    let mut team = led("
+        servers.files.tools.read = { effect = 'read', kinds.path = 'path' }
+        servers.git.tools.add = { effect = 'write', targets = { repo = 'path', files = 'path' },
+            git = { repository = 'repo', pathspecs = 'files' } }
+        roles.lead.entry = 'trusted'
+        roles.lead.allow = ['git.add',
+            { tool = 'files.read', args.path = { under = '/r', except = '.env' } }]
+    ");
+    let add = |file| word(&mut team, 0, "git.add", json!({ "repo": "/r", "files": [file] }));
+    assert_eq!(["/r/a", "/r/.env"].map(add), ["allow", "constraint"]);
 }

@@ -1,5 +1,6 @@
 //! Which layer a refusal names, and what it says.
 
+use leastwise_core::authority::grant::Carried;
 use leastwise_core::calls::Verdict;
 use leastwise_core::route::Via;
 use leastwise_core::trust::Marks;
@@ -64,4 +65,16 @@ fn a_question_says_why_the_agent_is_doubted_and_what_lacks_vouching() {
             format!("the role lead asks: {suspicion}, and {lack}, a file that makes things run")
         );
     }
+}
+
+#[test]
+fn a_report_from_writers_that_cannot_be_told_apart_names_none_of_them() {
+    let team = &mut led(POLICY);
+    team.take_on(0, vec![Carried::of_nobody().unwrap()]).unwrap();
+    assert_eq!(
+        why(team, "app.pay", json!({ "n": 1 })),
+        "this agent read text from more agents than can be told apart; \
+         none of them is taken to be able to cause `app.pay`; \
+         to permit it: give the call to a fresh agent"
+    );
 }

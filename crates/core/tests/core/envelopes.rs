@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use leastwise_core::envelope::{Body, Kind, MAX_BYTES, Message, Sealed, Sender, Unopened};
-use leastwise_core::grant::Via;
+use leastwise_core::Time;
 use leastwise_core::json::digest;
-use leastwise_core::jws::Signatory;
+use leastwise_core::messages::edge;
+use leastwise_core::messages::envelope::{
+    Body, MAX_BYTES, Message, MessageKind, Sealed, Sender, Unopened,
+};
 use leastwise_core::policy::Level;
 use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::route::Via;
+use leastwise_core::signing::jws::Signatory;
 use leastwise_core::trust::Marks;
-use leastwise_core::{Time, edge};
 use serde_json::json;
 
 use crate::led;
@@ -26,15 +29,15 @@ fn team() -> Team {
         tasks.scan.reply = { type = 'string', contentEncoding = 'base64' }
         roles.lead = { entry = 'trusted', spawns = ['worker'], requests.worker = ['scan'],
             notes = ['worker'] }
-        roles.worker = { ttl = '1m', notes = ['lead'] }
+        roles.worker = { ttl = '1m', notes = ['lead'], reports = ['lead'] }
     ");
     team.spawn(Some(LEAD), "worker", None).unwrap();
     team
 }
 
-fn message(kind: Kind, body: Body) -> Message {
-    let task = (kind != Kind::Note).then(|| "scan".into());
-    let reply_to = (kind == Kind::Reply).then(|| "msg_0".into());
+fn message(kind: MessageKind, body: Body) -> Message {
+    let task = (kind != MessageKind::Note).then(|| "scan".into());
+    let reply_to = (kind == MessageKind::Reply).then(|| "msg_0".into());
     Message { id: "msg_1".into(), kind, task, reply_to, body }
 }
 
@@ -53,9 +56,9 @@ fn what_is_sealed_opens_as_it_was_sent() {
     let team = team();
     let with_handle = json!({ "files": [{ "$handle": "hd_1" }] });
     for (from, kind, body) in [
-        (LEAD, Kind::Request, Body::Json(with_handle)),
-        (LEAD, Kind::Note, text()),
-        (WORKER, Kind::Reply, Body::Binary(vec![0, 255])),
+        (LEAD, MessageKind::Request, Body::Json(with_handle)),
+        (LEAD, MessageKind::Note, text()),
+        (WORKER, MessageKind::Reply, Body::Binary(vec![0, 255])),
     ] {
         let envelope = seal(&team, from, message(kind, body.clone()), None).unwrap().envelope;
         let unopened = Unopened::parse(&envelope).unwrap();
@@ -71,12 +74,12 @@ fn what_is_sealed_opens_as_it_was_sent() {
 fn an_envelope_lasts_as_asked_within_the_policy_and_only_a_reply_outlives_its_sender() {
     let team = team();
     let lives: [(_, _, _, Time); 6] = [
-        (LEAD, Kind::Note, None, 300),
-        (LEAD, Kind::Note, Some(900_000), 300),
-        (LEAD, Kind::Note, Some(2000), 2),
-        (LEAD, Kind::Note, Some(2001), 3),
-        (WORKER, Kind::Note, None, 60),
-        (WORKER, Kind::Reply, None, 300),
+        (LEAD, MessageKind::Note, None, 300),
+        (LEAD, MessageKind::Note, Some(900_000), 300),
+        (LEAD, MessageKind::Note, Some(2000), 2),
+        (LEAD, MessageKind::Note, Some(2001), 3),
+        (WORKER, MessageKind::Note, None, 60),
+        (WORKER, MessageKind::Reply, None, 300),
     ];
     for (from, kind, ttl, seconds) in lives {
         let Sealed { envelope, expires } = seal(&team, from, message(kind, text()), ttl).unwrap();
@@ -94,7 +97,8 @@ fn a_binary_body_does_not_pass_for_a_plain_string() {
         roles.worker = {}
     ");
     team.spawn(Some(LEAD), "worker", None).unwrap();
-    let refused = |body| Some(seal(&team, WORKER, message(Kind::Reply, body), None).err()?.code);
+    let refused =
+        |body| Some(seal(&team, WORKER, message(MessageKind::Reply, body), None).err()?.code);
     assert_eq!([text(), Body::Binary(vec![0; 3])].map(refused), [None, Some(Code::BadBody)]);
 }
 
@@ -106,7 +110,8 @@ fn size_is_checked_before_shape_and_up_to_4_mib() {
 
 #[test]
 fn a_request_and_a_note_direct_their_receiver_and_a_reply_does_not() {
-    let passages = [Kind::Request, Kind::Note, Kind::Reply].map(Kind::via);
+    let passages =
+        [MessageKind::Request, MessageKind::Note, MessageKind::Reply].map(MessageKind::via);
     assert_eq!(passages, [Some(Via::Request), Some(Via::Note), None]);
 }
 
@@ -115,6 +120,19 @@ fn each_kind_of_message_needs_an_edge_of_its_own() {
     let Team { policy, agents, .. } = team();
     let may = |by| edge::check_any(&policy, &agents[WORKER], &agents[LEAD], by).is_ok();
     assert_eq!([may(Via::Note), may(Via::Request)], [true, false]);
+    let reports =
+        |from: usize| edge::check_any(&policy, &agents[from], &agents[1 - from], Via::Report);
+    assert_eq!([reports(WORKER).is_ok(), reports(LEAD).is_ok()], [true, false]);
+}
+
+#[test]
+fn an_outline_keeps_a_roles_edges_by_kind_and_task() {
+    use MessageKind::{Note, Reply, Report, Request};
+    let outline = team().policy.roles["lead"].outline();
+    let sends = |task, to| [Request, Note, Report, Reply].map(|kind| outline.sends(kind, task, to));
+    assert_eq!(sends(Some("scan"), "worker"), [true, true, false, true]);
+    assert_eq!(sends(Some("other"), "worker"), [false, true, false, true]);
+    assert_eq!(sends(Some("scan"), "lead"), [false, false, false, true]);
 }
 
 #[test]

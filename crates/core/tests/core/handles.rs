@@ -79,6 +79,16 @@ fn one_call_holds_at_most_256_handles_and_32_mib_of_their_text() {
 }
 
 #[test]
+fn a_handle_takes_on_its_makers_marks_and_taints_any_other_reader() {
+    let (clean, private) = (Marks::default(), Marks { tainted: false, private: true });
+    let writers = Writers::default();
+    let mut handle = Handle { value: json!(1), marks: clean, source: "".into(), writers };
+    handle.add_maker("ag_0", Writer { layers: 0, marks: private, record: "call_0".into() });
+    assert_eq!([handle.marks, handle.marks_for("ag_0")], [private; 2]);
+    assert_eq!(handle.marks_for("ag_1"), private | Marks::TAINTED);
+}
+
+#[test]
 fn inlining_puts_each_handle_in_once_and_takes_its_origin() {
     let (mut value, mut origin) = (json!({ "a": [ID, ID] }), HandleOrigin::default());
     handle::inline(&mut value, &mut held(json!(7)), &mut origin);

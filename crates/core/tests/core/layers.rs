@@ -1,9 +1,9 @@
 //! Which rule speaks for a layer, which layer for a call, and what the call costs.
 
-use leastwise_core::call::Call;
-use leastwise_core::decision::{LayerVerdict, Verdict, layer_by_layer};
-use leastwise_core::grant::{Grant, MAX_LAYERS, Via};
+use leastwise_core::authority::grant::{Grant, MAX_LAYERS};
+use leastwise_core::calls::{Call, LayerVerdict, Verdict, layer_by_layer};
 use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::route::Via;
 use serde_json::json;
 
 use crate::team::{Memory, Team};
@@ -155,6 +155,7 @@ fn the_question_names_the_note_before_any_other_reason_to_ask() {
     };
     assert_eq!(why("allow = ['app.look']"), (Code::OutsideReach, "writer".into()));
     assert_eq!(why("allow = ['app.pay']"), (Code::NeedsApproval, "worker".into()));
+    assert_eq!(why("ask = ['app.pay']"), (Code::NeedsApproval, "worker".into()));
 }
 
 #[test]

@@ -7,10 +7,16 @@ mod constraints;
 mod envelopes;
 mod handles;
 mod hosts;
+mod influence;
+mod isolation;
 mod layers;
+mod lifetime;
 mod mounts;
+mod questions;
 mod reach;
+mod replies;
 mod reports;
+mod respelling;
 mod runnable;
 mod selectors;
 mod spawning;
@@ -22,7 +28,7 @@ mod vectors;
 mod vouching;
 mod writers;
 
-use leastwise_core::decision::Verdict;
+use leastwise_core::calls::Verdict;
 use serde_json::Value;
 use team::Team;
 

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
+use leastwise_core::authority::guards::Guards;
 use leastwise_core::calls::exceptions::Exceptions;
+use leastwise_core::policy::sandbox::{Access, Mount};
 use leastwise_core::route::Via;
 use serde_json::{Value, json};
 
@@ -114,4 +116,36 @@ fn a_report_has_no_say_on_running_code_a_mount_or_a_trusted_host() {
     ] {
         assert_eq!(word(team, 0, right, args.clone()), expected, "{args}");
     }
+}
+
+fn mount(path: &str, access: Access) -> Mount {
+    Mount { path: path.into(), access, except: None, trusted: false }
+}
+
+#[test]
+fn a_write_mount_is_refused_without_the_inner_mount_that_guards_part_of_it() {
+    let (outer, inner) = (mount("/p", Access::Write), mount("/p/.git", Access::Read));
+    let (opener, reader) = (mount("/p/.git/hooks", Access::Write), mount("/p", Access::Read));
+    let (apart, elsewhere) = (mount("/q", Access::Write), mount("/r", Access::Read));
+    let table = vec![outer.clone(), inner.clone(), apart.clone(), elsewhere];
+    let mut guards = Guards { tables: vec![table], hidden: vec!["/elsewhere".into()] };
+    let passes = |guards: &Guards, mount: &Mount, others: &[&Mount]| {
+        let given = Vec::from_iter(others.iter().copied().chain([mount]).cloned());
+        guards.check_write(mount, &given).is_ok()
+    };
+    assert!(passes(&guards, &outer, &[&inner]) && !passes(&guards, &outer, &[]));
+    assert!(!passes(&guards, &opener, &[&outer, &inner]));
+    assert!(passes(&guards, &outer, &[&inner, &mount("/p/.git", Access::Write)]));
+    assert!(passes(&guards, &reader, &[]) && passes(&guards, &apart, &[&outer]));
+    assert!(passes(&guards, &mount("/r", Access::Write), &[]), "no `write` mount lies around it");
+    guards.hidden.push("/p/.git".into());
+    assert!(passes(&guards, &outer, &[]));
+}
+
+#[test]
+fn a_mount_may_not_go_on_showing_a_path_that_was_hidden_after_the_launch() {
+    let guards = Guards { tables: Vec::new(), hidden: vec!["/p/keys/a".into()] };
+    let shows = |path, then: &str| guards.check_shown(&mount(path, Access::Read), &[then.into()]);
+    assert!(shows("/p", "/p/other").is_err());
+    assert!(shows("/p", "/p/keys").is_ok() && shows("/q", "/p/other").is_ok());
 }

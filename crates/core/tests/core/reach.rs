@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use leastwise_core::decision::Verdict;
-use leastwise_core::grant::Via;
+use leastwise_core::calls::Verdict;
+use leastwise_core::route::Via;
 use serde_json::{Value, json};
 
 use crate::team::Team;
@@ -38,7 +38,10 @@ impl Rule {
     }
 
     fn json(rules: &[Self]) -> Value {
-        let rule = |Self(tool, max): &Self| json!({ "tool": format!("app.t{tool}"), "args": { "amount": { "max": max } } });
+        let rule = |Self(tool, max): &Self| {
+            let args = json!({ "amount": { "max": max } });
+            json!({ "tool": format!("app.t{tool}"), "args": args })
+        };
         rules.iter().map(rule).collect()
     }
 }

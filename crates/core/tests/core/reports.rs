@@ -1,7 +1,8 @@
 //! What a report does to its reader, and where the text of a stored thing goes.
 
-use leastwise_core::decision::Verdict;
-use leastwise_core::grant::{MAX_REPORTS, Via};
+use leastwise_core::authority::grant::MAX_REPORTS;
+use leastwise_core::calls::Verdict;
+use leastwise_core::route::Via;
 use leastwise_core::trust::Marks;
 use serde_json::{Value, json};
 

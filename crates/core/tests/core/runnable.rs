@@ -3,6 +3,7 @@
 use leastwise_core::route::Via;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::runnable::is_named;
+use leastwise_core::trust::writers::{Writer, Writers};
 use serde_json::json;
 
 use crate::team::Team;
@@ -18,7 +19,7 @@ fn lead(files: &[(&'static str, &str)]) -> Team {
         move = { effect = 'write', outward = false, targets.path = 'path', moves = true }
         anywhere = { effect = 'write', outward = false, targets = { path = 'path', name = 'name' } }
         commit = { effect = 'write', outward = false, targets.path = 'path',
-            git = { repository = 'path', hooks = ['pre-commit'] } }
+            returns = 'trusted', git = { repository = 'path', hooks = ['pre-commit'] } }
         [roles]
         idle.entry = 'trusted'
         lead.entry = 'trusted'
@@ -47,7 +48,8 @@ fn check(team: &mut Team, tool: &str, allowed: &[&str], asked: &[&str]) {
 #[test]
 fn hidden_and_listed_names_make_things_run_and_a_few_hidden_files_do_not() {
     let runs = ".envrc a/.github/ci.yml .gitignore/x CLAUDE.md node_modules/a/b.js HEAD \
-                Jenkinsfile sitecustomize.py a.pth mise.toml azure-pipelines-x.yaml";
+                Jenkinsfile-ci a.gitlab-ci.yml \
+                sitecustomize.py a.pth mise.toml azure-pipelines-x.yaml";
     let plain = "a.py src/a.toml a/.gitignore mise.txt miser.toml head/a.txt";
     for (names, expected) in [(runs, true), (plain, false)] {
         for name in names.split_whitespace() {
@@ -121,6 +123,8 @@ fn a_conversation_joined_midway_counts_as_tainted_only_for_what_makes_things_run
     check(team, "app.look", &["/p/.envrc"], &[]);
     check(team, "app.commit", &["/other"], &["/p"]);
     assert_eq!(word(team, 0, "app.anywhere", json!({ "name": ".envrc" })), "allow");
+    let too_many = json!({ "name": vec!["a"; 1025] });
+    assert_eq!(word(team, 0, "app.anywhere", too_many), "ask", "any of the rest could be one");
 }
 
 #[test]
@@ -133,4 +137,22 @@ fn a_call_that_runs_a_hook_is_not_vouched_for_and_not_inward() {
     team.spawn(None, "idle", None).unwrap();
     team.direct(1, 0, Via::Report).unwrap();
     check(team, "app.commit", &["/other"], &["/p"]);
+}
+
+#[test]
+fn a_clean_agent_asks_before_it_runs_a_hook_that_anothers_edit_could_steer() {
+    let team = &mut lead(&[("/p/.git/hooks/pre-commit", "#!")]);
+    team.marks = Marks::default();
+    let other = Writers::one("ag_9", Writer { layers: 0, marks: team.marks, record: "".into() });
+    team.ledger.written =
+        ["path/p/a/", "path/other/a/"].map(|at| (at.into(), other.clone())).into();
+    check(team, "app.commit", &["/other"], &["/p"]);
+}
+
+#[test]
+fn a_commit_in_a_linked_working_tree_also_writes_the_folder_that_it_shares() {
+    let team = &mut lead(&[("/p/.git", "gitdir: /main/.git")]);
+    check(team, "app.commit", &["/p"], &[]);
+    let places = Vec::from_iter(team.ledger.written.iter().map(|(place, _)| place));
+    assert_eq!(places, ["path/main/.git/", "path/p/"]);
 }

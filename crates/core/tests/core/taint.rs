@@ -1,6 +1,6 @@
 //! What a tainted agent may do, and which marks a call leaves.
 
-use leastwise_core::decision::Verdict;
+use leastwise_core::calls::Verdict;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::handle::Handle;
 use serde_json::{Value, json};

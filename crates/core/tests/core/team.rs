@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use leastwise_core::agent::{Agent, BuildContext};
-use leastwise_core::call::{Call, Context, Examined};
-use leastwise_core::decision::{Ledger, Verdict, decide};
-use leastwise_core::envelope::{Admitted, Standing, Unopened};
-use leastwise_core::grant::{Layer, Via};
-use leastwise_core::jws::{Key, Signatory};
+use leastwise_core::authority::agent::{Agent, BuildContext};
+use leastwise_core::authority::grant::Carried;
+use leastwise_core::authority::layer::Layer;
+use leastwise_core::authority::spawn::{Origin, Spawn};
+use leastwise_core::authority::token::{self, Root};
+use leastwise_core::calls::{Call, Context, Examined, Ledger, Verdict, decide};
+use leastwise_core::messages::envelope::{Admitted, Standing, Unopened};
 use leastwise_core::policy::{Params, Policy};
 use leastwise_core::refusal::Refusal;
-use leastwise_core::spawn::{Origin, Spawn};
-use leastwise_core::token::{self, Root};
+use leastwise_core::route::Via;
+use leastwise_core::signing::jws::{Key, Signatory};
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::handle::Held;
 use leastwise_core::trust::writers::Writers;
@@ -89,6 +90,8 @@ pub struct Memory {
     pub requests: Vec<String>,
     /// Each a kind and a value.
     pub vouched: Vec<(&'static str, &'static str)>,
+    /// Whose result vouched for those. With none, everyone's did.
+    pub vouched_to: Option<&'static str>,
     /// For the next call that asks.
     pub approval: Option<String>,
     pub written: Vec<(String, Writers)>,
@@ -147,7 +150,11 @@ impl Team {
 
     /// What opening a request or a note does to its receiver.
     pub fn direct(&mut self, from: usize, to: usize, by: Via) -> Result<(), Refusal> {
-        let new = self.agents[to].new_among(self.agents[from].reach(by))?;
+        self.take_on(to, self.agents[from].reach(by))
+    }
+
+    pub fn take_on(&mut self, to: usize, layers: Vec<Carried>) -> Result<(), Refusal> {
+        let new = self.agents[to].new_among(layers)?;
         let layers: Vec<String> =
             new.iter().map(|added| serde_json::to_string(added).unwrap()).collect();
         self.agents[to] = self.with_build_context(|build_context| {
@@ -225,8 +232,14 @@ impl Ledger for Memory {
         Ok(self.requests.clone())
     }
 
-    fn vouched(&mut self, _: &str, kind: &str, value: &str) -> Result<Option<String>, Infallible> {
-        Ok(self.vouched.contains(&(kind, value)).then(|| "call_1".into()))
+    fn vouched(
+        &mut self,
+        agent: &str,
+        kind: &str,
+        value: &str,
+    ) -> Result<Option<String>, Infallible> {
+        let is_theirs = self.vouched_to.is_none_or(|id| id == agent);
+        Ok((is_theirs && self.vouched.contains(&(kind, value))).then(|| "call_1".into()))
     }
 
     fn writers(&mut self, place: &str) -> Result<Writers, Infallible> {

@@ -2,8 +2,8 @@
 //! adds, makes any verdict milder.
 
 use fastrand::Rng;
-use leastwise_core::decision::Verdict;
-use leastwise_core::grant::Via;
+use leastwise_core::calls::Verdict;
+use leastwise_core::route::Via;
 use leastwise_core::trust::Marks;
 use serde_json::{Value, json};
 

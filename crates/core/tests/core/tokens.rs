@@ -1,8 +1,8 @@
 //! Keys, and the limits of a chain that the vectors leave out.
 
-use leastwise_core::jws::{Key, PublicKey, Signatory};
+use leastwise_core::authority::token;
 use leastwise_core::refusal::Code;
-use leastwise_core::token;
+use leastwise_core::signing::jws::{Key, PublicKey, Signatory};
 use serde_json::json;
 
 use crate::led;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use leastwise_core::Disk;
-use leastwise_core::agent::{Agent, BuildContext};
-use leastwise_core::envelope::{Admitted, Body, Standing, Unopened};
-use leastwise_core::grant::Layer;
+use leastwise_core::authority::agent::{Agent, BuildContext};
+use leastwise_core::authority::layer::Layer;
+use leastwise_core::authority::token::{self, Root};
+use leastwise_core::messages::envelope::{Admitted, Body, Standing, Unopened};
 use leastwise_core::policy::Policy;
 use leastwise_core::record::{Head, Record};
 use leastwise_core::refusal::Refusal;
-use leastwise_core::token::{self, Root};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -178,7 +178,31 @@ fn past_1024_targets_and_links_nothing_vouches() {
 }
 
 #[test]
-fn a_call_with_too_many_links_to_look_at_may_not_leave_a_report_behind() {
+fn links_past_the_limit_are_not_dropped_and_one_unvouched_claim_stands_for_them() {
+    let links = Vec::from_iter((0..1030).map(|n| format!("a.test/{n}"))).join(" ");
+    let Verdict::Ask(question) = lead("", &links).call(0, "app.send", json!({ "text": links }))
+    else {
+        panic!()
+    };
+    let unvouched = question.values.iter().position(|(_, by)| *by == Voucher::Nobody);
+    assert_eq!((question.values.len(), unvouched), (1025, Some(1024)));
+}
+
+#[test]
+fn a_result_vouches_to_its_reader_and_those_beneath_it_and_never_upwards() {
+    let mut team = led(&format!("{APP}lead.spawns = ['lead']\nlead.allow = ['app.send']"));
+    for parent in [0, 1, 0] {
+        team.spawn(Some(parent), "lead", None).unwrap();
+    }
+    team.marks = Marks::TAINTED;
+    team.ledger.vouched = vec![("id", "7")];
+    team.ledger.vouched_to = Some("ag_1");
+    let words = [0, 1, 2, 3].map(|agent| word(&mut team, agent, "app.send", json!({ "id": 7 })));
+    assert_eq!(words, ["ask", "allow", "allow", "ask"]);
+}
+
+#[test]
+fn a_call_with_too_many_targets_to_look_at_does_not_lift_a_report() {
     let team = &mut lead("tainted = 'allow'", "a");
     team.spawn(None, "idle", None).unwrap();
     team.direct(1, 0, Via::Report).unwrap();

@@ -24,8 +24,9 @@ fn team() -> Team {
         [servers.app.tools]
         look = { effect = 'read', kinds = { path = 'path', user = 'user' } }
         find = { effect = 'read', recursive = true }
+        wiki = { effect = 'read', kinds.title = 'page' }
         clock = { effect = 'read' }
-        note = { effect = 'write', outward = false, other = ['file'] }
+        note = { effect = 'write', outward = false, other = ['file'], kinds.dir = 'path' }
         save = { effect = 'write', outward = false, targets.path = 'path' }
         edit = { effect = 'write', outward = false, targets.path = 'path', returns = 'untrusted' }
         copy = { effect = 'write', outward = false, targets.to = 'path', kinds.from = 'path' }
@@ -157,10 +158,25 @@ fn text_can_move_only_between_two_places_of_which_one_is_written() {
     all.include(&places("app.save", &one));
     assert!(!all.is_empty());
     assert_eq!(all, places("app.look", &one));
+    assert_eq!(Vec::from_iter(all.names()), ["path/a/"]);
 }
 
 #[test]
 fn marks_are_recorded_by_name() {
     let names = [CLEAN, PRIVATE, BOTH].map(Marks::names);
     assert_eq!(names, [None, Some(vec!["private"]), Some(vec!["tainted", "private"])]);
+}
+
+#[test]
+fn a_name_that_could_mean_other_things_stands_for_all_of_them() {
+    let Team { policy, .. } = team();
+    for (tool, args, expected) in [
+        ("app.look", json!({ "path": "/p/x/../a" }), "path/p/a/"),
+        ("app.look", json!({ "path": "/p/*.txt/a" }), "path/p/"),
+        ("app.save", json!({ "path": "/p/[id].txt " }), "path/p/[id].txt /"),
+        ("app.wiki", json!({ "title": " p/a " }), "page/p/a/"),
+        ("app.wiki", json!({ "title": "p/x/../a" }), "page/"),
+    ] {
+        assert_eq!(Vec::from_iter(Places::of(&policy, tool, &args, &[]).names()), [expected]);
+    }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use leastwise_core::agent::{AcquiredLayers, Agent};
+use leastwise_core::authority::agent::{AcquiredLayers, Agent};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_store::{Mode, ids};
 use serde_json::{Value, json};

@@ -1,6 +1,6 @@
 //! A call that was allowed, until its result comes.
 
-use leastwise_core::decision::Delivery;
+use leastwise_core::calls::Delivery;
 use leastwise_core::trust::handle::HandleOrigin;
 use leastwise_store::RecordedPermit;
 use serde_json::Value;

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use leastwise_core::agent::Agent;
-use leastwise_core::envelope::Kind;
+use leastwise_core::authority::agent::Agent;
+use leastwise_core::messages::envelope::MessageKind;
 use leastwise_core::policy::{Outline, Policy, Role};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_store::{Mode, Tx};
@@ -29,7 +29,7 @@ impl Agents {
     }
 
     /// The roles to which an agent has an edge for free text of this kind.
-    pub fn recipients(&self, principal: &Principal, kind: Kind) -> Vec<String> {
+    pub fn recipients(&self, principal: &Principal, kind: MessageKind) -> Vec<String> {
         let roles = &self.policies.current().roles;
         let today = roles.get(&principal.agent().role).map(Role::outline);
         let has_edge = |to: &&String| {

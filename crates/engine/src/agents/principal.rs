@@ -7,12 +7,12 @@ use std::sync::{Arc, OnceLock};
 use super::Awaited;
 
 use leastwise_core::Time;
-use leastwise_core::agent::Agent;
+use leastwise_core::authority::agent::Agent;
 use leastwise_core::authority::isolation::Isolation;
+use leastwise_core::authority::token::Root;
 use leastwise_core::policy::Outline;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::token::Root;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::writers::{Places, Writers};
 use leastwise_store as store;

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use leastwise_core::agent::{Agent, BuildContext};
-use leastwise_core::call::{Call, Context, Examined};
-use leastwise_core::grant::Layer;
+use leastwise_core::authority::agent::{Agent, BuildContext};
+use leastwise_core::authority::layer::Layer;
+use leastwise_core::authority::token::{self, Root};
+use leastwise_core::calls::{Call, Context, Examined};
 use leastwise_core::json::digest;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
-use leastwise_core::token::{self, Root};
 use leastwise_store as store;
 use leastwise_store::{AgentRow, Mode, Status, Tx, ids};
 use parking_lot::Mutex;

@@ -9,9 +9,9 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use leastwise_core::Time;
+use leastwise_core::authority::token::Root;
 use leastwise_core::record::{Anchor, Head, Record};
 use leastwise_core::text::quote;
-use leastwise_core::token::Root;
 use leastwise_store as store;
 use leastwise_store::{Mode, RecordRow, Tx, fault, ids};
 use serde::{Deserialize, Serialize};

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use leastwise_core::authority::token::Root;
 use leastwise_core::record::{Anchor, Head, Record};
 use leastwise_core::text::quote;
-use leastwise_core::token::Root;
 use leastwise_store::{RecordRow, Result, Tx};
 use serde::Serialize;
 

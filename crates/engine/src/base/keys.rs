@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
-use leastwise_core::agent::Agent;
-use leastwise_core::jws::Key;
+use leastwise_core::authority::agent::Agent;
+use leastwise_core::authority::token::Root;
 use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::signing::jws::Key;
 use leastwise_core::text::{quote, suggest};
-use leastwise_core::token::Root;
 use leastwise_store::ids;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};

@@ -5,10 +5,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use leastwise_core::authority::token::Root;
 use leastwise_core::json::digest;
-use leastwise_core::jws::Key;
 use leastwise_core::refusal::Refusal;
-use leastwise_core::token::Root;
+use leastwise_core::signing::jws::Key;
 use leastwise_store as store;
 use leastwise_store::{Address, Store, ids};
 use serde_json::Value;

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leastwise_core::call::{Call, Context};
-use leastwise_core::decision::Delivery;
+use leastwise_core::authority::agent::Agent;
+use leastwise_core::calls::{Call, Context, Delivery};
+use leastwise_core::policy::rule::server_of;
+use leastwise_core::policy::sandbox::{EXEC, MOUNT};
+use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::rule::server_of;
 use leastwise_core::text::shorten;
+use leastwise_core::trust::{Marks, handle};
 use leastwise_store as store;
 use leastwise_store::{Mode, RecordedPermit, Tx, ids};
 use serde_json::{Value, json};
@@ -21,10 +24,6 @@ use crate::base::disk::LocalDisk;
 use crate::base::redact;
 use crate::content::Carrier;
 use crate::upstream::Connection;
-use leastwise_core::agent::Agent;
-use leastwise_core::policy::sandbox::{EXEC, MOUNT};
-use leastwise_core::record::Event;
-use leastwise_core::trust::{Marks, handle};
 
 /// How often a waiting call looks for its answer, which another process may give.
 const POLL: Duration = Duration::from_millis(100);

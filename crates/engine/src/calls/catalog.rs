@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use leastwise_core::call::Call;
+use leastwise_core::calls::Call;
 use leastwise_core::policy::Server;
+use leastwise_core::policy::rule::server_of;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::rule::server_of;
 use leastwise_core::trust::{Marks, label};
 use serde_json::{Value, json};
 

@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use leastwise_core::agent::Agent;
+use leastwise_core::authority::agent::Agent;
 use leastwise_core::json;
+use leastwise_core::policy::rule::server_of;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::rule::server_of;
 use leastwise_store::RecordedPermit;
 use rmcp::model::{CompleteRequestParams, Reference};
 use serde_json::{Value, json};

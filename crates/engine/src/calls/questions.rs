@@ -1,7 +1,7 @@
 //! Whether a call may be put to a person at all.
 
 use leastwise_core::Time;
-use leastwise_core::agent::Agent;
+use leastwise_core::authority::agent::Agent;
 use leastwise_core::calls::questions::{self, Unwelcome};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_store::{self as store, Tx};

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use leastwise_core::decision::Delivery;
+use leastwise_core::calls::Delivery;
 use leastwise_core::json::{self, as_text};
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_core::trust::handle::{self, Handle, HandleOrigin};
+use leastwise_core::trust::results::documents;
 use leastwise_core::trust::screen::Flags;
 use leastwise_core::trust::writers::Places;
 use leastwise_core::trust::{Marks, vouch};
@@ -117,7 +118,7 @@ impl Calls {
         self.state.redactor.value(&mut result);
         let failed = error_code.is_some() || result.get("isError") == Some(&json!(true));
         let mut receipt = Receipt::of(if failed { "error" } else { "ok" });
-        receipt.harvest(awaited, || vouch::documents(&result));
+        receipt.harvest(awaited, || documents(&result));
         if awaited.delivery.as_handle {
             let mut reference = receipt.hide(&awaited.tool, awaited.origin(), text_of(result));
             if let Some(fields) = reference.as_object_mut().filter(|_| failed) {

@@ -1,7 +1,7 @@
 //! `sandbox.exec`: reviewing code before its call is decided.
 
-use leastwise_core::agent::Agent;
-use leastwise_core::call::Examined;
+use leastwise_core::authority::agent::Agent;
+use leastwise_core::calls::Examined;
 use leastwise_core::json::digest;
 use leastwise_core::policy::Policy;
 use leastwise_core::policy::sandbox::{Access, EXEC, Review, Sandbox};

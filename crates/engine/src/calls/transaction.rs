@@ -3,15 +3,14 @@
 use crate::base::redact::Redactor;
 use std::sync::Arc;
 
-use leastwise_core::agent::Agent;
-use leastwise_core::call::{Call, Examined};
-use leastwise_core::decision::{self, Ledger, Permit, Question};
+use leastwise_core::authority::agent::Agent;
+use leastwise_core::authority::token::Root;
+use leastwise_core::calls::{self, Call, Examined, Ledger, Permit, Question};
 use leastwise_core::json::digest_value;
 use leastwise_core::policy::Policy;
 use leastwise_core::policy::sandbox::EXEC;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::token::Root;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::vouch::{Claim, Voucher};
 use leastwise_core::trust::writers::Writers;
@@ -78,12 +77,12 @@ impl CallTransaction<'_, '_> {
                 self.note(
                     json!({ "planted": Some(planted).filter(|planted| !planted.is_empty()) }),
                 );
-                match decision::decide(examined, agent, marks, &mut self)? {
-                    decision::Verdict::Allow(permit) => {
+                match calls::decide(examined, agent, marks, &mut self)? {
+                    calls::Verdict::Allow(permit) => {
                         return self.allow(permit, agent, row.marks).map(|done| Some(Ok(done)));
                     }
-                    decision::Verdict::Ask(question) => self.ask(question)?,
-                    decision::Verdict::Deny(refusal) => refusal.into(),
+                    calls::Verdict::Ask(question) => self.ask(question)?,
+                    calls::Verdict::Deny(refusal) => refusal.into(),
                 }
             }
             Err(refusal) => Stop::from(refusal),
@@ -203,7 +202,7 @@ impl CallTransaction<'_, '_> {
                     &value.to_ascii_lowercase(),
                 );
             if !is_asked
-                && decision::vouching_call(self, &self.principal.agent(), &claim.kind, value)?
+                && calls::vouching_call(self, &self.principal.agent(), &claim.kind, value)?
                     .is_none()
             {
                 planted.push(json!({ "argument": claim.argument, "source": source }));

@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use leastwise_core::agent::Agent;
+use leastwise_core::authority::agent::Agent;
 use leastwise_core::authority::isolation::Isolation;
-use leastwise_core::decision::Delivery;
+use leastwise_core::calls::Delivery;
 use leastwise_core::messages::influence::Influence;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};

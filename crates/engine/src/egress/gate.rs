@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use futures::future::{BoxFuture, Shared};
-use leastwise_core::call::Call;
+use leastwise_core::calls::Call;
 use leastwise_core::policy::sandbox::EGRESS;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::Refusal;

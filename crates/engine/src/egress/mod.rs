@@ -15,7 +15,7 @@ use axum::http::header::{CONNECTION, HOST};
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use hyper_util::rt::TokioIo;
-use leastwise_core::constraint::host;
+use leastwise_core::constraint::address;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use serde_json::json;
@@ -103,8 +103,8 @@ fn permitted(
     let passes = |found: &SocketAddr| {
         let address = found.ip();
         let spelling = if address.is_ipv6() { format!("[{address}]") } else { address.to_string() };
-        host::is_public(address)
-            || host::address(name) == Some(address)
+        address::is_public(address)
+            || address::address(name) == Some(address)
             || name == "localhost" && address.is_loopback()
             || lists(&spelling)
     };

@@ -8,7 +8,7 @@ use axum::http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTE
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, stream};
-use leastwise_core::call::Call;
+use leastwise_core::calls::Call;
 use leastwise_core::policy::Credential;
 use leastwise_core::policy::sandbox::CREDENTIAL;
 use leastwise_core::refusal::{Code, Refusal};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use leastwise_core::call::Call;
+use leastwise_core::calls::Call;
 use leastwise_core::policy::sandbox::EXEC;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_store::ids;

@@ -16,7 +16,7 @@ use crate::base::state::State;
 use crate::egress::inside;
 use crate::sandboxes::unavailable;
 use futures::FutureExt;
-use leastwise_core::agent::Agent;
+use leastwise_core::authority::agent::Agent;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
 use leastwise_sandbox::{Ending, Limit, Sandbox};

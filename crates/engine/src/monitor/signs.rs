@@ -1,9 +1,9 @@
 //! What a single record shows, with no history.
 
-use leastwise_core::grant::{Source, Via};
 use leastwise_core::policy::sandbox::MOUNT;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::Blame;
+use leastwise_core::route::{Source, Via};
 use leastwise_core::text::quote;
 use serde::Deserialize;
 use serde_json::Value;

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use leastwise_core::exceptions::Exceptions;
+use leastwise_core::calls::exceptions::Exceptions;
 use leastwise_core::refusal::{Code, Refusal};
 
 /// How many files and folders one search looks at.

@@ -5,8 +5,8 @@ pub(crate) mod excepted;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use leastwise_core::constraint::host;
-use leastwise_core::exceptions::Exceptions;
+use leastwise_core::calls::exceptions::Exceptions;
+use leastwise_core::constraint::address;
 use leastwise_core::policy::sandbox::{Access, Mount, Sandbox};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_sandbox::{self as confined, Launcher, Limits, Spec, WORKSPACE};
@@ -115,7 +115,7 @@ pub fn spec(settings: &Sandbox, command: Vec<String>) -> Spec {
 
 fn environment(settings: &Sandbox) -> Vec<(String, String)> {
     // The sandbox has a loopback of its own, unless the policy lists the host's.
-    let own = if settings.egress.iter().any(|entry| host::is_loopback(&entry.host)) {
+    let own = if settings.egress.iter().any(|entry| address::is_loopback(&entry.host)) {
         ""
     } else {
         ",localhost,127.0.0.1"

@@ -5,10 +5,10 @@
 //! path for every agent, and nothing that it signs is of its own making.
 
 use leastwise_core::Time;
-use leastwise_core::agent::Agent;
+use leastwise_core::authority::agent::Agent;
 use leastwise_core::json::digest;
-use leastwise_core::jws::{Key, Signatory};
 use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::signing::jws::{Key, Signatory};
 use leastwise_store::ids;
 
 use super::requests::Signing;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use leastwise_core::agent::Agent;
+use leastwise_core::authority::agent::Agent;
 use leastwise_core::messages::memory::MemoryEntry;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};

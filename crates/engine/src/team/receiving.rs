@@ -4,15 +4,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use leastwise_core::agent::{AcquiredLayers, Agent};
-use leastwise_core::envelope::{self, Admitted, Body, Kind, Standing, Unopened};
-use leastwise_core::grant::Via;
+use leastwise_core::authority::agent::{AcquiredLayers, Agent};
+use leastwise_core::authority::token::Root;
 use leastwise_core::json::digest;
+use leastwise_core::messages::envelope::{self, Admitted, Body, MessageKind, Standing, Unopened};
 use leastwise_core::messages::influence::Influence;
 use leastwise_core::messages::reply;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::token::Root;
+use leastwise_core::route::Via;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::handle::{self, Held};
 use leastwise_store as store;
@@ -182,7 +182,7 @@ impl Messages {
             }
         }
         let tainted = influence.as_ref().is_some_and(|influence| influence.marks.tainted);
-        if message.kind == Kind::Request {
+        if message.kind == MessageKind::Request {
             principal.note_asked(&body);
         }
         let labelled = self.content.label_if(tainted, principal, &from.role, &message.id, body);
@@ -275,7 +275,7 @@ fn spend(
     if now >= expires {
         return Ok(Err(envelope::stale()));
     }
-    if message.kind == Kind::Reply.name() {
+    if message.kind == MessageKind::Reply.name() {
         let request = message.reply_to.as_ref().map(|id| tx.request(id)).transpose()?.flatten();
         let named = message.reply_to.as_deref();
         if let Err(refusal) = reply::check_opening(&message.id, named, request.as_ref(), receiver) {

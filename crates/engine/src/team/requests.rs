@@ -2,9 +2,10 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use leastwise_core::envelope::{Body, Kind};
 use leastwise_core::json::as_text;
-use leastwise_core::policy::{Params, parse_duration};
+use leastwise_core::loader::parse_duration;
+use leastwise_core::messages::envelope::{Body, MessageKind};
+use leastwise_core::policy::Params;
 use leastwise_core::refusal::Refusal;
 use serde::Deserialize;
 use serde_json::Value;
@@ -101,7 +102,7 @@ pub struct NewMessage {
     /// An agent's id, or for a request the name of a role that is a service.
     pub(crate) to: Option<String>,
     #[schemars(with = "String", extend("enum" = ["request", "reply", "note", "report"]))]
-    pub(crate) kind: Kind,
+    pub(crate) kind: MessageKind,
     pub(crate) task: Option<String>,
     pub(crate) reply_to: Option<String>,
     body: Value,
@@ -120,23 +121,27 @@ enum Encoding {
 impl NewMessage {
     /// Asks an agent to do a task. From then on it can do only what the sender may cause.
     pub fn request(to: impl Into<String>, task: impl Into<String>, body: Value) -> Self {
-        Self { to: Some(to.into()), task: Some(task.into()), ..Self::of(Kind::Request, body) }
+        Self {
+            to: Some(to.into()),
+            task: Some(task.into()),
+            ..Self::of(MessageKind::Request, body)
+        }
     }
 
     /// Answers a request that was opened.
     pub fn reply(request: impl Into<String>, body: Value) -> Self {
-        Self { reply_to: Some(request.into()), ..Self::of(Kind::Reply, body) }
+        Self { reply_to: Some(request.into()), ..Self::of(MessageKind::Reply, body) }
     }
 
     /// Free text. From then on the reader needs approval for what the sender may not cause.
     pub fn note(to: impl Into<String>, body: Value) -> Self {
-        Self { to: Some(to.into()), ..Self::of(Kind::Note, body) }
+        Self { to: Some(to.into()), ..Self::of(MessageKind::Note, body) }
     }
 
     /// Free text that informs. From then on the reader needs approval for an outward or critical
     /// effect that the sender may not cause, unless the user named its target.
     pub fn report(to: impl Into<String>, body: Value) -> Self {
-        Self { to: Some(to.into()), ..Self::of(Kind::Report, body) }
+        Self { to: Some(to.into()), ..Self::of(MessageKind::Report, body) }
     }
 
     /// Replaces the body with bytes.
@@ -144,7 +149,7 @@ impl NewMessage {
         Self { body: STANDARD.encode(bytes).into(), encoding: Some(Encoding::Base64), ..self }
     }
 
-    fn of(kind: Kind, body: Value) -> Self {
+    fn of(kind: MessageKind, body: Value) -> Self {
         Self {
             to: None,
             kind,

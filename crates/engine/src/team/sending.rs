@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leastwise_core::Time;
-use leastwise_core::agent::Agent;
-use leastwise_core::envelope::{Body, Kind, Message, Sealed, Sender};
+use leastwise_core::authority::agent::Agent;
 use leastwise_core::json::digest;
-use leastwise_core::jws::Signatory;
-use leastwise_core::messages::reply::{self, Request};
+use leastwise_core::messages::envelope::{Body, Message, MessageKind, Sealed, Sender};
+use leastwise_core::messages::reply::{self, SentRequest};
 use leastwise_core::policy::Policy;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::signing::jws::Signatory;
 use leastwise_core::text::shorten;
 use leastwise_core::trust::Marks;
 use leastwise_store as store;
@@ -47,7 +47,7 @@ pub(crate) struct Posting {
 
 pub(crate) struct Posted {
     sealed: Sealed,
-    request: Option<Request>,
+    request: Option<SentRequest>,
     handles: BTreeSet<String>,
     event: Event,
     from: Arc<Agent>,
@@ -104,14 +104,16 @@ impl Posting {
     pub fn seal(self, marks: Marks) -> Result<Posted, Refusal> {
         let Self { policy, from, to, key, time, message, ttl, handles, mut event } = self;
         let request =
-            message.task.clone().filter(|_| message.kind == Kind::Request).map(|task| Request {
-                id: message.id.clone(),
-                sender: from.id.clone(),
-                recipient: to.id.clone(),
-                task,
-                first: false,
-                opened: false,
-                reply: None,
+            message.task.clone().filter(|_| message.kind == MessageKind::Request).map(|task| {
+                SentRequest {
+                    id: message.id.clone(),
+                    sender: from.id.clone(),
+                    recipient: to.id.clone(),
+                    task,
+                    first: false,
+                    opened: false,
+                    reply: None,
+                }
             });
         let sealed =
             message.seal(&policy, &Sender { agent: &from, key: &key, marks }, &to, ttl, time)?;
@@ -126,7 +128,8 @@ impl Posted {
     /// The request that comes with a spawn. The child carries all that it would pass on already,
     /// so it may act on it and answer it without opening it.
     pub fn post_first(mut self, tx: &mut Tx) -> store::Result<Letter> {
-        self.request = self.request.map(|request| Request { first: true, opened: true, ..request });
+        self.request =
+            self.request.map(|request| SentRequest { first: true, opened: true, ..request });
         self.handles.iter().try_for_each(|handle| tx.give_handle(&self.to.id, handle))?;
         tx.direct(&self.to.id, &self.event.id, &[])?;
         let cause = self.to.id.clone();
@@ -174,7 +177,7 @@ impl Messages {
         self.agents.check_alive(principal).await?;
         let draft = Draft::of(&from, &*self.state.keys.current()?, new.signing())?;
         let sent = match new.to.as_ref().filter(|to| {
-            new.kind == Kind::Request && self.policies.current().roles.contains_key(*to)
+            new.kind == MessageKind::Request && self.policies.current().roles.contains_key(*to)
         }) {
             Some(role) => self.spawner.call_service(principal, &from, role, new, &draft).await,
             None => self.send_to_agent(principal, from, new, &draft).await,
@@ -189,7 +192,7 @@ impl Messages {
         new: &NewMessage,
         draft: &Draft,
     ) -> Result<Attempt<Letter>, Refusal> {
-        let answered = if new.kind == Kind::Reply {
+        let answered = if new.kind == MessageKind::Reply {
             Some(self.answered_by(principal, new).await?)
         } else {
             None
@@ -256,7 +259,7 @@ impl Messages {
         &self,
         principal: &Principal,
         new: &NewMessage,
-    ) -> Result<Request, Refusal> {
+    ) -> Result<SentRequest, Refusal> {
         let (named, me) = (new.reply_to.clone(), principal.id.clone());
         let find = move |tx: &mut Tx| {
             named.map_or_else(|| tx.unanswered(&me), |id| Ok(Vec::from_iter(tx.request(&id)?)))
@@ -298,9 +301,9 @@ fn check_delivery(
     tx: &Tx,
     sender: &str,
     recipient: &str,
-    answered: Option<&Request>,
+    answered: Option<&SentRequest>,
 ) -> store::Result<Result<(), Refusal>> {
-    if let Some(Request { id, .. }) = answered
+    if let Some(SentRequest { id, .. }) = answered
         && let Err(refusal) = reply::check_unanswered(id, tx.request(id)?.as_ref())
     {
         return Ok(Err(refusal));

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leastwise_core::agent::Agent;
+use leastwise_core::authority::agent::Agent;
 use leastwise_core::authority::isolation::Custody;
-use leastwise_core::envelope::{Body, Kind, Message};
+use leastwise_core::authority::spawn::{Origin, Spawn};
+use leastwise_core::authority::token::{self, Root};
 use leastwise_core::json::{digest, reparse};
-use leastwise_core::jws::{Key, PublicKey};
+use leastwise_core::messages::envelope::{Body, Message, MessageKind};
 use leastwise_core::policy::Outline;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::spawn::{Origin, Spawn};
+use leastwise_core::signing::jws::{Key, PublicKey};
 use leastwise_core::text::{quote, shorten};
-use leastwise_core::token::{self, Root};
 use leastwise_core::trust::inheritance;
 use leastwise_store as store;
 use leastwise_store::{AgentRow, Letter, Mode, Status, Tx, ids};
@@ -259,7 +259,7 @@ impl Spawner {
         if let Some((body, ttl)) = first {
             let message = Message {
                 id: draft.id("msg"),
-                kind: Kind::Request,
+                kind: MessageKind::Request,
                 task: new.task.clone(),
                 reply_to: None,
                 body,

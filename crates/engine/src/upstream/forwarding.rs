@@ -1,7 +1,7 @@
 //! The only ways in which an agent's words reach a server. Each takes the recorded permit, and sends
 //! only what that holds.
 
-use leastwise_core::call::Call;
+use leastwise_core::calls::Call;
 use leastwise_core::refusal::Refusal;
 use leastwise_store::{self as store, RecordedPermit};
 use serde_json::{Map, Value, json};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use leastwise_core::call::Call;
+use leastwise_core::calls::Call;
 use leastwise_core::policy::sandbox::{EGRESS, Sandbox};
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};

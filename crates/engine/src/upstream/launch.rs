@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use leastwise_core::exceptions::Exceptions;
+use leastwise_core::calls::exceptions::Exceptions;
 use leastwise_core::policy::sandbox::Sandbox;
 use leastwise_core::policy::{Endpoint, Server, Setting};
 use leastwise_core::refusal::Refusal;

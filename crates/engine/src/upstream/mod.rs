@@ -16,9 +16,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use leastwise_core::policy::{Setting, check_clashes};
+use leastwise_core::loader::check_clashes;
+use leastwise_core::policy::Setting;
+use leastwise_core::policy::rule::server_of;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::rule::server_of;
 use leastwise_core::text::{quote, suggest};
 use leastwise_store::Store;
 use parking_lot::{Mutex, RwLock};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use leastwise_core::constraint::host;
+use leastwise_core::constraint::address::is_loopback;
 use percent_encoding::percent_decode_str;
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::ConfigVerifierExt;
@@ -38,7 +38,7 @@ impl Target {
             config.password(password);
         }
         let is_local = |host: &Host| match host {
-            Host::Tcp(name) => host::is_loopback(name),
+            Host::Tcp(name) => is_loopback(name),
             Host::Unix(_) => true,
         };
         let all_local = config.get_hosts().iter().all(is_local)

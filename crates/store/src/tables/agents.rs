@@ -1,7 +1,7 @@
 //! Agents' rows: who is whose child, and who is still alive.
 
 use leastwise_core::Time;
-use leastwise_core::agent::Agent;
+use leastwise_core::authority::agent::Agent;
 use leastwise_core::authority::lifetime::Status;
 use leastwise_core::messages::influence::Influence;
 use leastwise_core::policy::Outline;

@@ -1,8 +1,7 @@
 //! Recording an allowed call, which is the only way to the proof that forwarding takes.
 
-use leastwise_core::agent::Agent;
-use leastwise_core::call::Call;
-use leastwise_core::decision::{Delivery, Permit};
+use leastwise_core::authority::agent::Agent;
+use leastwise_core::calls::{Call, Delivery, Permit};
 use leastwise_core::policy::sandbox::MOUNT;
 use leastwise_core::record::Event;
 use leastwise_core::trust::Marks;

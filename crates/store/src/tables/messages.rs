@@ -1,7 +1,7 @@
 //! Open requests, spent nonces, inboxes and shared memory.
 
 use leastwise_core::Time;
-use leastwise_core::messages::reply::Request;
+use leastwise_core::messages::reply::SentRequest;
 
 use crate::backend::database::Row;
 use crate::{Result, Tx};
@@ -35,8 +35,8 @@ macro_rules! select_requests {
     };
 }
 
-fn read(row: &Row) -> Result<Request> {
-    Ok(Request {
+fn read(row: &Row) -> Result<SentRequest> {
+    Ok(SentRequest {
         id: row.get(0)?,
         sender: row.get(1)?,
         recipient: row.get(2)?,
@@ -48,18 +48,18 @@ fn read(row: &Row) -> Result<Request> {
 }
 
 impl Tx<'_> {
-    pub fn insert_request(&self, run: &str, request: &Request) -> Result<()> {
-        let Request { id, sender, recipient, task, first, opened, reply } = request;
+    pub fn insert_request(&self, run: &str, request: &SentRequest) -> Result<()> {
+        let SentRequest { id, sender, recipient, task, first, opened, reply } = request;
         let sql = "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
         self.database.execute(sql, (id, run, sender, recipient, task, first, opened, reply))
     }
 
-    pub fn request(&self, id: &str) -> Result<Option<Request>> {
+    pub fn request(&self, id: &str) -> Result<Option<SentRequest>> {
         self.database.row(select_requests!("id = ?"), [id], read)
     }
 
     /// Up to two of the requests that an agent owes a reply: enough to tell whether there is just one.
-    pub fn unanswered(&self, recipient: &str) -> Result<Vec<Request>> {
+    pub fn unanswered(&self, recipient: &str) -> Result<Vec<SentRequest>> {
         self.database.rows(
             select_requests!("recipient = ? AND reply IS NULL AND opened = 1 LIMIT 2"),
             [recipient],

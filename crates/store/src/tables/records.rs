@@ -1,7 +1,7 @@
 //! Appending to the record, and reading it back.
 
-use leastwise_core::jws::Key;
 use leastwise_core::record::{Event, Record};
+use leastwise_core::signing::jws::Key;
 use leastwise_core::text::printable;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};

@@ -8,7 +8,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use leastwise_core::{Disk, Entry, FileKind, Variables};
+use leastwise_core::{Disk, FileKind, FolderEntry, Variables};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_ENTRIES: usize = 16_384;
@@ -49,11 +49,11 @@ impl Disk for LocalDisk {
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    fn entries(&self, folder: &str) -> Vec<Entry> {
+    fn entries(&self, folder: &str) -> Vec<FolderEntry> {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_ENTRIES);
         let entry = |entry: fs::DirEntry| {
             let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
-            Some(Entry { name: entry.file_name().into_string().ok()?, is_link })
+            Some(FolderEntry { name: entry.file_name().into_string().ok()?, is_link })
         };
         entries.filter_map(entry).collect()
     }

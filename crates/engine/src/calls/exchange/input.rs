@@ -1,6 +1,6 @@
 //! Input that a server wants of the client during a call, and what of the client's may reach it.
 
-use leastwise_core::call::Call;
+use leastwise_core::calls::Call;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_store as store;
 use serde_json::{Map, Value, json};
