@@ -4,9 +4,11 @@ use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{printable, quote};
 use leastwise_store as store;
-use leastwise_store::{ApprovalRow, ApprovalStatus, Mode, Status, Store, Tx, ids};
+use leastwise_store::{ApprovalRow, ApprovalStatus, Mode, Status, Tx, ids};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use crate::base::state::State;
 
 /// All that a person is shown.
 #[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
@@ -62,7 +64,7 @@ impl Question {
 
 /// The questions that wait for an answer, oldest first, but for those that `skip` names.
 pub async fn pending(
-    store: &Store,
+    State { store, .. }: &State,
     skip: impl Fn(&str) -> bool + Send + 'static,
 ) -> Result<Vec<Question>, Refusal> {
     let work = move |tx: &mut Tx| {
@@ -82,7 +84,12 @@ pub async fn pending(
 }
 
 /// Answers a question, once. `by` names the approver, or else the channel.
-pub async fn answer(store: &Store, id: &str, approve: bool, by: &str) -> Result<(), Refusal> {
+pub async fn answer(
+    State { store, .. }: &State,
+    id: &str,
+    approve: bool,
+    by: &str,
+) -> Result<(), Refusal> {
     let (id, by) = (id.to_owned(), by.to_owned());
     let work = move |tx: &mut Tx| {
         let Some(approval) = tx.approval(&id)? else {
@@ -106,7 +113,7 @@ pub async fn answer(store: &Store, id: &str, approve: bool, by: &str) -> Result<
     store.run(Mode::Sync, work).await?
 }
 
-pub fn is_open(tx: &Tx, approval: &ApprovalRow) -> store::Result<bool> {
+pub(crate) fn is_open(tx: &Tx, approval: &ApprovalRow) -> store::Result<bool> {
     let now = ids::now();
     let alive =
         tx.agent(&approval.agent)?.is_some_and(|agent| agent.status_at(now) == Status::Active);

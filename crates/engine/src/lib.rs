@@ -8,12 +8,17 @@ pub mod approvals;
 pub mod audit;
 pub mod base;
 pub mod calls;
+pub mod console;
 pub mod content;
 pub mod egress;
 mod engine;
 pub mod execution;
+pub mod key_changes;
+pub mod mcp_sessions;
 pub mod monitor;
 pub mod operators;
+pub mod pins;
+pub mod proofs;
 pub mod sandboxes;
 pub mod team;
 pub mod telemetry;
@@ -21,5 +26,5 @@ pub mod upstream;
 
 pub use base::error::Error;
 pub use engine::{Engine, IsolatedDoor, MAX_REQUEST_BYTES, Started};
-pub use leastwise_store as store;
-pub use leastwise_store::{Letter, ids, pem, traceparent};
+// Plain data and helpers only: no door can name the store, or start a transaction.
+pub use leastwise_store::{AgentRow, Letter, Pin, Status, ids, pem, traceparent};

@@ -15,7 +15,7 @@ use crate::base::state::State;
 
 const TYPE: &str = "leastwise-operator+jwt";
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Duty {
     Host,

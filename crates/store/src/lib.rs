@@ -18,6 +18,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use backend::Database;
+pub use backend::database::needs_migration;
 pub use backend::transfer;
 pub use tables::*;
 

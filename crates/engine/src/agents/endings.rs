@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::Agents;
 use super::principal::Principal;
+use crate::base::state::State;
 
 impl Agents {
     /// An agent may end itself, and revoke one beneath it.
@@ -25,7 +26,7 @@ impl Agents {
 
     /// The host may revoke any agent or run.
     pub async fn revoke(&self, id: &str, channel: &str) -> Result<(), Refusal> {
-        let ended = revoke_from(&self.state.store, id, channel).await?;
+        let ended = revoke_from(&self.state, id, channel).await?;
         self.note_ended(&ended, Status::Revoked);
         Ok(())
     }
@@ -72,7 +73,11 @@ pub async fn end_subtree(
     })
 }
 
-pub async fn revoke_from(store: &Store, id: &str, channel: &str) -> Result<Vec<String>, Refusal> {
+pub async fn revoke_from(
+    State { store, .. }: &State,
+    id: &str,
+    channel: &str,
+) -> Result<Vec<String>, Refusal> {
     end_subtree(store, id, Status::Revoked, Ender::Operator(channel.into())).await
 }
 

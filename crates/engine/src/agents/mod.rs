@@ -3,6 +3,7 @@
 mod attempts;
 mod awaited;
 mod endings;
+mod lookups;
 mod pace;
 mod policy_changes;
 mod principal;

@@ -9,6 +9,8 @@ use leastwise_store::{Mode, Store, Tx};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::base::state::State;
+
 /// Far above any real chain. It stops a loop in an edited store.
 const MAX_CAUSES: usize = 10_000;
 pub const MAX_EFFECTS: usize = 5_000;
@@ -43,7 +45,11 @@ pub fn receipt_id(message: &str) -> String {
     format!("{message}.opened")
 }
 
-pub async fn trace(store: &Store, id: &str) -> Result<Trace, Refusal> {
+pub async fn trace(state: &State, id: &str) -> Result<Trace, Refusal> {
+    trace_in(&state.store, id).await
+}
+
+pub(crate) async fn trace_in(store: &Store, id: &str) -> Result<Trace, Refusal> {
     let wanted = id.to_owned();
     let (causes, result, turn) = store
         .run(Mode::Read, move |tx| {
@@ -83,7 +89,7 @@ pub async fn trace(store: &Store, id: &str) -> Result<Trace, Refusal> {
 }
 
 /// What a record led to, directly or not, oldest first.
-pub async fn effects(store: &Store, trace: &Trace) -> Result<Vec<Record>, Refusal> {
+pub async fn effects(State { store, .. }: &State, trace: &Trace) -> Result<Vec<Record>, Refusal> {
     let (id, Some(run)) = (trace.id.clone(), trace.run.clone()) else {
         return Ok(Vec::from_iter(trace.result.clone()));
     };

@@ -10,7 +10,7 @@ use leastwise_core::json::digest;
 use leastwise_core::refusal::Refusal;
 use leastwise_core::signing::jws::Key;
 use leastwise_store as store;
-use leastwise_store::{Address, Store, ids};
+use leastwise_store::{Address, Mode, Store, ids};
 use serde_json::Value;
 
 use super::disk;
@@ -28,7 +28,7 @@ const ELSEWHERE: &str = "store-is-in-postgresql";
 pub struct State {
     pub folder: PathBuf,
     pub keys: Arc<Keys>,
-    pub store: Store,
+    pub(crate) store: Store,
     pub redactor: Arc<Redactor>,
 }
 
@@ -86,6 +86,18 @@ impl State {
         let store =
             Store::open(&address, keyholder).map_err(|fault| store_error(&address, fault))?;
         Ok(Self { folder, keys, store, redactor })
+    }
+
+    /// Whether opening the folder would migrate its store, after which an older version refuses it.
+    pub fn needs_migration(folder: &Path, url: Option<&str>) -> Result<bool, Error> {
+        let address = address(folder, url)?;
+        store::needs_migration(&address).map_err(|fault| store_error(&address, fault))
+    }
+
+    /// Whether the keys can be read, and the store written.
+    pub async fn is_ready(&self) -> bool {
+        let has_keys = self.keys.current().is_ok();
+        self.store.run(Mode::Write, |_| Ok(())).await.is_ok() && has_keys
     }
 
     /// Moves the folder's own store to PostgreSQL, and returns how many rows that was. The file is

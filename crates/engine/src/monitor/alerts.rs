@@ -6,12 +6,13 @@ use leastwise_core::record::{Event, Record};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{quote, shorten};
 use leastwise_store as store;
-use leastwise_store::{Mode, Store, Tx, ids};
+use leastwise_store::{Mode, Tx, ids};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Sign, novelty};
+use crate::base::state::State;
 
 const MAX_EVIDENCE: usize = 10;
 const MAX_LESSONS: usize = 100;
@@ -145,13 +146,13 @@ pub struct Filter {
 
 /// One page, newest first.
 pub async fn list(
-    store: &Store,
+    State { store, .. }: &State,
     Filter { run, all, before }: Filter,
 ) -> Result<Vec<Alert>, Refusal> {
     store.run(Mode::Read, move |tx| read(tx, run.as_deref(), all, before.as_deref(), PAGE)).await
 }
 
-pub fn read(
+pub(crate) fn read(
     tx: &Tx,
     run: Option<&str>,
     all: bool,
@@ -163,7 +164,11 @@ pub fn read(
 }
 
 /// Further signs then open a new alert. `by` says who it was.
-pub async fn acknowledge(store: &Store, id: &str, by: &str) -> Result<Alert, Refusal> {
+pub async fn acknowledge(
+    State { store, .. }: &State,
+    id: &str,
+    by: &str,
+) -> Result<Alert, Refusal> {
     let unknown = Refusal::new(Code::NotFound, format!("there is no alert {}", quote(id)));
     let (id, by) = (id.to_owned(), by.to_owned());
     let work = move |tx: &mut Tx| {

@@ -2,10 +2,12 @@
 
 use leastwise_core::record::Record;
 use leastwise_core::refusal::Refusal;
-use leastwise_store::{Mode, Observer, Store, ids};
+use leastwise_store::{Mode, Observer, ids};
 use prometheus::{
     Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
 };
+
+use crate::base::state::State;
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -54,7 +56,7 @@ impl Metrics {
     }
 
     /// While the store is away, the gauges stay as they were, and the failures say why.
-    pub async fn text(&self, store: &Store) -> Result<String, Refusal> {
+    pub async fn text(&self, State { store, .. }: &State) -> Result<String, Refusal> {
         let counts = store.run(Mode::Read, |tx| tx.census(ids::now())).await;
         self.census
             .iter()

@@ -133,8 +133,11 @@ impl Exporter {
             self.known.clear();
         }
         if let Some(cause) = event.cause.as_ref().filter(|cause| !self.known.contains_key(*cause)) {
-            let earlier =
-                trace::trace(store, cause).await.into_iter().flat_map(|trace| trace.causes).rev();
+            let earlier = trace::trace_in(store, cause)
+                .await
+                .into_iter()
+                .flat_map(|trace| trace.causes)
+                .rev();
             earlier.for_each(|record| _ = self.place(&record));
         }
         let (own, above, start, end) = self.place(record);

@@ -58,7 +58,7 @@ impl Runtime {
 
     /// Gives a person's answer to the `approval` of a [`Decision`]. The same call then passes once.
     pub async fn approve(&self, approval: &str, approve: bool) -> Result<(), Error> {
-        Ok(approvals::answer(&self.0.state.store, approval, approve, channel::LIBRARY).await?)
+        Ok(approvals::answer(&self.0.state, approval, approve, channel::LIBRARY).await?)
     }
 
     /// Revokes an agent and all beneath it, or with a run's id the whole run.
@@ -68,7 +68,7 @@ impl Runtime {
 
     /// The causes of a call or an agent, back to the user's request, as the HTTP API gives them.
     pub async fn trace(&self, id: &str) -> Result<Value, Error> {
-        Ok(json!(trace::trace(&self.0.state.store, id).await?))
+        Ok(json!(trace::trace(&self.0.state, id).await?))
     }
 
     /// Readies the HTTP API and `/mcp`. The returned future serves them until `shutdown` resolves.

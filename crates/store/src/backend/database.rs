@@ -110,10 +110,7 @@ tuples!(A B C D E F G H I J);
 
 impl Database {
     pub fn open(address: &Address) -> Result<Self> {
-        let mut backend: Box<dyn Backend> = match address {
-            Address::File(file) => Box::new(Sqlite::open(file)?),
-            Address::Postgres(url) => Box::new(Postgres::open(url)?),
-        };
+        let mut backend = connect(address)?;
         // It is read again under the lock, since another process may be doing the same.
         for mode in [Mode::Read, Mode::Sync] {
             backend.begin(mode)?;
@@ -159,6 +156,28 @@ impl Database {
     ) -> Result<Option<T>> {
         self.0.query(sql, &params.values())?.first().map(read).transpose()
     }
+}
+
+fn connect(address: &Address) -> Result<Box<dyn Backend>> {
+    Ok(match address {
+        Address::File(file) => Box::new(Sqlite::open(file)?),
+        Address::Postgres(url) => Box::new(Postgres::open(url)?),
+    })
+}
+
+/// Whether its schema is older than this version's. It changes nothing.
+pub fn needs_migration(address: &Address) -> Result<bool> {
+    let look = || {
+        let mut backend = connect(address)?;
+        backend.begin(Mode::Read)?;
+        let version = backend.version()?;
+        backend.commit().map(|()| version < MIGRATIONS.len())
+    };
+    // The PostgreSQL backend blocks on a runtime of its own, which an async thread may not do.
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, look).map_err(fault)?;
+        thread.join().map_err(|_| fault("its version could not be read"))?
+    })
 }
 
 /// The names of the schema's tables.

@@ -1,6 +1,7 @@
 //! `alerts` and `alerts ack`.
 
 use clap::{Args, Subcommand};
+use leastwise_engine::audit::history::History;
 use leastwise_engine::base::channel;
 use leastwise_engine::monitor::alerts;
 use leastwise_engine::monitor::alerts::{Alert, Filter};
@@ -35,19 +36,19 @@ enum Action {
 
 impl Alerts {
     pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let (store, mut found) = (place.open()?.store, Vec::<Alert>::new());
+        let (state, mut found) = (place.open()?, Vec::<Alert>::new());
         if self.run.is_some() {
-            super::log::Pages::open(place, None, self.run.clone()).await?;
+            History::open(&state, None, self.run.clone()).await?;
         }
         if let Some(Action::Ack { ids }) = &self.action {
             for id in ids {
-                found.push(alerts::acknowledge(&store, id, channel::COMMAND_LINE).await?);
+                found.push(alerts::acknowledge(&state, id, channel::COMMAND_LINE).await?);
             }
         }
         while self.action.is_none() {
             let before = found.last().map(|alert| alert.id.clone());
             let page =
-                alerts::list(&store, Filter { run: self.run.clone(), all: self.all, before })
+                alerts::list(&state, Filter { run: self.run.clone(), all: self.all, before })
                     .await?;
             if page.is_empty() {
                 break;

@@ -9,7 +9,7 @@ use leastwise_core::text::quote;
 use leastwise_engine::approvals;
 use leastwise_engine::approvals::Question;
 use leastwise_engine::base::channel;
-use leastwise_engine::store::Store;
+use leastwise_engine::base::state::State;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -35,12 +35,12 @@ pub struct Approve {
 
 impl Approve {
     pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let store = place.open()?.store;
+        let state = place.open()?;
         if self.watch {
-            return watch(&store).await.map(|()| Outcome::Fine);
+            return watch(&state).await.map(|()| Outcome::Fine);
         }
         let wanted = self.id.clone();
-        let questions = approvals::pending(&store, move |id| {
+        let questions = approvals::pending(&state, move |id| {
             wanted.as_ref().is_some_and(|wanted| wanted != id)
         })
         .await?;
@@ -49,7 +49,7 @@ impl Approve {
         }
         match &self.id {
             Some(id) => {
-                approvals::answer(&store, id, !self.deny, channel::COMMAND_LINE).await?;
+                approvals::answer(&state, id, !self.deny, channel::COMMAND_LINE).await?;
                 let status = if self.deny { "refused" } else { "approved" };
                 if self.json {
                     say(json!({ "id": id, "status": status }))
@@ -71,14 +71,14 @@ fn show(question: &Question) -> Result<(), Error> {
 }
 
 /// Runs until its input ends.
-async fn watch(store: &Store) -> Result<(), Error> {
+async fn watch(state: &State) -> Result<(), Error> {
     let (mut answers, mut shown) =
         (BufReader::new(tokio::io::stdin()).lines(), HashSet::<String>::new());
     say("waiting for calls that need approval; Ctrl-C to stop")?;
     loop {
         let skip = shown.clone();
         let Some(question) =
-            approvals::pending(store, move |id| skip.contains(id)).await?.into_iter().next()
+            approvals::pending(state, move |id| skip.contains(id)).await?.into_iter().next()
         else {
             // What is typed while no question is on the screen must not answer the next one.
             match tokio::time::timeout(POLL, answers.next_line()).await {
@@ -100,7 +100,7 @@ async fn watch(store: &Store) -> Result<(), Error> {
             "n" | "no" => false,
             _ => continue,
         };
-        match approvals::answer(store, &question.id, approve, channel::COMMAND_LINE).await {
+        match approvals::answer(state, &question.id, approve, channel::COMMAND_LINE).await {
             Ok(()) => {
                 say(format!("{} {}", if approve { "approved" } else { "refused" }, question.id))
             }

@@ -4,14 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Subcommand;
-use leastwise_core::record::{Anchor, Head};
+use leastwise_core::record::Head;
 use leastwise_core::token::Root;
-use leastwise_engine::audit::verify::Report;
-use leastwise_engine::audit::{archive, verify};
+use leastwise_engine::audit::{archive, integrity};
 use leastwise_engine::base::keys::Keys;
 use leastwise_engine::base::state::State;
 use leastwise_engine::ids;
-use leastwise_engine::store::{Mode, Tx};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -45,7 +43,7 @@ pub enum Audit {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Export {
+struct CheckpointFile {
     version: u8,
     checkpoints: Vec<String>,
 }
@@ -54,14 +52,18 @@ impl Audit {
     pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
         let state = place.open()?;
         match self {
-            Self::Verify { checkpoint, archives, json } => return verify(&state, checkpoint, &archives, json).await,
+            Self::Verify { checkpoint, archives, json } => {
+                return verify(&state, checkpoint, &archives, json).await;
+            }
             Self::Checkpoint => {
-                let checkpoints = state.store.run(Mode::Read, |tx| tx.latest_checkpoints()).await?;
-                say(json!(Export { version: 1, checkpoints }))
+                let checkpoints = integrity::checkpoints(&state).await?;
+                say(json!(CheckpointFile { version: 1, checkpoints }))
             }
             Self::Archive { older_than, file } => {
-                match archive::archive(&state, ids::now() - older_than.as_millis() as i64, &file, progress).await? {
-                    0 => say("nothing was archived: no record is that old, or the oldest is of a live run"),
+                let before = ids::now() - older_than.as_millis() as i64;
+                match archive::archive(&state, before, &file, progress).await? {
+                    0 => say("nothing was archived: no record is that old, \
+                              or the oldest is of a live run"),
                     count => say(format!("archived {count} records in {}", file.display())),
                 }
             }
@@ -79,29 +81,26 @@ async fn verify(
     let roots = Keys::roots(&state.folder)?;
     let exported =
         checkpoint.map(|file| read_export(&file, &roots)).transpose()?.unwrap_or_default();
-    let work = {
-        let (roots, exported) = (roots.clone(), exported.clone());
-        move |tx: &mut Tx| Ok((verify::verify(tx, &roots, &exported, progress)?, tx.anchor()?))
-    };
-    let (mut report, anchor) = state.store.run(Mode::Read, work).await?;
-    let mut in_files = 0;
-    if let (None, Ok(anchor)) = (&report.finding, Anchor::verify(anchor.as_deref(), &roots)) {
-        match archive::verify(archives, &anchor, &roots, &exported)? {
-            Ok(count) => in_files = count,
-            Err(finding) => report.finding = Some(finding),
-        }
-    }
-    let Report { records, writers, archived, finding } = &report;
+    let (found, in_files) =
+        integrity::verify_all(state, &roots, &exported, archives, progress).await?;
+    let (records, writers, archived) = (found.records, found.writers, found.archived);
+    let finding = &found.finding;
     match finding {
-        _ if json => say(
-            json!({ "ok": finding.is_none(), "records": records, "writers": writers, "archived": archived, "archived_verified": in_files, "finding": finding }),
-        ),
+        _ if json => say(json!({
+            "ok": finding.is_none(),
+            "records": records,
+            "writers": writers,
+            "archived": archived,
+            "archived_verified": in_files,
+            "finding": finding,
+        })),
         Some(finding) => say(&finding.message),
-        None if *archived == 0 => {
+        None if archived == 0 => {
             say(format!("ok: {records} records in {writers} chain(s), all signed"))
         }
         None => say(format!(
-            "ok: {records} records in {writers} chain(s), all signed, and {in_files} of the {archived} that are archived"
+            "ok: {records} records in {writers} chain(s), all signed, and {in_files} of the \
+             {archived} that are archived"
         )),
     }?;
     Ok(if finding.is_some() { Outcome::Findings } else { Outcome::Fine })
@@ -109,7 +108,7 @@ async fn verify(
 
 fn read_export(file: &Path, roots: &[Root]) -> Result<Vec<Head>, Error> {
     let text = std::fs::read_to_string(file).map_err(|error| Error::file(file, error))?;
-    let export = serde_json::from_str::<Export>(text.trim_start_matches('\u{feff}'))
+    let export = serde_json::from_str::<CheckpointFile>(text.trim_start_matches('\u{feff}'))
         .ok()
         .filter(|export| export.version == 1);
     let export = export.ok_or_else(|| {

@@ -28,7 +28,7 @@ impl Console {
         let url = url.ok_or_else(|| {
             Error::setup("the console's address is unknown; start `leastwise serve`, or give --url")
         })?;
-        say(console::login_link(&state.store, origin(&url)?).await?)?;
+        say(console::login_link(&state, origin(&url)?).await?)?;
         Ok(Outcome::Fine)
     }
 }

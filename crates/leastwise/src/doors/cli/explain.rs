@@ -10,10 +10,11 @@ use leastwise_core::text::quote;
 use leastwise_core::trust::Marks;
 use leastwise_core::{edge, json};
 use leastwise_engine::base::disk::LocalDisk;
+use leastwise_engine::base::keys::Keys;
 use leastwise_engine::base::policies;
 use leastwise_engine::base::state::State;
 use leastwise_engine::calls::CodeReview;
-use leastwise_engine::store::Mode;
+use leastwise_engine::pins;
 use leastwise_engine::team::memory;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -176,16 +177,21 @@ impl Explain {
         player: &Player,
         call: Call,
     ) -> Result<(Word, Vec<Word>), Error> {
-        let (mut pin, mut key_files) = (None, Vec::new());
-        if State::exists(&place.folder()?) {
-            let state = place.open()?;
-            pin = state
-                .store
-                .run(Mode::Read, |tx| tx.pins())
-                .await?
-                .into_iter()
-                .find(|pin| pin.tool == call.tool);
-            key_files.clone_from(&state.keys.current()?.files);
+        let (mut pin, mut key_files, folder) = (None, Vec::new(), place.folder()?);
+        if State::exists(&folder) {
+            // Someone who tries a new version must be able to go on with the old one.
+            let keys = if State::needs_migration(&folder, place.store.as_deref())? {
+                tracing::warn!(
+                    "the store is of an older version and is left as it is, \
+                     so pinned tools are not checked"
+                );
+                Keys::open(&folder)?.current()?
+            } else {
+                let state = place.open()?;
+                pin = pins::list(&state).await?.into_iter().find(|pin| pin.tool == call.tool);
+                state.keys.current()?
+            };
+            key_files.clone_from(&keys.files);
         }
         let definition: Value =
             pin.as_ref().and_then(|pin| serde_json::from_str(&pin.pinned).ok()).unwrap_or_default();

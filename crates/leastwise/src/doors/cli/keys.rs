@@ -7,8 +7,7 @@ use clap::{Args, Subcommand};
 use leastwise_engine::base::keys;
 use leastwise_engine::base::keys::Source;
 use leastwise_engine::base::state::State;
-use leastwise_engine::store::Mode;
-use leastwise_engine::{ids, store};
+use leastwise_engine::{ids, key_changes};
 use serde_json::json;
 
 use super::{Outcome, Place, say};
@@ -92,20 +91,18 @@ impl Keys {
                 (Some(id), signer)
             }
         };
-        let change = json!({ "revoked": revoked, "signer": signer });
         match self.json {
-            true => say(&change)?,
+            true => say(json!({ "revoked": revoked, "signer": signer }))?,
             false => [
-                revoked.map(|id| format!("revoked {id}")),
-                signer.map(|id| format!("now signing with {id}")),
+                revoked.as_ref().map(|id| format!("revoked {id}")),
+                signer.as_ref().map(|id| format!("now signing with {id}")),
             ]
             .into_iter()
             .flatten()
             .try_for_each(say)?,
         }
         // After the change, so that a store in trouble can't hold up a revocation.
-        let event = store::event("keys", &ids::fresh("keys"), change);
-        place.open()?.store.run(Mode::Sync, |tx| tx.append(event)).await?;
+        key_changes::record(&place.open()?, revoked, signer).await?;
         Ok(Outcome::Fine)
     }
 }

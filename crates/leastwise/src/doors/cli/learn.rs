@@ -5,12 +5,12 @@ use std::io::Write;
 use clap::Args;
 use leastwise_core::Disk;
 use leastwise_core::record::Record;
+use leastwise_engine::audit::history::History;
 use leastwise_engine::base::disk::LocalDisk;
 use leastwise_engine::base::{disk, policies};
 use serde_json::json;
 use similar::TextDiff;
 
-use super::log::Pages;
 use super::{Outcome, Place, say, written};
 use crate::Error;
 use crate::authoring::analysis;
@@ -54,7 +54,12 @@ impl Learn {
             .header(&name, &name)
             .to_string();
         if self.json {
-            let all = json!({ "policy": proposal.text, "diff": diff, "unused": proposal.unused, "tainted_only": proposal.tainted_only });
+            let all = json!({
+                "policy": proposal.text,
+                "diff": diff,
+                "unused": proposal.unused,
+                "tainted_only": proposal.tainted_only,
+            });
             return say(all).map(|()| Outcome::Fine);
         }
         for (title, list) in [
@@ -76,12 +81,12 @@ impl Learn {
     }
 
     async fn usage(&self, place: &Place) -> Result<Usage, Error> {
-        let mut usage = Usage::default();
+        let (state, mut usage) = (place.open()?, Usage::default());
         let chosen: std::collections::BTreeSet<_> =
             self.runs.iter().cloned().map(Some).chain(self.all.then_some(None)).collect();
         for run in chosen {
-            let mut pages = Pages::open(place, None, run).await?;
-            while let page @ [_, ..] = &pages.next().await?[..] {
+            let mut history = History::open(&state, None, run).await?;
+            while let page @ [_, ..] = &history.next_page().await?[..] {
                 page.iter()
                     .filter_map(|row| serde_json::from_str::<Record>(&row.body).ok())
                     .for_each(|record| usage.add(&record.event));

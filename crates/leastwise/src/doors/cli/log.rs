@@ -7,8 +7,8 @@ use std::time::Duration;
 use clap::Args;
 use leastwise_core::record::{Record, Verdict};
 use leastwise_core::text::{printable, quote};
+use leastwise_engine::audit::history::History;
 use leastwise_engine::ids;
-use leastwise_engine::store::{Mode, RecordRow, Store};
 
 use super::{Outcome, Place, progress, say, written};
 use crate::Error;
@@ -55,13 +55,14 @@ pub struct Log {
 
 impl Log {
     pub(super) async fn run(mut self, place: &Place) -> Result<Outcome, Error> {
-        let mut pages = Pages::open(place, self.after.clone(), self.run.clone()).await?;
+        let mut history =
+            History::open(&place.open()?, self.after.clone(), self.run.clone()).await?;
         let earliest =
             self.since.map(|since| ids::timestamp(ids::now() - since.as_millis() as i64));
         let (mut outcome, mut left, mut held) =
             (Outcome::Fine, self.limit.unwrap_or(usize::MAX), VecDeque::new());
         while left > 0 {
-            let page = pages.next().await?;
+            let page = history.next_page().await?;
             let caught_up = page.is_empty();
             for row in page {
                 let Ok(record) = serde_json::from_str::<Record>(&row.body) else {
@@ -121,10 +122,10 @@ pub struct Export {
 
 impl Export {
     pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let mut pages = Pages::open(place, self.after, None).await?;
-        let (last, mut done) = (pages.store.run(Mode::Read, |tx| tx.last_position()).await?, 0);
-        while pages.position < last {
-            let page = pages.next().await?;
+        let mut history = History::open(&place.open()?, self.after, None).await?;
+        let (last, mut done) = (history.last_position().await?, 0);
+        while history.position() < last {
+            let page = history.next_page().await?;
             if page.is_empty() {
                 break;
             }
@@ -135,42 +136,8 @@ impl Export {
                     .and_then(|()| out.flush()),
             )?;
             done += page.len() as u64;
-            progress(done, done + (last - pages.position).max(0) as u64);
+            progress(done, done + (last - history.position()).max(0) as u64);
         }
         Ok(Outcome::Fine)
-    }
-}
-
-pub(super) struct Pages {
-    store: Store,
-    run: Option<String>,
-    position: i64,
-}
-
-impl Pages {
-    pub async fn open(
-        place: &Place,
-        after: Option<String>,
-        run: Option<String>,
-    ) -> Result<Self, Error> {
-        let store = place.open()?.store;
-        let mut position = 0;
-        if let Some(id) = after {
-            let unknown = Error::setup(format!("there is no record {}", quote(&id)));
-            position =
-                store.run(Mode::Read, move |tx| tx.position_of(&id)).await?.ok_or(unknown)?;
-        }
-        if let Some(id) = run.clone() {
-            let unknown = Error::setup(format!("there is no run {}", quote(&id)));
-            store.run(Mode::Read, move |tx| tx.first_agents(&id)).await?.pop().ok_or(unknown)?;
-        }
-        Ok(Self { store, run, position })
-    }
-
-    pub async fn next(&mut self) -> Result<Vec<RecordRow>, Error> {
-        let (position, run) = (self.position, self.run.clone());
-        let page = self.store.run(Mode::Read, move |tx| tx.page(position, run.as_deref())).await?;
-        self.position = page.last().map_or(position, |row| row.n);
-        Ok(page)
     }
 }

@@ -18,12 +18,9 @@ pub struct Revoke {
 
 impl Revoke {
     pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let revoked = leastwise_engine::agents::revoke_from(
-            &place.open()?.store,
-            &self.id,
-            channel::COMMAND_LINE,
-        )
-        .await?;
+        let revoked =
+            leastwise_engine::agents::revoke_from(&place.open()?, &self.id, channel::COMMAND_LINE)
+                .await?;
         match revoked.is_empty() {
             _ if self.json => say(json!({ "revoked": revoked })),
             true => say("it was already revoked"),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use leastwise_engine::{Engine, store};
-use serde_json::{Value, json};
+use leastwise_engine::Engine;
+use serde_json::json;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -94,9 +94,11 @@ impl Serve {
         super::console::note_address(&place.folder()?, scheme, address);
         // A parent needs the folder, to read the credentials there.
         let state = self.until_stdin_closes.then(|| place.folder()).transpose()?;
-        say(Value::from(store::members(
-            json!({ "url": format!("{scheme}://{address}"), "state": state }),
-        )))?;
+        let url = format!("{scheme}://{address}");
+        say(match state {
+            Some(state) => json!({ "url": url, "state": state }),
+            None => json!({ "url": url }),
+        })?;
         serving.await;
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 use leastwise_core::text::{quote, suggest};
-use leastwise_engine::store::{Mode, Pin};
+use leastwise_engine::{Pin, pins};
 use serde_json::{Value, json};
 
 use super::{Outcome, Place, say};
@@ -29,7 +29,7 @@ enum Action {
 impl Tools {
     pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
         let state = place.open()?;
-        let pins = state.store.run(Mode::Read, |tx| tx.pins()).await?;
+        let pins = pins::list(&state).await?;
         let changed: Vec<&String> =
             pins.iter().filter(|pin| pin.offered.is_some()).map(|pin| &pin.tool).collect();
         if let Some(Action::Accept { tools }) = self.action {
@@ -42,14 +42,17 @@ impl Tools {
             }
             for tool in tools {
                 let line = format!("accepted {tool}");
-                if state.store.run(Mode::Sync, move |tx| tx.accept_pin(&tool)).await? {
+                if pins::accept(&state, tool).await? {
                     say(line)?;
                 }
             }
             return Ok(Outcome::Fine);
         }
         if self.json {
-            let entry = |pin: &Pin| json!({ "tool": pin.tool, "pinned": parse(&pin.pinned), "offered": pin.offered.as_deref().map(parse) });
+            let entry = |pin: &Pin| {
+                let (pinned, offered) = (parse(&pin.pinned), pin.offered.as_deref().map(parse));
+                json!({ "tool": pin.tool, "pinned": pinned, "offered": offered })
+            };
             say(json!({ "tools": pins.iter().map(entry).collect::<Vec<_>>() }))?;
         } else {
             pins.iter().try_for_each(show)?;

@@ -26,9 +26,9 @@ pub struct Trace {
 
 impl Trace {
     pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let store = place.open()?.store;
-        let trace = trace::trace(&store, &self.id).await?;
-        let effects = trace::effects(&store, &trace).await?;
+        let state = place.open()?;
+        let trace = trace::trace(&state, &self.id).await?;
+        let effects = trace::effects(&state, &trace).await?;
         let all = trace.causes.iter().rev().chain(&trace.turn).chain(&effects);
         let events: Vec<&Event> = all.map(|Record { event, .. }| event).collect();
         if self.json {

@@ -6,7 +6,7 @@ use leastwise_core::Time;
 use leastwise_core::envelope::Kind;
 use leastwise_core::record::{AgentMode, Details, Event, Receive, Received, Verdict};
 use leastwise_core::text::{printable, shorten};
-use leastwise_engine::store::AgentRow;
+use leastwise_engine::console::RunMember;
 use maud::{Markup, html};
 
 use super::participants::{message_kind, verdict};
@@ -23,14 +23,8 @@ const ROW_GAP: i32 = 24;
 const LANE: i32 = 14;
 const MAX_FLOWS: usize = 120;
 
-pub struct Member {
-    pub row: AgentRow,
-    /// Unless it was archived.
-    pub spawn: Option<Event>,
-}
-
 struct Node<'a> {
-    member: &'a Member,
+    member: &'a RunMember,
     parent: Option<usize>,
     x: i32,
     y: i32,
@@ -44,7 +38,7 @@ struct Node<'a> {
 type Flows = BTreeMap<(usize, usize, bool), BTreeMap<&'static str, usize>>;
 
 /// `events` come oldest first.
-pub fn draw(members: &[Member], events: impl Iterator<Item = Event>, now: Time) -> Markup {
+pub fn draw(members: &[RunMember], events: impl Iterator<Item = Event>, now: Time) -> Markup {
     let places: HashMap<&str, usize> =
         members.iter().map(|member| member.row.id.as_str()).zip(0..).collect();
     let node =
@@ -62,27 +56,39 @@ pub fn draw(members: &[Member], events: impl Iterator<Item = Event>, now: Time) 
         svg.graph width=(width) height=(bottom) role="group" aria-label="The agents of this run" {
             defs {
                 @for tone in ["info", "bad"] {
-                    marker id={ "arrow-" (tone) } .(tone) viewBox="0 0 8 8" refX="7" refY="4" markerWidth="6" markerHeight="6" orient="auto" {
+                    marker id={ "arrow-" (tone) } .(tone) viewBox="0 0 8 8" refX="7" refY="4"
+                        markerWidth="6" markerHeight="6" orient="auto" {
                         path d="M0 0L8 4L0 8z" {}
                     }
                 }
             }
             @for node in &nodes {
                 @if let Some(parent) = node.parent.and_then(|parent| nodes.get(parent)) {
-                    path.spawn d=(curve((parent.x + WIDTH, parent.middle()), (node.x, node.middle()))) {}
+                    @let start = (parent.x + WIDTH, parent.middle());
+                    path.spawn d=(curve(start, (node.x, node.middle()))) {}
                 }
             }
             @for (&(from, to, refused), kinds) in flows.iter().take(MAX_FLOWS) {
-                @if let (Some(from), Some(to)) = (nodes.get(from), nodes.get(to)) { (flow(from, to, refused, kinds)) }
+                @if let (Some(from), Some(to)) = (nodes.get(from), nodes.get(to)) {
+                    (flow(from, to, refused, kinds))
+                }
             }
             @for node in &nodes { (node.draw(now)) }
         }
-        @if flows.len() > MAX_FLOWS { p.cut { "The graph is cut: it shows " (MAX_FLOWS) " of " (flows.len()) " lines of messages." } }
+        @if flows.len() > MAX_FLOWS {
+            p.cut {
+                "The graph is cut: it shows " (MAX_FLOWS) " of " (flows.len()) " lines of messages."
+            }
+        }
     }
 }
 
 pub fn legend() -> Markup {
-    html! { p.legend { span.spawn { "spawned" } span.info { "sent a message" } span.bad { "was refused" } } }
+    html! {
+        p.legend {
+            span.spawn { "spawned" } span.info { "sent a message" } span.bad { "was refused" }
+        }
+    }
 }
 
 fn tally(
@@ -203,14 +209,15 @@ impl Node<'_> {
     }
 
     fn draw(&self, now: Time) -> Markup {
-        let Member { row, spawn } = self.member;
+        let RunMember { row, spawn } = self.member;
         let (tone, status) = standing(row.status_at(now));
         let isolated = spawn.as_ref().is_some_and(|spawn| {
             matches!(&spawn.details(), Details::Spawn(it) if it.mode == Some(AgentMode::Isolated))
         });
         let alarm = self.stop.as_ref().map_or("plain", |stop| verdict(&stop.details()).0);
         html! {
-            g.node.(alarm) id={ "node-" (row.id) } transform={ "translate(" (self.x) " " (self.y) ")" } {
+            g.node.(alarm) id={ "node-" (row.id) }
+                transform={ "translate(" (self.x) " " (self.y) ")" } {
                 a href=(path("records", &row.id)) {
                     rect.box width=(WIDTH) height=(self.height()) rx="8" {}
                     text.role x="14" y="23" { (self.role()) " " tspan.id { (tail(&row.id)) } }
@@ -221,7 +228,8 @@ impl Node<'_> {
                     text.status.(tone) x=(WIDTH - 14) y="42" text-anchor="end" { (status) }
                 }
                 @if let Some(stop) = &self.stop { (strip(stop)) }
-                @for (mark, slot) in row.marks.names().into_iter().flatten().chain(isolated.then_some("isolated")).zip(1..) {
+                @let marks = row.marks.names().into_iter().flatten();
+                @for (mark, slot) in marks.chain(isolated.then_some("isolated")).zip(1..) {
                     g.mark.(mark) transform={ "translate(" (WIDTH - 6 - 62 * slot) " -9)" } {
                         rect width="58" height="18" rx="9" {}
                         text x="29" y="13" text-anchor="middle" { (mark) }
@@ -246,7 +254,9 @@ fn strip(stop: &Event) -> Markup {
             title { (printable(&what)) }
             rect x="4" y=(HEIGHT - 2) width=(WIDTH - 8) height=(STRIP - 2) rx="5" {}
             // Escapes take room too, so here the cut comes after them.
-            text x="14" y=(HEIGHT + 14) { (verdict(details).1) " " tspan { (shorten(&printable(&what), 25)) } }
+            text x="14" y=(HEIGHT + 14) {
+                (verdict(details).1) " " tspan { (shorten(&printable(&what), 25)) }
+            }
         }
     }
 }

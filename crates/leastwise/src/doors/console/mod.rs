@@ -1,4 +1,4 @@
-//! The console: pages for an operator, rendered here. It needs the store, and no running engine.
+//! The console: pages for an operator, rendered here. It needs no running engine.
 
 mod alerts;
 mod approvals;
@@ -18,7 +18,8 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::map_response;
 use axum::response::{Redirect, Response};
 use axum::routing::{any, get, post};
-use leastwise_engine::store::Store;
+use leastwise_engine::base::state::State;
+use leastwise_engine::console::Console;
 
 use page::Failure;
 pub use session::login_link;
@@ -26,8 +27,8 @@ pub use session::login_link;
 const HEADERS: [(&str, &str); 7] = [
     (
         "content-security-policy",
-        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
-         form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
+         connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     ),
     ("x-content-type-options", "nosniff"),
     ("x-frame-options", "DENY"),
@@ -40,7 +41,7 @@ const HEADERS: [(&str, &str); 7] = [
 
 /// Each handler that shows or changes anything takes a [`session::Operator`], which only a
 /// session's cookie makes. So a page that rebinds its name to this machine gets nothing.
-pub fn routes(store: Store) -> Router {
+pub fn routes(state: &State) -> Router {
     let asset = |kind: &'static str, text: &'static str| {
         get(move || async move { ([(CONTENT_TYPE, kind)], text) })
     };
@@ -67,7 +68,7 @@ pub fn routes(store: Store) -> Router {
         .route("/console/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
         .route("/console/{*rest}", any(async || Failure::missing("page")))
         .layer(map_response(harden))
-        .with_state(store)
+        .with_state(Console::new(state))
 }
 
 async fn harden(mut response: Response) -> Response {

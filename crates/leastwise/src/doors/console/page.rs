@@ -4,9 +4,10 @@ use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::printable;
+use leastwise_engine::console::MAX_COUNT;
 use maud::{DOCTYPE, Markup, html};
 
-use super::session::{MANY, Operator};
+use super::session::Operator;
 use super::words::{count, prose};
 
 pub type Page = Result<Html<String>, Failure>;
@@ -22,8 +23,8 @@ pub enum Tab {
 pub fn framed(operator: &Operator, tab: Tab, title: &str, content: Markup) -> Page {
     let tabs = [
         (Tab::Overview, "/console", "Overview", 0, ""),
-        (Tab::Alerts, "/console/alerts", "Alerts", operator.open_alerts, "bad"),
-        (Tab::Approvals, "/console/approvals", "Approvals", operator.waiting, "warn"),
+        (Tab::Alerts, "/console/alerts", "Alerts", operator.open_alerts(), "bad"),
+        (Tab::Approvals, "/console/approvals", "Approvals", operator.waiting(), "warn"),
     ];
     let body = html! {
         a.skip href="#main" { "Skip to the content" }
@@ -34,7 +35,8 @@ pub fn framed(operator: &Operator, tab: Tab, title: &str, content: Markup) -> Pa
                     a href=(href) aria-current=[(each == tab).then_some("page")] {
                         (name)
                         @if each != Tab::Overview {
-                            " " span.count.(if number > 0 { tone } else { "" }) { (count(number, MANY)) }
+                            @let tone = if number > 0 { tone } else { "" };
+                            " " span.count.(tone) { (count(number, MAX_COUNT)) }
                         }
                     }
                 }
@@ -90,7 +92,9 @@ pub fn cut<T>(items: &mut Vec<T>, size: usize) -> Option<&T> {
 }
 
 pub fn how_to_log_in() -> Markup {
-    html! { p { "To log in, run " code { "leastwise console" } " and open the link that it prints." } }
+    html! {
+        p { "To log in, run " code { "leastwise console" } " and open the link that it prints." }
+    }
 }
 
 pub struct Failure {

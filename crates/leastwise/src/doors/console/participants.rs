@@ -1,7 +1,5 @@
 //! The agents that a page names, and records told as sentences about them.
 
-use std::collections::HashMap;
-
 use leastwise_core::record::{
     AnswerStatus, Call, Details, EndStatus, Event, External, Mark, Open, Receive, Received, Record,
     Verdict,
@@ -10,42 +8,16 @@ use leastwise_core::refusal::Blame;
 use leastwise_core::text::printable;
 use leastwise_core::trust::Marks;
 use leastwise_engine::base::channel;
-use leastwise_engine::store;
-use leastwise_engine::store::Tx;
+use leastwise_engine::console::Roles;
 use maud::{Markup, html};
 use serde_json::Value;
 
 use super::words::{brief, clock, given, path, pill, plural, prose, request, tail};
 use crate::doors::summary::summary;
 
-/// Roles, by agent.
-#[derive(Default)]
-pub struct Cast(HashMap<String, String>);
+pub struct Participants<'a>(pub &'a Roles);
 
-impl Cast {
-    pub fn of<'a>(tx: &Tx, records: impl IntoIterator<Item = &'a Record>) -> store::Result<Self> {
-        let mut cast = Self::default();
-        for Record { event, .. } in records {
-            let details = &event.details();
-            // In a refused message, `to` is whatever the sender wrote.
-            let other = match details {
-                Details::Message(message) => message.to.as_deref(),
-                Details::Receive(receive) => receive.from.as_deref(),
-                _ => None,
-            };
-            let named = event.agent.as_deref().into_iter().chain(other);
-            for id in named.filter(|id| leastwise_core::text::is_name(id)) {
-                if !cast.0.contains_key(id)
-                    && let Some(record) = tx.record(id)?
-                    && let Details::Spawn(spawn) = &record.event.details()
-                {
-                    cast.0.insert(id.into(), spawn.role.clone().unwrap_or_default());
-                }
-            }
-        }
-        Ok(cast)
-    }
-
+impl Participants<'_> {
     pub fn name(&self, id: &str) -> Markup {
         self.0.get(id).map_or_else(|| html! { code { (brief(id, 40)) } }, |role| named(role, id))
     }

@@ -5,24 +5,24 @@ use leastwise_core::grant::Source;
 use leastwise_core::record::{Details, Event, Verdict};
 use leastwise_core::text::printable;
 use leastwise_engine::audit::trace;
-use leastwise_engine::store::{Mode, Status, Store, Tx};
-use leastwise_engine::{approvals, ids};
+use leastwise_engine::console::{Console, RecordView};
+use leastwise_engine::{Status, ids};
 use maud::{Markup, html};
 use serde_json::json;
 
 use super::page::{Failure, Page, Tab};
-use super::participants::{Cast, approval, arguments, blame, verdict};
+use super::participants::{Participants, approval, arguments, blame, verdict};
 use super::request::Id;
 use super::run::revoke_button;
 use super::session::Operator;
-use super::words::{given, members, moment, path, pill, prose, tail};
+use super::words::{given, members, moment, path, pill, prose, run_link};
 use super::{page, words};
 
 /// Of a longer path, this many steps are shown at each end.
 const ENDS: usize = 25;
 
-pub async fn show(State(store): State<Store>, operator: Operator, Id(id): Id) -> Page {
-    let trace = trace::trace(&store, &id).await?;
+pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id) -> Page {
+    let trace = trace::trace(console.state(), &id).await?;
     let record = trace.causes.first().cloned().ok_or_else(|| Failure::missing("record"))?;
     let (event, mut steps) = (&record.event, trace.causes);
     steps.reverse();
@@ -42,63 +42,67 @@ pub async fn show(State(store): State<Store>, operator: Operator, Id(id): Id) ->
 
     let details = &event.details();
     let asked = approval(details).unwrap_or_default();
-    let (actor, approval) = (event.agent.clone(), asked.to_owned());
-    let work = move |tx: &mut Tx| {
-        let (answer, question) = (
-            tx.record(&leastwise_engine::approvals::answer_id(&approval))?,
-            tx.approval(&approval)?,
-        );
-        let waits = question.map_or(Ok(false), |row| approvals::is_open(tx, &row))?;
-        // A spawn's record has the id of the agent that it made, and is that agent's page.
-        let agent = match tx.agent(&id)? {
-            None => actor.map_or(Ok(None), |actor| tx.agent(&actor))?,
-            itself => itself,
-        };
-        Ok((Cast::of(tx, &steps)?, steps, agent, answer, waits))
-    };
-    let (cast, steps, agent, answer, waits) = store.run(Mode::Read, work).await?;
+    let RecordView { steps, roles, agent, answer, waits } = console.record(event, steps).await?;
+    let participants = Participants(&roles);
     let ((tone, word), now) = (verdict(details), ids::now());
+    let revocable = (agent.as_ref())
+        .filter(|agent| matches!(agent.status_at(now), Status::Active | Status::Ended));
+    let warning = "It and all beneath it stop for good, and their messages no longer open.";
     let content = html! {
         div.heading {
             div {
-                h1.told { (cast.sentence(event)) }
+                h1.told { (participants.sentence(event)) }
                 p.meta {
                     (pill(tone, word))
                     span.id { (printable(&event.id)) }
                     (moment(&record.time))
-                    @if let Some(run) = &event.run { a href=(path("runs", run)) { "Run " span.id { (tail(run)) } } }
+                    @if let Some(run) = &event.run { (run_link(run)) }
                 }
             }
-            @if let Some(agent) = agent.as_ref().filter(|agent| matches!(agent.status_at(now), Status::Active | Status::Ended)) {
-                @let what = if agent.id == event.id { "this agent" } else { "the agent that did this" };
-                (revoke_button(&operator, &agent.id, what, "It and all beneath it stop for good, and their messages no longer open."))
+            @if let Some(agent) = revocable {
+                @let is_itself = agent.id == event.id;
+                @let what = if is_itself { "this agent" } else { "the agent that did this" };
+                (revoke_button(&operator, &agent.id, what, warning))
             }
         }
         dl #decision .card.case.facts.(tone) {
-            (decision(&cast, event))
+            (decision(&participants, event))
             @if waits {
                 dt { "Approval" }
                 dd { a href=(path("approvals", asked)) { "It is waiting. Read it and answer" } }
             }
-            @if let Some(answer) = &answer { dt { "Approval" } dd { (cast.sentence(&answer.event)) } }
+            @if let Some(answer) = &answer {
+                dt { "Approval" } dd { (participants.sentence(&answer.event)) }
+            }
             @if let Some(args) = arguments(details) { dt { "Arguments" } dd { (members(args)) } }
             @if let Some(agent) = &agent {
                 dt { "The agent now" }
-                dd { (words::status(agent.status_at(now))) @for mark in agent.marks.names().into_iter().flatten() { " " (pill(mark, mark)) } }
+                dd {
+                    (words::status(agent.status_at(now)))
+                    @for mark in agent.marks.names().into_iter().flatten() {
+                        " " (pill(mark, mark))
+                    }
+                }
             }
         }
         section #path {
             div.heading { h2 { "How it came about" } }
-            @if !is_whole { p.cut { "The path is cut: its start is archived, or too far back." } }
-            @if left_out > 0 { p.cut { "The path is cut: " (left_out) " steps in its middle are left out." } }
-            ol.lines.path.card { @for step in &steps { (cast.line(step)) } }
+            @if !is_whole {
+                p.cut { "The path is cut: its start is archived, or too far back." }
+            }
+            @if left_out > 0 {
+                p.cut { "The path is cut: " (left_out) " steps in its middle are left out." }
+            }
+            ol.lines.path.card { @for step in &steps { (participants.line(step)) } }
         }
-        details #raw { summary { "The whole record" } div.card.case { (members(&json!(record))) } }
+        details #raw {
+            summary { "The whole record" } div.card.case { (members(&json!(record))) }
+        }
     };
     page::framed(&operator, Tab::None, &event.id, content)
 }
 
-fn decision(cast: &Cast, event: &Event) -> Markup {
+fn decision(participants: &Participants, event: &Event) -> Markup {
     let details = &event.details();
     let code = details.code().map_or("", |code| code.name());
     let fix = given(details.refusal().and_then(|refusal| refusal.fix.as_deref()));
@@ -123,7 +127,9 @@ fn decision(cast: &Cast, event: &Event) -> Markup {
         } @else if is_plainly_allowed {
             dt { "Why" } dd { "Every layer allowed it" }
         }
-        @if let Some(chain) = cast.chain(event) { dt { "How the layer got here" } dd { (chain) } }
+        @if let Some(chain) = participants.chain(event) {
+            dt { "How the layer got here" } dd { (chain) }
+        }
         @if let Some(fix) = fix { dt { "The fix" } dd.sentence { (prose(fix)) } }
     }
 }

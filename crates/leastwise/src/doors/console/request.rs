@@ -23,6 +23,12 @@ impl TryFrom<String> for Id {
     }
 }
 
+impl From<Id> for String {
+    fn from(Id(id): Id) -> Self {
+        id
+    }
+}
+
 impl<S: Send + Sync> FromRequestParts<S> for Id {
     type Rejection = Failure;
 

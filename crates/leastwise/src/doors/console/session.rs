@@ -7,33 +7,21 @@ use axum::response::{IntoResponse, Response};
 use leastwise_core::Time;
 use leastwise_core::json::digest;
 use leastwise_core::refusal::Refusal;
-use leastwise_engine::base::channel;
-use leastwise_engine::store::{ConsoleToken, Mode, Store, Tx};
-use leastwise_engine::{ids, store};
+use leastwise_engine::base::state;
+use leastwise_engine::console::{Console, SESSION_LIFE, Session};
 use maud::{Markup, html};
 use serde::Deserialize;
-use serde_json::json;
 
 use super::page;
 use super::page::Failure;
 use super::request::Query;
 
-const LINK_LIFE: Time = 5 * 60_000;
-const SESSION_LIFE: Time = 12 * 3_600_000;
 const COOKIE_PREFIX: &str = "leastwise_console_";
 const MAX_COOKIES: usize = 64;
 const MAX_FORM_BYTES: usize = 4096;
-/// Counts stop here.
-pub const MANY: usize = 100;
 
 /// Someone who is logged in.
-pub struct Operator {
-    secret: String,
-    /// What the login link was made for.
-    origin: String,
-    pub open_alerts: usize,
-    pub waiting: usize,
-}
+pub struct Operator(Session);
 
 /// A form that an operator sent from one of the console's pages.
 pub struct Posted {
@@ -41,21 +29,9 @@ pub struct Posted {
     pub approve: Option<bool>,
 }
 
-pub async fn login_link(store: &Store, origin: String) -> Result<String, Refusal> {
-    let work = move |tx: &mut Tx| {
-        tx.drop_passes_expired_by(ids::now())?;
-        Ok(format!(
-            "{origin}/console/login?code={}",
-            issue(tx, ConsoleToken::Link, &origin, LINK_LIFE)?
-        ))
-    };
-    store.run(Mode::Write, work).await
-}
-
-/// The secret looks like a credential, so that it is struck from whatever is recorded.
-fn issue(tx: &Tx, kind: ConsoleToken, origin: &str, life: Time) -> store::Result<String> {
-    let secret = ids::credential(rand::random());
-    tx.insert_pass(kind, &digest(&secret), origin, ids::now() + life).map(|()| secret)
+pub async fn login_link(state: &state::State, origin: String) -> Result<String, Refusal> {
+    let code = Console::new(state).login_code(origin.clone()).await?;
+    Ok(format!("{origin}/console/login?code={code}"))
 }
 
 #[derive(Deserialize)]
@@ -65,32 +41,14 @@ pub struct Login {
 }
 
 pub async fn log_in(
-    State(store): State<Store>,
+    State(console): State<Console>,
     Query(login): Query<Login>,
 ) -> Result<Response, Failure> {
     let spent = || Failure::logged_out("This link was used already, or has expired.");
-    let (code, now) = (digest(&login.code), ids::now());
-    // A stranger's guess must not cost a write lock.
-    let presented = code.clone();
-    store
-        .run(Mode::Read, move |tx| tx.pass(ConsoleToken::Link, &presented, now))
-        .await?
-        .ok_or_else(spent)?;
-    let work = move |tx: &mut Tx| {
-        let Some(origin) = tx.spend_pass(ConsoleToken::Link, &code, now)? else { return Ok(None) };
-        tx.append(store::event(
-            "login",
-            &ids::fresh("login"),
-            json!({ "by": channel::CONSOLE, "origin": origin }),
-        ))?;
-        Ok(Some(cookie(
-            &origin,
-            &issue(tx, ConsoleToken::Session, &origin, SESSION_LIFE)?,
-            SESSION_LIFE,
-        )))
-    };
-    let cookie = store.run(Mode::Sync, work).await?.ok_or_else(spent)?;
-    // After a click on another site, a redirect would go without the strict cookie. A refresh has it.
+    let (origin, secret) = console.log_in(&login.code).await?.ok_or_else(spent)?;
+    let cookie = cookie(&origin, &secret, SESSION_LIFE);
+    // After a click on another site, a redirect would go without the strict cookie. A refresh
+    // has it.
     let onward = html! { meta http-equiv="refresh" content="0; url=/console"; };
     let page =
         page::bare("Logged in", onward, html! { p { a href="/console" { "Go to the console" } } });
@@ -98,15 +56,12 @@ pub async fn log_in(
 }
 
 pub async fn log_out(
-    State(store): State<Store>,
+    State(console): State<Console>,
     Posted { operator, .. }: Posted,
 ) -> Result<Response, Failure> {
-    let session = digest(&operator.secret);
-    store
-        .run(Mode::Sync, move |tx| tx.spend_pass(ConsoleToken::Session, &session, ids::now()))
-        .await?;
+    console.log_out(&operator.0.secret).await?;
     let page = page::bare("Logged out", html! {}, page::how_to_log_in());
-    Ok(([(SET_COOKIE, cookie(&operator.origin, "", 0))], page).into_response())
+    Ok(([(SET_COOKIE, cookie(&operator.0.origin, "", 0))], page).into_response())
 }
 
 /// Cookies know no ports, so the name keeps two runtimes on one host from logging each other out.
@@ -114,12 +69,21 @@ fn cookie(origin: &str, secret: &str, life: Time) -> String {
     let name: String = digest(origin).chars().take(8).collect();
     let secure = if origin.starts_with("https:") { "; Secure" } else { "" };
     format!(
-        "{COOKIE_PREFIX}{name}={secret}; Path=/console; Max-Age={}; HttpOnly; SameSite=Strict{secure}",
+        "{COOKIE_PREFIX}{name}={secret}; Path=/console; Max-Age={}; HttpOnly; \
+         SameSite=Strict{secure}",
         life / 1000
     )
 }
 
 impl Operator {
+    pub fn open_alerts(&self) -> usize {
+        self.0.open_alerts
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.0.waiting
+    }
+
     /// A form of buttons that [`Posted`] accepts.
     pub fn form(&self, action: &str, buttons: Markup) -> Markup {
         html! {
@@ -132,22 +96,23 @@ impl Operator {
 
     /// It follows from the session's secret, and not from anything in the store.
     fn csrf(&self) -> String {
-        digest(format!("csrf {}", self.secret))
+        digest(format!("csrf {}", self.0.secret))
     }
 
     /// The host that was asked counts too, as another process on the same store has its own.
     fn is_own_origin(&self, headers: &HeaderMap) -> bool {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-        let scheme = self.origin.split(':').next().unwrap_or_default();
+        let scheme = self.0.origin.split(':').next().unwrap_or_default();
         let asked = text(HOST).map(|host| format!("{scheme}://{host}"));
-        text(ORIGIN).is_some_and(|origin| origin == self.origin || Some(origin) == asked.as_deref())
+        text(ORIGIN)
+            .is_some_and(|origin| origin == self.0.origin || Some(origin) == asked.as_deref())
     }
 }
 
-impl FromRequestParts<Store> for Operator {
+impl FromRequestParts<Console> for Operator {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, store: &Store) -> Result<Self, Failure> {
+    async fn from_request_parts(parts: &mut Parts, console: &Console) -> Result<Self, Failure> {
         let secrets: Vec<String> = (parts.headers.get_all(COOKIE).iter())
             .flat_map(|header| header.as_bytes().split(|byte| *byte == b';'))
             .filter_map(|pair| {
@@ -156,28 +121,15 @@ impl FromRequestParts<Store> for Operator {
             .map(|(_, secret)| secret.into())
             .take(MAX_COOKIES)
             .collect();
-        let work = move |tx: &mut Tx| {
-            let now = ids::now();
-            for secret in secrets {
-                if let Some(origin) = tx.pass(ConsoleToken::Session, &digest(&secret), now)? {
-                    let (open_alerts, waiting) =
-                        (tx.count_open_alerts(MANY)?, tx.waiting_ids(now, "", MANY)?.len());
-                    return Ok(Some(Self { secret, origin, open_alerts, waiting }));
-                }
-            }
-            Ok(None)
-        };
-        store
-            .run(Mode::Read, work)
-            .await?
-            .ok_or_else(|| Failure::logged_out("You are not logged in."))
+        let session = console.session(secrets).await?;
+        session.map(Self).ok_or_else(|| Failure::logged_out("You are not logged in."))
     }
 }
 
-impl FromRequest<Store> for Posted {
+impl FromRequest<Console> for Posted {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, store: &Store) -> Result<Self, Failure> {
+    async fn from_request(request: Request, console: &Console) -> Result<Self, Failure> {
         #[derive(Deserialize)]
         struct Form {
             #[serde(default)]
@@ -186,13 +138,14 @@ impl FromRequest<Store> for Posted {
         }
 
         let (mut parts, body) = request.into_parts();
-        let operator = Operator::from_request_parts(&mut parts, store).await?;
+        let operator = Operator::from_request_parts(&mut parts, console).await?;
         let body = axum::body::to_bytes(body, MAX_FORM_BYTES).await.map_err(Refusal::malformed)?;
         let form: Form = serde_urlencoded::from_bytes(&body).map_err(Refusal::malformed)?;
         // Digests are compared, so the time that it takes says nothing of the token.
         if !operator.is_own_origin(&parts.headers) || digest(&form.csrf) != digest(operator.csrf())
         {
-            let why = "This form is not from a page of this session, so nothing was done. Reload the page and try again.";
+            let why = "This form is not from a page of this session, so nothing was done. Reload \
+                the page and try again.";
             return Err(Failure::new(StatusCode::FORBIDDEN, why));
         }
         Ok(Self { operator, approve: form.approve })

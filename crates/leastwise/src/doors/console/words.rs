@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use leastwise_core::record::Event;
 use leastwise_core::text::{fixed_regex, printable, shorten};
-use leastwise_engine::store::Status;
+use leastwise_engine::Status;
 use maud::{Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
@@ -26,18 +26,25 @@ pub fn tail(id: &str) -> String {
     printable(id.get(id.len().saturating_sub(5)..).unwrap_or(id))
 }
 
+pub fn run_link(run: &str) -> Markup {
+    html! { a href=(path("runs", run)) { "Run " span.id { (tail(run)) } } }
+}
+
 /// One of the runtime's sentences, with its quoted names set off and its ids as links.
 pub fn prose(text: &str) -> Markup {
     static SPECIAL: LazyLock<Regex> =
         LazyLock::new(|| fixed_regex(r"`([^`]*)`|\b(?:ag|call|msg|apr)_[0-9a-v]{21}\b"));
     let text = printable(text);
+    let specials = SPECIAL.captures_iter(&text).map(Some).chain([None]);
     html! {
-        @for (before, special) in SPECIAL.split(&text).zip(SPECIAL.captures_iter(&text).map(Some).chain([None])) {
+        @for (before, special) in SPECIAL.split(&text).zip(specials) {
             (before)
             @if let Some(special) = special {
                 @match special.get(1) {
                     Some(name) => code { (name.as_str()) },
-                    None => a.id href=(path("records", &special[0])) title=(&special[0]) { (tail(&special[0])) },
+                    None => a.id href=(path("records", &special[0])) title=(&special[0]) {
+                        (tail(&special[0]))
+                    },
                 }
             }
         }
@@ -59,7 +66,9 @@ pub fn members(object: &Value) -> Markup {
         @match object.as_object() {
             Some(members) if members.is_empty() => p.muted { "None." },
             Some(members) => dl.members {
-                @for (name, value) in members { dt { code { (printable(name)) } } dd { (exact(value)) } }
+                @for (name, value) in members {
+                    dt { code { (printable(name)) } } dd { (exact(value)) }
+                }
             },
             None => (exact(object)),
         }

@@ -9,9 +9,8 @@ use leastwise_core::policy::Params;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_engine::agents::Principal;
-use leastwise_engine::ids;
-use leastwise_engine::store::{AgentRow, Letter, Mode, Status};
 use leastwise_engine::team::{self, Custody, NewAgent, NewRun};
+use leastwise_engine::{AgentRow, Letter, Status, ids};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -41,15 +40,14 @@ async fn spawned(
     app: &App,
     team::Spawned { principal, credential, request }: team::Spawned,
 ) -> Answer<Spawned> {
-    let id = principal.id.clone();
     Ok(Spawned {
-        id: id.clone(),
+        id: principal.id.clone(),
         run: principal.run.clone(),
         role: principal.agent().role.clone(),
         expires: ids::timestamp(principal.expires),
         credential,
         request,
-        token: app.engine.state.store.run(Mode::Read, move |tx| tx.chain(&id)).await?,
+        token: app.engine.agents.token(&principal.id).await?,
         tools: app.engine.catalog.tool_names(&principal),
     })
 }
@@ -160,21 +158,13 @@ pub struct Own {
 pub async fn describe_self(State(app): State<App>, Acting(principal): Acting) -> Answer<Json<Own>> {
     app.engine.agents.check_alive(&principal).await?;
     let row = app.engine.agents.row(&principal.id).await?;
-    let run = Some(row.run.clone()).filter(|_| row.parent.is_none());
-    let opening = app
-        .engine
-        .state
-        .store
-        .run(Mode::Read, move |tx| run.map_or(Ok(None), |run| tx.record(&run)));
     Ok(Json(Own {
         agent: description(&app, &principal, &row)?,
         params: principal.agent().params.clone(),
         tools: app.engine.catalog.tool_names(&principal),
         notes: app.engine.agents.recipients(&principal, Kind::Note),
         reports: app.engine.agents.recipients(&principal, Kind::Report),
-        request: opening
-            .await?
-            .and_then(|record| record.event.details().request().map(Value::from)),
+        request: app.engine.agents.request_for(&row).await?.map(Value::from),
     }))
 }
 
@@ -185,8 +175,8 @@ pub struct Run {
 }
 
 pub async fn describe_run(State(app): State<App>, _: Host, Id(id): Id) -> Answer<Json<Run>> {
-    let (wanted, mut agents) = (id.clone(), Vec::new());
-    for row in app.engine.state.store.run(Mode::Read, move |tx| tx.agents_of(&wanted)).await? {
+    let mut agents = Vec::new();
+    for row in app.engine.agents.rows_of_run(&id).await? {
         agents.push(description(&app, &*app.engine.agents.principal(&row.id).await?, &row)?);
     }
     match agents.is_empty() {

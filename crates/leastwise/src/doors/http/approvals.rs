@@ -17,7 +17,7 @@ pub struct Questions {
 }
 
 pub async fn pending(State(app): State<App>, _: Approver) -> Answer<Json<Questions>> {
-    Ok(Json(Questions { approvals: approvals::pending(&app.engine.state.store, |_| false).await? }))
+    Ok(Json(Questions { approvals: approvals::pending(&app.engine.state, |_| false).await? }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -39,6 +39,6 @@ pub async fn answer(
     Id(id): Id,
     Strict(choice): Strict<Choice>,
 ) -> Answer<Json<Answered>> {
-    approvals::answer(&app.engine.state.store, &id, choice.approve, &name).await?;
+    approvals::answer(&app.engine.state, &id, choice.approve, &name).await?;
     Ok(Json(Answered { id, status: if choice.approve { "approved" } else { "refused" } }))
 }

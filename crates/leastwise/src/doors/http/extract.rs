@@ -68,16 +68,17 @@ impl FromRequestParts<App> for Caller {
             },
         };
         match &caller {
-            Self::Agent(principal) if principal.agent().own_key => match scheme
-                .eq_ignore_ascii_case("dpop")
-            {
-                true => proof::check(app, parts, principal, Some(credential)).await?,
-                false => {
-                    return Err(
-                        proof::refused("is needed, with Authorization: DPoP <credential>").into()
-                    );
+            Self::Agent(principal) if principal.agent().own_key => {
+                match scheme.eq_ignore_ascii_case("dpop") {
+                    true => proof::check(app, parts, principal, Some(credential)).await?,
+                    false => {
+                        return Err(leastwise_engine::proofs::refused(
+                            "is needed, with Authorization: DPoP <credential>",
+                        )
+                        .into());
+                    }
                 }
-            },
+            }
             _ if !scheme.eq_ignore_ascii_case("bearer") => return Err(missing().into()),
             _ => {}
         }
@@ -121,7 +122,7 @@ impl FromRequestParts<App> for Claimant {
         let Id(id) = Id::from_request_parts(parts, app).await?;
         let unknown = |refusal: Refusal| {
             if refusal.code == Code::NotFound {
-                proof::refused("has another key than this agent")
+                leastwise_engine::proofs::refused("has another key than this agent")
             } else {
                 refusal
             }

@@ -70,7 +70,7 @@ pub fn serve<F: Future<Output = ()>>(
     let routes =
         routes(App::new(&engine, Callers::Anyone { host, approver }, !is_shielded, &closing));
     // The console has its own check of origins, which allows for a proxy in front.
-    let routes = routes.merge(console::routes(engine.state.store.clone()));
+    let routes = routes.merge(console::routes(&engine.state));
     let stop_accepting = refusing.clone().cancelled_owned();
     let server = match tls {
         Some(acceptor) => axum::serve(TlsListener::new(listener, acceptor), routes)

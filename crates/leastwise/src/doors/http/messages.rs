@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
-use leastwise_engine::store::Letter;
+use leastwise_engine::Letter;
 use leastwise_engine::team::{NewMessage, Received, read_wait};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

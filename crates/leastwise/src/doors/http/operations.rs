@@ -7,7 +7,6 @@ use leastwise_engine::audit::trace;
 use leastwise_engine::audit::trace::Trace;
 use leastwise_engine::monitor::alerts;
 use leastwise_engine::monitor::alerts::{Alert, Filter};
-use leastwise_engine::store::Mode;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -16,7 +15,7 @@ use super::problem::Answer;
 use super::{App, Callers, Id};
 
 pub async fn trace(State(app): State<App>, _: Host, Id(id): Id) -> Answer<Json<Trace>> {
-    Ok(Json(trace::trace(&app.engine.state.store, &id).await?))
+    Ok(Json(trace::trace(&app.engine.state, &id).await?))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -29,7 +28,7 @@ pub async fn alerts(
     _: Host,
     Params(filter): Params<Filter>,
 ) -> Answer<Json<Alerts>> {
-    Ok(Json(Alerts { alerts: alerts::list(&app.engine.state.store, filter).await? }))
+    Ok(Json(Alerts { alerts: alerts::list(&app.engine.state, filter).await? }))
 }
 
 pub async fn acknowledge(
@@ -37,7 +36,7 @@ pub async fn acknowledge(
     Host(name): Host,
     Id(id): Id,
 ) -> Answer<Json<Alert>> {
-    Ok(Json(alerts::acknowledge(&app.engine.state.store, &id, &name).await?))
+    Ok(Json(alerts::acknowledge(&app.engine.state, &id, &name).await?))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -50,11 +49,10 @@ pub async fn health() -> Json<Health> {
 }
 
 pub async fn readiness(State(app): State<App>) -> Answer<Json<Health>> {
-    let keys = app.engine.state.keys.current();
-    let writable = app.engine.state.store.run(Mode::Write, |_| Ok(())).await;
     // Anyone may ask, so the cause stays in the log.
-    keys.and(writable)
-        .map_err(|_| Refusal::new(Code::StoreUnavailable, "the store or the keys are away"))?;
+    if !app.engine.state.is_ready().await {
+        return Err(Refusal::new(Code::StoreUnavailable, "the store or the keys are away").into());
+    }
     Ok(health().await)
 }
 
@@ -64,5 +62,5 @@ pub async fn metrics(State(app): State<App>) -> Answer<String> {
             Refusal::new(Code::Forbidden, "an isolated agent is not told what others do").into()
         );
     }
-    Ok(app.engine.telemetry.metrics.text(&app.engine.state.store).await?)
+    Ok(app.engine.telemetry.metrics.text(&app.engine.state).await?)
 }

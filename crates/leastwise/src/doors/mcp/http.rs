@@ -14,7 +14,7 @@ use futures::StreamExt;
 use leastwise_core::refusal::Refusal;
 use leastwise_engine::agents::Principal;
 use leastwise_engine::base::lines;
-use leastwise_engine::store::MAX_SESSIONS;
+use leastwise_engine::mcp_sessions::{MAX_SESSIONS, McpSessions};
 use leastwise_engine::{Engine, MAX_REQUEST_BYTES, traceparent};
 use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
@@ -24,7 +24,7 @@ use rmcp::transport::streamable_http_server::{
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::sessions::Sessions;
+use super::sessions::SharedSessions;
 use super::{Gateway, Parked};
 
 #[derive(Clone)]
@@ -115,10 +115,8 @@ impl Door {
             .with_sse_retry(None)
             .with_max_request_body_bytes(MAX_REQUEST_BYTES)
             .with_cancellation_token(closing.clone());
-        config.session_store = Some(Arc::new(Sessions {
-            store: engine.state.store.clone(),
-            agent: principal.id.clone(),
-        }));
+        let shared = SharedSessions(McpSessions::of(&engine.state, &principal.id));
+        config.session_store = Some(Arc::new(shared));
         let (engine, principal, parked) = (engine.clone(), principal.clone(), Parked::default());
         let gateway = move || Gateway::new(engine.clone(), principal.clone(), parked.clone());
         Self {

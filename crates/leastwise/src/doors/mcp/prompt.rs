@@ -12,7 +12,7 @@ impl Gateway {
     /// The elicitation that shows a question. Empty if it has just been answered elsewhere.
     pub(super) async fn approval_prompt(&self, approval: &str) -> Map<String, Value> {
         let wanted = approval.to_owned();
-        let questions = approvals::pending(&self.engine.state.store, move |id| id != wanted)
+        let questions = approvals::pending(&self.engine.state, move |id| id != wanted)
             .await
             .unwrap_or_default();
         let request = |question: approvals::Question| {
@@ -40,8 +40,7 @@ impl Gateway {
         };
         // If this fails, the call is decided as if there had been no answer.
         drop(
-            approvals::answer(&self.engine.state.store, approval, approve, channel::CLIENT_PROMPT)
-                .await,
+            approvals::answer(&self.engine.state, approval, approve, channel::CLIENT_PROMPT).await,
         );
     }
 }

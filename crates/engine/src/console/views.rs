@@ -1,0 +1,267 @@
+//! What each of the console's pages shows, read in one transaction.
+
+use std::collections::HashMap;
+
+use leastwise_core::Time;
+use leastwise_core::record::{Details, Event, Record};
+use leastwise_core::refusal::Refusal;
+use leastwise_core::text::is_name;
+use leastwise_store as store;
+use leastwise_store::{AgentRow, Mode, Status, Tx, ids};
+
+use super::{Console, MAX_COUNT};
+use crate::approvals;
+use crate::monitor::alerts::{self, Alert, Filter};
+
+/// The roles of the agents that some records name, by agent.
+pub type Roles = HashMap<String, String>;
+
+pub struct Overview {
+    pub alerts: Vec<AlertView>,
+    /// The calls that wait for a person.
+    pub calls: Vec<Record>,
+    pub roles: Roles,
+    pub runs: Vec<RunSummary>,
+}
+
+pub struct RunSummary {
+    pub id: String,
+    /// Unless it was archived.
+    pub opening: Option<Record>,
+    pub status: Status,
+    pub agents: usize,
+    pub alerts: Vec<Alert>,
+}
+
+/// An alert, and those of its records that are not archived.
+pub struct AlertView {
+    pub alert: Alert,
+    pub evidence: Vec<Record>,
+    pub roles: Roles,
+}
+
+pub struct WaitingCall {
+    /// The approval's.
+    pub id: String,
+    pub call: Option<Record>,
+    /// What the user last said in its run.
+    pub turn: Option<Record>,
+    /// As JSON, unless it is too large.
+    pub question: Option<String>,
+}
+
+/// How many of each to read.
+pub struct RunLimits {
+    pub alerts: usize,
+    pub members: usize,
+    pub newest: usize,
+    pub lines: usize,
+}
+
+pub struct RunView {
+    pub first: AgentRow,
+    pub opening: Option<Record>,
+    pub alerts: Vec<AlertView>,
+    pub members: Vec<RunMember>,
+    /// Still as text, for [`parse_records`]: parsing them would hold up the store.
+    pub newest: Vec<(i64, String)>,
+    /// One page of the timeline, with positions.
+    pub lines: Vec<(i64, Record)>,
+    pub roles: Roles,
+}
+
+pub struct RunMember {
+    pub row: AgentRow,
+    /// Unless it was archived.
+    pub spawn: Option<Event>,
+}
+
+/// How things stand now with what one record tells of.
+pub struct RecordView {
+    /// The way to it, as it was given.
+    pub steps: Vec<Record>,
+    pub roles: Roles,
+    pub agent: Option<AgentRow>,
+    /// To the question that it asked.
+    pub answer: Option<Record>,
+    pub waits: bool,
+}
+
+impl Console {
+    /// Up to `few` alerts and waiting calls, and up to `runs` runs from before the one named.
+    pub async fn overview(
+        &self,
+        few: usize,
+        runs: usize,
+        only_live: bool,
+        before: Option<String>,
+    ) -> Result<Overview, Refusal> {
+        let work = move |tx: &mut Tx| {
+            let (now, before) = (ids::now(), before.as_deref().unwrap_or(ids::AFTER_ALL));
+            let alerts = with_evidence(tx, alerts::read(tx, None, false, None, few)?)?;
+            let waiting = tx.waiting_ids(now, "", few)?;
+            let calls = waiting.iter().filter_map(|id| call_of(tx, id).transpose());
+            let calls = calls.collect::<store::Result<Vec<_>>>()?;
+            let runs = if only_live {
+                let first = tx.first_agents(before)?.pop();
+                tx.live_runs(now, (first.map_or(Time::MAX, |first| first.expires), before), runs)?
+            } else {
+                tx.recent_runs(before, runs)?
+            };
+            let runs = runs.into_iter().map(|id| summarise(tx, id, few, now));
+            let runs = runs.collect::<store::Result<_>>()?;
+            Ok(Overview { alerts, roles: roles_in(tx, &calls)?, calls, runs })
+        };
+        self.state.store.run(Mode::Read, work).await
+    }
+
+    pub async fn alerts(&self, filter: Filter, limit: usize) -> Result<Vec<AlertView>, Refusal> {
+        let Filter { run, all, before } = filter;
+        let work = move |tx: &mut Tx| {
+            with_evidence(tx, alerts::read(tx, run.as_deref(), all, before.as_deref(), limit)?)
+        };
+        self.state.store.run(Mode::Read, work).await
+    }
+
+    /// The calls that wait, oldest first, and the answer that was given to `answered`.
+    pub async fn queue(
+        &self,
+        after: Option<String>,
+        limit: usize,
+        max_bytes: usize,
+        answered: Option<String>,
+    ) -> Result<(Vec<WaitingCall>, Option<Record>), Refusal> {
+        let work = move |tx: &mut Tx| {
+            let ids = tx.waiting_ids(ids::now(), after.as_deref().unwrap_or_default(), limit)?;
+            let waiting = ids.into_iter().map(|id| waiting_call(tx, id, max_bytes));
+            let answer = answered.map_or(Ok(None), |id| tx.record(&approvals::answer_id(&id)))?;
+            Ok((waiting.collect::<store::Result<_>>()?, answer))
+        };
+        self.state.store.run(Mode::Read, work).await
+    }
+
+    /// In full, if it can still be answered.
+    pub async fn waiting_call(&self, id: String) -> Result<Option<WaitingCall>, Refusal> {
+        let work = move |tx: &mut Tx| {
+            is_waiting(tx, &id)?.then(|| waiting_call(tx, id, i32::MAX as usize)).transpose()
+        };
+        self.state.store.run(Mode::Read, work).await
+    }
+
+    /// Its timeline starts before the position `before`.
+    pub async fn run(
+        &self,
+        id: String,
+        before: i64,
+        limits: RunLimits,
+    ) -> Result<Option<RunView>, Refusal> {
+        let work = move |tx: &mut Tx| {
+            let Some(first) = tx.first_agents(&id)?.pop() else { return Ok(None) };
+            let mut members = Vec::new();
+            for agent in tx.agent_ids(&id, limits.members)? {
+                let spawn = tx.record(&agent)?.map(|record| record.event);
+                members.extend(tx.agent(&agent)?.map(|row| RunMember { row, spawn }));
+            }
+            let lines: Vec<_> =
+                parse_records(&tx.records_before(&id, before, limits.lines)?).collect();
+            let alerts = alerts::read(tx, Some(&id), false, None, limits.alerts)?;
+            Ok(Some(RunView {
+                first,
+                opening: tx.record(&id)?,
+                alerts: with_evidence(tx, alerts)?,
+                members,
+                newest: tx.records_before(&id, i64::MAX, limits.newest)?,
+                roles: roles_in(tx, lines.iter().map(|(_, record)| record))?,
+                lines,
+            }))
+        };
+        self.state.store.run(Mode::Read, work).await
+    }
+
+    pub async fn record(&self, event: &Event, steps: Vec<Record>) -> Result<RecordView, Refusal> {
+        let (id, actor) = (event.id.clone(), event.agent.clone());
+        let approval = match &event.details() {
+            Details::Call(call) => call.approval.clone().unwrap_or_default(),
+            _ => String::new(),
+        };
+        let work = move |tx: &mut Tx| {
+            // A spawn's record has the id of the agent that it made, and is that agent's page.
+            let agent = match tx.agent(&id)? {
+                None => actor.map_or(Ok(None), |actor| tx.agent(&actor))?,
+                itself => itself,
+            };
+            Ok(RecordView {
+                roles: roles_in(tx, &steps)?,
+                steps,
+                agent,
+                answer: tx.record(&approvals::answer_id(&approval))?,
+                waits: is_waiting(tx, &approval)?,
+            })
+        };
+        self.state.store.run(Mode::Read, work).await
+    }
+}
+
+/// Those that can't be read are left out.
+pub fn parse_records(rows: &[(i64, String)]) -> impl DoubleEndedIterator<Item = (i64, Record)> {
+    rows.iter().filter_map(|(n, body)| Some((*n, serde_json::from_str(body).ok()?)))
+}
+
+fn summarise(tx: &Tx, id: String, max_alerts: usize, now: Time) -> store::Result<RunSummary> {
+    Ok(RunSummary {
+        opening: tx.record(&id)?,
+        status: tx.first_agents(&id)?.pop().map_or(Status::Ended, |first| first.status_at(now)),
+        agents: tx.agent_ids(&id, MAX_COUNT)?.len(),
+        alerts: alerts::read(tx, Some(&id), false, None, max_alerts)?,
+        id,
+    })
+}
+
+fn with_evidence(tx: &Tx, alerts: Vec<Alert>) -> store::Result<Vec<AlertView>> {
+    let gather = |alert: Alert| {
+        let records = alert.evidence.iter().filter_map(|id| tx.record(id).transpose());
+        let evidence = records.collect::<store::Result<Vec<_>>>()?;
+        Ok(AlertView { roles: roles_in(tx, &evidence)?, alert, evidence })
+    };
+    alerts.into_iter().map(gather).collect()
+}
+
+fn is_waiting(tx: &Tx, approval: &str) -> store::Result<bool> {
+    tx.approval(approval)?.map_or(Ok(false), |row| approvals::is_open(tx, &row))
+}
+
+fn waiting_call(tx: &Tx, id: String, max_bytes: usize) -> store::Result<WaitingCall> {
+    let call = call_of(tx, &id)?;
+    let run = call.as_ref().and_then(|call| call.event.run.as_deref());
+    let turn = run.map_or(Ok(None), |run| tx.last_turn(run))?;
+    let turn = turn.map_or(Ok(None), |turn| tx.record(&turn))?;
+    Ok(WaitingCall { question: tx.question_within(&id, max_bytes)?, id, call, turn })
+}
+
+/// The record of the call that first asked for this approval.
+fn call_of(tx: &Tx, approval: &str) -> store::Result<Option<Record>> {
+    let call = tx.record(approval)?.and_then(|question| question.event.cause);
+    call.map_or(Ok(None), |call| tx.record(&call))
+}
+
+fn roles_in<'a>(tx: &Tx, records: impl IntoIterator<Item = &'a Record>) -> store::Result<Roles> {
+    let mut roles = Roles::new();
+    for Record { event, .. } in records {
+        let details = &event.details();
+        // In a refused message, `to` is whatever the sender wrote.
+        let other = match details {
+            Details::Message(message) => message.to.as_deref(),
+            Details::Receive(receive) => receive.from.as_deref(),
+            _ => None,
+        };
+        for id in event.agent.as_deref().into_iter().chain(other).filter(|id| is_name(id)) {
+            if !roles.contains_key(id)
+                && let Some(record) = tx.record(id)?
+                && let Details::Spawn(spawn) = &record.event.details()
+            {
+                roles.insert(id.into(), spawn.role.clone().unwrap_or_default());
+            }
+        }
+    }
+    Ok(roles)
+}

@@ -1,0 +1,34 @@
+//! One agent's MCP sessions of the older era, in the store, so that any replica can take one up.
+
+use leastwise_core::refusal::Refusal;
+pub use leastwise_store::MAX_SESSIONS;
+use leastwise_store::{Mode, Store};
+
+use crate::base::state::State;
+
+pub struct McpSessions {
+    store: Store,
+    agent: String,
+}
+
+impl McpSessions {
+    pub fn of(state: &State, agent: &str) -> Self {
+        Self { store: state.store.clone(), agent: agent.into() }
+    }
+
+    /// What it was opened with.
+    pub async fn load(&self, id: &str) -> Result<Option<String>, Refusal> {
+        let (agent, id) = (self.agent.clone(), id.to_owned());
+        self.store.run(Mode::Read, move |tx| tx.session(&agent, &id)).await
+    }
+
+    pub async fn open(&self, id: &str, greeting: String) -> Result<(), Refusal> {
+        let (agent, id) = (self.agent.clone(), id.to_owned());
+        self.store.run(Mode::Write, move |tx| tx.open_session(&agent, &id, &greeting)).await
+    }
+
+    pub async fn close(&self, id: &str) -> Result<(), Refusal> {
+        let (agent, id) = (self.agent.clone(), id.to_owned());
+        self.store.run(Mode::Write, move |tx| tx.close_session(&agent, &id)).await
+    }
+}

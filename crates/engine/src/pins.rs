@@ -1,0 +1,15 @@
+//! An operator's side of pinned tools: listing them, and accepting one that changed.
+
+use leastwise_core::refusal::Refusal;
+use leastwise_store::{Mode, Pin};
+
+use crate::base::state::State;
+
+pub async fn list(state: &State) -> Result<Vec<Pin>, Refusal> {
+    state.store.run(Mode::Read, |tx| tx.pins()).await
+}
+
+/// Pins the definition that is offered now. Says whether the tool was still withheld.
+pub async fn accept(state: &State, tool: String) -> Result<bool, Refusal> {
+    state.store.run(Mode::Sync, move |tx| tx.accept_pin(&tool)).await
+}
