@@ -77,7 +77,8 @@ fn matches_all(wide: &Written, tight: &Written, tool: &Tool) -> bool {
             each.selector == outer.selector && implies(each.constraint, outer.constraint)
         })
     };
-    // Outside a run all parameters of a type look alike, so what mentions one is compared as written.
+    // Outside a run all parameters of a type look alike, so what mentions one is compared as
+    // written.
     let same_params = ["args", "where"].into_iter().all(|key| {
         let mut entries = wide.source.get(key).and_then(Value::as_object).into_iter().flatten();
         entries.all(|(name, outer)| {
@@ -143,7 +144,8 @@ fn vouches_anew(old: &Rule, new: &Rule, tool: &Tool) -> bool {
     tool.targets.iter().any(|(target, _)| has(new, target) && !has(old, target))
 }
 
-/// Whether any rule of the policy depends on vouching for this tool. Any layer's constraint vouches.
+/// Whether any rule of the policy depends on vouching for this tool. Any layer's constraint
+/// vouches.
 pub fn needs_vouching(policy: &Policy, name: &str, tool: &Tool) -> bool {
     let mut rules = policy.roles.values().flat_map(|role| role.own.iter().chain(&role.delegates));
     rules.any(|Written { rule, .. }| {

@@ -152,19 +152,23 @@ impl Inspection<'_> {
             }
             let place = self.policy.servers.get(name).map(|server| &server.place);
             let place = place.or(self.policy.credentials.get(name).map(|it| &it.place));
-            self.found.push(self.finding(Danger {
-                kind: "loads_writable",
-                subject: name,
-                place: place.unwrap_or(self.place),
-                tools,
-                message: format!("starting {name} loads code from where {role} may write"),
-                path: vec![
-                    format!("{role} writes {}", listed(places)),
-                    format!("it runs when {name} next starts"),
-                ],
-                fix: "give the server a `cwd` that no agent writes in or above, and keep its program and scripts out of those folders too".into(),
-                guarded: false,
-            }));
+            self.found.push(
+                self.finding(Danger {
+                    kind: "loads_writable",
+                    subject: name,
+                    place: place.unwrap_or(self.place),
+                    tools,
+                    message: format!("starting {name} loads code from where {role} may write"),
+                    path: vec![
+                        format!("{role} writes {}", listed(places)),
+                        format!("it runs when {name} next starts"),
+                    ],
+                    fix: "give the server a `cwd` that no agent writes in or above, and keep its \
+                    program and scripts out of those folders too"
+                        .into(),
+                    guarded: false,
+                }),
+            );
         }
     }
 
@@ -211,9 +215,11 @@ impl Inspection<'_> {
                 subject: server,
                 place: &first.written.place,
                 tools: writers.iter().map(|it| it.name).collect(),
-                message: format!("{role} can write files that make things run through {server}, {how}"),
+                message: format!("{role} can write files that make things run through {server}, \
+                    {how}"),
                 path,
-                fix: "remove `tainted` from this rule: with `under`, ordinary files still need no approval".into(),
+                fix: "remove `tainted` from this rule: with `under`, ordinary files still need no \
+                    approval".into(),
                 guarded,
             }));
         }

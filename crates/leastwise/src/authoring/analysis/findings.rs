@@ -38,7 +38,7 @@ struct Spread {
     flow: Flow,
 }
 
-struct Survey<'a> {
+struct FindingSearch<'a> {
     graph: &'a Graph<'a>,
     sandboxes: Vec<Sandbox>,
     /// By reader: a route by which another's text comes to it. A reply only if there is no other.
@@ -55,18 +55,18 @@ pub fn all(graph: &Graph) -> Vec<Finding> {
     let mut routes = reports::informed_by(graph, |_| true);
     routes.sort_by_key(|edge| edge.by != "reply");
     let informed = routes.into_iter().map(|edge| (edge.to, edge)).collect();
-    let mut survey = Survey { graph, sandboxes, informed, found: reports::findings(graph) };
-    survey.effects();
-    survey.edges();
-    survey.recursion();
-    let mut found = survey.found;
+    let mut search = FindingSearch { graph, sandboxes, informed, found: reports::findings(graph) };
+    search.effects();
+    search.edges();
+    search.recursion();
+    let mut found = search.found;
     found.extend(super::dangers::all(graph));
     found.sort_by(|a, b| (&a.id, a.guarded).cmp(&(&b.id, b.guarded)));
     found.dedup_by(|a, b| a.id == b.id);
     found
 }
 
-impl Survey<'_> {
+impl FindingSearch<'_> {
     fn note(
         &mut self,
         (kind, role, subject): (&'static str, &str, &str),
@@ -240,7 +240,8 @@ impl Survey<'_> {
                         let message = format!(
                             "untrusted content can reach the {what} tool {name} with no approval"
                         );
-                        let fix = "remove `tainted` from this rule or make it \"ask\", or give the call to a role that reads nothing untrusted";
+                        let fix = "remove `tainted` from this rule or make it \"ask\", or give the \
+                            call to a role that reads nothing untrusted";
                         self.note(
                             ("untrusted_effect", node.name, name),
                             place,
@@ -261,8 +262,10 @@ impl Survey<'_> {
                         .filter(|_| self.may_carry_out(name, tool))
                     {
                         let words = [
-                            format!("private data can go into the arguments of {name}, a read that never asks"),
-                            "if an outsider sees them, as with a web search, add outward = true to its profile; if not, add outward = false".into(),
+                            format!("private data can go into the arguments of {name}, a read that \
+                                never asks"),
+                            "if an outsider sees them, as with a web search, add outward = true to \
+                             its profile; if not, add outward = false".into(),
                         ];
                         self.note(
                             ("private_outward", node.name, name),
@@ -279,7 +282,8 @@ impl Survey<'_> {
                         .filter(|_| tool.is_outward())
                     {
                         let message = format!("private data can reach the outward tool {name}");
-                        let fix = "move this rule to `ask`, or keep the reader of the data from causing this tool";
+                        let fix = "move this rule to `ask`, or keep the reader of the data from \
+                            causing this tool";
                         self.note(
                             ("private_outward", node.name, name),
                             place,
@@ -338,7 +342,8 @@ impl Survey<'_> {
                 let fate = if edge.by == "note" { "need approval for" } else { "lose" };
                 let message = format!("once {way}, {b} would {fate} {}", tools.join(", "));
                 let fix = format!(
-                    "if {a} is meant to direct {b}, add \"role:{b}\" or those tools to `delegates` of roles.{a}; if not, add them to its `deny`"
+                    "if {a} is meant to direct {b}, add \"role:{b}\" or those tools to `delegates` \
+                     of roles.{a}; if not, add them to its `deny`"
                 );
                 self.note(
                     ("lost_tools", a, b),
@@ -365,7 +370,8 @@ impl Survey<'_> {
                 let words = [
                     format!("{a} reads external content and directs {b}, {how}"),
                     format!(
-                        "have a worker do the reading, or give {a} its results with deliver = \"handle\""
+                        "have a worker do the reading, or give {a} its results with deliver = \
+                         \"handle\""
                     ),
                 ];
                 self.note(
@@ -428,7 +434,8 @@ impl Survey<'_> {
                                 "{name} reaches all beneath a folder, so it defeats an `except`"
                             ),
                             format!(
-                                "add it to `deny` of roles.{}, or move the excepted files out of the folder",
+                                "add it to `deny` of roles.{}, or move the excepted files out of \
+                                 the folder",
                                 node.name
                             ),
                         ];

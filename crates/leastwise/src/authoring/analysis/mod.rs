@@ -19,15 +19,15 @@ use crate::Error;
 
 /// Loads `text` as if it stood in `file`, so that its relative paths mean the same.
 pub fn load_as(shown: &str, file: &str, text: &str) -> Result<Policy, Error> {
-    Ok(Policy::load(shown, file, &Swapped { file, text })?)
+    Ok(Policy::load(shown, file, &DiskWithText { file, text })?)
 }
 
-struct Swapped<'a> {
+struct DiskWithText<'a> {
     file: &'a str,
     text: &'a str,
 }
 
-impl Disk for Swapped<'_> {
+impl Disk for DiskWithText<'_> {
     fn read(&self, path: &str) -> Result<String, String> {
         if path == self.file { Ok(self.text.into()) } else { LocalDisk.read(path) }
     }

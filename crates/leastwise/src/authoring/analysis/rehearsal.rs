@@ -29,7 +29,7 @@ pub struct Rehearsal<'a> {
 }
 
 #[derive(Clone)]
-pub struct Player {
+pub struct SimulatedAgent {
     pub agent: Agent,
     pub marks: Marks,
     chain: Vec<String>,
@@ -40,16 +40,16 @@ impl<'a> Rehearsal<'a> {
         Self { policy, root: Key::from_seed(&rand::random()), count: 0 }
     }
 
-    pub fn open(&mut self, role: &str, params: &Params) -> Result<Player, Refusal> {
+    pub fn open(&mut self, role: &str, params: &Params) -> Result<SimulatedAgent, Refusal> {
         self.make(Origin::Host { run: "run", params }, role, Vec::new(), Marks::default())
     }
 
     pub fn spawn(
         &mut self,
-        parent: &Player,
+        parent: &SimulatedAgent,
         role: &str,
         narrow: Option<&Value>,
-    ) -> Result<Player, Refusal> {
+    ) -> Result<SimulatedAgent, Refusal> {
         self.make(
             Origin::Parent { parent: &parent.agent, narrow },
             role,
@@ -58,12 +58,16 @@ impl<'a> Rehearsal<'a> {
         )
     }
 
-    pub fn call_service(&mut self, caller: &Player, role: &str) -> Result<Player, Refusal> {
+    pub fn call_service(
+        &mut self,
+        caller: &SimulatedAgent,
+        role: &str,
+    ) -> Result<SimulatedAgent, Refusal> {
         self.make(Origin::Caller(&caller.agent), role, caller.chain.clone(), caller.marks)
     }
 
     /// A fresh agent of this role, made beneath `first` by the fewest spawns and service requests.
-    pub fn find(&mut self, first: &Player, role: &str) -> Result<Player, Refusal> {
+    pub fn find(&mut self, first: &SimulatedAgent, role: &str) -> Result<SimulatedAgent, Refusal> {
         self.policy.role(role)?;
         let policy = self.policy;
         let is_service = |to: &&String| policy.role(to).is_ok_and(|role| role.service.is_some());
@@ -92,13 +96,18 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// The receiver, once it has taken in the sender's text. The caller checks that it may.
-    pub fn influence(&self, from: &Player, to: &Player, by: Via) -> Result<Player, Refusal> {
+    pub fn influence(
+        &self,
+        from: &SimulatedAgent,
+        to: &SimulatedAgent,
+        by: Via,
+    ) -> Result<SimulatedAgent, Refusal> {
         let Influence { marks, layers } =
             Influence::of_message(&from.agent, from.marks, by, &to.agent)?;
         let agent =
             self.with_build_context(|build_context| to.agent.with_layers(&layers, build_context))?;
         let marks = to.marks | marks;
-        Ok(Player { agent, marks, chain: to.chain.clone() })
+        Ok(SimulatedAgent { agent, marks, chain: to.chain.clone() })
     }
 
     fn make(
@@ -107,7 +116,7 @@ impl<'a> Rehearsal<'a> {
         role: &str,
         mut chain: Vec<String>,
         inherited: Marks,
-    ) -> Result<Player, Refusal> {
+    ) -> Result<SimulatedAgent, Refusal> {
         self.count += 1;
         let id = format!("#{}", self.count);
         let signer = match origin {
@@ -134,7 +143,7 @@ impl<'a> Rehearsal<'a> {
         let (settings, command) = self.policy.sandbox(role, &agent.params, &LocalDisk)?;
         let own = inheritance::own_marks(self.policy, &agent, command.and(Some(&settings)))?;
         let marks = inheritance::child_marks(own, inherited);
-        Ok(Player { agent, marks, chain })
+        Ok(SimulatedAgent { agent, marks, chain })
     }
 
     fn with_build_context<T>(&self, work: impl FnOnce(&BuildContext) -> T) -> T {

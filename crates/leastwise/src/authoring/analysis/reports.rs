@@ -78,7 +78,8 @@ pub(super) fn reading(by: &str, writer: &str) -> String {
     }
 }
 
-/// The routes that fit, each straight from a writer to a reader. Of a file's writers, only the first.
+/// The routes that fit, each straight from a writer to a reader. Of a file's writers, only the
+/// first.
 pub(super) fn informed_by(graph: &Graph, fits: impl Fn(&Edge) -> bool) -> Vec<Edge> {
     let files = graph.files();
     let writers = Vec::from_iter(graph.informs.iter().filter(|edge| edge.to == files));
@@ -168,11 +169,15 @@ fn unvouched(graph: &Graph) -> Vec<Finding> {
                 role: role_name.into(),
                 tools: vec![name.into()],
                 message: format!(
-                    "another role's constraint on {name} doesn't vouch for a tainted {role_name}, unless that role is its ancestor"
+                    "another role's constraint on {name} doesn't vouch for a tainted {role_name}, \
+                     unless that role is its ancestor"
                 ),
                 path: vec![format!("{role_name} calls {name}")],
                 place: written.place.to_string(),
-                fix: format!("to let it go ahead unasked, put the constraint in this rule of roles.{role_name}"),
+                fix: format!(
+                    "to let it go ahead unasked, put the constraint in this rule of \
+                    roles.{role_name}"
+                ),
                 guarded: true,
             }));
         }

@@ -229,7 +229,8 @@ pub(super) fn named(each: &Surveyed, tools: &str) -> String {
     string(&format!("{}{tools}", each.server.name))
 }
 
-/// Whether a rule can allow this tool by name: it is there, with no `ask` or `deny` to contradict it.
+/// Whether a rule can allow this tool by name: it is there, with no `ask` or `deny` to contradict
+/// it.
 pub(super) fn is_usable(each: &Surveyed, tool: &str) -> bool {
     each.offered.as_ref().is_none_or(|offered| offered.iter().any(|other| other == tool))
         && !each.strange.iter().any(|other| other == tool)

@@ -4,7 +4,8 @@ use leastwise_core::policy::{Policy, Role};
 use leastwise_core::text::quote;
 use serde_json::Value;
 
-/// The keys of a server's entry that list the only tools to offer, and those that list tools to hide.
+/// The keys of a server's entry that list the only tools to offer, and those that list tools to
+/// hide.
 pub const ONLY: [&str; 4] = ["tools", "includeTools", "enabledTools", "enabled_tools"];
 pub const NEVER: [&str; 3] = ["disabledTools", "excludeTools", "disabled_tools"];
 

@@ -27,11 +27,13 @@ use super::analysis::graph::Graph;
 const HARMLESS: [(&str, &str); 2] = [
     (
         "recursive_except",
-        "These take whole folders. Of an excepted file that git doesn't track, they show only the name.",
+        "These take whole folders. Of an excepted file that git doesn't track, they show only the \
+         name.",
     ),
     (
         "tracked_except",
-        "What git tracked of the excepted files held no secret, or else the tools that show it ask.",
+        "What git tracked of the excepted files held no secret, or else the tools that show it \
+         ask.",
     ),
 ];
 

@@ -111,10 +111,11 @@ fn code_review(draft: &Draft) -> String {
     // Code can read a tracked file from git's own copy.
     let history = draft.tracked.first().map(|_| ".git".to_owned());
     let except = list(draft.private_files().into_iter().chain(history));
+    let verdict = r#"verdict.enum = ["pass", "fail"], findings.type = "string""#;
     format!(
         r#"[tasks.review]
 inputs = {{ type = "object", properties = {{ checkout.type = "string", branch.type = "string" }} }}
-reply = {{ type = "object", properties = {{ verdict.enum = ["pass", "fail"], findings.type = "string" }} }}
+reply = {{ type = "object", properties = {{ {verdict} }} }}
 
 [tasks.test]
 inputs = {{ type = "object", properties.checkout.type = "string" }}
@@ -201,8 +202,8 @@ fn each(
     draft.with(profile).filter_map(rule).collect()
 }
 
-/// A rule for each server's tools of one effect. Paths are held to `under`, or to the server's folders.
-/// With `as_client`, the role stands in for the client, and so asks where the client did.
+/// A rule for each server's tools of one effect. Paths are held to `under`, or to the server's
+/// folders. With `as_client`, the role stands in for the client, and so asks where the client did.
 fn group(
     draft: &Draft,
     profile: Profile,

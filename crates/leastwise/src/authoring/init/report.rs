@@ -8,7 +8,7 @@ use leastwise_engine::base::redact::MIN_SECRET_BYTES;
 use super::client::Config;
 use super::draft::Draft;
 use super::restrictions::Restrictions;
-use super::server::{Endpoint, Left, Server, Setting, relative};
+use super::server::{Endpoint, Server, Setting, UnguardedServer, relative};
 use super::survey::{Profile, Surveyed};
 use super::variables;
 use super::variables::Reference;
@@ -60,8 +60,9 @@ pub fn lapsing(restrictions: &Restrictions, servers: &[Server]) -> Vec<String> {
         }
     }
     lines.push(
-        "What you set elsewhere by these servers' names, such as tools switched off in the client's \
-         menus or in a subagent's file. The client now sees one server, so put that in the policy."
+        "What you set elsewhere by these servers' names, such as tools switched off in the \
+         client's menus or in a subagent's file. The client now sees one server, so put that in \
+         the policy."
             .into(),
     );
     lines
@@ -137,14 +138,19 @@ pub fn unredacted(server: &Server) -> Vec<String> {
     server.variables.iter().filter(|(name, _)| !is_written_out(name)).filter_map(line).collect()
 }
 
-pub fn unprotected(config: Option<&Config>, left: &[Left], gaps: Vec<String>) -> Vec<String> {
+pub fn unprotected(
+    config: Option<&Config>,
+    left: &[UnguardedServer],
+    gaps: Vec<String>,
+) -> Vec<String> {
     let always = [
         "The client's own tools, such as its shell, its file edits and its web access. They don't \
          pass through Leastwise, and a shell can undo all of this. Limit them in the client.",
         "The servers' own code, which runs with your rights until you give it a `sandbox` table.",
     ];
-    let left =
-        left.iter().map(|Left { title, why }| format!("The server {}: {why}.", quote(title)));
+    let left = left
+        .iter()
+        .map(|UnguardedServer { title, why }| format!("The server {}: {why}.", quote(title)));
     let others = config.map(Config::neighbours).unwrap_or_default();
     let others = others.into_iter().map(|servers| format!("Other servers: {servers}."));
     let all = left.chain(others).chain(always.map(String::from)).chain(gaps);
@@ -156,7 +162,10 @@ pub fn unprotected(config: Option<&Config>, left: &[Left], gaps: Vec<String>) ->
 
 /// The variables that a policy needs and that the user's environment doesn't have already.
 pub fn variables_to_set<'a>(servers: impl Iterator<Item = &'a Server>) -> Vec<&'a str> {
-    let is_the_users = |name: &str, value| matches!(Reference::alone(value), Some(Reference::Env { name: own, default: None }) if own == name);
+    let is_the_users = |name: &str, value| match Reference::alone(value) {
+        Some(Reference::Env { name: own, default: None }) => own == name,
+        _ => false,
+    };
     let all = servers.flat_map(|server| &server.variables);
     let mut names: Vec<_> = all
         .filter(|(name, value)| !is_the_users(name, value))

@@ -1,5 +1,5 @@
-//! What a client restricts outside its servers' own entries. Most of it goes by a server's name, and
-//! so would lapse once the client sees only the gateway.
+//! What a client restricts outside its servers' own entries. Most of it goes by a server's name,
+//! and so would lapse once the client sees only the gateway.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -98,19 +98,20 @@ impl Restrictions {
         }
     }
 
-    /// Whether the client may send nothing in place of this variable to a remote server. It would fill
-    /// the same variable in for the gateway, which is a local one.
+    /// Whether the client may send nothing in place of this variable to a remote server. It would
+    /// fill the same variable in for the gateway, which is a local one.
     pub fn withholds(&self, variable: &str) -> bool {
         // Claude Code documents only examples, so this takes their whole families: its own
         // credentials, and those of clouds, CI, proxies, package registries and chat webhooks.
         static WITHHELD: LazyLock<Regex> = LazyLock::new(|| {
             fixed_regex(
                 r"(?ix) ^ (INPUT_)? ( (ANTHROPIC | CLAUDE | CCR | OTEL | MCP_XAA | AWS | AZURE | MSI
-                | CLOUDSDK | GOOGLE_(APPLICATION|OAUTH|GHA) | VAULT | CONSUL | NOMAD | SSH | GIT_CONFIG
-                | ACTIONS | CI | SELF_HOSTED | OVERRIDE | DEFAULT_WORKFLOW | SONAR(QUBE)? | FASTLANE
+                | CLOUDSDK | GOOGLE_(APPLICATION|OAUTH|GHA) | VAULT | CONSUL | NOMAD | SSH
+                | GIT_CONFIG | ACTIONS | CI | SELF_HOSTED | OVERRIDE | DEFAULT_WORKFLOW
+                | SONAR(QUBE)? | FASTLANE
                 | MATCH | NPM | NODE_AUTH | YARN | PIP | PYPI | UV | TWINE | FLIT | HATCH | POETRY
-                | MATURIN | ANACONDA | BINSTAR | CARGO | GEM | BUNDLE | COMPOSER | CONAN | NUGET | VSS
-                | ARTIFACTS | CODEARTIFACT | JF | ORG_GRADLE | AGENT_PROXY ) _ .*
+                | MATURIN | ANACONDA | BINSTAR | CARGO | GEM | BUNDLE | COMPOSER | CONAN | NUGET
+                | VSS | ARTIFACTS | CODEARTIFACT | JF | ORG_GRADLE | AGENT_PROXY ) _ .*
                 | .* PROXY | .* _WEBHOOK (_UR[IL])? | GOAUTH | ALL_INPUTS | IDENTITY_HEADER
                 | MCP_CLIENT_SECRET | ENVIRONMENT_SERVICE_KEY ) $",
             )

@@ -9,8 +9,8 @@ use regex::Regex;
 pub fn is_secret_name(name: &str) -> bool {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
         fixed_regex(
-            r"(?ix) key($|[^bw]) | token($|[^si]) | secret | passw | passphrase | credential | cookie
-            | auth($|[^o]|oriz) | bearer | signature | webhook | connection.?string
+            r"(?ix) key($|[^bw]) | token($|[^si]) | secret | passw | passphrase | credential
+            | cookie | auth($|[^o]|oriz) | bearer | signature | webhook | connection.?string
             | (^|[^a-z]) (pass|pwd|pw|pat|pin|dsn|jwt|sig|session) ($|[^a-z])",
         )
     });
@@ -22,8 +22,10 @@ pub fn holds_secret(text: &str) -> bool {
     static KNOWN: LazyLock<Regex> = LazyLock::new(|| {
         fixed_regex(
             r"(?x) \b (sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|ntn|tvly) [-_] [\w-]{8,}
-            | \b (AKIA|AIza|eyJ) [\w-]{12,} | [[:xdigit:]]{8} (-[[:xdigit:]]{4}){3} - [[:xdigit:]]{12}
-            | :// [^/@\s]* : [^/\s]* @ | https?:// [^/@\s]+ @ | : \S+ @tcp\( | \b (?i:bearer) \s+ \S",
+            | \b (AKIA|AIza|eyJ) [\w-]{12,}
+            | [[:xdigit:]]{8} (-[[:xdigit:]]{4}){3} - [[:xdigit:]]{12}
+            | :// [^/@\s]* : [^/\s]* @ | https?:// [^/@\s]+ @ | : \S+ @tcp\(
+            | \b (?i:bearer) \s+ \S",
         )
     });
     static NAMED: LazyLock<Regex> =

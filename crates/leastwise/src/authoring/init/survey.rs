@@ -12,7 +12,7 @@ use leastwise_engine::base::disk::private;
 use leastwise_engine::team::Custody;
 use serde_json::Value;
 
-use super::server::{Endpoint, Left, Server};
+use super::server::{Endpoint, Server, UnguardedServer};
 use super::{string, variables};
 use crate::authoring::analysis::load_as;
 use crate::{Error, NewRun};
@@ -32,12 +32,12 @@ pub struct Surveyed {
     /// `None` if it couldn't be asked.
     pub offered: Option<Vec<String>>,
     /// The tools of its profile, whether it offers them or not.
-    pub described: Described,
+    pub described: ToolsByName,
     /// The tools that its profile lacks, or describes with other arguments.
     pub strange: Vec<String>,
 }
 
-type Described = BTreeMap<String, Arc<Tool>>;
+type ToolsByName = BTreeMap<String, Arc<Tool>>;
 type Tools = Vec<(String, Arc<Value>)>;
 
 impl Profile {
@@ -52,7 +52,7 @@ impl Profile {
         }
     }
 
-    fn tools(self) -> Result<Described, Error> {
+    fn tools(self) -> Result<ToolsByName, Error> {
         let text = format!("version = 1\nservers.it.profile = \"{}\"", self.name());
         let policy = load_as("the draft", "/leastwise.toml", &text)?;
         let tools = policy.servers.get("it").into_iter().flat_map(|server| &server.tools);
@@ -91,9 +91,9 @@ impl Surveyed {
     }
 }
 
-pub async fn survey(mut server: Server) -> Result<Surveyed, Left> {
+pub async fn survey(mut server: Server) -> Result<Surveyed, UnguardedServer> {
     let title = server.title.clone();
-    let left = |why: String| Left { title: title.clone(), why };
+    let left = |why: String| UnguardedServer { title: title.clone(), why };
     let needs_input = server.variables.values().any(|value| variables::needs_input(value));
     let surveyed = match &server.endpoint {
         // A stand-in will do for a program that only lists its tools, but not for a login.

@@ -1,5 +1,6 @@
-//! Where a server starts. `python -m`, `npx` and their like load code from their working folder, and
-//! some from the folders above it, so a server starts at the root unless it needs the client's folder.
+//! Where a server starts. `python -m`, `npx` and their like load code from their working folder,
+//! and some from the folders above it, so a server starts at the root unless it needs the client's
+//! folder.
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
@@ -52,8 +53,8 @@ pub fn code(words: &[String], env: &[(String, String)], cwd: &Path) -> Vec<PathB
     all.map(|path| tidy(&path)).collect()
 }
 
-/// The package that `npx` finds from this folder. From another, it would download whichever has that
-/// name, which is the same only for the reference servers.
+/// The package that `npx` finds from this folder. From another, it would download whichever has
+/// that name, which is the same only for the reference servers.
 pub fn installed_package(words: &[String], cwd: &Path) -> Option<PathBuf> {
     let is_launcher = |word: &String| {
         ["npx", "npm", "pnpm", "pnpx", "yarn", "bunx"].iter().any(|n| Path::new(word).ends_with(n))

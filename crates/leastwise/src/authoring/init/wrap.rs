@@ -35,7 +35,8 @@ pub struct Wrapping {
 
 pub enum Undone {
     Exactly,
-    /// Into a file that was edited since. There is a copy of it as it was then, and as it was first.
+    /// Into a file that was edited since. There is a copy of it as it was then, and as it was
+    /// first.
     Merged {
         edited: PathBuf,
         original: PathBuf,

@@ -18,12 +18,12 @@ use serde_json::{Value, json};
 use tokio::signal::unix::SignalKind;
 
 use super::serve::stop_signal;
-use super::{Outcome, Place};
+use super::{Locations, Outcome};
 use crate::doors::mcp;
 use crate::{Error, NewRun};
 
 #[derive(Args)]
-pub(super) struct Entry {
+pub(super) struct EntryArgs {
     /// The entry role to act as
     #[arg(long)]
     pub role: String,
@@ -35,7 +35,7 @@ pub(super) struct Entry {
     pub request: Option<String>,
 }
 
-impl Entry {
+impl EntryArgs {
     pub fn params(&self, policy: &Policy) -> Result<Params, Error> {
         let declared = &policy.role(&self.role)?.params;
         let read = |param: &String| {
@@ -77,16 +77,16 @@ async fn check_upstreams(engine: &Engine, principal: &Principal) -> Result<(), E
 #[derive(Args)]
 pub struct Mcp {
     #[command(flatten)]
-    entry: Entry,
+    entry: EntryArgs,
     /// Resume the agent of this name after a restart, with its marks and budgets
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
 }
 
 impl Mcp {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         let stop = stop_signal()?;
-        let engine = place.engine().await?;
+        let engine = locations.engine().await?;
         let principal = self.principal(&engine).await?;
         let serve = async {
             engine.spawner.join_midway(&principal).await?;
@@ -132,25 +132,26 @@ impl Mcp {
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    entry: Entry,
+    entry: EntryArgs,
     /// The program and its arguments, as the sandbox sees them [default: the role's `command`]
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<String>,
 }
 
 impl Run {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         // A sandbox has its own session, so job control can't keep it from reading the terminal
         // once the shell has that back. It runs in the foreground or not at all.
         let mut suspend = super::serve::listen(SignalKind::from_raw(Signal::TSTP.as_raw()))?;
         let groups = [tcgetpgrp(stdin()), tcgetpgrp(stdout()), tcgetpgrp(stderr())];
         if groups.into_iter().flatten().any(|foreground| foreground != getpgrp()) {
             return Err(Error::setup(
-                "in the background, the agent could read what you type; redirect its input, output and errors",
+                "in the background, the agent could read what you type; redirect its input, output \
+                 and errors",
             ));
         }
         let stop = stop_signal()?;
-        let engine = place.engine().await?;
+        let engine = locations.engine().await?;
         let outcome = tokio::select! {
             outcome = self.launch(&engine) => outcome,
             _ = suspend.recv() => Ok(Outcome::Exit(128 + Signal::TSTP.as_raw() as u8)),

@@ -7,7 +7,7 @@ use leastwise_engine::monitor::alerts;
 use leastwise_engine::monitor::alerts::{Alert, Filter};
 use serde_json::json;
 
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 
 #[derive(Args)]
@@ -35,8 +35,8 @@ enum Action {
 }
 
 impl Alerts {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let (state, mut found) = (place.open()?, Vec::<Alert>::new());
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let (state, mut found) = (locations.open()?, Vec::<Alert>::new());
         if self.run.is_some() {
             History::open(&state, None, self.run.clone()).await?;
         }

@@ -13,7 +13,7 @@ use leastwise_engine::base::state::State;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 
 const POLL: Duration = Duration::from_millis(250);
@@ -34,8 +34,8 @@ pub struct Approve {
 }
 
 impl Approve {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let state = place.open()?;
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let state = locations.open()?;
         if self.watch {
             return watch(&state).await.map(|()| Outcome::Fine);
         }

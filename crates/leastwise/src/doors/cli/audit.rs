@@ -13,7 +13,7 @@ use leastwise_engine::ids;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Outcome, Place, progress, say};
+use super::{Locations, Outcome, progress, say};
 use crate::Error;
 
 #[derive(Subcommand)]
@@ -49,8 +49,8 @@ struct CheckpointFile {
 }
 
 impl Audit {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let state = place.open()?;
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let state = locations.open()?;
         match self {
             Self::Verify { checkpoint, archives, json } => {
                 return verify(&state, checkpoint, &archives, json).await;

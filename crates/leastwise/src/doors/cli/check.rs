@@ -11,7 +11,7 @@ use leastwise_engine::base::{disk, policies};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 use crate::authoring::analysis;
 use crate::authoring::analysis::findings::Finding;
@@ -47,10 +47,10 @@ struct Rights<'a> {
 }
 
 impl Check {
-    pub(super) fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let policy = policies::load(&place.policy, &place.folder()?)?;
+    pub(super) fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let policy = policies::load(&locations.policy, &locations.folder()?)?;
         let is_fine = match &self.against {
-            Some(old) => self.compare(&policy, &place.policy, old)?,
+            Some(old) => self.compare(&policy, &locations.policy, old)?,
             None if self.graph => draw(&Graph::new(&policy)).map(|()| true)?,
             None => self.report(&Graph::new(&policy))?,
         };
@@ -104,7 +104,13 @@ impl Check {
             tracing::warn!("`check.accept` names {}, which is no finding", quote(id));
         }
         if self.json {
-            return say(json!({ "roles": Vec::from_iter(rights), "findings": open, "guarded": guarded, "accepted": accepted })).map(|()| open.is_empty());
+            let all = json!({
+                "roles": Vec::from_iter(rights),
+                "findings": open,
+                "guarded": guarded,
+                "accepted": accepted,
+            });
+            return say(all).map(|()| open.is_empty());
         }
         for Rights { role, can_use, mut can_cause, with_approval, by_report } in rights {
             can_cause.retain(|tool| can_use.binary_search(tool).is_err());

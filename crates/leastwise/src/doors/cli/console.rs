@@ -8,7 +8,7 @@ use leastwise_core::text::quote;
 use leastwise_engine::base::disk::private;
 use url::Url;
 
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 use crate::doors::console;
 
@@ -22,8 +22,8 @@ pub struct Console {
 }
 
 impl Console {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let state = place.open()?;
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let state = locations.open()?;
         let url = self.url.or_else(|| std::fs::read_to_string(state.folder.join(URL_FILE)).ok());
         let url = url.ok_or_else(|| {
             Error::setup("the console's address is unknown; start `leastwise serve`, or give --url")

@@ -12,8 +12,8 @@ use serde_json::json;
 use super::{Outcome, say};
 use crate::Error;
 
-const INSTALL: &str = "on Linux, install bubblewrap 0.7 or later, as with `sudo apt install bubblewrap`; \
-    all but the sandbox works without it";
+const INSTALL: &str = "on Linux, install bubblewrap 0.7 or later, as with `sudo apt install \
+    bubblewrap`; all but the sandbox works without it";
 
 /// Settings by which a distribution forbids user namespaces, each with the value that does.
 const SWITCHES: [(&str, &str, &str); 2] = [
@@ -29,7 +29,7 @@ pub struct Doctor {
 }
 
 #[derive(Serialize)]
-struct Check {
+struct Diagnosis {
     name: &'static str,
     ok: bool,
     detail: String,
@@ -38,9 +38,9 @@ struct Check {
 }
 
 #[derive(Default)]
-struct Checks(Vec<Check>);
+struct Diagnoses(Vec<Diagnosis>);
 
-impl Checks {
+impl Diagnoses {
     fn note<T, E: ToString>(
         &mut self,
         name: &'static str,
@@ -50,7 +50,7 @@ impl Checks {
     ) -> Option<T> {
         let (ok, detail) =
             (outcome.is_ok(), outcome.as_ref().map_or_else(E::to_string, |_| works.into()));
-        self.0.push(Check { name, ok, detail, fix: (!ok).then(|| fix.into()) });
+        self.0.push(Diagnosis { name, ok, detail, fix: (!ok).then(|| fix.into()) });
         outcome.ok()
     }
 
@@ -63,7 +63,8 @@ impl Checks {
         let fix = namespace_fix(setting, sandboxes::OWN_PROGRAM.get()?);
         let workspace =
             self.note("namespaces", launcher.workspace(disk, &[]).await, "can be made", &fix)?;
-        let fix = "it needs bubblewrap 0.7 or later, and Linux 5.14 or later with `landlock` in its `lsm=` list";
+        let fix = "it needs bubblewrap 0.7 or later, and Linux 5.14 or later with `landlock` in \
+            its `lsm=` list";
         let started = succeeds(&launcher, &workspace, &["bash", "-c", ":"]).await;
         self.note("sandbox", started, "runs bash, with Landlock and seccomp", fix)?;
         let fix = "install python3 under /usr, or mount another and name it in `sandbox.python`";
@@ -83,9 +84,9 @@ impl Checks {
         );
 
         let by = launcher.limits_by();
-        let fix = "each process is held to the limits, and the totals are sampled; for exact totals, \
-            start Leastwise with `systemd-run --user --scope -p Delegate=yes`";
-        self.0.push(Check {
+        let fix = "each process is held to the limits, and the totals are sampled; for exact \
+            totals, start Leastwise with `systemd-run --user --scope -p Delegate=yes`";
+        self.0.push(Diagnosis {
             name: "limits",
             ok: true,
             detail: format!("kept by {by}"),
@@ -97,13 +98,13 @@ impl Checks {
 
 impl Doctor {
     pub(super) async fn run(self) -> Result<Outcome, Error> {
-        let mut checks = Checks::default();
+        let mut checks = Diagnoses::default();
         checks.run().await;
         let ok = checks.0.iter().all(|check| check.ok);
         if self.json {
             say(json!({ "ok": ok, "checks": checks.0 }))?;
         }
-        for Check { name, ok, detail, fix } in checks.0.iter().filter(|_| !self.json) {
+        for Diagnosis { name, ok, detail, fix } in checks.0.iter().filter(|_| !self.json) {
             say(format!("{:<6} {name:<11} {detail}", if *ok { "ok" } else { "FAILED" }))?;
             fix.iter()
                 .flat_map(|fix| fix.lines())
@@ -132,7 +133,8 @@ fn namespace_fix(setting: impl Fn(&str) -> Option<String>, program: &Path) -> St
     if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
         return format!(
             "AppArmor restricts user namespaces. Put these lines in /etc/apparmor.d/leastwise:\n  \
-             abi <abi/4.0>,\n  profile leastwise {program:?} flags=(unconfined) {{\n    userns,\n  }}\n\
+             abi <abi/4.0>,\n  profile leastwise {program:?} flags=(unconfined) {{\n    \
+             userns,\n  }}\n\
              then run `sudo apparmor_parser -r /etc/apparmor.d/leastwise`"
         );
     }

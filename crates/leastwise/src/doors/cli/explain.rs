@@ -19,15 +19,15 @@ use leastwise_engine::team::memory;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::agent::Entry;
-use super::{Outcome, Place, say};
+use super::agent::EntryArgs;
+use super::{Locations, Outcome, say};
 use crate::Error;
-use crate::authoring::analysis::rehearsal::{FreshRun, Player, Rehearsal};
+use crate::authoring::analysis::rehearsal::{FreshRun, Rehearsal, SimulatedAgent};
 
 #[derive(Args)]
 pub struct Explain {
     #[command(flatten)]
-    entry: Entry,
+    entry: EntryArgs,
     /// How the work goes on from the entry role. Repeat it for each step: spawn:ROLE,
     /// spawn:ROLE:RULES to narrow with JSON, request:ROLE, note:ROLE, report:ROLE, reply:ROLE,
     /// file:ROLE or memory:ROLE, and call:TOOL for the marks of an earlier call
@@ -51,7 +51,7 @@ pub struct Explain {
 }
 
 #[derive(Serialize)]
-struct Word {
+struct Judgement {
     #[serde(skip_serializing_if = "Option::is_none")]
     layer: Option<String>,
     decision: &'static str,
@@ -61,7 +61,7 @@ struct Word {
     reason: Option<String>,
 }
 
-impl Word {
+impl Judgement {
     fn new(layer: Option<String>, say: LayerVerdict) -> Self {
         let (decision, code, reason) = match say {
             LayerVerdict::Allow => ("allow", None, None),
@@ -73,14 +73,14 @@ impl Word {
 }
 
 impl Explain {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let policy = policies::load(&place.policy, &place.folder()?)?;
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let policy = policies::load(&locations.policy, &locations.folder()?)?;
         let args = json::parse(self.args.as_bytes())
             .map_err(|error| Error::setup(format!("the arguments are not JSON: {error}")))?;
         let call = Call { tool: self.tool.clone(), args };
         let (whole, layers) = match self.last_agent(&policy)? {
-            Ok(player) => self.judge(place, &policy, &player, call).await?,
-            Err(refusal) => (Word::new(None, LayerVerdict::Deny(refusal)), Vec::new()),
+            Ok(actor) => self.judge(locations, &policy, &actor, call).await?,
+            Err(refusal) => (Judgement::new(None, LayerVerdict::Deny(refusal)), Vec::new()),
         };
         if self.json {
             let mut all = json!(whole);
@@ -90,7 +90,7 @@ impl Explain {
             say(format!("{}  {}", whole.decision, self.tool))?;
             whole.reason.iter().try_for_each(|reason| say(format!("  {reason}")))?;
             layers.first().map_or(Ok(()), |_| say("layer by layer:"))?;
-            for Word { layer, decision, reason, .. } in &layers {
+            for Judgement { layer, decision, reason, .. } in &layers {
                 say(format!(
                     "  {decision:<5}  {}",
                     reason.as_ref().or(layer.as_ref()).map_or("", String::as_str)
@@ -101,10 +101,10 @@ impl Explain {
     }
 
     /// A step that the policy refuses is a verdict. One that makes no sense is an error.
-    fn last_agent(&self, policy: &Policy) -> Result<Result<Player, Refusal>, Error> {
-        let mut stage = Rehearsal::new(policy);
-        let first = stage.open(&self.entry.role, &self.entry.params(policy)?)?;
-        let mut player = first.clone();
+    fn last_agent(&self, policy: &Policy) -> Result<Result<SimulatedAgent, Refusal>, Error> {
+        let mut rehearsal = Rehearsal::new(policy);
+        let first = rehearsal.open(&self.entry.role, &self.entry.params(policy)?)?;
+        let mut actor = first.clone();
         for step in &self.steps {
             let (how, rest) = step.split_once(':').unwrap_or_default();
             let (role, rules) =
@@ -115,10 +115,10 @@ impl Explain {
                         .map(|rules| json::parse(rules.as_bytes()))
                         .transpose()
                         .map_err(Refusal::malformed)?;
-                    stage.spawn(&player, role, narrow.as_ref())
+                    rehearsal.spawn(&actor, role, narrow.as_ref())
                 }
                 ("request", None) if policy.role(role)?.service.is_some() => {
-                    stage.call_service(&player, role)
+                    rehearsal.call_service(&actor, role)
                 }
                 ("request" | "note" | "report", None) => {
                     let by = match how {
@@ -126,26 +126,26 @@ impl Explain {
                         "note" => Via::Note,
                         _ => Via::Report,
                     };
-                    stage.find(&first, role).and_then(|to| {
-                        edge::check_any(policy, &player.agent, &to.agent, by)?;
-                        stage.influence(&player, &to, by)
+                    rehearsal.find(&first, role).and_then(|to| {
+                        edge::check_any(policy, &actor.agent, &to.agent, by)?;
+                        rehearsal.influence(&actor, &to, by)
                     })
                 }
-                ("memory", None) => stage.find(&first, role).and_then(|to| {
-                    may_call(&player, memory::WRITE).and(may_call(&to, memory::READ))?;
-                    edge::check_min_sender(policy, &player.agent, &to.agent)?;
-                    stage.influence(&player, &to, Via::Note)
+                ("memory", None) => rehearsal.find(&first, role).and_then(|to| {
+                    may_call(&actor, memory::WRITE).and(may_call(&to, memory::READ))?;
+                    edge::check_min_sender(policy, &actor.agent, &to.agent)?;
+                    rehearsal.influence(&actor, &to, Via::Note)
                 }),
-                ("reply" | "file", None) => stage
+                ("reply" | "file", None) => rehearsal
                     .find(&first, role)
-                    .and_then(|to| stage.influence(&player, &to, Via::Report)),
+                    .and_then(|to| rehearsal.influence(&actor, &to, Via::Report)),
                 ("call", _) => {
                     let (_, tool) = policy.tool(rest)?;
-                    if let Err(refusal) = may_call(&player, rest) {
+                    if let Err(refusal) = may_call(&actor, rest) {
                         return Ok(Err(refusal));
                     }
-                    let is_hidden = player.agent.grant().gives_handle(rest);
-                    player.marks = player.marks
+                    let is_hidden = actor.agent.grant().gives_handle(rest);
+                    actor.marks = actor.marks
                         | Marks {
                             tainted: !tool.trusted && !is_hidden,
                             private: tool.can_be_private() && !is_hidden,
@@ -159,7 +159,7 @@ impl Explain {
                     )));
                 }
             };
-            player = match next {
+            actor = match next {
                 Ok(next) => next,
                 Err(refusal) if matches!(refusal.code, Code::UnknownRole | Code::Malformed) => {
                     return Err(refusal.into());
@@ -167,27 +167,27 @@ impl Explain {
                 Err(refusal) => return Ok(Err(refusal)),
             };
         }
-        Ok(Ok(player))
+        Ok(Ok(actor))
     }
 
     async fn judge(
         &self,
-        place: &Place,
+        locations: &Locations,
         policy: &Policy,
-        player: &Player,
+        actor: &SimulatedAgent,
         call: Call,
-    ) -> Result<(Word, Vec<Word>), Error> {
-        let (mut pin, mut key_files, folder) = (None, Vec::new(), place.folder()?);
+    ) -> Result<(Judgement, Vec<Judgement>), Error> {
+        let (mut pin, mut key_files, folder) = (None, Vec::new(), locations.folder()?);
         if State::exists(&folder) {
             // Someone who tries a new version must be able to go on with the old one.
-            let keys = if State::needs_migration(&folder, place.store.as_deref())? {
+            let keys = if State::needs_migration(&folder, locations.store.as_deref())? {
                 tracing::warn!(
                     "the store is of an older version and is left as it is, \
                      so pinned tools are not checked"
                 );
                 Keys::open(&folder)?.current()?
             } else {
-                let state = place.open()?;
+                let state = locations.open()?;
                 pin = pins::list(&state).await?.into_iter().find(|pin| pin.tool == call.tool);
                 state.keys.current()?
             };
@@ -204,39 +204,39 @@ impl Explain {
         };
         let context = Context {
             policy,
-            grant: player.agent.grant(),
+            grant: actor.agent.grant(),
             disk: &LocalDisk,
             schema,
             handles: &Default::default(),
             key_files: &key_files,
         };
-        let marks = player.marks | Marks { tainted: self.tainted, private: self.private };
+        let marks = actor.marks | Marks { tainted: self.tainted, private: self.private };
         let trusted = policy.role(&self.entry.role)?.entry == Some(true);
         let mut run = FreshRun(self.entry.request.clone().filter(|_| trusted));
         let Ok(layers) =
-            decision::layer_by_layer(call.clone(), &context, &player.agent, marks, &mut run);
+            decision::layer_by_layer(call.clone(), &context, &actor.agent, marks, &mut run);
         let mut examined = call.examine(&context);
-        if let Some(review) = CodeReview::of(policy, &player.agent, &examined)? {
+        if let Some(review) = CodeReview::of(policy, &actor.agent, &examined)? {
             review.judge(&review.findings(), &mut examined);
         }
-        let whole = match decision::decide(examined, &player.agent, marks, &mut run) {
+        let whole = match decision::decide(examined, &actor.agent, marks, &mut run) {
             Ok(Verdict::Allow(_)) => LayerVerdict::Allow,
             Ok(Verdict::Ask(question)) => LayerVerdict::Ask(question.why),
             Ok(Verdict::Deny(refusal)) => LayerVerdict::Deny(refusal),
         };
         Ok((
-            Word::new(None, whole),
-            layers.into_iter().map(|(layer, say)| Word::new(Some(layer), say)).collect(),
+            Judgement::new(None, whole),
+            layers.into_iter().map(|(layer, say)| Judgement::new(Some(layer), say)).collect(),
         ))
     }
 }
 
-fn may_call(player: &Player, tool: &str) -> Result<(), Refusal> {
+fn may_call(actor: &SimulatedAgent, tool: &str) -> Result<(), Refusal> {
     let refusal = || {
         Refusal::new(
             Code::NotAllowed,
-            format!("at that step, {} may not call {}", player.agent.role, quote(tool)),
+            format!("at that step, {} may not call {}", actor.agent.role, quote(tool)),
         )
     };
-    player.agent.grant().names(tool).then_some(()).ok_or_else(refusal)
+    actor.agent.grant().names(tool).then_some(()).ok_or_else(refusal)
 }

@@ -13,7 +13,7 @@ use leastwise_engine::base::disk::LocalDisk;
 use leastwise_engine::base::state::State;
 
 use super::serve::stop_signal;
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 use crate::authoring::analysis;
 use crate::authoring::init;
@@ -23,7 +23,7 @@ use crate::authoring::init::draft::Draft;
 use crate::authoring::init::preset::{ASSISTANT, Preset};
 use crate::authoring::init::report::{self, pasted};
 use crate::authoring::init::restrictions::Restrictions;
-use crate::authoring::init::server::{self, Left, Server};
+use crate::authoring::init::server::{self, Server, UnguardedServer};
 use crate::authoring::init::survey::{Surveyed, survey};
 use crate::authoring::init::workdir;
 use crate::authoring::init::wrap::{self, Backups, Undone};
@@ -52,20 +52,21 @@ pub struct Init {
 
 /// Which servers a policy has, and what there is to say of them.
 #[derive(Default)]
-struct Sorted {
+struct SortedServers {
     guarded: Vec<Server>,
-    left: Vec<Left>,
+    left: Vec<UnguardedServer>,
     gaps: Vec<String>,
     /// By an earlier `--wrap`.
     moved: Vec<String>,
 }
 
-impl Sorted {
+impl SortedServers {
     /// Something must be guarded, and nothing that was guarded may go back to the client unasked.
     fn check(&self, guarded: usize) -> Result<(), Error> {
         let lost = self.left.iter().filter(|left| guarded == 0 || self.moved.contains(&left.title));
-        let causes =
-            lost.map(|Left { title, why }| format!(" {} can't be guarded: {why}.", quote(title)));
+        let causes = lost.map(|UnguardedServer { title, why }| {
+            format!(" {} can't be guarded: {why}.", quote(title))
+        });
         match String::from_iter(causes) {
             causes if causes.is_empty() && guarded > 0 => Ok(()),
             causes => Err(Error::setup(format!("nothing was written.{causes}"))),
@@ -74,9 +75,9 @@ impl Sorted {
 }
 
 impl Init {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         if self.undo {
-            return self.undo(place).map(|()| Outcome::Fine);
+            return self.undo(locations).map(|()| Outcome::Fine);
         }
         if self.wrap && self.is_team() {
             return Err(Error::setup(
@@ -86,21 +87,21 @@ impl Init {
         // Dropping the work stops the servers, and removes the drafts that hold their secrets.
         let stop = stop_signal()?;
         tokio::select! {
-            done = self.set_up(place) => done.map(|()| Outcome::Fine),
+            done = self.set_up(locations) => done.map(|()| Outcome::Fine),
             () = stop => Ok(Outcome::Exit(130)),
         }
     }
 
-    async fn set_up(&self, place: &Place) -> Result<(), Error> {
+    async fn set_up(&self, locations: &Locations) -> Result<(), Error> {
         let Some(config) = self.find()? else {
             let project = client::working_folder()?;
             let stock = self.preset.unwrap_or(Preset::Coding).stock(&project)?;
             say("No client has servers here, so the policy has the usual ones.")?;
-            let gaps = self.write(place, &stock, &project, None)?;
+            let gaps = self.write(locations, &stock, &project, None)?;
             report::unprotected(None, &[], gaps).iter().try_for_each(say)?;
-            return self.advise(place, None);
+            return self.advise(locations, None);
         };
-        let backups = Backups::in_state(&place.folder()?);
+        let backups = Backups::in_state(&locations.folder()?);
         let earlier = backups.wrapping_of(&config)?;
         let entries = match &earlier {
             Some(earlier) => {
@@ -121,15 +122,17 @@ impl Init {
         let moved = earlier.map(|earlier| earlier.moved).unwrap_or_default();
         let restrictions = Restrictions::of(&config, &moved)?;
         let (servers, left) = server::translate(&entries, &config.project, &restrictions);
-        let mut sorted = Sorted { left, moved, ..Sorted::default() };
-        let role = match self.wrap && !self.force && place.policy.exists() {
-            true => keep_policy(place, servers, &mut sorted)?,
-            false => {
-                self.draft(place, &config, servers, &mut sorted).await.map(|()| ASSISTANT)?.into()
-            }
+        let mut sorted = SortedServers { left, moved, ..SortedServers::default() };
+        let role = match self.wrap && !self.force && locations.policy.exists() {
+            true => keep_policy(locations, servers, &mut sorted)?,
+            false => self
+                .draft(locations, &config, servers, &mut sorted)
+                .await
+                .map(|()| ASSISTANT)?
+                .into(),
         };
         if self.wrap {
-            wrap(place, &config, &role, &sorted.guarded)?;
+            wrap(locations, &config, &role, &sorted.guarded)?;
             sorted.gaps.extend(report::lapsing(&restrictions, &sorted.guarded));
         } else if let names @ [_, ..] = &report::variables_to_set(sorted.guarded.iter())[..] {
             let how = if self.is_team() { "Set them for Leastwise" } else { "--wrap sets them" };
@@ -137,7 +140,7 @@ impl Init {
         }
         sorted.gaps.extend(sorted.guarded.iter().flat_map(report::unredacted));
         report::unprotected(Some(&config), &sorted.left, sorted.gaps).iter().try_for_each(say)?;
-        self.advise(place, Some(&config))
+        self.advise(locations, Some(&config))
     }
 
     /// With a preset and no client, there is still a policy to write.
@@ -156,12 +159,12 @@ impl Init {
 
     async fn draft(
         &self,
-        place: &Place,
+        locations: &Locations,
         config: &Config,
         mut servers: Vec<Server>,
-        sorted: &mut Sorted,
+        sorted: &mut SortedServers,
     ) -> Result<(), Error> {
-        if let Ok(old) = Policy::load("", &disk::resolve(&place.policy)?, &LocalDisk) {
+        if let Ok(old) = Policy::load("", &disk::resolve(&locations.policy)?, &LocalDisk) {
             for server in &mut servers {
                 server.start.was_at_root = workdir::is_at_root(&old, &server.name);
             }
@@ -175,7 +178,7 @@ impl Init {
             }
         }
         sorted.check(surveyed.len())?;
-        sorted.gaps = self.write(place, &surveyed, &config.project, Some(&config.path))?;
+        sorted.gaps = self.write(locations, &surveyed, &config.project, Some(&config.path))?;
         sorted.guarded = surveyed.into_iter().map(|each| each.server).collect();
         Ok(())
     }
@@ -183,12 +186,12 @@ impl Init {
     /// Writes the policy, and returns the gaps that come with its servers.
     fn write(
         &self,
-        place: &Place,
+        locations: &Locations,
         servers: &[Surveyed],
         project: &Path,
         config: Option<&Path>,
     ) -> Result<Vec<String>, Error> {
-        let (shown, file) = (&place.policy, disk::resolve(&place.policy)?);
+        let (shown, file) = (&locations.policy, disk::resolve(&locations.policy)?);
         let base = Path::new(&file).parent().unwrap_or(Path::new("/"));
         let draft = Draft::new(servers, project, base, config);
         let mut text = draft.text(self.preset.unwrap_or(Preset::Coding));
@@ -202,7 +205,7 @@ impl Init {
                     let help = "it exists; replace it with --force, or name another with --policy";
                     return Err(Error::file(shown, help));
                 }
-                let copy = Backups::in_state(&place.folder()?).keep(shown, old)?;
+                let copy = Backups::in_state(&locations.folder()?).keep(shown, old)?;
                 say(format!("Kept the old policy as {}", copy.display()))?;
             }
             let mut options = OpenOptions::new();
@@ -216,12 +219,12 @@ impl Init {
         Ok(report::gaps(&draft))
     }
 
-    fn advise(&self, place: &Place, config: Option<&Config>) -> Result<(), Error> {
+    fn advise(&self, locations: &Locations, config: Option<&Config>) -> Result<(), Error> {
         let mut program = String::from("leastwise");
-        if place.policy != Path::new("leastwise.toml") {
-            program += &format!(" --policy {}", pasted(&place.policy));
+        if locations.policy != Path::new("leastwise.toml") {
+            program += &format!(" --policy {}", pasted(&locations.policy));
         }
-        program.extend(place.state.iter().map(|state| format!(" --state {}", pasted(state))));
+        program.extend(locations.state.iter().map(|state| format!(" --state {}", pasted(state))));
         let file: String = self.config.iter().map(|file| format!(" {}", pasted(file))).collect();
         let user = if self.user { " --user" } else { "" };
         say("")?;
@@ -238,7 +241,7 @@ impl Init {
         })
     }
 
-    fn undo(&self, place: &Place) -> Result<(), Error> {
+    fn undo(&self, locations: &Locations) -> Result<(), Error> {
         let file = self.config.as_deref().map(disk::resolve).transpose()?.map(PathBuf::from);
         // The gateway's entry says where its backup is, from whatever folder this is run.
         let lists = file.iter().flat_map(|file| Config::all_in(file, Path::new("/"))).flatten();
@@ -248,7 +251,7 @@ impl Init {
             let state = words.iter().skip_while(|word| *word != "--state").nth(1)?;
             Some(PathBuf::from(state))
         });
-        for folder in [place.folder()?].into_iter().chain(states) {
+        for folder in [locations.folder()?].into_iter().chain(states) {
             let backups = Backups::in_state(&folder);
             let mut wrappings = backups.wrappings()?;
             wrappings.retain(|each| file.as_ref().is_none_or(|file| *file == each.config));
@@ -278,9 +281,13 @@ impl Init {
 
 /// Sorts the servers by whether the policy has them, and returns the role for the client. A server
 /// that was wrapped stays so: taking it out of the policy must not hand it back unguarded.
-fn keep_policy(place: &Place, servers: Vec<Server>, sorted: &mut Sorted) -> Result<String, Error> {
-    let shown = place.policy.to_string_lossy();
-    let policy = Policy::load(&shown, &disk::resolve(&place.policy)?, &LocalDisk)?;
+fn keep_policy(
+    locations: &Locations,
+    servers: Vec<Server>,
+    sorted: &mut SortedServers,
+) -> Result<String, Error> {
+    let shown = locations.policy.to_string_lossy();
+    let policy = Policy::load(&shown, &disk::resolve(&locations.policy)?, &LocalDisk)?;
     let usable = policy.roles.iter().filter(|(_, role)| {
         role.entry.is_some()
             && role.params.is_empty()
@@ -292,7 +299,7 @@ fn keep_policy(place: &Place, servers: Vec<Server>, sorted: &mut Sorted) -> Resu
         ref names if names.contains(&ASSISTANT) => ASSISTANT,
         _ => {
             let help = format!("it has no entry role `{ASSISTANT}`; add one, or give --force");
-            return Err(Error::file(&place.policy, help));
+            return Err(Error::file(&locations.policy, help));
         }
     };
     for server in servers {
@@ -307,7 +314,9 @@ fn keep_policy(place: &Place, servers: Vec<Server>, sorted: &mut Sorted) -> Resu
         };
         match why {
             Some(why) if !sorted.moved.contains(&server.title) => {
-                sorted.left.push(Left { title: server.title, why: why + ", or give --force" });
+                sorted
+                    .left
+                    .push(UnguardedServer { title: server.title, why: why + ", or give --force" });
             }
             why => {
                 let gap = why.filter(|_| is_known);
@@ -322,15 +331,20 @@ fn keep_policy(place: &Place, servers: Vec<Server>, sorted: &mut Sorted) -> Resu
     say(format!("Using {shown} as it is.")).map(|()| role.into())
 }
 
-fn wrap(place: &Place, config: &Config, role: &str, servers: &[Server]) -> Result<(), Error> {
-    let (policy, state) = (disk::resolve(&place.policy)?, place.folder()?);
+fn wrap(
+    locations: &Locations,
+    config: &Config,
+    role: &str,
+    servers: &[Server],
+) -> Result<(), Error> {
+    let (policy, state) = (disk::resolve(&locations.policy)?, locations.folder()?);
     let env = servers.iter().flat_map(|server| &server.variables);
     let env = env.map(|(name, value)| (name.clone(), value.as_str().into())).collect();
     let entry = wrap::entry(config, [&policy, &state.to_string_lossy(), role], env)?;
     let moved: Vec<String> = servers.iter().map(|server| server.title.clone()).collect();
     let names = Vec::from_iter(moved.iter().map(|name| quote(name))).join(", ");
     // So that `approve --watch` can be started before the client is.
-    if place.store.is_none() && !State::exists(&state) {
+    if locations.store.is_none() && !State::exists(&state) {
         State::create(state.clone(), None, None)?;
     }
     match Backups::in_state(&state).wrap(config, moved, entry)? {

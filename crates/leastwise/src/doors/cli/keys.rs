@@ -10,7 +10,7 @@ use leastwise_engine::base::state::State;
 use leastwise_engine::{ids, key_changes};
 use serde_json::json;
 
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 
 #[derive(Args)]
@@ -30,7 +30,7 @@ enum Action {
         #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = super::duration)]
         overlap: Duration,
         #[command(flatten)]
-        vault: Vault,
+        kept: KeyLocation,
     },
     /// Void every token under a root key, at once
     Revoke {
@@ -38,13 +38,13 @@ enum Action {
         #[arg(allow_hyphen_values = true)]
         id: String,
         #[command(flatten)]
-        vault: Vault,
+        kept: KeyLocation,
     },
 }
 
 /// Where the new key is kept, if not in the state folder.
 #[derive(Args)]
-struct Vault {
+struct KeyLocation {
     /// Read the new key, Ed25519 in PEM, from this file at each start
     #[arg(long, value_name = "PATH", conflicts_with = "command")]
     file: Option<PathBuf>,
@@ -53,7 +53,7 @@ struct Vault {
     command: Option<Vec<String>>,
 }
 
-impl Vault {
+impl KeyLocation {
     fn source(self) -> Result<Option<Source>, Error> {
         let absolute =
             |path: PathBuf| std::path::absolute(&path).map_err(|error| Error::file(&path, error));
@@ -68,26 +68,27 @@ impl Vault {
 }
 
 impl Keys {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let folder = place.folder()?;
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let folder = locations.folder()?;
         let Some(action) = self.action else {
             return list(&keys::Keys::roots(&folder)?, self.json).map(|()| Outcome::Fine);
         };
         let (revoked, signer) = match action {
-            Action::Rotate { vault, .. } if !State::exists(&folder) => {
-                let state = State::create(folder.clone(), place.store.as_deref(), vault.source()?)?;
+            Action::Rotate { kept, .. } if !State::exists(&folder) => {
+                let state =
+                    State::create(folder.clone(), locations.store.as_deref(), kept.source()?)?;
                 (None, Some(state.keys.current()?.signer.public().id()))
             }
-            Action::Rotate { overlap, vault } => (
+            Action::Rotate { overlap, kept } => (
                 None,
                 Some(keys::Keys::rotate(
                     &folder,
-                    vault.source()?.unwrap_or_else(Source::fresh),
+                    kept.source()?.unwrap_or_else(Source::fresh),
                     overlap,
                 )?),
             ),
-            Action::Revoke { id, vault } => {
-                let signer = keys::Keys::revoke(&folder, &id, vault.source()?)?;
+            Action::Revoke { id, kept } => {
+                let signer = keys::Keys::revoke(&folder, &id, kept.source()?)?;
                 (Some(id), signer)
             }
         };
@@ -102,7 +103,7 @@ impl Keys {
             .try_for_each(say)?,
         }
         // After the change, so that a store in trouble can't hold up a revocation.
-        key_changes::record(&place.open()?, revoked, signer).await?;
+        key_changes::record(&locations.open()?, revoked, signer).await?;
         Ok(Outcome::Fine)
     }
 }

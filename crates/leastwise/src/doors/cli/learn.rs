@@ -11,7 +11,7 @@ use leastwise_engine::base::{disk, policies};
 use serde_json::json;
 use similar::TextDiff;
 
-use super::{Outcome, Place, say, written};
+use super::{Locations, Outcome, say, written};
 use crate::Error;
 use crate::authoring::analysis;
 use crate::authoring::analysis::learn::usage::Usage;
@@ -31,11 +31,13 @@ pub struct Learn {
 }
 
 impl Learn {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let (policy, file) =
-            (policies::load(&place.policy, &place.folder()?)?, disk::resolve(&place.policy)?);
-        let text = LocalDisk.read(&file).map_err(|cause| Error::file(&place.policy, cause))?;
-        let usage = self.usage(place).await?;
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let (policy, file) = (
+            policies::load(&locations.policy, &locations.folder()?)?,
+            disk::resolve(&locations.policy)?,
+        );
+        let text = LocalDisk.read(&file).map_err(|cause| Error::file(&locations.policy, cause))?;
+        let usage = self.usage(locations).await?;
         if usage.roles.is_empty() {
             return Err(Error::setup("no run is recorded, so there is nothing to learn from"));
         }
@@ -48,7 +50,7 @@ impl Learn {
                 addition.at, addition.what
             )));
         }
-        let name = place.policy.to_string_lossy();
+        let name = locations.policy.to_string_lossy();
         let diff = TextDiff::from_lines(&text, &proposal.text)
             .unified_diff()
             .header(&name, &name)
@@ -80,8 +82,8 @@ impl Learn {
         .map(|()| Outcome::Fine)
     }
 
-    async fn usage(&self, place: &Place) -> Result<Usage, Error> {
-        let (state, mut usage) = (place.open()?, Usage::default());
+    async fn usage(&self, locations: &Locations) -> Result<Usage, Error> {
+        let (state, mut usage) = (locations.open()?, Usage::default());
         let chosen: std::collections::BTreeSet<_> =
             self.runs.iter().cloned().map(Some).chain(self.all.then_some(None)).collect();
         for run in chosen {

@@ -10,7 +10,7 @@ use leastwise_core::text::{printable, quote};
 use leastwise_engine::audit::history::History;
 use leastwise_engine::ids;
 
-use super::{Outcome, Place, progress, say, written};
+use super::{Locations, Outcome, progress, say, written};
 use crate::Error;
 use crate::doors::summary::summary;
 
@@ -54,9 +54,9 @@ pub struct Log {
 }
 
 impl Log {
-    pub(super) async fn run(mut self, place: &Place) -> Result<Outcome, Error> {
+    pub(super) async fn run(mut self, locations: &Locations) -> Result<Outcome, Error> {
         let mut history =
-            History::open(&place.open()?, self.after.clone(), self.run.clone()).await?;
+            History::open(&locations.open()?, self.after.clone(), self.run.clone()).await?;
         let earliest =
             self.since.map(|since| ids::timestamp(ids::now() - since.as_millis() as i64));
         let (mut outcome, mut left, mut held) =
@@ -121,8 +121,8 @@ pub struct Export {
 }
 
 impl Export {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let mut history = History::open(&place.open()?, self.after, None).await?;
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let mut history = History::open(&locations.open()?, self.after, None).await?;
         let (last, mut done) = (history.last_position().await?, 0);
         while history.position() < last {
             let page = history.next_page().await?;

@@ -43,13 +43,13 @@ use crate::Error;
 #[command(name = "leastwise", version)]
 struct Cli {
     #[command(flatten)]
-    place: Place,
+    locations: Locations,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Args)]
-struct Place {
+struct Locations {
     /// The policy file
     #[arg(long, global = true, value_name = "FILE", default_value = "leastwise.toml")]
     policy: PathBuf,
@@ -132,7 +132,7 @@ enum Outcome {
     Exit(u8),
 }
 
-impl Place {
+impl Locations {
     /// The state of an earlier start. These commands work even when the policy no longer loads.
     fn open(&self) -> Result<State, Error> {
         State::open(self.folder()?, self.store.as_deref())
@@ -162,7 +162,7 @@ pub fn main() -> ExitCode {
         std::env::current_exe()
             .map(|program| leastwise_engine::sandboxes::OWN_PROGRAM.set(program)),
     );
-    let Cli { place, command } = Cli::parse();
+    let Cli { locations, command } = Cli::parse();
     // Other crates' logs can hold whole messages, and so secrets.
     let ours = Targets::new().with_target("leastwise", LevelFilter::INFO);
     let log = tracing_subscriber::fmt::layer()
@@ -175,7 +175,7 @@ pub fn main() -> ExitCode {
     let outcome = tokio::runtime::Runtime::new()
         .map_err(|error| Error::setup(error.to_string()))
         .and_then(|runtime| {
-            let outcome = runtime.block_on(run(&place, command));
+            let outcome = runtime.block_on(run(&locations, command));
             // A read of standard input can't be interrupted, so it is not waited for.
             runtime.shutdown_background();
             outcome
@@ -191,31 +191,31 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn run(place: &Place, command: Command) -> Result<Outcome, Error> {
+async fn run(locations: &Locations, command: Command) -> Result<Outcome, Error> {
     match command {
-        Command::Init(command) => command.run(place).await,
-        Command::Serve(command) => command.run(place).await,
-        Command::Mcp(command) => command.run(place).await,
-        Command::Run(command) => command.run(place).await,
+        Command::Init(command) => command.run(locations).await,
+        Command::Serve(command) => command.run(locations).await,
+        Command::Mcp(command) => command.run(locations).await,
+        Command::Run(command) => command.run(locations).await,
         Command::Doctor(command) => command.run().await,
-        Command::Approve(command) => command.run(place).await,
-        Command::Console(command) => command.run(place).await,
+        Command::Approve(command) => command.run(locations).await,
+        Command::Console(command) => command.run(locations).await,
         Command::Prompt => say(leastwise_core::trust::label::PROMPT).map(|()| Outcome::Fine),
-        Command::Check(command) => command.run(place),
-        Command::Explain(command) => command.run(place).await,
-        Command::Learn(command) => command.run(place).await,
+        Command::Check(command) => command.run(locations),
+        Command::Explain(command) => command.run(locations).await,
+        Command::Learn(command) => command.run(locations).await,
         Command::Review(command) => command.run(),
-        Command::Keys(command) => command.run(place).await,
-        Command::Operators(command) => command.run(place).await,
-        Command::Store(command) => command.run(place).await,
-        Command::Token(command) => command.run(place),
-        Command::Log(command) => command.run(place).await,
-        Command::Export(command) => command.run(place).await,
-        Command::Alerts(command) => command.run(place).await,
-        Command::Trace(command) => command.run(place).await,
-        Command::Revoke(command) => command.run(place).await,
-        Command::Tools(command) => command.run(place).await,
-        Command::Audit(command) => command.run(place).await,
+        Command::Keys(command) => command.run(locations).await,
+        Command::Operators(command) => command.run(locations).await,
+        Command::Store(command) => command.run(locations).await,
+        Command::Token(command) => command.run(locations),
+        Command::Log(command) => command.run(locations).await,
+        Command::Export(command) => command.run(locations).await,
+        Command::Alerts(command) => command.run(locations).await,
+        Command::Trace(command) => command.run(locations).await,
+        Command::Revoke(command) => command.run(locations).await,
+        Command::Tools(command) => command.run(locations).await,
+        Command::Audit(command) => command.run(locations).await,
         Command::Schema => editing::schema(),
         Command::Completions { shell } => editing::completions(shell),
     }

@@ -7,7 +7,7 @@ use leastwise_engine::operators;
 use leastwise_engine::operators::Duty;
 use serde_json::json;
 
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 
 #[derive(Args)]
@@ -37,8 +37,8 @@ fn duty() -> impl TypedValueParser<Value = Duty> {
 }
 
 impl Operators {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let state = place.open()?;
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let state = locations.open()?;
         match self.action {
             Some(Action::Add { name, duty }) => say(operators::add(&state, &name, duty).await?),
             Some(Action::Revoke { name }) => {

@@ -29,7 +29,7 @@ pub struct Review {
 }
 
 #[derive(Serialize)]
-struct Finding {
+struct ReviewFinding {
     rule: &'static str,
     severity: &'static str,
     path: String,
@@ -52,7 +52,7 @@ impl Review {
         let findings = Vec::from_iter(report.findings.into_iter().map(|finding| {
             let project::Finding { rule, source, line, message } = finding;
             let ((path, line), severity) = (files.place(source, line), rule.severity.name());
-            Finding { rule: rule.id, severity, path, line, message, fix: rule.fix }
+            ReviewFinding { rule: rule.id, severity, path, line, message, fix: rule.fix }
         }));
         let (reviewed, suppressed) = (files.sources.len() - report.unread.len(), report.suppressed);
         for (source, line, reason) in report.unread {
@@ -63,14 +63,18 @@ impl Review {
         if self.sarif {
             say(sarif::log(&findings, &unread))?;
         } else if self.json {
-            say(
-                json!({ "findings": findings, "unread": unread, "reviewed": reviewed, "suppressed": suppressed }),
-            )?;
+            say(json!({
+                "findings": findings,
+                "unread": unread,
+                "reviewed": reviewed,
+                "suppressed": suppressed,
+            }))?;
         } else {
             show(&findings, &unread)?;
             let (found, left) = (findings.len(), unread.len());
             say(format!(
-                "{found} finding(s) in {reviewed} file(s); {suppressed} suppressed; {left} file(s) not reviewed"
+                "{found} finding(s) in {reviewed} file(s); {suppressed} suppressed; {left} file(s) \
+                 not reviewed"
             ))?;
         }
         match () {
@@ -81,8 +85,8 @@ impl Review {
     }
 }
 
-fn show(findings: &[Finding], unread: &[Unread]) -> Result<(), Error> {
-    for Finding { rule, severity, path, line, message, fix } in findings {
+fn show(findings: &[ReviewFinding], unread: &[Unread]) -> Result<(), Error> {
+    for ReviewFinding { rule, severity, path, line, message, fix } in findings {
         say(format!("{path}:{line}  {severity}  {rule}"))?;
         say(format!("  {message}"))?;
         say(format!("  fix: {fix}"))?;

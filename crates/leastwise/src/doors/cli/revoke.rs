@@ -4,7 +4,7 @@ use clap::Args;
 use leastwise_engine::base::channel;
 use serde_json::json;
 
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 
 #[derive(Args)]
@@ -17,10 +17,13 @@ pub struct Revoke {
 }
 
 impl Revoke {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let revoked =
-            leastwise_engine::agents::revoke_from(&place.open()?, &self.id, channel::COMMAND_LINE)
-                .await?;
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let revoked = leastwise_engine::agents::revoke_from(
+            &locations.open()?,
+            &self.id,
+            channel::COMMAND_LINE,
+        )
+        .await?;
         match revoked.is_empty() {
             _ if self.json => say(json!({ "revoked": revoked })),
             true => say("it was already revoked"),

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::doors::http;
 use crate::doors::http::{Exposure, tls};
 use crate::{Error, Runtime};
@@ -38,7 +38,7 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         let (signalled, watching) = (stop_signal()?, self.until_stdin_closes);
         let stop = async move {
             let (mut input, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
@@ -48,20 +48,20 @@ impl Serve {
             }
         };
         let mut hangup = listen(SignalKind::hangup())?;
-        let engine = place.engine().await?;
+        let engine = locations.engine().await?;
         engine.state.keys.guard(self.tls_key.as_deref())?;
         let runtime = Runtime::of(engine.clone()).await?;
         let reloads = async {
             while hangup.recv().await.is_some() {
                 match runtime.reload().await {
-                    Ok(()) => tracing::info!("reloaded {}", place.policy.display()),
+                    Ok(()) => tracing::info!("reloaded {}", locations.policy.display()),
                     Err(error) => tracing::error!("the old policy stays in force: {error}"),
                 }
             }
             std::future::pending().await
         };
         let served = tokio::select! {
-            served = self.serve(place, &engine, stop) => served,
+            served = self.serve(locations, &engine, stop) => served,
             never = reloads => never,
         };
         runtime.stop().await;
@@ -70,7 +70,7 @@ impl Serve {
 
     async fn serve(
         &self,
-        place: &Place,
+        locations: &Locations,
         engine: &Arc<Engine>,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Error> {
@@ -91,9 +91,9 @@ impl Serve {
         let listener = TcpListener::bind(wanted.as_slice()).await.map_err(unusable)?;
         let address = listener.local_addr().map_err(unusable)?;
         let serving = http::serve(engine, listener, exposure, stop)?;
-        super::console::note_address(&place.folder()?, scheme, address);
+        super::console::note_address(&locations.folder()?, scheme, address);
         // A parent needs the folder, to read the credentials there.
-        let state = self.until_stdin_closes.then(|| place.folder()).transpose()?;
+        let state = self.until_stdin_closes.then(|| locations.folder()).transpose()?;
         let url = format!("{scheme}://{address}");
         say(match state {
             Some(state) => json!({ "url": url, "state": state }),

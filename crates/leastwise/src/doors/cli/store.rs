@@ -3,20 +3,23 @@
 use clap::Subcommand;
 use leastwise_engine::base::state::State;
 
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 
 #[derive(Subcommand)]
 pub enum Store {
-    /// Move the state folder's store to the empty database that --store names. Its chains stay intact
+    /// Move the state folder's store to the empty database that --store names. Its chains stay
+    /// intact
     Move,
 }
 
 impl Store {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let url =
-            place.store.clone().ok_or_else(|| Error::setup("name the database with --store"))?;
-        let folder = place.folder()?;
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let url = locations
+            .store
+            .clone()
+            .ok_or_else(|| Error::setup("name the database with --store"))?;
+        let folder = locations.folder()?;
         drop(State::open(folder.clone(), None)?);
         let moved = tokio::task::spawn_blocking(move || State::move_store(&folder, &url)).await;
         let rows = moved.map_err(|error| Error::setup(error.to_string()))??;

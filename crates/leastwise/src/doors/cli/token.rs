@@ -13,7 +13,7 @@ use leastwise_engine::ids;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 
 const MAX_BYTES: u64 = 64 << 20;
@@ -42,14 +42,14 @@ pub enum Token {
 }
 
 impl Token {
-    pub(super) fn run(self, place: &Place) -> Result<Outcome, Error> {
+    pub(super) fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         match self {
             Self::Inspect { file, json } => {
                 inspect(&read_chain(file.as_deref())?, json).map(|()| Outcome::Fine)
             }
             Self::Verify { file, keys, json } => {
-                let roots =
-                    keys.map_or_else(|| Keys::roots(&place.folder()?), |file| read_roots(&file))?;
+                let roots = keys
+                    .map_or_else(|| Keys::roots(&locations.folder()?), |file| read_roots(&file))?;
                 verify(read_chain(file.as_deref())?, &roots, json)
             }
         }
@@ -104,9 +104,13 @@ fn verify(chain: Vec<String>, roots: &[Root], json: bool) -> Result<Outcome, Err
     let verified = token::verify(chain, roots)
         .and_then(|token| token.check_current(roots, ids::now()).map(|()| token));
     match verified.as_ref().map(token::Verified::holder) {
-        Ok(holder) if json => say(
-            json!({ "valid": true, "agent": holder.sub, "role": holder.role, "run": holder.run, "exp": holder.exp }),
-        ),
+        Ok(holder) if json => say(json!({
+            "valid": true,
+            "agent": holder.sub,
+            "role": holder.role,
+            "run": holder.run,
+            "exp": holder.exp,
+        })),
         Ok(holder) => say(format!(
             "valid: {} ({}) in {}, until {}",
             holder.role,

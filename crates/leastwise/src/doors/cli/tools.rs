@@ -5,7 +5,7 @@ use leastwise_core::text::{quote, suggest};
 use leastwise_engine::{Pin, pins};
 use serde_json::{Value, json};
 
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 
 #[derive(Args)]
@@ -27,8 +27,8 @@ enum Action {
 }
 
 impl Tools {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let state = place.open()?;
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let state = locations.open()?;
         let pins = pins::list(&state).await?;
         let changed: Vec<&String> =
             pins.iter().filter(|pin| pin.offered.is_some()).map(|pin| &pin.tool).collect();

@@ -8,7 +8,7 @@ use leastwise_core::text::shorten;
 use leastwise_engine::audit::trace;
 use serde_json::json;
 
-use super::{Outcome, Place, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 use crate::doors::summary::summary;
 
@@ -25,8 +25,8 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub(super) async fn run(self, place: &Place) -> Result<Outcome, Error> {
-        let state = place.open()?;
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let state = locations.open()?;
         let trace = trace::trace(&state, &self.id).await?;
         let effects = trace::effects(&state, &trace).await?;
         let all = trace.causes.iter().rev().chain(&trace.turn).chain(&effects);

@@ -69,7 +69,7 @@ pub fn card(view: &AlertView, operator: &Operator, with_evidence: bool) -> Marku
 }
 
 #[derive(Deserialize)]
-pub struct Wanted {
+pub struct PageQuery {
     #[serde(default)]
     all: bool,
     run: Option<Id>,
@@ -79,7 +79,7 @@ pub struct Wanted {
 pub async fn list(
     State(console): State<Console>,
     operator: Operator,
-    Query(Wanted { all, run, before }): Query<Wanted>,
+    Query(PageQuery { all, run, before }): Query<PageQuery>,
 ) -> Page {
     let of_run = run.as_ref().map(|Id(run)| format!("&run={run}")).unwrap_or_default();
     let view = |all: bool| format!("/console/alerts?all={all}{of_run}");

@@ -99,7 +99,7 @@ fn title(role: &str, agent: &str, tool: &str) -> Markup {
 }
 
 #[derive(Deserialize)]
-pub struct Wanted {
+pub struct PageQuery {
     after: Option<Id>,
     answered: Option<Id>,
 }
@@ -107,7 +107,7 @@ pub struct Wanted {
 pub async fn queue(
     State(console): State<Console>,
     operator: Operator,
-    Query(Wanted { after, answered }): Query<Wanted>,
+    Query(PageQuery { after, answered }): Query<PageQuery>,
 ) -> Page {
     let first = after.as_ref().map(|_| "/console/approvals".into());
     let (after, answered) = (after.map(String::from), answered.map(String::from));

@@ -18,7 +18,7 @@ const RUNS: usize = 25;
 const FEW: usize = 4;
 
 #[derive(Deserialize)]
-pub struct Wanted {
+pub struct PageQuery {
     #[serde(default)]
     live: bool,
     before: Option<Id>,
@@ -27,7 +27,7 @@ pub struct Wanted {
 pub async fn show(
     State(console): State<Console>,
     operator: Operator,
-    Query(wanted): Query<Wanted>,
+    Query(wanted): Query<PageQuery>,
 ) -> Page {
     let (live, view) = (wanted.live, |live: bool| format!("/console?live={live}"));
     let first = wanted.before.as_ref().map(|_| view(live));

@@ -21,7 +21,7 @@ const MAX_AGENTS: usize = 40;
 const MAX_DRAWN_RECORDS: usize = 1000;
 
 #[derive(Deserialize)]
-pub struct Wanted {
+pub struct PageQuery {
     before: Option<i64>,
 }
 
@@ -29,7 +29,7 @@ pub async fn show(
     State(console): State<Console>,
     operator: Operator,
     Id(id): Id,
-    Query(Wanted { before }): Query<Wanted>,
+    Query(PageQuery { before }): Query<PageQuery>,
 ) -> Page {
     // One more of each than is shown, to tell whether there are more.
     let limits = RunLimits {

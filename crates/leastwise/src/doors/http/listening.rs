@@ -44,7 +44,8 @@ impl Exposure {
             return Ok(());
         }
         Err(Error::setup(
-            "beyond loopback, credentials would cross the network in the clear; give --tls-cert and --tls-key, or --behind-proxy if a proxy ends TLS",
+            "beyond loopback, credentials would cross the network in the clear; give --tls-cert \
+             and --tls-key, or --behind-proxy if a proxy ends TLS",
         ))
     }
 }

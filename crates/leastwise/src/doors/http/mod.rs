@@ -21,7 +21,7 @@ use leastwise_engine::agents::Principal;
 use leastwise_engine::egress::inside;
 use leastwise_engine::{Engine, traceparent};
 
-use super::mcp::http::Doors;
+use super::mcp::http::AgentEndpoints;
 use axum::extract::{FromRequestParts, Path, Request, State};
 use axum::http::header::{HOST, ORIGIN};
 use axum::http::{HeaderMap, StatusCode, request::Parts};
@@ -47,7 +47,7 @@ pub struct App(Arc<Shared>);
 
 pub struct Shared {
     engine: Arc<Engine>,
-    doors: Doors,
+    mcp_endpoints: AgentEndpoints,
     callers: Callers,
     /// Only this machine can reach it, under no other name.
     on_loopback: bool,
@@ -69,7 +69,7 @@ impl App {
     ) -> Self {
         Self(Arc::new(Shared {
             engine: engine.clone(),
-            doors: Doors::new(engine.clone(), closing.clone()),
+            mcp_endpoints: AgentEndpoints::new(engine.clone(), closing.clone()),
             callers,
             on_loopback,
         }))
@@ -128,7 +128,7 @@ async fn mcp(
     }
     match principal.ending() {
         Some(why) => Err(why.into()),
-        None => Ok(app.doors.handle(&principal, parts, body).await),
+        None => Ok(app.mcp_endpoints.handle(&principal, parts, body).await),
     }
 }
 

@@ -77,7 +77,9 @@ impl Api {
             "info": { "title": "Leastwise", "version": env!("CARGO_PKG_VERSION") },
             "paths": self.paths,
             "components": {
-                "schemas": Map::from_iter(self.schemas.iter_mut().flat_map(|each| each.take_definitions(true))),
+                "schemas": Map::from_iter(
+                    self.schemas.iter_mut().flat_map(|each| each.take_definitions(true))
+                ),
                 "securitySchemes": {
                     "host": scheme("A host's credential"),
                     "approver": scheme("An approver's credential"),
@@ -111,7 +113,11 @@ impl Operation<'_> {
 
 macro_rules! signature {
     ($($argument:ident)*) => {
-        impl<H: Fn($($argument),*) -> F, F: Future<Output: Described>, $($argument: Described),*> Signature<($($argument,)*)> for H {
+        impl<H, F, $($argument: Described),*> Signature<($($argument,)*)> for H
+        where
+            H: Fn($($argument),*) -> F,
+            F: Future<Output: Described>,
+        {
             fn describe(operation: &mut Operation) {
                 $($argument::describe(operation);)*
                 F::Output::describe(operation);
@@ -166,7 +172,9 @@ impl Described for Caller {
 
 impl Described for Id {
     fn describe(operation: &mut Operation) {
-        operation.set("parameters", json!([{ "name": "id", "in": "path", "required": true, "schema": { "type": "string" } }]));
+        let schema = json!({ "type": "string" });
+        let id = json!({ "name": "id", "in": "path", "required": true, "schema": schema });
+        operation.set("parameters", json!([id]));
     }
 }
 

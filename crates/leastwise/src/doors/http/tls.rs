@@ -57,11 +57,15 @@ impl Listener for TlsListener {
 
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
         loop {
+            let has_room = self.handshakes.len() < MAX_HANDSHAKES;
             tokio::select! {
-                (stream, address) = Listener::accept(&mut self.inner), if self.handshakes.len() < MAX_HANDSHAKES => {
+                (stream, address) = Listener::accept(&mut self.inner), if has_room => {
                     drop(stream.set_nodelay(true));
-                    let handshake = tokio::time::timeout(HANDSHAKE_WAIT, self.acceptor.accept(stream));
-                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, address)) });
+                    let accepted = self.acceptor.accept(stream);
+                    let handshake = tokio::time::timeout(HANDSHAKE_WAIT, accepted);
+                    self.handshakes.spawn(async move {
+                        Some((handshake.await.ok()?.ok()?, address))
+                    });
                 }
                 Some(done) = self.handshakes.join_next() => {
                     if let Ok(Some(accepted)) = done {

@@ -20,7 +20,7 @@ use rmcp::{ErrorData, Peer, RoleServer};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, Gateway};
+use super::{Gateway, ServerContext};
 
 /// How long a call waits for input from the client.
 const INPUT_WAIT: Duration = Duration::from_secs(600);
@@ -30,7 +30,7 @@ const LOG_LEVELS: [&str; 8] =
 pub(super) const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
 
 /// The client's end of one request.
-pub(super) struct Asker<'a> {
+pub(super) struct Requester<'a> {
     pub modern: bool,
     pub meta: &'a RequestMetaObject,
     pub capabilities: Value,
@@ -39,8 +39,8 @@ pub(super) struct Asker<'a> {
     pub peer: Option<&'a Peer<RoleServer>>,
 }
 
-impl<'a> From<&'a Context> for Asker<'a> {
-    fn from(context: &'a Context) -> Self {
+impl<'a> From<&'a ServerContext> for Requester<'a> {
+    fn from(context: &'a ServerContext) -> Self {
         Self {
             modern: context.protocol_version().is_some_and(|version| !version.has_initialize()),
             meta: &context.meta,
@@ -53,9 +53,9 @@ impl<'a> From<&'a Context> for Asker<'a> {
 
 /// One agent's calls that wait for their client to come back with input, by `requestState`.
 #[derive(Clone, Default)]
-pub(super) struct Parked(Arc<Mutex<HashMap<String, Waiting>>>);
+pub(super) struct Parked(Arc<Mutex<HashMap<String, ParkedCall>>>);
 
-struct Waiting {
+struct ParkedCall {
     call: Call,
     phase: CallPhase,
 }
@@ -84,10 +84,10 @@ impl Gateway {
         &self,
         call: Call,
         retry: Retry,
-        asker: &Asker<'_>,
+        requester: &Requester<'_>,
     ) -> Result<Reply, (Failure, Option<String>)> {
-        let log_level = if asker.modern {
-            asker.meta.get(LOG_LEVEL).cloned()
+        let log_level = if requester.modern {
+            requester.meta.get(LOG_LEVEL).cloned()
         } else {
             self.session.log_level()
         };
@@ -113,16 +113,16 @@ impl Gateway {
             }
             earlier => {
                 let client = Client {
-                    capabilities: asker.capabilities.clone(),
+                    capabilities: requester.capabilities.clone(),
                     log_level: log_level.clone(),
                     input,
                 };
-                match self.start(&call, earlier, client, asker).await? {
+                match self.start(&call, earlier, client, requester).await? {
                     CallPhase::Running(id, exchange) => (id, exchange),
                     CallPhase::Asking(approval) => {
                         let requests = self.approval_prompt(&approval).await;
                         return Ok(self.park(
-                            Waiting { call, phase: CallPhase::Asking(approval) },
+                            ParkedCall { call, phase: CallPhase::Asking(approval) },
                             requests.into(),
                         ));
                     }
@@ -139,15 +139,15 @@ impl Gateway {
                         let progress = params.get("progress").and_then(Value::as_f64);
                         if progress.is_none() || progress > reached {
                             reached = progress.or(reached);
-                            notify(asker, method, params, log_level.as_ref()).await
+                            notify(requester, method, params, log_level.as_ref()).await
                         }
                     }
-                    Step::Input(requests) if asker.modern => {
+                    Step::Input(requests) if requester.modern => {
                         return Ok(Reply::InputRequired(requests.into()));
                     }
                     Step::Input(requests) => {
                         let answers = tokio::select! {
-                            answers = ask(asker, requests) => answers,
+                            answers = ask(requester, requests) => answers,
                             () = exchange.withdrawn() => None,
                         };
                         exchange.answer(answers);
@@ -155,9 +155,15 @@ impl Gateway {
                 }
             }
         };
-        match asker.cancelled.run_until_cancelled(drive).await.unwrap_or_else(|| Err(cancelled())) {
+        match requester
+            .cancelled
+            .run_until_cancelled(drive)
+            .await
+            .unwrap_or_else(|| Err(cancelled()))
+        {
             Ok(Reply::InputRequired(requests)) => {
-                Ok(self.park(Waiting { call, phase: CallPhase::Running(id, exchange) }, requests))
+                Ok(self
+                    .park(ParkedCall { call, phase: CallPhase::Running(id, exchange) }, requests))
             }
             reply => reply.map_err(|failure| (failure, Some(id))),
         }
@@ -170,7 +176,7 @@ impl Gateway {
         call: &Call,
         earlier: Option<CallPhase>,
         mut client: Client,
-        asker: &Asker<'_>,
+        requester: &Requester<'_>,
     ) -> Result<CallPhase, (Failure, Option<String>)> {
         let settings = &self.engine.policy().approvals;
         let mut may_prompt = settings.prompt
@@ -185,7 +191,7 @@ impl Gateway {
         loop {
             let admit =
                 self.engine.start_call(&self.principal, call.clone(), &options, client.clone());
-            let Admission { id, outcome } = asker
+            let Admission { id, outcome } = requester
                 .cancelled
                 .run_until_cancelled(admit)
                 .await
@@ -196,13 +202,13 @@ impl Gateway {
                     let reason = "the host runs this tool, not the runtime";
                     return Err((Refusal::new(Code::UnknownTool, reason).into(), Some(id)));
                 }
-                Err(Stop { approval: Some(approval), .. }) if may_prompt && asker.modern => {
+                Err(Stop { approval: Some(approval), .. }) if may_prompt && requester.modern => {
                     return Ok(CallPhase::Asking(approval));
                 }
                 Err(Stop { approval: Some(approval), .. }) if may_prompt => {
                     self.take_answer(
                         &approval,
-                        ask(asker, self.approval_prompt(&approval).await).await,
+                        ask(requester, self.approval_prompt(&approval).await).await,
                     )
                     .await;
                     may_prompt = false;
@@ -212,11 +218,15 @@ impl Gateway {
         }
     }
 
-    fn park(&self, waiting: Waiting, requests: Value) -> Reply {
+    fn park(&self, waiting: ParkedCall, requests: Value) -> Reply {
         let state = ids::fresh("state");
         let mut parked = self.parked.0.lock();
         // Calls under way are limited as such. Only questions could pile up here.
-        parked.retain(|_, other| !matches!((&other.phase, &waiting.phase), (CallPhase::Asking(a), CallPhase::Asking(b)) if a == b));
+        if let CallPhase::Asking(approval) = &waiting.phase {
+            parked.retain(
+                |_, other| !matches!(&other.phase, CallPhase::Asking(it) if it == approval),
+            );
+        }
         parked.insert(state.clone(), waiting);
         let (parked, key, gone) =
             (Arc::downgrade(&self.parked.0), state.clone(), self.principal.gone.clone());
@@ -224,9 +234,11 @@ impl Gateway {
             gone.run_until_cancelled(tokio::time::sleep(INPUT_WAIT)).await;
             parked.upgrade().map(|parked| parked.lock().remove(&key))
         });
-        Reply::InputRequired(
-            json!({ "resultType": "input_required", "inputRequests": requests, "requestState": state }),
-        )
+        Reply::InputRequired(json!({
+            "resultType": "input_required",
+            "inputRequests": requests,
+            "requestState": state,
+        }))
     }
 
     /// A state works once, and only for the call that it was given for.
@@ -255,11 +267,17 @@ fn rank(level: Option<&Value>) -> Option<usize> {
     LOG_LEVELS.iter().position(|name| Some(*name) == level.and_then(Value::as_str))
 }
 
-/// Passes on what the client asked to hear. A notification that can't be sent is not the call's loss.
-async fn notify(asker: &Asker<'_>, method: &str, mut params: Value, log_level: Option<&Value>) {
+/// Passes on what the client asked to hear. A notification that can't be sent is not the call's
+/// loss.
+async fn notify(
+    requester: &Requester<'_>,
+    method: &str,
+    mut params: Value,
+    log_level: Option<&Value>,
+) {
     let notification = match params.get("progressToken") {
         // `rmcp` puts only its own type on the call's stream, where it can't trail the result.
-        Some(_) => asker.meta.get_progress_token().and_then(|own| {
+        Some(_) => requester.meta.get_progress_token().and_then(|own| {
             *params.get_mut("progressToken")? = json!(own);
             serde_json::from_value(params).ok().map(|step| ProgressNotification::new(step).into())
         }),
@@ -267,13 +285,16 @@ async fn notify(asker: &Asker<'_>, method: &str, mut params: Value, log_level: O
             .filter(|least| rank(params.get("level")) >= Some(*least))
             .map(|_| ServerNotification::from(CustomNotification::new(method, Some(params)))),
     };
-    if let Some((notification, peer)) = notification.zip(asker.peer) {
+    if let Some((notification, peer)) = notification.zip(requester.peer) {
         drop(peer.send_notification(notification).await);
     }
 }
 
 /// Puts requests to a client of the older era, which takes them mid-call.
-async fn ask(asker: &Asker<'_>, requests: Map<String, Value>) -> Option<Map<String, Value>> {
+async fn ask(
+    requester: &Requester<'_>,
+    requests: Map<String, Value>,
+) -> Option<Map<String, Value>> {
     let mut answers = Map::new();
     for (name, request) in requests {
         let mut params = request.get("params").cloned();
@@ -284,7 +305,7 @@ async fn ask(asker: &Asker<'_>, requests: Map<String, Value>) -> Option<Map<Stri
             params.entry("elicitationId").or_insert_with(|| ids::fresh("elicit").into());
         }
         let request = CustomRequest::new(request.get("method")?.as_str()?, params);
-        let sent = asker.peer?.send_cancellable_request(
+        let sent = requester.peer?.send_cancellable_request(
             ServerRequest::CustomRequest(request),
             PeerRequestOptions::no_options(),
         );

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::Gateway;
-use super::calls::{Asker, LOG_LEVEL};
+use super::calls::{LOG_LEVEL, Requester};
 
 const VERSION: ProtocolVersion = ProtocolVersion::V_2026_07_28;
 
@@ -64,8 +64,9 @@ impl Gateway {
     pub(super) async fn answer_directly(&self, call: PlainCall, trace: Option<&str>) -> Response {
         let PlainCall { id, params, meta, capabilities } = call;
         let cancelled = &CancellationToken::new();
-        let asker = Asker { modern: true, meta: &meta, capabilities, cancelled, peer: None };
-        let (status, message) = match self.traced_call(params, &asker, trace).await {
+        let requester =
+            Requester { modern: true, meta: &meta, capabilities, cancelled, peer: None };
+        let (status, message) = match self.traced_call(params, &requester, trace).await {
             Ok(response) => {
                 let mut result = ServerResult::from(response);
                 result.fill_missing_result_type();

@@ -28,13 +28,13 @@ use super::sessions::SharedSessions;
 use super::{Gateway, Parked};
 
 #[derive(Clone)]
-pub struct Doors {
+pub struct AgentEndpoints {
     engine: Arc<Engine>,
-    by_agent: Arc<Mutex<HashMap<String, Arc<Door>>>>,
+    by_agent: Arc<Mutex<HashMap<String, Arc<AgentEndpoint>>>>,
     closing: CancellationToken,
 }
 
-struct Door {
+struct AgentEndpoint {
     /// For calls that need no session.
     gateway: Gateway,
     closing: CancellationToken,
@@ -43,7 +43,7 @@ struct Door {
     opened: tokio::sync::Mutex<VecDeque<SessionId>>,
 }
 
-impl Doors {
+impl AgentEndpoints {
     pub fn new(engine: Arc<Engine>, closing: CancellationToken) -> Self {
         Self { engine, by_agent: Arc::default(), closing }
     }
@@ -53,16 +53,20 @@ impl Doors {
         let message = match screened.transpose() {
             Ok(message) => message,
             Err((code, message)) => {
-                let error = json!({ "jsonrpc": "2.0", "id": lines::id_of(&body), "error": { "code": code, "message": message } });
+                let error = json!({
+                    "jsonrpc": "2.0",
+                    "id": lines::id_of(&body),
+                    "error": { "code": code, "message": message },
+                });
                 return (StatusCode::BAD_REQUEST, Json(error)).into_response();
             }
         };
-        let door = self.door(principal);
-        let plain = message.and_then(|message| door.gateway.recognise(&parts.headers, message));
+        let endpoint = self.endpoint(principal);
+        let plain = message.and_then(|message| endpoint.gateway.recognise(&parts.headers, message));
         if let Some(call) = plain {
             let trace = parts.headers.get(traceparent::KEY).and_then(|given| given.to_str().ok());
-            let answer = door.gateway.answer_directly(call, trace);
-            let answer = door.closing.run_until_cancelled(answer).await;
+            let answer = endpoint.gateway.answer_directly(call, trace);
+            let answer = endpoint.closing.run_until_cancelled(answer).await;
             return answer.unwrap_or_else(|| StatusCode::SERVICE_UNAVAILABLE.into_response());
         }
         // Before 2025-11-25 there were no empty events, and clients take one for broken JSON.
@@ -71,23 +75,23 @@ impl Doors {
             .get("mcp-protocol-version")
             .is_some_and(|version| version.as_bytes() >= b"2025-11-25".as_slice());
         let request = Request::from_parts(parts, Body::from(body));
-        let response = Box::pin(door.service.handle(request)).await;
+        let response = Box::pin(endpoint.service.handle(request)).await;
         if let Some(session) =
             response.headers().get("mcp-session-id").and_then(|id| id.to_str().ok())
         {
-            door.note_session(session.into()).await;
+            endpoint.note_session(session.into()).await;
         }
         response.map(Body::new).map(|body| if primes { body } else { without_empty_events(body) })
     }
 
-    fn door(&self, principal: &Arc<Principal>) -> Arc<Door> {
+    fn endpoint(&self, principal: &Arc<Principal>) -> Arc<AgentEndpoint> {
         let mut by_agent = self.by_agent.lock();
-        if let Some(door) = by_agent.get(&principal.id) {
-            return door.clone();
+        if let Some(endpoint) = by_agent.get(&principal.id) {
+            return endpoint.clone();
         }
         let closing = self.closing.child_token();
-        let door = Arc::new(Door::new(&self.engine, principal, closing.clone()));
-        by_agent.insert(principal.id.clone(), door.clone());
+        let endpoint = Arc::new(AgentEndpoint::new(&self.engine, principal, closing.clone()));
+        by_agent.insert(principal.id.clone(), endpoint.clone());
         let (by_agent, principal) = (self.by_agent.clone(), principal.clone());
         tokio::spawn(async move {
             closing.run_until_cancelled(principal.gone.cancelled()).await;
@@ -96,11 +100,11 @@ impl Doors {
             by_agent.lock().remove(&principal.id);
             closing.cancel();
         });
-        door
+        endpoint
     }
 }
 
-impl Door {
+impl AgentEndpoint {
     fn new(engine: &Arc<Engine>, principal: &Arc<Principal>, closing: CancellationToken) -> Self {
         let mut sessions = LocalSessionManager::default();
         // A session lasts as long as its agent, however idle. An answer that was sent is not kept.

@@ -27,10 +27,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use calls::{Asker, Parked, Reply, Retry};
+use calls::{Parked, Reply, Requester, Retry};
 use notifications::Session;
 
-type Context = RequestContext<RoleServer>;
+type ServerContext = RequestContext<RoleServer>;
 
 /// Serves one client connection of one agent. Who the agent is was settled before this exists,
 /// so nothing that the client says can change it.
@@ -66,22 +66,22 @@ impl Gateway {
     async fn traced_call(
         &self,
         request: CallToolRequestParams,
-        asker: &Asker<'_>,
+        requester: &Requester<'_>,
         trace: Option<&str>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let given = asker.meta.get(traceparent::KEY).and_then(Value::as_str).or(trace);
+        let given = requester.meta.get(traceparent::KEY).and_then(Value::as_str).or(trace);
         // Boxed, or each future around this large one would copy it.
-        traceparent::within(given, Box::pin(self.answer_call(request, asker))).await
+        traceparent::within(given, Box::pin(self.answer_call(request, requester))).await
     }
 
     async fn answer_call(
         &self,
         request: CallToolRequestParams,
-        asker: &Asker<'_>,
+        requester: &Requester<'_>,
     ) -> Result<CallToolResponse, ErrorData> {
         let args = request.arguments.unwrap_or_default().into();
         if request.name.starts_with(own_tools::PREFIX) {
-            return Ok(match asker
+            return Ok(match requester
                 .cancelled
                 .run_until_cancelled(self.call_own_tool(&request.name, args))
                 .await
@@ -101,7 +101,7 @@ impl Gateway {
             .relay(
                 call,
                 Retry { state: request.request_state, input: request.input_responses },
-                asker,
+                requester,
             )
             .await
         {
@@ -109,7 +109,10 @@ impl Gateway {
                 if may_label {
                     label::enclose_structured(&mut result, rand::random());
                 }
-                let dress = |text, failed| json!({ "content": [{ "type": "text", "text": text }], "isError": failed });
+                let dress = |text, failed| {
+                    let content = json!([{ "type": "text", "text": text }]);
+                    json!({ "content": content, "isError": failed })
+                };
                 typed::<CallToolResult>(or_handle(result, dress)).map(Into::into)
             }
             Ok(Reply::InputRequired(result)) => {
@@ -130,9 +133,9 @@ impl Gateway {
     ) -> Result<T, ErrorData> {
         check_first(page)?;
         self.check_alive().await?;
-        typed(private(
-            json!({ listing.wire().1: self.engine.catalog.list(&self.principal, listing).await.map_err(|refusal| error(refusal.into(), None))? }),
-        ))
+        let items = self.engine.catalog.list(&self.principal, listing).await;
+        let items = items.map_err(|refusal| error(refusal.into(), None))?;
+        typed(private(json!({ listing.wire().1: items })))
     }
 }
 
@@ -153,13 +156,12 @@ impl ServerHandler for Gateway {
     async fn list_tools(
         &self,
         page: Option<PaginatedRequestParams>,
-        _: Context,
+        _: ServerContext,
     ) -> Result<ListToolsResult, ErrorData> {
         check_first(page)?;
         self.check_alive().await?;
-        typed(private(
-            json!({ "tools": ([self.engine.catalog.tools(&self.principal).await, self.own_tools()].concat()) }),
-        ))
+        let tools = [self.engine.catalog.tools(&self.principal).await, self.own_tools()].concat();
+        typed(private(json!({ "tools": tools })))
     }
 
     /// `rmcp` compares `Mcp-Param-*` headers with the arguments by this.
@@ -172,17 +174,17 @@ impl ServerHandler for Gateway {
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
-        context: Context,
+        context: ServerContext,
     ) -> Result<CallToolResponse, ErrorData> {
         let header =
             || context.extensions.get::<Parts>()?.headers.get(traceparent::KEY)?.to_str().ok();
-        self.traced_call(request, &Asker::from(&context), header()).await
+        self.traced_call(request, &Requester::from(&context), header()).await
     }
 
     async fn list_resources(
         &self,
         page: Option<PaginatedRequestParams>,
-        _: Context,
+        _: ServerContext,
     ) -> Result<ListResourcesResult, ErrorData> {
         self.list(Listing::Resources, page).await
     }
@@ -190,7 +192,7 @@ impl ServerHandler for Gateway {
     async fn list_resource_templates(
         &self,
         page: Option<PaginatedRequestParams>,
-        _: Context,
+        _: ServerContext,
     ) -> Result<ListResourceTemplatesResult, ErrorData> {
         self.list(Listing::Templates, page).await
     }
@@ -198,7 +200,7 @@ impl ServerHandler for Gateway {
     async fn read_resource(
         &self,
         request: ReadResourceRequestParams,
-        context: Context,
+        context: ServerContext,
     ) -> Result<ReadResourceResponse, ErrorData> {
         let call =
             self.engine.catalog.route(&self.principal, Listing::Resources, &request.uri).await;
@@ -206,7 +208,7 @@ impl ServerHandler for Gateway {
             .relay(
                 call,
                 Retry { state: request.request_state, input: request.input_responses },
-                &Asker::from(&context),
+                &Requester::from(&context),
             )
             .await;
         match reply.map_err(|(failure, id)| error(failure, id))? {
@@ -222,7 +224,7 @@ impl ServerHandler for Gateway {
     async fn list_prompts(
         &self,
         page: Option<PaginatedRequestParams>,
-        _: Context,
+        _: ServerContext,
     ) -> Result<ListPromptsResult, ErrorData> {
         self.list(Listing::Prompts, page).await
     }
@@ -230,7 +232,7 @@ impl ServerHandler for Gateway {
     async fn get_prompt(
         &self,
         request: GetPromptRequestParams,
-        context: Context,
+        context: ServerContext,
     ) -> Result<GetPromptResponse, ErrorData> {
         let mut call =
             self.engine.catalog.route(&self.principal, Listing::Prompts, &request.name).await;
@@ -241,11 +243,17 @@ impl ServerHandler for Gateway {
             .relay(
                 call,
                 Retry { state: request.request_state, input: request.input_responses },
-                &Asker::from(&context),
+                &Requester::from(&context),
             )
             .await;
         match reply.map_err(|(failure, id)| error(failure, id))? {
-            Reply::Complete(result) => typed::<GetPromptResult>(or_handle(result, |text, _| json!({ "messages": [{ "role": "user", "content": { "type": "text", "text": text } }] }))).map(Into::into),
+            Reply::Complete(result) => {
+                let dress = |text, _| {
+                    let content = json!({ "type": "text", "text": text });
+                    json!({ "messages": [{ "role": "user", "content": content }] })
+                };
+                typed::<GetPromptResult>(or_handle(result, dress)).map(Into::into)
+            }
             Reply::InputRequired(result) => typed::<InputRequiredResult>(result).map(Into::into),
         }
     }
@@ -253,7 +261,7 @@ impl ServerHandler for Gateway {
     async fn complete(
         &self,
         request: CompleteRequestParams,
-        _: Context,
+        _: ServerContext,
     ) -> Result<CompleteResult, ErrorData> {
         typed(
             self.engine
@@ -265,7 +273,11 @@ impl ServerHandler for Gateway {
     }
 
     #[expect(deprecated, reason = "clients of the older era still set a level")]
-    async fn set_level(&self, request: SetLevelRequestParams, _: Context) -> Result<(), ErrorData> {
+    async fn set_level(
+        &self,
+        request: SetLevelRequestParams,
+        _: ServerContext,
+    ) -> Result<(), ErrorData> {
         self.session.set_log_level(json!(request.level));
         Ok(())
     }
@@ -273,7 +285,7 @@ impl ServerHandler for Gateway {
     async fn subscribe(
         &self,
         request: SubscribeRequestParams,
-        _: Context,
+        _: ServerContext,
     ) -> Result<(), ErrorData> {
         self.watch(&request.uri).await.map_err(|failure| error(failure, None))
     }
@@ -281,7 +293,7 @@ impl ServerHandler for Gateway {
     async fn unsubscribe(
         &self,
         request: UnsubscribeRequestParams,
-        _: Context,
+        _: ServerContext,
     ) -> Result<(), ErrorData> {
         self.session.forget(&request.uri);
         Ok(())

@@ -51,13 +51,18 @@ impl Gateway {
         let spawn = tool(
             "spawn",
             format!(
-                "Start a subagent, and get its id. Its rights come from its role. With a task, it ends when it replies. {tasks}"
+                "Start a subagent, and get its id. Its rights come from its role. With a task, it \
+                 ends when it replies. {tasks}"
             ),
             json!({
                 "role": { "type": "string", "enum": Vec::from_iter(role.spawns.keys()) },
                 "task": text,
                 "body": any,
-                "narrow": { "type": "array", "items": any, "description": "Rules that limit it further, such as \"server.tool\"" },
+                "narrow": {
+                    "type": "array",
+                    "items": any,
+                    "description": "Rules that limit it further, such as \"server.tool\"",
+                },
                 "ttl": text,
             }),
             &["role"],
@@ -65,24 +70,33 @@ impl Gateway {
         let send = tool(
             "send",
             format!(
-                "Send a request, a reply, a note or a report to an agent, by its id. {tasks} Your replies: {}. Roles that take your notes: {}. Roles that take your reports: {}.",
+                "Send a request, a reply, a note or a report to an agent, by its id. {tasks} Your \
+                 replies: {}. Roles that take your notes: {}. Roles that take your reports: {}.",
                 json!(replies),
                 json!(Vec::from_iter(role.notes.keys())),
                 json!(Vec::from_iter(role.reports.keys()))
             ),
-            json!({ "kind": { "type": "string", "enum": ["request", "reply", "note", "report"] }, "to": text, "task": text, "reply_to": text, "body": any }),
+            json!({
+                "kind": { "type": "string", "enum": ["request", "reply", "note", "report"] },
+                "to": text,
+                "task": text,
+                "reply_to": text,
+                "body": any,
+            }),
             &["kind", "body"],
         );
         let receive = tool(
             "receive",
-            "Take your next message. After a request or a note, you can do only what its sender may cause.".into(),
+            "Take your next message. After a request or a note, you can do only what its sender \
+             may cause."
+                .into(),
             json!({ "wait": { "type": "number", "description": "Seconds to wait for one" } }),
             &[],
         );
         let open = tool(
             "open",
-            "Read the text behind a handle, or open an envelope. Untrusted text can make your later actions need approval, \
-             so pass a handle on unopened where you can."
+            "Read the text behind a handle, or open an envelope. Untrusted text can make your \
+             later actions need approval, so pass a handle on unopened where you can."
                 .into(),
             json!({ "handle": text, "envelope": text }),
             &[],
@@ -125,7 +139,8 @@ impl Gateway {
         match name.strip_prefix(PREFIX).unwrap_or_default() {
             "spawn" => {
                 let spawned = engine.spawner.spawn(principal, parse(args), Custody::Host).await?;
-                Ok(json!({ "id": spawned.principal.id, "request": spawned.request.map(|letter| letter.id) }).to_string())
+                let request = spawned.request.map(|letter| letter.id);
+                Ok(json!({ "id": spawned.principal.id, "request": request }).to_string())
             }
             "send" => {
                 Ok(json!({ "id": engine.messages.send(principal, parse(args)).await?.id })

@@ -18,10 +18,19 @@ impl Gateway {
         let request = |question: approvals::Question| {
             let params = json!({
                 "mode": "form",
-                "message": format!("Leastwise asks whether to allow this call, once.\n\n{}", question.lines().join("\n")),
+                "message": format!(
+                    "Leastwise asks whether to allow this call, once.\n\n{}",
+                    question.lines().join("\n")
+                ),
                 "requestedSchema": {
                     "type": "object",
-                    "properties": { "approve": { "type": "boolean", "title": "Allow this call", "default": false } },
+                    "properties": {
+                        "approve": {
+                            "type": "boolean",
+                            "title": "Allow this call",
+                            "default": false,
+                        },
+                    },
                     "required": ["approve"],
                 },
             });

@@ -22,19 +22,23 @@ impl Inspection<'_> {
         });
         if let Some((mount, each, globs)) = shown {
             let path = listed([mount.path.clone()].into());
-            self.found.push(self.finding(Danger {
-                kind: "mount_except",
-                subject: "sandbox",
-                place: self.place,
-                tools: Vec::new(),
-                message: format!("a mount of {role} shows files that a rule excepts"),
-                path: vec![
-                    format!("the rule at {} excepts {}", each.written.place, listed(globs)),
-                    format!("{role} mounts {path}"),
-                ],
-                fix: "give the mount the same `except`, as in { path = \"project\", except = [\".env\"] }".into(),
-                guarded: false,
-            }));
+            self.found.push(
+                self.finding(Danger {
+                    kind: "mount_except",
+                    subject: "sandbox",
+                    place: self.place,
+                    tools: Vec::new(),
+                    message: format!("a mount of {role} shows files that a rule excepts"),
+                    path: vec![
+                        format!("the rule at {} excepts {}", each.written.place, listed(globs)),
+                        format!("{role} mounts {path}"),
+                    ],
+                    fix: "give the mount the same `except`, as in { path = \"project\", except = \
+                    [\".env\"] }"
+                        .into(),
+                    guarded: false,
+                }),
+            );
         }
 
         let written = mounts.iter().filter(|mount| mount.access == Access::Write);

@@ -132,9 +132,18 @@ impl Inspection<'_> {
             subject: server,
             place: &each.written.place,
             tools: showing.map(|it| it.name).collect(),
-            message: format!("git tracks a file that {role} may not read, so a commit or a diff shows it"),
-            path: vec![format!("git tracks {}", listed(shown)), format!("{role} reads it through {server}")],
-            fix: format!("untrack it with `git rm --cached` and change its secrets, since old commits keep them; or add the tools that show commits to `deny` of roles.{role}"),
+            message: format!(
+                "git tracks a file that {role} may not read, so a commit or a diff \
+                shows it"
+            ),
+            path: vec![
+                format!("git tracks {}", listed(shown)),
+                format!("{role} reads it through {server}"),
+            ],
+            fix: format!(
+                "untrack it with `git rm --cached` and change its secrets, since old \
+                commits keep them; or add the tools that show commits to `deny` of roles.{role}"
+            ),
             guarded: false,
         }))
     }

@@ -172,7 +172,10 @@ fn rewrite(
     let comments =
         |decor: &str| decor.rsplit_once('\n').map_or("", |(lines, _)| lines).trim_end().to_owned();
     let old: Vec<_> = list.iter().map(|item| (item.clone(), replace(item))).collect();
-    let is_same = |(item, new): &(toml_edit::Value, Vec<(toml_edit::Value, Option<&str>)>)| matches!(&new[..], [(only, None)] if only.to_string() == item.to_string());
+    let is_same = |(item, new): &(toml_edit::Value, Vec<(toml_edit::Value, Option<&str>)>)| {
+        let [(only, None)] = &new[..] else { return false };
+        only.to_string() == item.to_string()
+    };
     if old.iter().all(is_same) {
         return;
     }

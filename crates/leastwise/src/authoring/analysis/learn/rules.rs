@@ -11,7 +11,7 @@ use leastwise_engine::base::disk::LocalDisk;
 use serde_json::Value as Json;
 use toml_edit::{InlineTable, TableLike, Value};
 
-use super::usage::{Call, Usage};
+use super::usage::{RecordedCall, Usage};
 use super::{Proposal, array, rewrite};
 use crate::authoring::analysis::cover::needs_vouching;
 
@@ -19,7 +19,7 @@ use crate::authoring::analysis::cover::needs_vouching;
 const MAX_VALUES: usize = 8;
 
 /// The calls that one rule served, by tool.
-type Served<'a> = BTreeMap<&'a str, Vec<&'a Call>>;
+type Served<'a> = BTreeMap<&'a str, Vec<&'a RecordedCall>>;
 
 pub(super) fn tighten(
     policy: &Policy,
@@ -63,7 +63,7 @@ pub(super) fn tighten(
             proposal.unused.extend(
                 idle.map(|tool| format!("{name}: {}", tool.replace(".*", ".* (any other tool)"))),
             );
-            let only_tainted = |calls: &[&Call]| calls.iter().all(|call| call.tainted);
+            let only_tainted = |calls: &[&RecordedCall]| calls.iter().all(|call| call.tainted);
             proposal.tainted_only.extend(
                 served
                     .iter()
@@ -73,7 +73,7 @@ pub(super) fn tighten(
             if stays_whole(written, served) || holds_back(written) {
                 return vec![(item.clone(), None)];
             }
-            let for_tool = |(tool, calls): (&&str, &Vec<&Call>)| {
+            let for_tool = |(tool, calls): (&&str, &Vec<&RecordedCall>)| {
                 (
                     narrowed(policy, item, written, tool, calls, usage),
                     only_tainted(calls).then_some("only tainted agents did this"),
@@ -124,7 +124,7 @@ fn narrowed(
     item: &Value,
     written: &Written,
     name: &str,
-    calls: &[&Call],
+    calls: &[&RecordedCall],
     usage: &Usage,
 ) -> Value {
     let mut rule = item.as_inline_table().cloned().unwrap_or_default();
@@ -167,21 +167,22 @@ fn is_target(tool: &Tool, selector: &Selector) -> bool {
 fn seen(
     policy: &Policy,
     (selector, kind): (&Selector, &str),
-    calls: &[&Call],
+    calls: &[&RecordedCall],
     usage: &Usage,
     would_vouch: bool,
 ) -> Option<Value> {
-    let found: Vec<(&Call, Found)> = calls
+    let found: Vec<(&RecordedCall, Found)> = calls
         .iter()
         .flat_map(|call| selector.select(&call.args).into_iter().map(move |found| (*call, found)))
         .collect();
     let is_whole = calls.iter().all(|call| call.args.get("$clipped").is_none())
         && found.iter().all(|(_, found)| *found != Found::Misshapen);
-    let values: Vec<(&Call, &Json)> =
+    let values: Vec<(&RecordedCall, &Json)> =
         found.iter().filter_map(|(call, found)| Some((*call, found.value()?))).collect();
     let (first, _) = values.first().filter(|_| is_whole)?;
-    let param_of =
-        |call: &Call, name: &str| usage.params.get(&call.run).and_then(|params| params.get(name));
+    let param_of = |call: &RecordedCall, name: &str| {
+        usage.params.get(&call.run).and_then(|params| params.get(name))
+    };
     let param = |fits: &dyn Fn(&Json, &Json) -> bool| {
         // A rule that mentions a parameter loads only where every entry has it.
         let entries = || {

@@ -9,7 +9,7 @@ use leastwise_core::rule::server_of;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub struct Call {
+pub struct RecordedCall {
     pub run: String,
     pub tool: String,
     pub args: Value,
@@ -20,7 +20,7 @@ pub struct Call {
 pub struct Usage {
     pub roles: BTreeSet<String>,
     /// By role.
-    pub calls: BTreeMap<String, Vec<Call>>,
+    pub calls: BTreeMap<String, Vec<RecordedCall>>,
     /// By role and edge: whether only tainted agents took it.
     pub edges: BTreeMap<(String, String), bool>,
     pub params: HashMap<String, Params>,
@@ -106,7 +106,7 @@ impl Usage {
             },
             Details::Call(call) => {
                 let (tool, args) = (call.tool.clone(), call.args.clone());
-                let call = Call { run, tool, args, tainted: call.marks.tainted };
+                let call = RecordedCall { run, tool, args, tainted: call.marks.tainted };
                 return self.calls.entry(actor).or_default().push(call);
             }
             _ => return,
@@ -132,7 +132,8 @@ impl Usage {
             })
     }
 
-    /// Whether a role directed another, whose own rules are not in its reach, to use one of this rule's tools.
+    /// Whether a role directed another, whose own rules are not in its reach, to use one of this
+    /// rule's tools.
     pub(super) fn leans_on(&self, name: &str, role: &Role, written: &Written) -> bool {
         let others =
             self.directed_by(name).into_iter().filter(|other| !lends_to(name, role, other));

@@ -81,8 +81,18 @@ pub struct Start {
 }
 
 pub enum Endpoint {
-    Command { words: Vec<String>, env: Vec<(String, Setting)>, inherited: Vec<String>, cwd: String },
-    Url { url: String, bearer: Option<String>, headers: Vec<(String, Setting)> },
+    Command {
+        words: Vec<String>,
+        /// By name.
+        env: Vec<(String, Setting)>,
+        inherited: Vec<String>,
+        cwd: String,
+    },
+    Url {
+        url: String,
+        bearer: Option<String>,
+        headers: Vec<(String, Setting)>,
+    },
 }
 
 #[derive(Clone)]
@@ -96,7 +106,7 @@ pub enum Setting {
 }
 
 /// A server that stays as it is in the client's file.
-pub struct Left {
+pub struct UnguardedServer {
     pub title: String,
     pub why: String,
 }
@@ -106,7 +116,7 @@ pub fn translate(
     entries: &Map<String, Value>,
     project: &Path,
     restrictions: &Restrictions,
-) -> (Vec<Server>, Vec<Left>) {
+) -> (Vec<Server>, Vec<UnguardedServer>) {
     let (mut servers, mut left) = (Vec::new(), Vec::new());
     let (mut shared, mut names) = (Variables::default(), Vec::new());
     for (title, entry) in entries.iter().filter(|(_, entry)| !is_gateway(entry)) {
@@ -120,7 +130,7 @@ pub fn translate(
             Reader { name, project, restrictions, shared: &mut shared, own: BTreeMap::new() };
         match reader.server(title, entry) {
             Ok(server) => servers.push(server),
-            Err(why) => left.push(Left { title: title.clone(), why }),
+            Err(why) => left.push(UnguardedServer { title: title.clone(), why }),
         }
     }
     (servers, left)
@@ -149,8 +159,8 @@ impl Server {
         (self.endpoint, self.start.is_moved) = (endpoint, false);
     }
 
-    /// Its table, with each reference to the gateway's environment as `secret` and `passed` have it.
-    /// A variable for which `passed` has no value is inherited.
+    /// Its table, with each reference to the gateway's environment as `secret` and `passed` have
+    /// it. A variable for which `passed` has no value is inherited.
     pub fn table(
         &self,
         base: &Path,

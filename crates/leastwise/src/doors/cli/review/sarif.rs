@@ -4,11 +4,11 @@ use leastwise_review::project::{RULES, Severity};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{Finding, Unread};
+use super::{ReviewFinding, Unread};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-pub fn log(findings: &[Finding], unread: &[Unread]) -> Value {
+pub fn log(findings: &[ReviewFinding], unread: &[Unread]) -> Value {
     let rules = RULES.map(|rule| {
         json!({
             "id": rule.id,
@@ -37,7 +37,8 @@ pub fn log(findings: &[Finding], unread: &[Unread]) -> Value {
     let driver =
         json!({ "name": "leastwise", "version": env!("CARGO_PKG_VERSION"), "rules": rules });
     json!({
-        "$schema": "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json",
+        "$schema": "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/\
+                    sarif-schema-2.1.0.json",
         "version": "2.1.0",
         "runs": [{
             "tool": { "driver": driver },
@@ -61,5 +62,6 @@ fn level(severity: Severity) -> &'static str {
 fn locations(path: &str, line: usize) -> Value {
     let scheme = if path.starts_with('/') { "file://" } else { "" };
     let uri = format!("{scheme}{}", utf8_percent_encode(path, ESCAPED));
-    json!([{ "physicalLocation": { "artifactLocation": { "uri": uri }, "region": { "startLine": line } } }])
+    let location = json!({ "artifactLocation": { "uri": uri }, "region": { "startLine": line } });
+    json!([{ "physicalLocation": location }])
 }
