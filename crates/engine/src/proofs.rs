@@ -1,7 +1,7 @@
 //! Requests of an agent that has its own key must prove it, so a stolen credential is of no use.
 
-use leastwise_core::dpop::{self, Request};
 use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::signing::dpop::{self, Request};
 use leastwise_store::{Mode, Tx, ids};
 
 use crate::agents::Principal;

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use leastwise_core::authority::token::Root;
 use leastwise_core::record::{Anchor, Head};
 use leastwise_core::refusal::Refusal;
-use leastwise_core::token::Root;
 use leastwise_store::{Mode, Tx};
 
 use super::{archive, verify};

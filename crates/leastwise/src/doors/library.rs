@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use leastwise_core::call::Call;
+use leastwise_core::calls::Call;
 use leastwise_core::refusal::Refusal;
 use leastwise_engine::agents::Principal;
 use leastwise_engine::audit::trace;

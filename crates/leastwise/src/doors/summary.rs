@@ -1,6 +1,6 @@
 //! A record in one line of text, for the terminal and the console.
 
-use leastwise_core::envelope::Kind;
+use leastwise_core::messages::envelope::MessageKind;
 use leastwise_core::record::{Call, Details, Event, Message, Receive, Verdict};
 use leastwise_core::refusal::Code;
 use leastwise_core::text::shorten;
@@ -25,7 +25,7 @@ pub fn summary(event: &Event) -> String {
             flags => format!("result: {}, flagged {}", result.outcome.name(), brief(flags)),
         },
         Details::Message(Message { role, to, message, task, .. }) => {
-            let (kind, to) = (word(message.map(Kind::name)), word(to.as_deref()));
+            let (kind, to) = (word(message.map(MessageKind::name)), word(to.as_deref()));
             if is_allowed {
                 let task = task.as_ref().map(|task| format!(" {task}")).unwrap_or_default();
                 format!("{kind}{task}  from {} ({})  to {to}", word(role.as_deref()), word(agent))

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use leastwise_core::constraint::Constraint;
+use leastwise_core::constraint::selector::Found;
+use leastwise_core::policy::rule::{Placed, Rule, Tainted};
 use leastwise_core::policy::{Policy, Role, Tool, Written};
-use leastwise_core::rule::{Placed, Rule, Tainted};
-use leastwise_core::selector::Found;
 use serde_json::{Value, json};
 
 use super::graph::Graph;

@@ -8,11 +8,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use leastwise_core::constraint::Constraint;
-use leastwise_core::loads::{Load, join};
+use leastwise_core::constraint::selector::Found;
+use leastwise_core::policy::rule::{Tainted, server_of};
 use leastwise_core::policy::sandbox::{Access, Sandbox};
 use leastwise_core::policy::{Place, Policy, Role, Tool, Written};
-use leastwise_core::rule::{Tainted, server_of};
-use leastwise_core::selector::Found;
+use leastwise_core::programs::{Load, join};
 use leastwise_core::text::printable;
 use leastwise_core::trust::runnable;
 use leastwise_engine::base::disk::LocalDisk;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use leastwise_core::policy::rule::{Rule, Tainted};
 use leastwise_core::policy::sandbox::{self, Access, Sandbox};
 use leastwise_core::policy::{Place, Role, Tool, Written};
-use leastwise_core::rule::{Rule, Tainted};
 use leastwise_engine::base::disk::LocalDisk;
 use serde::Serialize;
 

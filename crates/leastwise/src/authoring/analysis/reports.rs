@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use leastwise_core::policy::rule::Tainted;
 use leastwise_core::policy::sandbox::{self, Access};
 use leastwise_core::policy::schema::is_wordless;
 use leastwise_core::policy::{Policy, Role, Tool, Written};
-use leastwise_core::rule::Tainted;
 use leastwise_engine::base::disk::LocalDisk;
 
 use super::findings::Finding;

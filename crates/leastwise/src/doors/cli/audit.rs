@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Subcommand;
+use leastwise_core::authority::token::Root;
 use leastwise_core::record::Head;
-use leastwise_core::token::Root;
 use leastwise_engine::audit::{archive, integrity};
 use leastwise_engine::base::keys::Keys;
 use leastwise_engine::base::state::State;

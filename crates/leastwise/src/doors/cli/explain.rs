@@ -1,14 +1,14 @@
 //! `explain`.
 
 use clap::Args;
-use leastwise_core::call::{Call, Context};
-use leastwise_core::decision::{self, LayerVerdict, Verdict};
-use leastwise_core::grant::Via;
+use leastwise_core::calls::{self, Call, Context, LayerVerdict, Verdict};
+use leastwise_core::json;
+use leastwise_core::messages::edge;
 use leastwise_core::policy::Policy;
 use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::route::Via;
 use leastwise_core::text::quote;
 use leastwise_core::trust::Marks;
-use leastwise_core::{edge, json};
 use leastwise_engine::base::disk::LocalDisk;
 use leastwise_engine::base::keys::Keys;
 use leastwise_engine::base::policies;
@@ -214,12 +214,12 @@ impl Explain {
         let trusted = policy.role(&self.entry.role)?.entry == Some(true);
         let mut run = FreshRun(self.entry.request.clone().filter(|_| trusted));
         let Ok(layers) =
-            decision::layer_by_layer(call.clone(), &context, &actor.agent, marks, &mut run);
+            calls::layer_by_layer(call.clone(), &context, &actor.agent, marks, &mut run);
         let mut examined = call.examine(&context);
         if let Some(review) = CodeReview::of(policy, &actor.agent, &examined)? {
             review.judge(&review.findings(), &mut examined);
         }
-        let whole = match decision::decide(examined, &actor.agent, marks, &mut run) {
+        let whole = match calls::decide(examined, &actor.agent, marks, &mut run) {
             Ok(Verdict::Allow(_)) => LayerVerdict::Allow,
             Ok(Verdict::Ask(question)) => LayerVerdict::Ask(question.why),
             Ok(Verdict::Deny(refusal)) => LayerVerdict::Deny(refusal),

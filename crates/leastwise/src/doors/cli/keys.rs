@@ -108,7 +108,7 @@ impl Keys {
     }
 }
 
-fn list(roots: &[leastwise_core::token::Root], json: bool) -> Result<(), Error> {
+fn list(roots: &[leastwise_core::authority::token::Root], json: bool) -> Result<(), Error> {
     if json {
         return say(keys::jwks(roots));
     }

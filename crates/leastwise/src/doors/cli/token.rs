@@ -4,10 +4,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
+use leastwise_core::authority::token::{self, Root};
 use leastwise_core::json::as_text;
-use leastwise_core::jws::Unverified;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::token::{self, Root};
+use leastwise_core::signing::jws::Unverified;
 use leastwise_engine::base::keys::Keys;
 use leastwise_engine::ids;
 use serde::Deserialize;

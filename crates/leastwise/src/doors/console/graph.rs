@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use leastwise_core::Time;
-use leastwise_core::envelope::Kind;
+use leastwise_core::messages::envelope::MessageKind;
 use leastwise_core::record::{AgentMode, Details, Event, Receive, Received, Verdict};
 use leastwise_core::text::{printable, shorten};
 use leastwise_engine::console::RunMember;
@@ -131,7 +131,7 @@ fn tally(
 fn has_no_envelope(taken: &Receive) -> bool {
     match taken.message {
         Some(Received::Memory) => true,
-        Some(Received::Message(Kind::Report)) => taken.via.is_some(),
+        Some(Received::Message(MessageKind::Report)) => taken.via.is_some(),
         _ => false,
     }
 }

@@ -1,8 +1,8 @@
 //! One record: what decided it, and its path back to the user's request.
 
 use axum::extract::State;
-use leastwise_core::grant::Source;
 use leastwise_core::record::{Details, Event, Verdict};
+use leastwise_core::route::Source;
 use leastwise_core::text::printable;
 use leastwise_engine::audit::trace;
 use leastwise_engine::console::{Console, RecordView};

@@ -3,10 +3,10 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use leastwise_core::envelope::Kind;
-use leastwise_core::jws::PublicKey;
+use leastwise_core::messages::envelope::MessageKind;
 use leastwise_core::policy::Params;
 use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::signing::jws::PublicKey;
 use leastwise_core::text::quote;
 use leastwise_engine::agents::Principal;
 use leastwise_engine::team::{self, Custody, NewAgent, NewRun};
@@ -162,8 +162,8 @@ pub async fn describe_self(State(app): State<App>, Acting(principal): Acting) ->
         agent: description(&app, &principal, &row)?,
         params: principal.agent().params.clone(),
         tools: app.engine.catalog.tool_names(&principal),
-        notes: app.engine.agents.recipients(&principal, Kind::Note),
-        reports: app.engine.agents.recipients(&principal, Kind::Report),
+        notes: app.engine.agents.recipients(&principal, MessageKind::Note),
+        reports: app.engine.agents.recipients(&principal, MessageKind::Report),
         request: app.engine.agents.request_for(&row).await?.map(Value::from),
     }))
 }

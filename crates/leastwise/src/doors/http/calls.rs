@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
-use leastwise_core::call::Call;
+use leastwise_core::calls::Call;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_engine::calls::{Decision, Options, Verdict};
 use leastwise_engine::content::Labelled;

@@ -2,8 +2,8 @@
 
 use axum::http::header::HOST;
 use axum::http::request::Parts;
-use leastwise_core::dpop::Request;
 use leastwise_core::refusal::Refusal;
+use leastwise_core::signing::dpop::Request;
 use leastwise_engine::agents::Principal;
 use leastwise_engine::proofs;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use leastwise_core::call::Call;
+use leastwise_core::calls::Call;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_engine::Started;
 use leastwise_engine::calls::{Admission, Client, Exchange, Options, Step, Stop};

@@ -12,7 +12,7 @@ pub mod stdio;
 use std::sync::Arc;
 
 use axum::http::request::Parts;
-use leastwise_core::call::Call;
+use leastwise_core::calls::Call;
 use leastwise_core::refusal::Refusal;
 use leastwise_core::trust::{handle, label};
 use leastwise_engine::agents::Principal;

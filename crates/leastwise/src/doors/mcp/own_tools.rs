@@ -1,6 +1,6 @@
 //! The gateway's own tools, each shown to a role that has a use for it.
 
-use leastwise_core::call::Call;
+use leastwise_core::calls::Call;
 use leastwise_core::json::as_text;
 use leastwise_core::policy::sandbox::EXEC;
 use leastwise_core::refusal::{Code, Refusal};

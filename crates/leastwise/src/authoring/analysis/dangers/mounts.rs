@@ -5,8 +5,8 @@ use std::path::Path;
 
 use leastwise_core::Disk;
 use leastwise_core::constraint::Constraint;
-use leastwise_core::loads::{Load, join};
 use leastwise_core::policy::sandbox::{Access, Mount, Sandbox};
+use leastwise_core::programs::{Load, join};
 use leastwise_core::trust::runnable;
 use leastwise_engine::base::disk::LocalDisk;
 

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use leastwise_core::Disk;
-use leastwise_core::git::{CHECKOUT_HOOK, Repository};
-use leastwise_core::loads::join;
-use leastwise_core::rule::server_of;
+use leastwise_core::policy::rule::server_of;
+use leastwise_core::programs::git::{CHECKOUT_HOOK, Repository};
+use leastwise_core::programs::join;
 use leastwise_core::trust::runnable;
 use leastwise_engine::base::disk::LocalDisk;
 

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use leastwise_core::grant::Source;
+use leastwise_core::constraint::selector::{Found, Selector};
+use leastwise_core::policy::rule::{Breadth, server_of};
 use leastwise_core::policy::{Policy, Role, Tool, Written};
-use leastwise_core::rule::Breadth;
-use leastwise_core::selector::{Found, Selector};
+use leastwise_core::route::Source;
 use leastwise_core::text::printable;
 use leastwise_engine::base::disk::LocalDisk;
 use serde_json::Value as Json;
@@ -46,8 +46,7 @@ pub(super) fn tighten(
     let holds_back = |narrow: &Written| {
         let overlaps = |broad: &Written| {
             broad.rule.breadth > narrow.rule.breadth
-                && leastwise_core::rule::server_of(&broad.name)
-                    == leastwise_core::rule::server_of(&narrow.name)
+                && server_of(&broad.name) == server_of(&narrow.name)
         };
         rules().any(|(broad, served)| overlaps(broad) && stays_whole(broad, served))
     };

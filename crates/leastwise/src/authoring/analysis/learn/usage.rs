@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use leastwise_core::envelope::Kind;
+use leastwise_core::messages::envelope::MessageKind;
+use leastwise_core::policy::rule::server_of;
 use leastwise_core::policy::{Params, Policy, Role, Written};
 use leastwise_core::record::{Details, Event, Received, Verdict};
-use leastwise_core::rule::server_of;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -91,15 +91,17 @@ impl Usage {
                 let receiver = sent.to.as_deref().unwrap_or_default();
                 let to = role_of(receiver);
                 let edge = match sent.message {
-                    Some(Kind::Note) => note(&to),
-                    Some(Kind::Request) => request(&to, sent.task.as_deref().unwrap_or_default()),
-                    Some(Kind::Report) => report(&to),
-                    Some(Kind::Reply) | None => return,
+                    Some(MessageKind::Note) => note(&to),
+                    Some(MessageKind::Request) => {
+                        request(&to, sent.task.as_deref().unwrap_or_default())
+                    }
+                    Some(MessageKind::Report) => report(&to),
+                    Some(MessageKind::Reply) | None => return,
                 };
                 (agent, receiver, edge, sent.marks.tainted)
             }
             Details::Receive(taken) => match taken.message {
-                Some(Received::Memory | Received::Message(Kind::Report)) => {
+                Some(Received::Memory | Received::Message(MessageKind::Report)) => {
                     (taken.from.as_deref().unwrap_or_default(), agent, String::new(), false)
                 }
                 _ => return,
