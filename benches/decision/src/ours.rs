@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use leastwise_core::{Disk};
+use leastwise_core::Disk;
 use leastwise_core::authority::agent::{Agent, BuildContext};
-use leastwise_core::calls::{self, Context, Ledger, Verdict, decide};
-use leastwise_core::authority::layer::{Layer};
-use leastwise_core::signing::jws::{Key, Signatory};
-use leastwise_core::policy::{Params, Policy};
+use leastwise_core::authority::layer::Layer;
 use leastwise_core::authority::spawn::{Origin, Spawn};
 use leastwise_core::authority::token::{self, Root};
-use leastwise_core::trust::{Marks};
-use leastwise_core::trust::handle::{Held};
-use leastwise_core::trust::writers::{Writers};
+use leastwise_core::calls::{self, Context, Ledger, Verdict, decide};
+use leastwise_core::policy::{Params, Policy};
+use leastwise_core::signing::jws::{Key, Signatory};
+use leastwise_core::trust::Marks;
+use leastwise_core::trust::handle::Held;
+use leastwise_core::trust::writers::Writers;
 use serde_json::json;
 
 use crate::rules::{Call, Rule};

@@ -6,13 +6,13 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use ed25519_dalek::{Signature, VerifyingKey};
 use leastwise_core::authority::agent::{Agent, BuildContext};
-use leastwise_core::authority::layer::{Layer};
-use leastwise_core::json::{digest};
-use leastwise_core::signing::jws::{Key, Signatory, Unverified};
-use leastwise_core::policy::{Params, Policy};
-use leastwise_core::refusal::{Refusal};
+use leastwise_core::authority::layer::Layer;
 use leastwise_core::authority::spawn::{Origin, Spawn};
 use leastwise_core::authority::token::{self, Root, Verified};
+use leastwise_core::json::digest;
+use leastwise_core::policy::{Params, Policy};
+use leastwise_core::refusal::Refusal;
+use leastwise_core::signing::jws::{Key, Signatory, Unverified};
 use leastwise_core::{Disk, Time};
 use serde_json::{Value, json};
 

@@ -41,27 +41,3 @@ pub use disk::{Disk, FileKind, FolderEntry, Variables};
 
 /// Milliseconds since the Unix epoch.
 pub type Time = i64;
-
-// The paths by which the other crates know these.
-pub use authority::{agent, spawn, token};
-pub use calls::exceptions;
-pub use constraint::selector;
-pub use disk::FolderEntry as Entry;
-pub use messages::edge;
-pub use policy::rule;
-pub use programs as loads;
-pub use programs::git;
-pub use signing::{dpop, jws};
-pub mod call {
-    pub use crate::calls::{Call, Context, Examined};
-}
-pub mod decision {
-    pub use crate::calls::*;
-}
-pub mod envelope {
-    pub use crate::messages::envelope::{MessageKind as Kind, *};
-}
-pub mod grant {
-    pub use crate::authority::{grant::*, layer::*};
-    pub use crate::route::*;
-}

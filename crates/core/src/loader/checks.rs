@@ -46,7 +46,7 @@ pub fn check_clashes<'a>(
         if let Some(other) = owners.insert(shown.clone(), name).filter(|other| *other != name) {
             let message =
                 format!("the servers `{other}` and `{name}` both have a tool {}", quote(&shown));
-            return Err(server.place.problem(
+            return Err(server.location.problem(
                 message,
                 format!("give one of them a prefix, such as prefix = \"{name}_\""),
             ));
@@ -59,35 +59,37 @@ fn check_levels(policy: &Policy, name: &str, role: &Role) -> Result<(), Problem>
     let edges = |edges: Vec<(&String, &Location)>| -> Vec<(String, &Role, Location)> {
         edges
             .into_iter()
-            .filter_map(|(to, place)| Some((to.clone(), policy.roles.get(to)?, place.clone())))
+            .filter_map(|(to, location)| {
+                Some((to.clone(), policy.roles.get(to)?, location.clone()))
+            })
             .collect()
     };
-    for (to, child, place) in edges(role.spawns.iter().collect()) {
+    for (to, child, location) in edges(role.spawns.iter().collect()) {
         if child.level > role.max_grant {
             let message = format!(
                 "`{name}` can't spawn `{to}`: the level {} is above its `max_grant`, {}",
                 child.level.name(),
                 role.max_grant.name()
             );
-            return Err(place.problem(
+            return Err(location.problem(
                 message,
                 format!("lower the `level` of roles.{to}, or raise that of roles.{name}"),
             ));
         }
     }
-    let requests = edges(role.requests.iter().map(|(to, (_, place))| (to, place)).collect());
-    if let Some((to, _, place)) =
+    let requests = edges(role.requests.iter().map(|(to, (_, location))| (to, location)).collect());
+    if let Some((to, _, location)) =
         requests.iter().find(|(_, receiver, _)| receiver.level > role.level)
     {
         let message = format!("`{name}` can't send requests to `{to}`, whose level is higher");
-        return Err(place.problem(
+        return Err(location.problem(
             message,
             "requests go down or sideways: use a reply or a note, or change a `level`",
         ));
     }
     let notes = edges(role.notes.iter().chain(&role.reports).collect());
     match requests.iter().chain(&notes).find(|(_, receiver, _)| receiver.min_sender > role.level) {
-        Some((to, _, place)) => Err(place.problem(
+        Some((to, _, location)) => Err(location.problem(
             format!("`{name}` is below the `min_sender` of `{to}`, so this edge can never apply"),
             format!("remove the edge, or lower `min_sender` of roles.{to}"),
         )),
@@ -104,7 +106,7 @@ fn check_features(policy: &Policy, role: &Role) -> Result<(), Problem> {
         if policy.servers.get(server).is_some_and(|server| !server.per_agent) {
             let message = format!("{} needs a server that serves one agent", quote(&written.name));
             return Err(written
-                .place
+                .location
                 .problem(message, format!("add per_agent = true to servers.{server}")));
         }
     }
@@ -118,7 +120,7 @@ fn stray_argument(policy: &Policy, written: &WrittenRule) -> Option<Problem> {
     let stray = named.find(|argument| !known.is_empty() && !known.contains(argument))?;
     let message =
         format!("the profile of {} names no argument {}", quote(&written.name), quote(stray));
-    Some(written.place.problem(message, suggest(stray, known)))
+    Some(written.location.problem(message, suggest(stray, known)))
 }
 
 /// Every role that can come to stand beneath this one.
@@ -167,9 +169,9 @@ fn check_reach(
                     "`{other}` allows {}, but `{name}` denies it, so beneath `{name}` it is denied",
                     quote(entry)
                 );
-                warnings.push(written.place.problem(
+                warnings.push(written.location.problem(
                     message,
-                    format!("remove it here or from `deny` of roles.{name} ({})", role.place),
+                    format!("remove it here or from `deny` of roles.{name} ({})", role.location),
                 ));
             }
             let barred = |tool: &String| role.deny.iter().any(|entry| bars(entry, tool));
@@ -183,9 +185,9 @@ fn check_reach(
                 let help = format!(
                     "trust is not transitive: add \"role:{other}\" or the tool to \
                      `delegates` of roles.{name} ({})",
-                    role.place
+                    role.location
                 );
-                return Err(written.place.problem(message, help));
+                return Err(written.location.problem(message, help));
             }
         }
     }
@@ -201,16 +203,16 @@ fn check_params(
     let roles = || descendants.values().copied().chain([entry]);
     let in_rules = roles()
         .flat_map(|role| policy.reach_of(role))
-        .map(|written| (&written.place, &written.params));
+        .map(|written| (&written.location, &written.params));
     let in_sandboxes =
-        roles().flat_map(|role| &role.mentions).map(|(place, params)| (place, params));
-    for (place, params) in in_rules.chain(in_sandboxes) {
+        roles().flat_map(|role| &role.mentions).map(|(location, params)| (location, params));
+    for (location, params) in in_rules.chain(in_sandboxes) {
         if let Some(param) = params.iter().find(|param| !entry.params.contains_key(*param)) {
             let message =
                 format!("a run that starts at `{name}` has no parameter {}", quote(param));
-            return Err(place.problem(
+            return Err(location.problem(
                 message,
-                format!("add it to `params` of roles.{name} ({})", entry.place),
+                format!("add it to `params` of roles.{name} ({})", entry.location),
             ));
         }
     }

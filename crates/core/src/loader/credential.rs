@@ -30,7 +30,7 @@ impl Credential {
         };
         let allow = node.require("allow", "[\"POST /chat/completions\"]")?;
         Ok(Self {
-            place: node.place(),
+            location: node.location(),
             secret: secret(&node.require("secret", "{ env = \"API_KEY\" }")?, binder)?,
             revoke: node.read("revoke", |item| command(item, binder))?,
             header: node.read("header", header)?,

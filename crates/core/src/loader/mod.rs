@@ -40,8 +40,8 @@ impl Policy {
     /// Loads the policy at the resolved path `file`, which messages call `shown`.
     pub fn load(shown: &str, file: &str, disk: &dyn Disk) -> Result<Self, Problem> {
         let text = disk.read(file).map_err(|cause| {
-            let place = Location { file: shown.into(), line: None };
-            place.problem(
+            let location = Location { file: shown.into(), line: None };
+            location.problem(
                 format!("can't read the policy: {cause}"),
                 "name a UTF-8 text file with --policy",
             )
@@ -126,7 +126,7 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
 }
 
 fn refusal(code: Code, problem: Problem) -> Refusal {
-    Refusal::new(code, format!("{}: {}", problem.place, problem.message)).with_fix(problem.help)
+    Refusal::new(code, format!("{}: {}", problem.location, problem.message)).with_fix(problem.help)
 }
 
 fn version(node: &Node) -> Result<(), Problem> {

@@ -27,7 +27,7 @@ impl Document {
             return Err(at(0).problem("the file is larger than 8 MiB", "use groups and profiles"));
         }
         let invalid = |error: toml::de::Error| {
-            let place = at(error.span().map_or(0, |span| span.start));
+            let location = at(error.span().map_or(0, |span| span.start));
             let odd = error
                 .span()
                 .and_then(|span| text.get(span)?.chars().find(|c| !c.is_ascii() || *c == '\r'));
@@ -37,7 +37,7 @@ impl Document {
                     u32::from(c)
                 )
             });
-            place.problem(format!("invalid TOML: {}", error.message()), help)
+            location.problem(format!("invalid TOML: {}", error.message()), help)
         };
         let table = DeValue::Table(DeTable::parse(text).map_err(invalid)?.into_inner());
         let mut lines = HashMap::from([(String::new(), 1)]);
@@ -83,7 +83,7 @@ pub(super) struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    pub fn place(&self) -> Location {
+    pub fn location(&self) -> Location {
         match self.document.lines.get(&self.path) {
             Some(line) => Location { file: self.document.file.clone(), line: Some(*line) },
             None => Location { file: format!("{}{}", self.document.file, self.path), line: None },
@@ -91,7 +91,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn problem(&self, message: impl AsRef<str>, help: impl AsRef<str>) -> Problem {
-        self.place().problem(message, help)
+        self.location().problem(message, help)
     }
 
     pub fn expected(&self, what: &str, example: &str) -> Problem {

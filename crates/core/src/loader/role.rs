@@ -62,10 +62,10 @@ impl Role {
         node.table(KEYS)?;
         let level = node.read("level", Level::parse)?.unwrap_or(Level::UnverifiedWorker);
         let edge =
-            |item: &Node| Ok((known(item, item.str()?, "role", &scope.roles)?, item.place()));
+            |item: &Node| Ok((known(item, item.str()?, "role", &scope.roles)?, item.location()));
         let deny = node.each("deny", |item| Ok(expand(item, scope.servers)?.2))?;
         let mut role = Self {
-            place: node.place(),
+            location: node.location(),
             level,
             max_grant: node.read("max_grant", |item| max_grant(item, level))?.unwrap_or(level),
             min_sender: node.read("min_sender", Level::parse)?.unwrap_or(Level::UnverifiedWorker),
@@ -100,7 +100,7 @@ impl Role {
             mentions: ["sandbox", "command"]
                 .iter()
                 .filter_map(|key| node.get(key))
-                .map(|item| (item.place(), super::params::mentioned(item.value)))
+                .map(|item| (item.location(), super::params::mentioned(item.value)))
                 .collect(),
             command: node.read("command", |item| {
                 sandbox::command(item, binder).map(|_| item.value.clone())
@@ -112,12 +112,13 @@ impl Role {
                 .iter()
                 .map(|task| known(task, task.str()?, "task", &scope.tasks))
                 .collect::<Result<_, _>>()?;
-            role.requests.insert(known(&tasks, to, "role", &scope.roles)?, (names, tasks.place()));
+            role.requests
+                .insert(known(&tasks, to, "role", &scope.roles)?, (names, tasks.location()));
         }
         role.read_own(name, node, scope, binder)?;
         let confinement =
             node.read("sandbox", |item| Sandbox::of_role(item, binder, scope.credentials))?;
-        for (place, rule) in confinement.map(|(_, rights)| rights).unwrap_or_default() {
+        for (location, rule) in confinement.map(|(_, rights)| rights).unwrap_or_default() {
             let document = Document::from_json("rule", rule);
             let written = WrittenRule::parse(
                 &document.root(),
@@ -125,14 +126,15 @@ impl Role {
                 scope.servers,
                 binder,
             );
-            let written = written.map_err(|problem| Problem { place: place.clone(), ..problem })?;
-            role.own.push(without(written.at(place), &role.deny)?);
+            let written =
+                written.map_err(|problem| Problem { location: location.clone(), ..problem })?;
+            role.own.push(without(written.at(location), &role.deny)?);
         }
         for item in node.read("delegates", Node::list)?.unwrap_or_default() {
             match item.value.as_str().and_then(|text| text.strip_prefix("role:")) {
                 Some(other) => drop(
                     role.delegate_roles
-                        .insert(known(&item, other, "role", &scope.roles)?, item.place()),
+                        .insert(known(&item, other, "role", &scope.roles)?, item.location()),
                 ),
                 None => {
                     let rule = WrittenRule::parse(
@@ -189,7 +191,7 @@ impl Role {
                     quote(&ask.name)
                 );
                 return Err(ask
-                    .place
+                    .location
                     .problem(message, "remove it from `allow`, which is tried first"));
             }
         }
@@ -241,7 +243,7 @@ fn without(mut written: WrittenRule, tools: &BTreeSet<String>) -> Result<Written
     tools.iter().for_each(|tool| Arc::make_mut(&mut written.rule).tools.remove(tool));
     if written.rule.tools.names.is_empty() {
         let message = format!("`deny` bars {}, so this rule can never apply", quote(&written.name));
-        return Err(written.place.problem(message, "remove one of the two"));
+        return Err(written.location.problem(message, "remove one of the two"));
     }
     Ok(written)
 }

@@ -51,7 +51,7 @@ impl WrittenRule {
             rule.budget = Some(digest_value(serde_json::json!([list, node.value])));
         }
         Ok(Self {
-            place: node.place(),
+            location: node.location(),
             name: name.string()?,
             rule: Arc::new(rule),
             params: super::params::mentioned(node.value),
@@ -59,8 +59,8 @@ impl WrittenRule {
         })
     }
 
-    pub(super) fn at(self, place: Location) -> Self {
-        Self { place, ..self }
+    pub(super) fn at(self, location: Location) -> Self {
+        Self { location, ..self }
     }
 
     pub(super) fn bind(&self, binder: Binder) -> Result<Arc<Rule>, Problem> {
@@ -68,7 +68,7 @@ impl WrittenRule {
             return Ok(self.rule.clone());
         }
         let document = Document::from_json("rule", self.source.clone());
-        let here = |problem| Problem { place: self.place.clone(), ..problem };
+        let here = |problem| Problem { location: self.location.clone(), ..problem };
         Ok(Arc::new(Rule {
             args: binder.by_selector(&document.root(), "args").map_err(here)?,
             kinds: binder.by_kind(&document.root()).map_err(here)?,

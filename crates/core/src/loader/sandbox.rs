@@ -17,7 +17,7 @@ const SERVER_KEYS: &[&str] =
     &["read", "write", "overlay", "egress", "memory", "disk", "processes", "subprocesses", "cpu"];
 const ROLE_KEYS: &[&str] = &["credentials", "timeout", "output", "env", "cwd", "python", "review"];
 
-/// The rules that a table stands for, as they would be written, each with its place.
+/// The rules that a table stands for, as they would be written, each with its location.
 pub(super) type Rights = Vec<(Location, Value)>;
 
 impl Sandbox {
@@ -71,7 +71,7 @@ impl Sandbox {
                 )
             };
             let rules = credentials.get(name).ok_or_else(unknown)?.rules(name);
-            rights.extend(rules.map(|rule| (item.place(), rule)));
+            rights.extend(rules.map(|rule| (item.location(), rule)));
             sandbox.credentials.insert(name.into());
         }
         Ok((sandbox, rights))
@@ -92,7 +92,7 @@ impl Sandbox {
         };
         let ways: &[&str] = if access == Access::Write { &["read", "write"] } else { &["read"] };
         let args = json!({ "path": within, "access": { "one_of": ways } });
-        Ok((item.place(), json!({ "tool": MOUNT, "args": args })))
+        Ok((item.location(), json!({ "tool": MOUNT, "args": args })))
     }
 
     fn add_egress(&mut self, item: &Node) -> Result<(Location, Value), Problem> {
@@ -112,7 +112,7 @@ impl Sandbox {
         })?;
         let args = json!({ "host": { "host": host }, "port": { "one_of": ports } });
         self.egress.push(Egress { host, ports, trusted });
-        Ok((item.place(), outward_rule(EGRESS, args, trusted)))
+        Ok((item.location(), outward_rule(EGRESS, args, trusted)))
     }
 }
 

@@ -48,7 +48,7 @@ impl Server {
         node.table(KEYS)?;
         let trusted = node.read("returns", trust)?.unwrap_or(false);
         let mut server = Self {
-            place: node.place(),
+            location: node.location(),
             endpoint: endpoint(node, binder)?,
             tools: BTreeMap::new(),
             unprofiled: Arc::new(Tool { trusted, ..Tool::default() }),

@@ -6,7 +6,7 @@ use super::{Location, Setting};
 
 #[derive(Debug)]
 pub struct Credential {
-    pub place: Location,
+    pub location: Location,
     /// With no slash at the end.
     pub url: String,
     /// It is fetched for each agent, so a command can mint one.

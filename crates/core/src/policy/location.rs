@@ -6,9 +6,9 @@ use crate::text::printable;
 
 /// Something wrong in a policy: where, what, and how to mend it.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{place}: {message}\n  help: {help}")]
+#[error("{location}: {message}\n  help: {help}")]
 pub struct Problem {
-    pub place: Location,
+    pub location: Location,
     pub message: String,
     pub help: String,
 }
@@ -30,7 +30,7 @@ pub struct Citation {
 impl Location {
     pub(crate) fn problem(&self, message: impl AsRef<str>, help: impl AsRef<str>) -> Problem {
         Problem {
-            place: self.clone(),
+            location: self.clone(),
             message: printable(message.as_ref()),
             help: printable(help.as_ref()),
         }

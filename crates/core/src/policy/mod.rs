@@ -33,10 +33,6 @@ pub use settings::{Alerts, Approvals, Revoke, ScreenMode, Webhook};
 pub use startup::Startup;
 pub use tool::{Effect, Git, Tool, VouchingField};
 
-// The names by which the other crates know these.
-pub use crate::loader::{check_clashes, parse_duration};
-pub use {Location as Place, ValueKind as Kind, WrittenRule as Written};
-
 #[derive(Debug)]
 pub struct Policy {
     /// Covers the policy file and its profiles.
@@ -82,7 +78,7 @@ impl Policy {
 
     /// Where a role is written, for a message that says what to edit.
     pub(crate) fn cite(&self, role: &str) -> Citation {
-        let location = self.roles.get(role).map(|role| role.place.clone());
+        let location = self.roles.get(role).map(|role| role.location.clone());
         Citation { role: role.into(), location }
     }
 

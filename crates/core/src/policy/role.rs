@@ -16,7 +16,7 @@ pub const MAX_DEPTH: u64 = 32;
 
 #[derive(Debug)]
 pub struct Role {
-    pub place: Location,
+    pub location: Location,
     pub level: Level,
     pub max_grant: Level,
     pub min_sender: Level,
@@ -51,7 +51,7 @@ pub struct Role {
 /// A rule as the operator wrote it, waiting for a run's parameters.
 #[derive(Clone, Debug)]
 pub struct WrittenRule {
-    pub place: Location,
+    pub location: Location,
     /// The tool, group or server as written.
     pub name: String,
     pub rule: Arc<Rule>,

@@ -15,7 +15,7 @@ pub const FEATURES: [&str; 4] = ["resources", "prompts", "sampling", "elicitatio
 
 #[derive(Debug)]
 pub struct Server {
-    pub place: Location,
+    pub location: Location,
     pub endpoint: Endpoint,
     pub tools: BTreeMap<String, Arc<Tool>>,
     /// What is assumed of a tool that the profile doesn't describe.

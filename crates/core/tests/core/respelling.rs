@@ -60,6 +60,12 @@ fn one_rule_must_match_both_spellings() {
 }
 
 #[test]
+fn the_layer_that_respells_a_value_judges_only_its_own_spelling() {
+    let constraint = json!({ "url": "https://a.test", "pattern": "https.*" });
+    assert_eq!(gets(&mut narrowed("'app.get'", constraint), ODD), "allow");
+}
+
+#[test]
 fn a_respelling_lifts_no_layer_that_came_before_it() {
     let named = rule("one_of = ['https://a.test/']");
     for (order, expected) in

@@ -87,7 +87,7 @@ impl Execution {
             routes.push(self.mint(principal, name, credential).await.map_err(|cause| {
                 unavailable(format!(
                     "{}: the credential `{name}` can't be used: {cause}",
-                    credential.place
+                    credential.location
                 ))
             })?);
         }

@@ -175,7 +175,7 @@ impl Upstreams {
                         .current()
                         .servers
                         .get(name)
-                        .map(|server| server.place.clone())
+                        .map(|server| server.location.clone())
                         .unwrap_or_default();
                     return Err(Error::setup(format!(
                         "{place}: the server `{name}` can't be used: {cause}"
@@ -293,7 +293,7 @@ impl Upstreams {
             {
                 tracing::warn!(
                     "{}: `{server}` offers no tool {}; {}",
-                    written.place,
+                    written.location,
                     quote(tool),
                     suggest(tool, offered)
                 );

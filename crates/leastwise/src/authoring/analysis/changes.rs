@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use leastwise_core::policy::sandbox::{Access, Mount, Sandbox, USUAL_TIMEOUT};
-use leastwise_core::policy::{Effect, Kind, Policy, Role, Server, Tool};
+use leastwise_core::policy::{Effect, Policy, Role, Server, Tool, ValueKind};
 use leastwise_engine::base::disk::LocalDisk;
 use serde::Serialize;
 use serde_json::json;
@@ -75,7 +75,7 @@ pub fn added(old: &Policy, new: &Policy) -> Vec<Addition> {
     for (name, server) in &new.servers {
         let shape = |server: &Server| format!("{:?}", (&server.endpoint, &server.roots));
         let differs = old.servers.get(name).is_some_and(|was| shape(was) != shape(server));
-        let is_lost = |flag: fn(&Kind) -> bool| {
+        let is_lost = |flag: fn(&ValueKind) -> bool| {
             let mut kinds = old.servers.get(name).into_iter().flat_map(|was| &was.kinds);
             kinds.any(|(kind, was)| flag(was) && !server.kinds.get(kind).is_some_and(flag))
         };

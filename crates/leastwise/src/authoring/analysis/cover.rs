@@ -5,7 +5,7 @@ use std::path::Path;
 use leastwise_core::constraint::Constraint;
 use leastwise_core::constraint::selector::Found;
 use leastwise_core::policy::rule::{Placed, Rule, Tainted};
-use leastwise_core::policy::{Policy, Role, Tool, Written};
+use leastwise_core::policy::{Policy, Role, Tool, WrittenRule};
 use serde_json::{Value, json};
 
 use super::graph::Graph;
@@ -13,8 +13,8 @@ use super::graph::Graph;
 /// The tools for which one of `after` allows something that none of `before` did, and in what way.
 pub fn widened(
     graph: &Graph,
-    before: &[&Written],
-    after: &[&Written],
+    before: &[&WrittenRule],
+    after: &[&WrittenRule],
     role: &Role,
     own: bool,
 ) -> Vec<(String, &'static str)> {
@@ -33,22 +33,22 @@ pub fn widened(
             };
             let earlier = || before.iter().filter(|old| old.rule.tools.contains(name));
             // A narrower rule held a broader one back wherever it matched, and must still.
-            let still_holds = |old: &Written| {
-                let replaces = |new: &&&Written| {
+            let still_holds = |old: &WrittenRule| {
+                let replaces = |new: &&&WrittenRule| {
                     new.rule.tools.contains(name)
                         && new.rule.list == old.rule.list
                         && matches_all(new, old, tool)
                 };
                 after.iter().filter(replaces).any(|new| new.rule.breadth < written.rule.breadth)
             };
-            let is_freed = |cover: &Written| {
+            let is_freed = |cover: &WrittenRule| {
                 earlier().any(|old| {
                     (&old.rule.list, old.rule.ask) == (&cover.rule.list, cover.rule.ask)
                         && old.rule.breadth < cover.rule.breadth
                         && !still_holds(old)
                 })
             };
-            let covers = |old: &&&Written| {
+            let covers = |old: &&&WrittenRule| {
                 let (was, is) = (&old.rule, &written.rule);
                 (is.ask || !was.ask)
                     && (is.as_handle || !was.as_handle)
@@ -70,7 +70,7 @@ pub fn widened(
 }
 
 /// Whether every call that `tight` matches, `wide` does.
-fn matches_all(wide: &Written, tight: &Written, tool: &Tool) -> bool {
+fn matches_all(wide: &WrittenRule, tight: &WrittenRule, tool: &Tool) -> bool {
     let inner = tight.rule.placed(tool);
     let is_kept = |outer: &Placed| {
         inner.iter().any(|each| {
@@ -114,13 +114,19 @@ fn is_written_within(tight: &Value, wide: &Value) -> bool {
 }
 
 /// Each rule has a budget of its own, so all that take an old one's place must fit in it together.
-fn is_within_budget(old: &Written, new: &Written, before: &[&Written], after: &[&Written]) -> bool {
+fn is_within_budget(
+    old: &WrittenRule,
+    new: &WrittenRule,
+    before: &[&WrittenRule],
+    after: &[&WrittenRule],
+) -> bool {
     if old.rule.budget.is_none() || old.rule.budget == new.rule.budget {
         return true;
     }
-    let overlaps =
-        |other: &Written| other.rule.tools.names.iter().any(|tool| old.rule.tools.contains(tool));
-    let is_other = |other: &Written| {
+    let overlaps = |other: &WrittenRule| {
+        other.rule.tools.names.iter().any(|tool| old.rule.tools.contains(tool))
+    };
+    let is_other = |other: &WrittenRule| {
         before
             .iter()
             .any(|known| known.rule.budget != old.rule.budget && known.source == other.source)
@@ -148,7 +154,7 @@ fn vouches_anew(old: &Rule, new: &Rule, tool: &Tool) -> bool {
 /// vouches.
 pub fn needs_vouching(policy: &Policy, name: &str, tool: &Tool) -> bool {
     let mut rules = policy.roles.values().flat_map(|role| role.own.iter().chain(&role.delegates));
-    rules.any(|Written { rule, .. }| {
+    rules.any(|WrittenRule { rule, .. }| {
         !rule.ask && rule.tools.contains(name) && rule.own_tainted(name, tool) == Tainted::Vouched
     })
 }

@@ -11,7 +11,7 @@ use leastwise_core::constraint::Constraint;
 use leastwise_core::constraint::selector::Found;
 use leastwise_core::policy::rule::{Tainted, server_of};
 use leastwise_core::policy::sandbox::{Access, Sandbox};
-use leastwise_core::policy::{Place, Policy, Role, Tool, Written};
+use leastwise_core::policy::{Location, Policy, Role, Tool, WrittenRule};
 use leastwise_core::programs::{Load, join};
 use leastwise_core::text::printable;
 use leastwise_core::trust::runnable;
@@ -25,7 +25,7 @@ const MAX_LISTED: usize = 5;
 
 /// One tool, as one rule gives it to a role.
 struct Use<'a> {
-    written: &'a Written,
+    written: &'a WrittenRule,
     name: &'a str,
     tool: &'a Tool,
 }
@@ -34,7 +34,7 @@ struct Use<'a> {
 struct Inspection<'a> {
     policy: &'a Policy,
     role: &'a str,
-    place: &'a Place,
+    place: &'a Location,
     uses: Vec<Use<'a>>,
     sandbox: Sandbox,
     found: Vec<Finding>,
@@ -44,7 +44,7 @@ struct Inspection<'a> {
 struct Danger<'a> {
     kind: &'static str,
     subject: &'a str,
-    place: &'a Place,
+    place: &'a Location,
     tools: Vec<&'a str>,
     message: String,
     path: Vec<String>,
@@ -61,7 +61,7 @@ pub fn all(graph: &Graph) -> Vec<Finding> {
         let mut inspection = Inspection {
             policy,
             role: node.name,
-            place: &role.place,
+            place: &role.location,
             uses: uses(graph, role),
             sandbox: sandbox.map(|(settings, _)| settings).unwrap_or_default(),
             found: Vec::new(),
@@ -77,7 +77,7 @@ pub fn all(graph: &Graph) -> Vec<Finding> {
 }
 
 fn uses<'a>(graph: &'a Graph, role: &'a Role) -> Vec<Use<'a>> {
-    let tools = |written: &'a Written| {
+    let tools = |written: &'a WrittenRule| {
         let names = graph.names(&graph.named_by([written])).into_iter();
         names.filter_map(move |name| Some(Use { written, name, tool: graph.tool(name)? }))
     };
@@ -150,8 +150,8 @@ impl Inspection<'_> {
             if places.is_empty() {
                 continue;
             }
-            let place = self.policy.servers.get(name).map(|server| &server.place);
-            let place = place.or(self.policy.credentials.get(name).map(|it| &it.place));
+            let place = self.policy.servers.get(name).map(|server| &server.location);
+            let place = place.or(self.policy.credentials.get(name).map(|it| &it.location));
             self.found.push(
                 self.finding(Danger {
                     kind: "loads_writable",
@@ -213,7 +213,7 @@ impl Inspection<'_> {
             self.found.push(self.finding(Danger {
                 kind: "runnable_write",
                 subject: server,
-                place: &first.written.place,
+                place: &first.written.location,
                 tools: writers.iter().map(|it| it.name).collect(),
                 message: format!("{role} can write files that make things run through {server}, \
                     {how}"),
@@ -243,7 +243,7 @@ impl Inspection<'_> {
                 self.found.push(self.finding(Danger {
                     kind: "prompt_fetches",
                     subject: server,
-                    place: &written.place,
+                    place: &written.location,
                     tools: vec![name],
                     message: format!("{name} can fetch any URL with no approval"),
                     path: vec![format!(

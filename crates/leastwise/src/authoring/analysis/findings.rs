@@ -5,7 +5,7 @@ use std::path::Path;
 
 use leastwise_core::policy::rule::{Rule, Tainted};
 use leastwise_core::policy::sandbox::{self, Access, Sandbox};
-use leastwise_core::policy::{Place, Role, Tool, Written};
+use leastwise_core::policy::{Location, Role, Tool, WrittenRule};
 use leastwise_engine::base::disk::LocalDisk;
 use serde::Serialize;
 
@@ -70,7 +70,7 @@ impl FindingSearch<'_> {
     fn note(
         &mut self,
         (kind, role, subject): (&'static str, &str, &str),
-        place: &Place,
+        place: &Location,
         tools: &[&str],
         path: Vec<String>,
         words: [String; 2],
@@ -222,7 +222,7 @@ impl FindingSearch<'_> {
         );
 
         for (position, node, role) in graph.roles() {
-            for written @ Written { rule, place, .. } in &role.own {
+            for written @ WrittenRule { rule, location, .. } in &role.own {
                 for number in graph.named_by([written]).ones() {
                     let name = graph.name(number);
                     let Some(tool) = graph.tool(name) else { continue };
@@ -244,7 +244,7 @@ impl FindingSearch<'_> {
                             call to a role that reads nothing untrusted";
                         self.note(
                             ("untrusted_effect", node.name, name),
-                            place,
+                            location,
                             &[name],
                             path,
                             [message, fix.into()],
@@ -269,7 +269,7 @@ impl FindingSearch<'_> {
                         ];
                         self.note(
                             ("private_outward", node.name, name),
-                            place,
+                            location,
                             &[name],
                             path,
                             words,
@@ -286,7 +286,7 @@ impl FindingSearch<'_> {
                             causing this tool";
                         self.note(
                             ("private_outward", node.name, name),
-                            place,
+                            location,
                             &[name],
                             path,
                             [message, fix.into()],
@@ -347,7 +347,7 @@ impl FindingSearch<'_> {
                 );
                 self.note(
                     ("lost_tools", a, b),
-                    &from.place,
+                    &from.location,
                     tools,
                     vec![way.clone()],
                     [message, fix],
@@ -376,7 +376,7 @@ impl FindingSearch<'_> {
                 ];
                 self.note(
                     ("exposed_director", a, b),
-                    &from.place,
+                    &from.location,
                     &tools,
                     vec![format!("{a} {source}"), way],
                     words,
@@ -426,7 +426,7 @@ impl FindingSearch<'_> {
                         .filter(|name| graph.tool(name).is_some_and(|tool| tool.recursive));
                     for name in tools.filter(|_| roots.is_empty() || roots.iter().any(overlaps)) {
                         let path = vec![
-                            format!("{} excepts paths at {}", node.name, excepting.place),
+                            format!("{} excepts paths at {}", node.name, excepting.location),
                             format!("{} calls {name} on a folder above them", node.name),
                         ];
                         let words = [
@@ -441,7 +441,7 @@ impl FindingSearch<'_> {
                         ];
                         self.note(
                             ("recursive_except", node.name, name),
-                            &written.place,
+                            &written.location,
                             &[name],
                             path,
                             words,

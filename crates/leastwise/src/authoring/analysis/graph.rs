@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fixedbitset::FixedBitSet;
-use leastwise_core::policy::{Policy, Role, Tool, Written};
+use leastwise_core::policy::{Policy, Role, Tool, WrittenRule};
 use leastwise_engine::team::memory;
 
 use super::flow::{Edge, Flow};
@@ -152,9 +152,9 @@ impl<'a> Graph<'a> {
         self.tools.binary_search_by(|other| other.as_str().cmp(tool)).ok()
     }
 
-    pub fn named_by<'w>(&self, rules: impl IntoIterator<Item = &'w Written>) -> Tools {
+    pub fn named_by<'w>(&self, rules: impl IntoIterator<Item = &'w WrittenRule>) -> Tools {
         let mut found = self.none();
-        for Written { name, rule, .. } in rules {
+        for WrittenRule { name, rule, .. } in rules {
             match name.ends_with(".*") {
                 true => found.union_with(&self.those(|tool| rule.tools.contains(tool))),
                 false => {

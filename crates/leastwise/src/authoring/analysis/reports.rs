@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use leastwise_core::policy::rule::Tainted;
 use leastwise_core::policy::sandbox::{self, Access};
 use leastwise_core::policy::schema::is_wordless;
-use leastwise_core::policy::{Policy, Role, Tool, Written};
+use leastwise_core::policy::{Policy, Role, Tool, WrittenRule};
 use leastwise_engine::base::disk::LocalDisk;
 
 use super::findings::Finding;
@@ -118,7 +118,7 @@ pub(super) fn findings(graph: &Graph) -> Vec<Finding> {
             ),
             tools: tools.into_iter().map(String::from).collect(),
             path: vec![step],
-            place: writer.role?.place.to_string(),
+            place: writer.role?.location.to_string(),
             fix: format!("if {a} may cause these, add them to `delegates` of roles.{a}"),
             guarded: true,
         })
@@ -129,7 +129,7 @@ pub(super) fn findings(graph: &Graph) -> Vec<Finding> {
 
 /// Rules that leave a target open which another role's rule pins. That rule doesn't vouch here.
 fn unvouched(graph: &Graph) -> Vec<Finding> {
-    let pinned = |written: &Written| {
+    let pinned = |written: &WrittenRule| {
         let mut tools = graph.named_by([written]);
         let pins = |tool: &Tool| {
             let placed = written.rule.placed(tool);
@@ -146,7 +146,7 @@ fn unvouched(graph: &Graph) -> Vec<Finding> {
         }
         tools
     };
-    let union = |rules: &mut dyn Iterator<Item = &Written>| {
+    let union = |rules: &mut dyn Iterator<Item = &WrittenRule>| {
         rules.fold(graph.none(), |all, written| &all | &pinned(written))
     };
     let anywhere = union(&mut graph.roles().flat_map(|(_, _, role)| role.own.iter()));
@@ -156,7 +156,7 @@ fn unvouched(graph: &Graph) -> Vec<Finding> {
         let mut open = &node.uses & &anywhere;
         open.difference_with(&union(&mut role.own.iter()));
         for name in graph.names(&open) {
-            let needs_vouching = |written: &&Written| {
+            let needs_vouching = |written: &&WrittenRule| {
                 let tainted = graph.tool(name).map(|tool| written.rule.own_tainted(name, tool));
                 written.rule.tools.contains(name)
                     && !written.rule.ask
@@ -173,7 +173,7 @@ fn unvouched(graph: &Graph) -> Vec<Finding> {
                      unless that role is its ancestor"
                 ),
                 path: vec![format!("{role_name} calls {name}")],
-                place: written.place.to_string(),
+                place: written.location.to_string(),
                 fix: format!(
                     "to let it go ahead unasked, put the constraint in this rule of \
                     roles.{role_name}"

@@ -29,7 +29,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use leastwise_core::policy::parse_duration;
+use leastwise_core::loader::parse_duration;
 use leastwise_core::text::printable;
 use leastwise_engine::Engine;
 use leastwise_engine::base::state::State;

@@ -30,7 +30,7 @@ impl Inspection<'_> {
                     tools: Vec::new(),
                     message: format!("a mount of {role} shows files that a rule excepts"),
                     path: vec![
-                        format!("the rule at {} excepts {}", each.written.place, listed(globs)),
+                        format!("the rule at {} excepts {}", each.written.location, listed(globs)),
                         format!("{role} mounts {path}"),
                     ],
                     fix: "give the mount the same `except`, as in { path = \"project\", except = \

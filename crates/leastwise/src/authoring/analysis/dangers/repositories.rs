@@ -64,7 +64,7 @@ impl Inspection<'_> {
         Some(self.finding(Danger {
             kind: "runs_hooks",
             subject: name,
-            place: &each.written.place,
+            place: &each.written.location,
             tools: vec![name],
             message: format!("{name} runs a repository's code {how}"),
             path: vec![format!("{role} calls {name} in {repository}"), why],
@@ -79,7 +79,7 @@ impl Inspection<'_> {
         Some(self.finding(Danger {
             kind: "checkout_policy",
             subject: name,
-            place: &each.written.place,
+            place: &each.written.location,
             tools: vec![name],
             message: format!("{name} can replace the policy, which lies in the repository"),
             path: vec![
@@ -130,7 +130,7 @@ impl Inspection<'_> {
         Some(self.finding(Danger {
             kind: "tracked_except",
             subject: server,
-            place: &each.written.place,
+            place: &each.written.location,
             tools: showing.map(|it| it.name).collect(),
             message: format!(
                 "git tracks a file that {role} may not read, so a commit or a diff \

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use leastwise_core::constraint::selector::{Found, Selector};
 use leastwise_core::policy::rule::{Breadth, server_of};
-use leastwise_core::policy::{Policy, Role, Tool, Written};
+use leastwise_core::policy::{Policy, Role, Tool, WrittenRule};
 use leastwise_core::route::Source;
 use leastwise_core::text::printable;
 use leastwise_engine::base::disk::LocalDisk;
@@ -32,7 +32,7 @@ pub(super) fn tighten(
     let served = attribute(policy, name, role, usage);
     let rules = || role.own.iter().zip(&served);
     // Taking a rule apart would multiply its budget, or set it beside one that held it back.
-    let stays_whole = |written: &Written, served: &Served| {
+    let stays_whole = |written: &WrittenRule, served: &Served| {
         let is_shared = |tool: &&str| {
             role.own.iter().filter(|other| other.rule.tools.contains(tool)).count() > 1
         };
@@ -43,8 +43,8 @@ pub(super) fn tighten(
             || written.rule.budget.is_some() && served.len() > 1
             || written.rule.breadth > Breadth::Tool && served.keys().any(is_shared)
     };
-    let holds_back = |narrow: &Written| {
-        let overlaps = |broad: &Written| {
+    let holds_back = |narrow: &WrittenRule| {
+        let overlaps = |broad: &WrittenRule| {
             broad.rule.breadth > narrow.rule.breadth
                 && server_of(&broad.name) == server_of(&narrow.name)
         };
@@ -83,9 +83,9 @@ pub(super) fn tighten(
     }
     // What is left came from the `sandbox` table, which is the user's to edit.
     let idle = in_order.filter(|(_, served)| served.is_empty());
-    proposal
-        .unused
-        .extend(idle.map(|(written, _)| format!("{name}: {} at {}", written.name, written.place)));
+    proposal.unused.extend(
+        idle.map(|(written, _)| format!("{name}: {} at {}", written.name, written.location)),
+    );
 }
 
 /// For each of the role's own rules, in order.
@@ -121,7 +121,7 @@ fn attribute<'a>(policy: &Policy, name: &str, role: &Role, usage: &'a Usage) -> 
 fn narrowed(
     policy: &Policy,
     item: &Value,
-    written: &Written,
+    written: &WrittenRule,
     name: &str,
     calls: &[&RecordedCall],
     usage: &Usage,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use leastwise_core::messages::envelope::MessageKind;
 use leastwise_core::policy::rule::server_of;
-use leastwise_core::policy::{Params, Policy, Role, Written};
+use leastwise_core::policy::{Params, Policy, Role, WrittenRule};
 use leastwise_core::record::{Details, Event, Received, Verdict};
 use serde::Deserialize;
 use serde_json::Value;
@@ -56,7 +56,7 @@ fn lends_to(name: &str, role: &Role, other: &str) -> bool {
     name == other || role.spawns.contains_key(other) || role.delegate_roles.contains_key(other)
 }
 
-fn is_named(names: &BTreeSet<String>, written: &Written) -> bool {
+fn is_named(names: &BTreeSet<String>, written: &WrittenRule) -> bool {
     let is_group =
         |name: &str| name.contains([':', '*']) && server_of(name) == server_of(&written.name);
     names.iter().any(|name| is_group(name) || written.rule.tools.contains(name))
@@ -127,7 +127,7 @@ impl Usage {
 
     /// Whether one of `owner`'s own rules is needed for more than its own calls: a `narrow` named
     /// it, or it is how a role reached a call of another that it directed.
-    pub(super) fn is_needed(&self, policy: &Policy, owner: &str, written: &Written) -> bool {
+    pub(super) fn is_needed(&self, policy: &Policy, owner: &str, written: &WrittenRule) -> bool {
         self.narrowed.get(owner).is_some_and(|names| is_named(names, written))
             || policy.roles.iter().any(|(name, role)| {
                 lends_to(name, role, owner) && self.leans_on(name, role, written)
@@ -136,7 +136,7 @@ impl Usage {
 
     /// Whether a role directed another, whose own rules are not in its reach, to use one of this
     /// rule's tools.
-    pub(super) fn leans_on(&self, name: &str, role: &Role, written: &Written) -> bool {
+    pub(super) fn leans_on(&self, name: &str, role: &Role, written: &WrittenRule) -> bool {
         let others =
             self.directed_by(name).into_iter().filter(|other| !lends_to(name, role, other));
         let uses = |other: &str| {
