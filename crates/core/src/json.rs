@@ -62,6 +62,13 @@ pub fn each_string<'a>(value: &'a Value, visit: &mut impl FnMut(&'a str)) {
     }
 }
 
+/// The members of an object that aren't null.
+pub fn without_nulls(object: Value) -> serde_json::Map<String, Value> {
+    let Value::Object(mut members) = object else { return serde_json::Map::new() };
+    members.retain(|_, value| !value.is_null());
+    members
+}
+
 /// Replaces each string, keys included, for which `edit` returns a new one.
 pub fn edit_strings(value: &mut Value, edit: &mut impl FnMut(&str) -> Option<String>) {
     match value {

@@ -32,6 +32,7 @@ pub mod policy;
 pub mod programs;
 pub mod record;
 pub mod refusal;
+pub mod request;
 pub mod route;
 pub mod signing;
 pub mod text;

@@ -1,6 +1,7 @@
 //! Records, their hash chains and the signed checkpoints of those.
 
 mod details;
+mod event;
 mod kinds;
 mod layout;
 mod member;
@@ -8,63 +9,18 @@ mod words;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::authority::token::Root;
 use crate::json::digest;
 use crate::signing::jws::{Key, Unverified};
 pub use details::Details;
+pub use event::{Event, Record};
 pub use kinds::*;
 pub use member::{Edit, Object};
 pub use words::*;
 
 const CHECKPOINT: &str = "leastwise-checkpoint+jwt";
 const ANCHOR: &str = "leastwise-anchor+jwt";
-
-/// One thing that happened. Its JSON text is what the chain covers.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
-    pub v: u8,
-    pub writer: String,
-    /// Its place in its writer's chain, from 1.
-    pub seq: u64,
-    /// RFC 3339, in UTC.
-    pub time: String,
-    #[serde(flatten)]
-    pub event: Event,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Event {
-    pub kind: String,
-    pub id: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub run: Option<String>,
-    /// Who acted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub agent: Option<String>,
-    /// The id of the record that led to this one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cause: Option<String>,
-    #[serde(flatten)]
-    pub details: serde_json::Map<String, Value>,
-}
-
-impl Event {
-    pub fn details(&self) -> Details {
-        Details::read(&self.kind, &self.details)
-    }
-
-    /// All that follows the ids, as it was written, with what this version doesn't know.
-    pub fn members(&self) -> Object {
-        self.details.clone()
-    }
-
-    /// A member of the details, or nothing if it isn't text.
-    pub fn text(&self, key: &str) -> &str {
-        self.details.get(key).and_then(Value::as_str).unwrap_or_default()
-    }
-}
 
 /// The end of one writer's chain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,7 +48,7 @@ impl Head {
         root.sign(CHECKPOINT, self)
     }
 
-    pub fn verify(checkpoint: &str, roots: &[Root]) -> Result<Self, &'static str> {
+    pub fn verify(checkpoint: &str, roots: &[Root]) -> Result<Self, Unproven> {
         signed::<Self>(checkpoint, CHECKPOINT, roots).and_then(|head| known(head.v, head))
     }
 }
@@ -117,26 +73,32 @@ impl Anchor {
     }
 
     /// With none, the record starts at its beginning.
-    pub fn verify(anchor: Option<&str>, roots: &[Root]) -> Result<Self, &'static str> {
+    pub fn verify(anchor: Option<&str>, roots: &[Root]) -> Result<Self, Unproven> {
         let Some(anchor) = anchor else { return Ok(Self::new(0, Vec::new())) };
         signed::<Self>(anchor, ANCHOR, roots).and_then(|anchor| known(anchor.v, anchor))
     }
 }
 
-pub const UNKNOWN_KEY: &str = "is signed by an unknown key";
-const UNKNOWN: &str = "has an unknown format";
+/// Why a signed statement doesn't count. Its text follows the statement's name.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Unproven {
+    #[error("is signed by an unknown key")]
+    UnknownKey,
+    #[error("has an unknown format")]
+    UnknownFormat,
+    #[error("{0}")]
+    Invalid(&'static str),
+}
 
-fn known<T>(version: u8, claims: T) -> Result<T, &'static str> {
-    (version == 1).then_some(claims).ok_or(UNKNOWN)
+fn known<T>(version: u8, claims: T) -> Result<T, Unproven> {
+    (version == 1).then_some(claims).ok_or(Unproven::UnknownFormat)
 }
 
 /// A retired key still speaks for the records that it signed.
-pub fn signed<T: DeserializeOwned>(
-    jws: &str,
-    typ: &str,
-    roots: &[Root],
-) -> Result<T, &'static str> {
-    let unverified = Unverified::parse(jws, typ)?;
-    let root = roots.iter().find(|root| root.key.id() == unverified.key_id).ok_or(UNKNOWN_KEY)?;
-    crate::json::object(&unverified.verify(&root.key)?).ok_or(UNKNOWN)
+pub fn signed<T: DeserializeOwned>(jws: &str, typ: &str, roots: &[Root]) -> Result<T, Unproven> {
+    let unverified = Unverified::parse(jws, typ).map_err(Unproven::Invalid)?;
+    let root = roots.iter().find(|root| root.key.id() == unverified.key_id);
+    let key = &root.ok_or(Unproven::UnknownKey)?.key;
+    let claims = unverified.verify(key).map_err(Unproven::Invalid)?;
+    crate::json::object(&claims).ok_or(Unproven::UnknownFormat)
 }

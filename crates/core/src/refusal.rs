@@ -26,6 +26,9 @@ pub struct Refusal {
     pub record: Option<String>,
     #[serde(skip)]
     pub unsigned: Option<Box<Unsigned>>,
+    /// A request is malformed because it has a member that no such request has.
+    #[serde(skip)]
+    pub unknown_member: bool,
 }
 
 /// What an agent that has its own key must sign before its request can go on.
@@ -55,6 +58,7 @@ impl Refusal {
             hint: None,
             record: None,
             unsigned: None,
+            unknown_member: false,
         }
     }
 

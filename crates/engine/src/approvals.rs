@@ -1,6 +1,6 @@
 //! A person's side of approvals: seeing the open questions, and answering one.
 
-use leastwise_core::record::Event;
+use leastwise_core::record::{Answer, AnswerStatus, Event};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{printable, quote};
 use leastwise_store as store;
@@ -106,8 +106,8 @@ pub async fn answer(
         }
         let status = if approve { ApprovalStatus::Approved } else { ApprovalStatus::Refused };
         tx.advance_approval(&id, status)?;
-        let event =
-            store::event("answer", &answer_id(&id), json!({ "status": status.name(), "by": by }));
+        let status = if approve { AnswerStatus::Approved } else { AnswerStatus::Refused };
+        let event = store::event(&answer_id(&id), Answer { status, by });
         tx.append(Event { run: Some(approval.run), cause: Some(id), ..event }).map(Ok)
     };
     store.run(Mode::Sync, work).await?

@@ -1,9 +1,9 @@
 //! Recording that the root keys changed.
 
+use leastwise_core::record::Keys;
 use leastwise_core::refusal::Refusal;
 use leastwise_store as store;
 use leastwise_store::{Mode, ids};
-use serde_json::json;
 
 use crate::base::state::State;
 
@@ -13,7 +13,6 @@ pub async fn record(
     revoked: Option<String>,
     signer: Option<String>,
 ) -> Result<(), Refusal> {
-    let change = json!({ "revoked": revoked, "signer": signer });
-    let event = store::event("keys", &ids::fresh("keys"), change);
+    let event = store::event(&ids::fresh("keys"), Keys { revoked, signer });
     state.store.run(Mode::Sync, |tx| tx.append(event)).await
 }

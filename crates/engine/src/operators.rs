@@ -2,13 +2,12 @@
 
 use leastwise_core::authority::token::Root;
 use leastwise_core::json::digest;
-use leastwise_core::record::signed;
+use leastwise_core::record::{self, signed};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{is_name, quote};
 use leastwise_store as store;
 use leastwise_store::{Mode, Tx, ids};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use crate::base::channel;
 use crate::base::state::State;
@@ -48,7 +47,12 @@ pub async fn add(state: &State, name: &str, duty: Duty) -> Result<String, Refusa
     let credential = ids::credential(rand::random());
     let operator = Operator { v: 1, name: name.into(), duty, cred: digest(&credential) };
     let jws = state.keys.current()?.signer.sign(TYPE, &operator).map_err(Refusal::malformed)?;
-    let event = store::event("operator", &ids::fresh("op"), json!({ "added": name, "duty": duty }));
+    let duty = Some(match duty {
+        Duty::Host => record::Duty::Host,
+        Duty::Approver => record::Duty::Approver,
+    });
+    let added = record::Operator { added: Some(name.into()), duty, revoked: None };
+    let event = store::event(&ids::fresh("op"), added);
     let work = move |tx: &mut Tx| {
         tx.add_operator(&operator.name, &operator.cred, &jws)?.then(|| tx.append(event)).transpose()
     };
@@ -58,8 +62,8 @@ pub async fn add(state: &State, name: &str, duty: Duty) -> Result<String, Refusa
 }
 
 pub async fn revoke(state: &State, name: &str) -> Result<(), Refusal> {
-    let (wanted, event) =
-        (name.to_owned(), store::event("operator", &ids::fresh("op"), json!({ "revoked": name })));
+    let revoked = record::Operator { revoked: Some(name.into()), ..Default::default() };
+    let (wanted, event) = (name.to_owned(), store::event(&ids::fresh("op"), revoked));
     let work =
         move |tx: &mut Tx| tx.revoke_operator(&wanted)?.then(|| tx.append(event)).transpose();
     state.store.run(Mode::Sync, work).await?.ok_or_else(|| {

@@ -67,6 +67,20 @@ pub enum Limit {
     Output,
 }
 
+impl Limit {
+    /// As serde writes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Time => "time",
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+            Self::Processes => "processes",
+            Self::Disk => "disk",
+            Self::Output => "output",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Ending {
     /// As a shell gives it: 128 and the number, for a signal.

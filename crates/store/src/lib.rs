@@ -10,11 +10,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use leastwise_core::authority::token::Root;
-use leastwise_core::record::{Head, Record, UNKNOWN_KEY};
+use leastwise_core::record::{Event, Head, Record, Unproven};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::signing::jws::Key;
 use parking_lot::Mutex;
-use serde_json::Value;
+
 use tokio::sync::{mpsc, oneshot};
 
 use backend::Database;
@@ -35,8 +35,8 @@ pub trait Keyholder: Send {
     /// The root key that signs checkpoints now.
     fn signer(&self) -> std::result::Result<Key, Refusal>;
     fn roots(&self) -> std::result::Result<Vec<Root>, Refusal>;
-    /// Takes the secrets out of a member of a record.
-    fn redact(&self, value: &mut Value);
+    /// Takes the secrets out of a record.
+    fn redact(&self, event: &mut Event);
 }
 
 /// Why the store couldn't do a job. It fails the job's whole batch.
@@ -193,7 +193,7 @@ impl Writer {
         let (checkpoint, roots) = (tx.some_checkpoint()?, &self.keyholder.roots().map_err(fault)?);
         self.database.0.commit()?;
         match checkpoint.map(|jws| Head::verify(&jws, roots)) {
-            Some(Err(UNKNOWN_KEY)) if self.is_shared => Err(fault(
+            Some(Err(Unproven::UnknownKey)) if self.is_shared => Err(fault(
                 "it was written with other keys; give every replica the same state folder, or the same key",
             )),
             _ => Ok(self),

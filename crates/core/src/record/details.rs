@@ -5,14 +5,16 @@ use serde::ser::SerializeMap;
 use serde_json::Value;
 
 use super::kinds::{
-    Acknowledge, Answer, Archive, Call, CallResult, End, Exit, External, Keys, Launch, Login, Mark,
-    Message, Open, Operator, Pin, Question, Receive, Reload, Run, Secret, Spawn, Turn,
+    Acknowledge, Answer, Archive, Call, CallResult, End, Exit, External, Keys, Launch, List, Login,
+    Mark, Message, Open, Operator, Question, Receive, Reload, Run, Secret, Spawn, ToolAccepted,
+    ToolChanged, ToolRestored, Turn,
 };
 use super::layout::{Layout, Output};
 use super::member::{Edit, Member, Object};
 use super::words::{Received, Verdict};
 use crate::messages::envelope::MessageKind;
 use crate::refusal::{Code, Refusal};
+use crate::trust::Marks;
 
 macro_rules! kinds {
     ($($name:literal => $variant:ident($members:ty),)*) => {
@@ -24,6 +26,12 @@ macro_rules! kinds {
             /// decided from it, and it is shown and exported whole.
             Unknown { kind: String, members: Object },
         }
+
+        $(impl From<$members> for Details {
+            fn from(members: $members) -> Self {
+                Self::$variant(members)
+            }
+        })*
 
         impl Details {
             pub fn kind(&self) -> &str {
@@ -43,7 +51,7 @@ macro_rules! kinds {
             }
 
             /// Writes the members, and not the kind.
-            pub fn write<M: SerializeMap>(
+            pub(super) fn write<M: SerializeMap>(
                 &self,
                 traceparent: Option<&str>,
                 map: &mut M,
@@ -57,8 +65,7 @@ macro_rules! kinds {
                 }
             }
 
-            /// Replaces each string for which `edit` returns a new one.
-            pub fn edit_strings(&mut self, edit: Edit) {
+            pub(super) fn edit_strings(&mut self, edit: Edit) {
                 match self {
                     $(Self::$variant(members) => Layout::edit_strings(members, edit),)*
                     Self::Unknown { members, .. } => {
@@ -81,15 +88,16 @@ kinds! {
     "open" => Open(Open),
     "external" => External(External),
     "mark" => Mark(Mark),
+    "list" => List(List),
     "question" => Question(Question),
     "answer" => Answer(Answer),
     "end" => End(End),
     "launch" => Launch(Launch),
     "exit" => Exit(Exit),
     "secret" => Secret(Secret),
-    "tool_changed" => ToolChanged(Pin),
-    "tool_restored" => ToolRestored(Pin),
-    "tool_accepted" => ToolAccepted(Pin),
+    "tool_changed" => ToolChanged(ToolChanged),
+    "tool_restored" => ToolRestored(ToolRestored),
+    "tool_accepted" => ToolAccepted(ToolAccepted),
     "policy" => Policy(Reload),
     "keys" => Keys(Keys),
     "operator" => Operator(Operator),
@@ -153,10 +161,10 @@ impl Details {
     /// Also of a record that is not understood, so that a search for a tool misses none.
     pub fn tool(&self) -> Option<&str> {
         match self {
-            Self::Call(call) => Some(&call.tool),
-            Self::ToolChanged(pin) | Self::ToolRestored(pin) | Self::ToolAccepted(pin) => {
-                Some(&pin.tool)
-            }
+            Self::Call(Call { tool, .. })
+            | Self::ToolChanged(ToolChanged { tool, .. })
+            | Self::ToolRestored(ToolRestored { tool, .. })
+            | Self::ToolAccepted(ToolAccepted { tool, .. }) => Some(tool),
             Self::Unknown { members, .. } => members.get("tool").and_then(Value::as_str),
             _ => None,
         }
@@ -177,6 +185,19 @@ impl Details {
             Self::Message(sent) => sent.message,
             Self::Receive(Receive { message: Some(Received::Message(kind)), .. }) => Some(*kind),
             _ => None,
+        }
+    }
+
+    /// The marks that what it brought gave to its agent.
+    pub fn result_marks(&self) -> Marks {
+        match self {
+            Self::Call(Call { result_marks, .. })
+            | Self::Receive(Receive { result_marks, .. })
+            | Self::Open(Open { result_marks, .. })
+            | Self::External(External { result_marks, .. })
+            | Self::Mark(Mark { result_marks, .. })
+            | Self::List(List { result_marks, .. }) => *result_marks,
+            _ => Marks::default(),
         }
     }
 

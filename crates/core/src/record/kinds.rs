@@ -93,16 +93,22 @@ layouts! {
         outcome: Outcome,
         flags: Vec<String>,
         handle: Option<String>,
+        output: CodeOutput,
+        reason: Option<String>,
+        milliseconds: Option<u64>,
+    }
+
+    /// What code that ran gave. These stand among its result's members.
+    #[derive(Default)]
+    struct CodeOutput {
         exit_code: Option<i32>,
         stdout: Option<String>,
         stderr: Option<String>,
         limit: Option<String>,
         limits_by: Option<String>,
         withheld: Vec<Withheld>,
-        /// In place of all that code gave, when that is too long.
+        /// In place of all the others, when they are too long together.
         clipped as "$clipped": Option<String>,
-        reason: Option<String>,
-        milliseconds: Option<u64>,
     }
 
     /// A message was sent, or that was refused.
@@ -162,6 +168,13 @@ layouts! {
         result_marks: Marks,
     }
 
+    /// An agent was shown an untrusted server's list of resources or prompts.
+    struct List {
+        source: String,
+        @traceparent
+        result_marks: Marks,
+    }
+
     /// A call waits for a person.
     struct Question {
         call_sha256: String,
@@ -184,7 +197,7 @@ layouts! {
 
     /// An isolated agent's program was started.
     struct Launch {
-        command: Vec<String>,
+        command: Box<[String]>,
         limits_by: String,
     }
 
@@ -202,8 +215,20 @@ layouts! {
         credential: String,
     }
 
-    /// What a server offers as a tool's definition, or what is pinned for it, changed.
-    struct Pin {
+    /// A server offers another definition of a tool than the pinned one.
+    struct ToolChanged {
+        tool: String,
+        definition_sha256: String,
+    }
+
+    /// A server offers the pinned definition again.
+    struct ToolRestored {
+        tool: String,
+        definition_sha256: String,
+    }
+
+    /// An operator pinned the definition that is offered.
+    struct ToolAccepted {
         tool: String,
         definition_sha256: String,
     }
@@ -244,6 +269,13 @@ layouts! {
     struct Archive {
         first: i64,
         last: i64,
+    }
+}
+
+impl CodeOutput {
+    /// Takes them from the result that `sandbox.exec` gives, once that is cut to size.
+    pub fn of(result: &Value) -> Self {
+        result.as_object().and_then(Layout::read).unwrap_or_default()
     }
 }
 

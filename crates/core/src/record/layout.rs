@@ -66,8 +66,8 @@ macro_rules! layouts {
             }
 
             fn edit_strings(&mut self, edit: Edit) {
-                $(self.$field.edit_strings(edit);)*
-                $($(self.$late.edit_strings(edit);)*)?
+                $(Member::edit_strings(&mut self.$field, edit);)*
+                $($(Member::edit_strings(&mut self.$late, edit);)*)?
             }
         }
     )*};

@@ -8,7 +8,8 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::kinds::{Finding, Planted, Withheld};
+use super::kinds::{CodeOutput, Finding, Planted, Withheld};
+use super::layout::{Layout, Output};
 use super::words::{
     AgentMode, AnswerStatus, Carrier, Deliver, Duty, EndStatus, Outcome, Received, Verdict,
 };
@@ -169,6 +170,20 @@ impl Member for Option<Refusal> {
     }
 }
 
+impl Member for CodeOutput {
+    fn write<M: SerializeMap>(&self, _: &str, map: &mut M) -> Result<(), M::Error> {
+        Layout::write(self, &mut Output { map, traceparent: None, is_refused: false })
+    }
+
+    fn read(_: &str, object: &Object) -> Option<Self> {
+        Layout::read(object)
+    }
+
+    fn edit_strings(&mut self, edit: Edit) {
+        Layout::edit_strings(self, edit);
+    }
+}
+
 fn or_default<T: Default + DeserializeOwned>(name: &str, object: &Object) -> Option<T> {
     object.get(name).map_or_else(|| Some(T::default()), |value| T::deserialize(value).ok())
 }
@@ -178,6 +193,13 @@ impl Plain for String {
         if let Some(edited) = edit(self) {
             *self = edited;
         }
+    }
+}
+
+/// A list that is written even when it is empty.
+impl Plain for Box<[String]> {
+    fn edit(&mut self, edit: Edit) {
+        self.iter_mut().for_each(|word| word.edit(edit));
     }
 }
 

@@ -14,6 +14,7 @@ mod lifetime;
 mod mounts;
 mod questions;
 mod reach;
+mod records;
 mod replies;
 mod reports;
 mod respelling;

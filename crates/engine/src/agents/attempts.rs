@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use leastwise_core::authority::agent::{AcquiredLayers, Agent};
+use leastwise_core::record::Details;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_store::{Mode, ids};
-use serde_json::{Value, json};
 
 use super::Agents;
 use super::principal::{Attempt, Principal};
@@ -94,13 +94,12 @@ impl Agents {
             .map(Arc::new)
     }
 
-    /// Records `outcome` if it is a refusal, with what was `asked`, and adds where to find the record.
+    /// Records `outcome` if it is a refusal, as `denial` draws it up, and adds where to find that.
     pub(crate) async fn record_refusal<T>(
         &self,
         principal: &Principal,
-        kind: &str,
         outcome: Result<T, Refusal>,
-        asked: impl FnOnce() -> Value,
+        denial: impl FnOnce(Refusal) -> Details,
     ) -> Result<T, Refusal> {
         let refusal = match outcome {
             Err(refusal)
@@ -110,9 +109,8 @@ impl Agents {
             }
             outcome => return outcome,
         };
-        let mut event = principal.event(kind, &ids::fresh(kind), asked());
-        event.details.insert("decision".into(), "deny".into());
-        event.details.extend(leastwise_store::members(json!(refusal)));
+        let details = denial(refusal.clone());
+        let mut event = principal.event(&ids::fresh(details.kind()), details);
         let (id, me) = (event.id.clone(), principal.id.clone());
         self.state
             .store

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use leastwise_core::record::Event;
+use leastwise_core::record::{End, EndStatus, Event};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_store as store;
 use leastwise_store::{AgentRow, Mode, Status, Store, Tx, ids};
-use serde_json::json;
 
 use super::Agents;
 use super::principal::Principal;
@@ -95,8 +94,13 @@ pub fn end_in(
         Ender::Operator(name) => (None, Some(name)),
     };
     if !ended.is_empty() {
-        let details = json!({ "status": status.name(), "agents": ended, "by": operator });
-        let event = store::event("end", &ids::fresh("end"), details);
+        let status = match status {
+            Status::Revoked => EndStatus::Revoked,
+            Status::Expired => EndStatus::Expired,
+            Status::Ended | Status::Active => EndStatus::Ended,
+        };
+        let details = End { status, agents: ended.clone(), by: operator };
+        let event = store::event(&ids::fresh("end"), details);
         tx.append(Event { run: Some(top.run.clone()), agent, cause: Some(cause), ..event })?;
     }
     Ok(ended)

@@ -24,6 +24,6 @@ impl Agents {
         }
         let run = agent.run.clone();
         let opening = self.state.store.run(Mode::Read, move |tx| tx.record(&run)).await?;
-        Ok(opening.and_then(|record| record.event.details().request().map(String::from)))
+        Ok(opening.and_then(|record| record.event.details.request().map(String::from)))
     }
 }

@@ -11,7 +11,7 @@ use leastwise_core::authority::agent::Agent;
 use leastwise_core::authority::isolation::Isolation;
 use leastwise_core::authority::token::Root;
 use leastwise_core::policy::Outline;
-use leastwise_core::record::Event;
+use leastwise_core::record::{Details, Event};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::writers::{Places, Writers};
@@ -184,13 +184,13 @@ impl Principal {
     }
 
     /// Something that this agent did, caused by its own spawn.
-    pub fn event(&self, kind: &str, id: &str, details: Value) -> Event {
+    pub fn event<D: Into<Details>>(&self, id: &str, details: D) -> Event<D> {
         let me = Some(self.id.clone());
         Event {
             run: Some(self.run.clone()),
             agent: me.clone(),
             cause: me,
-            ..store::event(kind, id, details)
+            ..store::event(id, details)
         }
     }
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use leastwise_core::Time;
 use leastwise_core::authority::token::Root;
-use leastwise_core::record::{Anchor, Head, Record};
+use leastwise_core::record::{self, Anchor, Head, Record};
 use leastwise_core::text::quote;
 use leastwise_store as store;
 use leastwise_store::{Mode, RecordRow, Tx, fault, ids};
@@ -115,11 +115,7 @@ pub async fn archive(
         return std::fs::remove_file(path).map(|()| 0).map_err(|error| Error::file(path, error));
     }
     // First, so that the store is never empty, and positions go on from where they were.
-    let event = store::event(
-        "archive",
-        &ids::fresh("archive"),
-        json!({ "first": first + 1, "last": last }),
-    );
+    let event = store::event(&ids::fresh("archive"), record::Archive { first: first + 1, last });
     state.store.run(Mode::Sync, |tx| tx.append(event)).await?;
     for (n, anchor) in anchors.into_iter().collect::<std::collections::BTreeMap<_, _>>() {
         let expected = from.replace(anchor.clone());

@@ -81,7 +81,7 @@ pub(crate) async fn trace_in(store: &Store, id: &str) -> Result<Trace, Refusal> 
     Ok(Trace {
         id: id.into(),
         run: first.event.run.clone(),
-        request: first.event.details.get("request").cloned(),
+        request: first.event.details.request().map(Value::from),
         turn,
         causes,
         result,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use leastwise_core::json::{digest, each_string, edit_strings};
+use leastwise_core::record::Event;
 use leastwise_core::text::{fixed_regex, shorten};
 use leastwise_store::ids::CREDENTIAL_PATTERN;
 use parking_lot::RwLock;
@@ -62,6 +63,11 @@ impl Redactor {
         found
     }
 
+    pub fn event(&self, event: &mut Event) {
+        let pattern = &self.0.read().1;
+        event.edit_strings(&mut |text| redacted(pattern, text));
+    }
+
     /// Redacts a value, and says whether that changed it.
     pub fn take_out(&self, value: &mut Value) -> bool {
         replace(&self.0.read().1, value)
@@ -97,14 +103,16 @@ pub fn credentials(value: &mut Value) -> bool {
 
 fn replace(pattern: &Regex, value: &mut Value) -> bool {
     let mut found = false;
-    edit_strings(value, &mut |text| match pattern.replace_all(text, REDACTED) {
-        Cow::Owned(redacted) => {
-            found = true;
-            Some(redacted)
-        }
-        Cow::Borrowed(_) => None,
-    });
+    edit_strings(value, &mut |text| redacted(pattern, text).inspect(|_| found = true));
     found
+}
+
+/// None if there is nothing to take out.
+fn redacted(pattern: &Regex, text: &str) -> Option<String> {
+    match pattern.replace_all(text, REDACTED) {
+        Cow::Owned(redacted) => Some(redacted),
+        Cow::Borrowed(_) => None,
+    }
 }
 
 /// Matches each secret, also as it looks inside JSON text and, for `Bearer x`, without its scheme.

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use leastwise_core::authority::token::Root;
 use leastwise_core::json::digest;
+use leastwise_core::record::Event;
 use leastwise_core::refusal::Refusal;
 use leastwise_core::signing::jws::Key;
 use leastwise_store as store;
 use leastwise_store::{Address, Mode, Store, ids};
-use serde_json::Value;
 
 use super::disk;
 use super::disk::private::create_once;
@@ -155,8 +155,8 @@ impl store::Keyholder for Keyholder {
         Ok(self.keys.current()?.roots.clone())
     }
 
-    fn redact(&self, value: &mut Value) {
-        self.redactor.value(value);
+    fn redact(&self, event: &mut Event) {
+        self.redactor.event(event);
     }
 }
 

@@ -7,13 +7,12 @@ use leastwise_core::authority::agent::Agent;
 use leastwise_core::calls::{Call, Context, Delivery};
 use leastwise_core::policy::rule::server_of;
 use leastwise_core::policy::sandbox::{EXEC, MOUNT};
-use leastwise_core::record::Event;
+use leastwise_core::record::{self, Event};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::shorten;
 use leastwise_core::trust::{Marks, handle};
-use leastwise_store as store;
 use leastwise_store::{Mode, RecordedPermit, Tx, ids};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::transaction::{CallTransaction, Stop};
 use super::{Calls, questions};
@@ -201,15 +200,19 @@ impl Calls {
         usable.unwrap_or_else(|refusal| examined.refuse(refusal));
         let reviewed = self.review(&agent, &mut examined, handles).await?;
         let (redactor, Call { tool, args }) = (&self.state.redactor, examined.call());
-        let named = (!handles.is_empty()).then(|| Vec::from_iter(handles.keys()));
-        let details = json!({ "role": agent.role, "tool": shorten(&redactor.text(tool), 200), "args": redactor.summary(args), "handles": named, "redacted": redacted.then_some(true) });
+        let details = record::Call {
+            role: Some(agent.role.clone()),
+            tool: shorten(&redactor.text(tool), 200),
+            args: redactor.summary(args),
+            handles: handles.keys().cloned().collect(),
+            redacted: redacted.then_some(true),
+            ..reviewed
+        };
         let (above, marks) =
             options.within.clone().map(|within| (within.cause, within.marks)).unwrap_or_default();
-        let mut event = Event {
-            cause: cause.unwrap_or_default().or(above),
-            ..principal.event("call", id, details)
-        };
-        event.details.extend(store::members(reviewed));
+        let event =
+            Event { cause: cause.unwrap_or_default().or(above), ..principal.event(id, details) };
+
         let (me, policy) = (principal.clone(), self.policies.current().clone());
         let redactor = redactor.clone();
         let mode = if examined.has_effect() {

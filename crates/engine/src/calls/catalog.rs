@@ -7,6 +7,7 @@ use futures::future::join_all;
 use leastwise_core::calls::Call;
 use leastwise_core::policy::Server;
 use leastwise_core::policy::rule::server_of;
+use leastwise_core::record::List;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::{Marks, label};
 use serde_json::{Value, json};
@@ -200,7 +201,7 @@ impl Catalog {
                 }
                 shown.iter_mut().for_each(|item| self.content.labeller(&source).screen(item));
                 self.content
-                    .expose(principal, Marks::TAINTED, "list", json!({ "source": source }))
+                    .expose(principal, List { source, result_marks: Marks::TAINTED }.into())
                     .await?;
             }
             items.extend(shown);

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use leastwise_core::calls::Delivery;
 use leastwise_core::json::{self, as_text};
-use leastwise_core::record::Event;
+use leastwise_core::record::{CallResult, Details, Event, Outcome, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_core::trust::handle::{self, Handle, HandleOrigin};
 use leastwise_core::trust::results::documents;
 use leastwise_core::trust::screen::Flags;
+use leastwise_core::trust::vouch;
 use leastwise_core::trust::writers::Places;
-use leastwise_core::trust::{Marks, vouch};
 use leastwise_store as store;
 use leastwise_store::{MAX_VOUCHES, Mode, Tx, ids, vouch_key};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::Calls;
 use super::admission::is_built_in;
@@ -27,22 +27,16 @@ use crate::upstream::Failure;
 /// What the store learns from a result.
 #[derive(Default)]
 pub(crate) struct Receipt {
-    pub outcome: &'static str,
+    /// Its record, but for the flags and the handle.
+    pub record: CallResult,
     pub flags: Flags,
-    details: Map<String, Value>,
     vouches: Vec<String>,
     handle: Option<(String, Handle)>,
 }
 
 impl Receipt {
-    pub fn of(outcome: &'static str) -> Self {
-        Self { outcome, ..Self::default() }
-    }
-
-    /// Adds an object's members to its record.
-    pub fn with(mut self, details: Value) -> Self {
-        self.details.extend(store::members(details));
-        self
+    pub fn of(outcome: Outcome) -> Self {
+        Self { record: CallResult { outcome, ..Default::default() }, ..Self::default() }
     }
 
     /// Whether the agent's next call could depend on it.
@@ -59,16 +53,18 @@ impl Receipt {
             tx.insert_handle(id, &principal.run, handle)?;
             tx.give_handle(&principal.id, id)?;
         }
-        let flags = Some(self.flags).filter(|flags| !flags.is_empty());
-        let details = json!({ "outcome": self.outcome, "flags": flags, "handle": self.handle.map(|(id, _)| id) });
-        let mut event = principal.event("result", &trace::result_id(call), details);
-        event.details.extend(self.details);
+        let details = CallResult {
+            flags: self.flags.into_iter().map(String::from).collect(),
+            handle: self.handle.map(|(id, _)| id),
+            ..self.record
+        };
+        let event = principal.event(&trace::result_id(call), details);
         tx.append(Event { cause: Some(call.into()), ..event })
     }
 
     /// An error vouches for nothing, since it can echo whatever the agent sent.
     fn harvest(&mut self, awaited: &Awaited, documents: impl FnOnce() -> Vec<Value>) {
-        if self.outcome == "ok" && !awaited.delivery.tool.vouches.is_empty() {
+        if self.record.outcome == Outcome::Ok && !awaited.delivery.tool.vouches.is_empty() {
             let values = vouch::harvest(&awaited.delivery.tool, &awaited.args, &documents());
             self.vouches = values
                 .iter()
@@ -108,16 +104,16 @@ impl Calls {
             Err(mut failure) => {
                 failure.redact(&self.state.redactor);
                 let outcome = if let Failure::Refused(refusal) = &failure {
-                    refusal.code.name()
+                    refusal.code.into()
                 } else {
-                    "error"
+                    Outcome::Error
                 };
                 return (Err(failure), Receipt::of(outcome));
             }
         };
         self.state.redactor.value(&mut result);
         let failed = error_code.is_some() || result.get("isError") == Some(&json!(true));
-        let mut receipt = Receipt::of(if failed { "error" } else { "ok" });
+        let mut receipt = Receipt::of(if failed { Outcome::Error } else { Outcome::Ok });
         receipt.harvest(awaited, || documents(&result));
         if awaited.delivery.as_handle {
             let mut reference = receipt.hide(&awaited.tool, awaited.origin(), text_of(result));
@@ -149,7 +145,7 @@ impl Calls {
     ) -> Result<Labelled, Refusal> {
         let mut awaited = self.awaited(principal, call).await?;
         self.content.follow_result(principal, &mut awaited.delivery).await?;
-        let mut receipt = Receipt::of(if result.is_ok() { "ok" } else { "error" });
+        let mut receipt = Receipt::of(if result.is_ok() { Outcome::Ok } else { Outcome::Error });
         let mut value = result.unwrap_or_else(|error| error);
         self.state.redactor.value(&mut value);
         receipt.harvest(&awaited, || {
@@ -191,28 +187,19 @@ impl Calls {
         let record = self.state.store.run(Mode::Read, move |tx| tx.record(&id)).await?;
         let event = record
             .map(|record| record.event)
-            .filter(|event| event.kind == "call" && event.agent.as_ref() == Some(&principal.id));
+            .filter(|event| event.agent.as_ref() == Some(&principal.id));
         let awaited = event.and_then(|Event { id, details, .. }| {
-            let name = details.get("tool")?.as_str()?;
-            let (server, tool) = self.policies.current().tool(name).ok()?;
-            let has = |mark: &str| {
-                details
-                    .get("result_marks")
-                    .and_then(Value::as_array)
-                    .is_some_and(|marks| marks.contains(&mark.into()))
-            };
-            let marks = Marks { tainted: has("tainted"), private: has("private") };
-            let args = details.get("args").cloned().unwrap_or_default();
-            let writers = details.get("writers").cloned().map(serde_json::from_value);
+            let Details::Call(call) = details else { return None };
+            let (server, tool) = self.policies.current().tool(&call.tool).ok()?;
             let delivery = Delivery {
                 tool: tool.clone(),
-                marks,
-                as_handle: details.contains_key("deliver"),
-                writers: writers.transpose().ok()?.unwrap_or_default(),
-                places: Places::of(self.policies.current(), name, &args, &[]),
+                marks: call.result_marks,
+                as_handle: call.deliver.is_some(),
+                writers: call.writers,
+                places: Places::of(self.policies.current(), &call.tool, &call.args, &[]),
             };
-            (server.is_host() && !is_built_in(name) && details.get("decision")? == "allow")
-                .then(|| Awaited { id, tool: name.into(), delivery, args })
+            (server.is_host() && !is_built_in(&call.tool) && call.decision == Verdict::Allow)
+                .then_some(Awaited { id, tool: call.tool, delivery, args: call.args })
         });
         awaited.ok_or_else(|| {
             Refusal::new(

@@ -5,11 +5,12 @@ use leastwise_core::calls::Examined;
 use leastwise_core::json::digest;
 use leastwise_core::policy::Policy;
 use leastwise_core::policy::sandbox::{Access, EXEC, Review, Sandbox};
+use leastwise_core::record;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::handle::Held;
 use leastwise_review::{Finding, Language};
 use leastwise_sandbox::WORKSPACE;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Calls;
 use crate::base::disk::LocalDisk;
@@ -69,15 +70,15 @@ impl CodeReview {
 }
 
 impl Calls {
-    /// Returns what to add to the call's record.
+    /// Returns the call's record with only the members that are about its code.
     pub(crate) async fn review(
         &self,
         agent: &Agent,
         examined: &mut Examined,
         handles: &Held,
-    ) -> Result<Value, Refusal> {
+    ) -> Result<record::Call, Refusal> {
         let Some(review) = CodeReview::of(self.policies.current(), agent, examined)? else {
-            return Ok(Value::Null);
+            return Ok(record::Call::default());
         };
         let (findings, review) = if review.settings.reviews_anything() {
             let _turn = self.reviews.acquire().await.map_err(unavailable)?;
@@ -88,13 +89,19 @@ impl Calls {
             (Vec::new(), review)
         };
         review.judge(&findings, examined);
-        let shown = findings.iter().map(|Finding { concern, line, what }| json!({ "concern": concern.name(), "line": line, "what": what }));
-        Ok(json!({
-            "source": review.code,
-            "source_sha256": digest(&review.code),
-            "author": handles.values().next().map_or(&agent.id, |handle| &handle.source),
-            "findings": (!findings.is_empty()).then(|| Vec::from_iter(shown)),
-        }))
+        let shown = findings.into_iter().map(|Finding { concern, line, what }| record::Finding {
+            concern: concern.name().into(),
+            line,
+            what: what.into(),
+        });
+        let author = handles.values().next().map_or(&agent.id, |handle| &handle.source);
+        Ok(record::Call {
+            source_sha256: Some(digest(&review.code)),
+            source: Some(review.code),
+            author: Some(author.clone()),
+            findings: shown.collect(),
+            ..Default::default()
+        })
     }
 }
 

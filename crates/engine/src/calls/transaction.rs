@@ -9,14 +9,14 @@ use leastwise_core::calls::{self, Call, Examined, Ledger, Permit, Question};
 use leastwise_core::json::digest_value;
 use leastwise_core::policy::Policy;
 use leastwise_core::policy::sandbox::EXEC;
-use leastwise_core::record::Event;
+use leastwise_core::record::{self, Deliver, Event, Planted};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::vouch::{Claim, Voucher};
 use leastwise_core::trust::writers::Writers;
 use leastwise_store as store;
 use leastwise_store::{ApprovalRow, ApprovalStatus, RecordedPermit, Tx, ids, vouch_key};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::decision::Verdict;
 use super::questions;
@@ -49,9 +49,9 @@ pub(crate) struct CallTransaction<'a, 't> {
     pub redactor: &'a Redactor,
     pub principal: &'a Arc<Principal>,
     /// The call's record, which still lacks its verdict.
-    pub event: Event,
-    /// AdmittedCall after the call that caused it.
-    pub question: Option<Event>,
+    pub event: Event<record::Call>,
+    /// Recorded after the call that caused it.
+    pub question: Option<Event<record::Question>>,
     /// Those of the sandbox that the call comes from, beside the agent's own.
     pub marks: Marks,
 }
@@ -69,14 +69,11 @@ impl CallTransaction<'_, '_> {
             Ok(row) => {
                 self.event.cause.get_or_insert(row.cause);
                 let marks = row.marks | self.marks;
-                self.note(json!({ "marks": marks.names() }));
+                self.event.details.marks = marks;
                 if examined.call().tool == EXEC {
-                    self.note(json!({ "turn": self.tx.last_turn(&row.run)? }));
+                    self.event.details.turn = self.tx.last_turn(&row.run)?;
                 }
-                let planted = self.planted(&examined)?;
-                self.note(
-                    json!({ "planted": Some(planted).filter(|planted| !planted.is_empty()) }),
-                );
+                self.event.details.planted = self.planted(&examined)?;
                 match calls::decide(examined, agent, marks, &mut self)? {
                     calls::Verdict::Allow(permit) => {
                         return self.allow(permit, agent, row.marks).map(|done| Some(Ok(done)));
@@ -87,25 +84,24 @@ impl CallTransaction<'_, '_> {
             }
             Err(refusal) => Stop::from(refusal),
         };
-        self.note(json!({ "decision": stop.verdict(), "approval": stop.approval }));
-        self.note(json!(stop.refusal));
+        let call = &mut self.event.details;
+        call.decision =
+            if stop.approval.is_some() { record::Verdict::Ask } else { record::Verdict::Deny };
+        call.approval = stop.approval.clone();
+        call.refusal = Some(stop.refusal.clone());
         stop.refusal.record = Some(self.event.id.clone());
-        [self.event]
-            .into_iter()
-            .chain(self.question)
-            .try_for_each(|event| self.tx.append(event))?;
+        self.tx.append(self.event)?;
+        self.question.into_iter().try_for_each(|question| self.tx.append(question))?;
         Ok(Some(Err(stop)))
     }
 
     fn allow(mut self, permit: Permit, agent: &Agent, had: Marks) -> store::Result<RecordedPermit> {
-        let delivery = permit.delivery();
-        self.note(json!({
-            "writers": Some(&delivery.writers).filter(|all| !all.is_empty()),
-            "decision": Verdict::Allow,
-            "approval": permit.approval(),
-            "result_marks": delivery.marks.names(),
-            "deliver": delivery.as_handle.then_some("handle"),
-        }));
+        let (delivery, call) = (permit.delivery(), &mut self.event.details);
+        call.writers = delivery.writers.clone();
+        call.decision = record::Verdict::Allow;
+        call.approval = permit.approval().map(String::from);
+        call.result_marks = delivery.marks;
+        call.deliver = delivery.as_handle.then_some(Deliver::Handle);
         self.tx.record_permit(permit, agent, had, self.event)
     }
 
@@ -162,12 +158,7 @@ impl CallTransaction<'_, '_> {
             call: self.event.id.clone(),
             tool: call.tool,
             args: call.args,
-            handles: self
-                .event
-                .details
-                .get("handles")
-                .and_then(|ids| serde_json::from_value(ids.clone()).ok())
-                .unwrap_or_default(),
+            handles: self.event.details.handles.clone(),
             reason: why.reason.clone(),
             values: values
                 .into_iter()
@@ -178,17 +169,14 @@ impl CallTransaction<'_, '_> {
         let mut shown = json!(question);
         self.redactor.value(&mut shown);
         self.tx.insert_approval(&row, &digest, &shown.to_string())?;
-        let event = self.principal.event(
-            "question",
-            &row.id,
-            json!({ "call_sha256": digest, "expires": question.expires }),
-        );
+        let details = record::Question { call_sha256: digest, expires: question.expires };
+        let event = self.principal.event(&row.id, details);
         self.question = Some(Event { cause: Some(question.call), ..event });
         Ok(asking(&row.id))
     }
 
     /// The targets that stand in untrusted text, and in nothing that asked for them or vouches for them.
-    fn planted(&mut self, examined: &Examined) -> store::Result<Vec<Value>> {
+    fn planted(&mut self, examined: &Examined) -> store::Result<Vec<Planted>> {
         let mut planted = Vec::new();
         // A number such as 7 stands in any text.
         let telling = examined.open_targets().filter_map(|claim| {
@@ -205,7 +193,7 @@ impl CallTransaction<'_, '_> {
                 && calls::vouching_call(self, &self.principal.agent(), &claim.kind, value)?
                     .is_none()
             {
-                planted.push(json!({ "argument": claim.argument, "source": source }));
+                planted.push(Planted { argument: claim.argument.clone(), source });
             }
         }
         Ok(planted)
@@ -232,10 +220,6 @@ impl CallTransaction<'_, '_> {
     /// What an approval is bound to.
     fn digest(&self, call: &Call) -> String {
         digest_value(json!([self.principal.id, call.tool, call.args, self.policy.digest]))
-    }
-
-    fn note(&mut self, fields: Value) {
-        self.event.details.extend(store::members(fields));
     }
 }
 

@@ -2,10 +2,10 @@
 
 use leastwise_core::Time;
 use leastwise_core::json::digest;
+use leastwise_core::record;
 use leastwise_core::refusal::Refusal;
 use leastwise_store as store;
 use leastwise_store::{ConsoleToken, Mode, Tx, ids};
-use serde_json::json;
 
 use super::Console;
 use crate::base::channel;
@@ -47,8 +47,8 @@ impl Console {
             let Some(origin) = tx.spend_pass(ConsoleToken::Link, &code, now)? else {
                 return Ok(None);
             };
-            let login = json!({ "by": channel::CONSOLE, "origin": origin });
-            tx.append(store::event("login", &ids::fresh("login"), login))?;
+            let login = record::Login { by: channel::CONSOLE.into(), origin: origin.clone() };
+            tx.append(store::event(&ids::fresh("login"), login))?;
             let secret = issue(tx, ConsoleToken::Session, &origin, SESSION_LIFE)?;
             Ok(Some((origin, secret)))
         };

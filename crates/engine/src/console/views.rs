@@ -180,7 +180,7 @@ impl Console {
 
     pub async fn record(&self, event: &Event, steps: Vec<Record>) -> Result<RecordView, Refusal> {
         let (id, actor) = (event.id.clone(), event.agent.clone());
-        let approval = match &event.details() {
+        let approval = match &event.details {
             Details::Call(call) => call.approval.clone().unwrap_or_default(),
             _ => String::new(),
         };
@@ -247,7 +247,7 @@ fn call_of(tx: &Tx, approval: &str) -> store::Result<Option<Record>> {
 fn roles_in<'a>(tx: &Tx, records: impl IntoIterator<Item = &'a Record>) -> store::Result<Roles> {
     let mut roles = Roles::new();
     for Record { event, .. } in records {
-        let details = &event.details();
+        let details = &event.details;
         // In a refused message, `to` is whatever the sender wrote.
         let other = match details {
             Details::Message(message) => message.to.as_deref(),
@@ -257,7 +257,7 @@ fn roles_in<'a>(tx: &Tx, records: impl IntoIterator<Item = &'a Record>) -> store
         for id in event.agent.as_deref().into_iter().chain(other).filter(|id| is_name(id)) {
             if !roles.contains_key(id)
                 && let Some(record) = tx.record(id)?
-                && let Details::Spawn(spawn) = &record.event.details()
+                && let Details::Spawn(spawn) = &record.event.details
             {
                 roles.insert(id.into(), spawn.role.clone().unwrap_or_default());
             }

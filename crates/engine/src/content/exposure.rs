@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use leastwise_core::json::digest_value;
+use leastwise_core::record::{Details, External, Open};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::shorten;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::handle::{self, Held};
 use leastwise_core::trust::label::source_name;
 use leastwise_store::{Mode, Tx, ids};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Content;
 use super::reports::Carrier;
@@ -56,14 +57,13 @@ impl Content {
             .ok_or_else(|| handle::unknown(id))?;
         let marks = found.marks_for(&principal.id);
         let labelled = self.label_if(marks.tainted, principal, &found.source, id, found.value);
-        let flags = Some(&labelled.flags).filter(|flags| !flags.is_empty());
-        self.expose(
-            principal,
-            marks,
-            "open",
-            json!({ "handle": id, "source": found.source, "flags": flags }),
-        )
-        .await?;
+        let opened = Open {
+            handle: id.into(),
+            source: found.source,
+            flags: labelled.flag_names(),
+            result_marks: marks,
+        };
+        self.expose(principal, opened.into()).await?;
         self.take_reports(principal, &found.writers, Carrier::Handle).await.map(|()| labelled)
     }
 
@@ -85,22 +85,24 @@ impl Content {
         self.state.redactor.value(&mut content);
         let digest = digest_value(content.clone());
         let labelled = self.label_if(true, principal, &source_name(&source), "external", content);
-        let flags = Some(&labelled.flags).filter(|flags| !flags.is_empty());
-        let details = json!({ "source": source, "content_sha256": digest, "flags": flags });
-        self.expose(principal, Marks::TAINTED, "external", details).await?;
+        let taken = External {
+            source,
+            content_sha256: digest,
+            flags: labelled.flag_names(),
+            result_marks: Marks::TAINTED,
+        };
+        self.expose(principal, taken.into()).await?;
         self.take_reports(principal, &writers, Carrier::External).await.map(|()| labelled)
     }
 
-    /// Commits marks, and the record of why, before the caller delivers the bytes that bring them.
+    /// Commits a record and its `result_marks`, before the caller delivers the bytes that bring them.
     pub(crate) async fn expose(
         &self,
         principal: &Arc<Principal>,
-        marks: Marks,
-        kind: &str,
-        details: Value,
+        details: Details,
     ) -> Result<(), Refusal> {
-        let mut event = principal.event(kind, &ids::fresh(kind), details);
-        event.details.extend(marks.names().map(|names| ("result_marks".into(), names.into())));
+        let marks = details.result_marks();
+        let event = principal.event(&ids::fresh(details.kind()), details);
         let (me, keys) = (principal.clone(), self.state.keys.current()?);
         let work = move |tx: &mut Tx| match me.standing(tx, &keys.roots)? {
             Ok(_) => tx.mark(&me.id, marks).and_then(|()| tx.append(event)).map(Ok),

@@ -21,6 +21,12 @@ pub struct Labelled {
     pub flags: Vec<&'static str>,
 }
 
+impl Labelled {
+    pub(crate) fn flag_names(&self) -> Vec<String> {
+        self.flags.iter().copied().map(String::from).collect()
+    }
+}
+
 impl Content {
     pub(crate) fn labeller(&self, source: &str) -> Labeller {
         Labeller::new(source, rand::random(), self.policies.current().screen)

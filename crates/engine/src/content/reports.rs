@@ -7,13 +7,13 @@ use std::sync::Arc;
 use leastwise_core::authority::agent::Agent;
 use leastwise_core::authority::isolation::Isolation;
 use leastwise_core::calls::Delivery;
+use leastwise_core::messages::envelope::MessageKind;
 use leastwise_core::messages::influence::Influence;
-use leastwise_core::record::Event;
+use leastwise_core::record::{self, Event, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_core::trust::writers::{Places, Writer, Writers};
 use leastwise_store::{Mode, Tx, ids};
-use serde_json::json;
 
 use super::Content;
 use crate::agents::{Attempt, Principal};
@@ -34,13 +34,13 @@ pub(crate) enum Carrier {
 }
 
 impl Carrier {
-    fn name(self) -> &'static str {
+    fn recorded(self) -> record::Carrier {
         match self {
-            Self::File => "file",
-            Self::Mount => "mount",
-            Self::Handle | Self::Code => "handle",
-            Self::Memory => "memory",
-            Self::External => "text",
+            Self::File => record::Carrier::File,
+            Self::Mount => record::Carrier::Mount,
+            Self::Handle | Self::Code => record::Carrier::Handle,
+            Self::Memory => record::Carrier::Memory,
+            Self::External => record::Carrier::Text,
         }
     }
 }
@@ -98,15 +98,16 @@ impl Content {
         if influence.layers.is_empty() && reader.has_marks(marks) {
             return Ok(Some(()));
         }
-        let details = json!({
-            "from": id,
-            "message": "report",
-            "via": via.name(),
-            "decision": "allow",
-            "result_marks": marks.names(),
-            "layers_added": influence.layers.len(),
-        });
-        let event = reader.event("receive", &ids::fresh("report"), details);
+        let details = record::Receive {
+            from: Some(id.into()),
+            message: Some(record::Received::Message(MessageKind::Report)),
+            via: Some(via.recorded()),
+            decision: Verdict::Allow,
+            result_marks: marks,
+            layers_added: Some(influence.layers.len()),
+            ..Default::default()
+        };
+        let event = reader.event(&ids::fresh("report"), details);
         let event = Event { cause: Some(writer.record.clone()), ..event };
         let work = move |tx: &mut Tx| {
             let Some(row) = tx.agent(&agent.id)?.filter(|row| row.layers == agent.later.count)

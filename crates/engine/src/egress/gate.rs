@@ -4,10 +4,10 @@ use async_trait::async_trait;
 use futures::future::{BoxFuture, Shared};
 use leastwise_core::calls::Call;
 use leastwise_core::policy::sandbox::EGRESS;
-use leastwise_core::record::Event;
+use leastwise_core::record::{CallResult, Event, Outcome};
 use leastwise_core::refusal::Refusal;
 use leastwise_store::{Mode, Store};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Route;
 use crate::audit::trace;
@@ -23,7 +23,7 @@ pub trait Gate: Send + Sync {
     fn route(&self, name: &str) -> Option<&Route>;
 
     /// A record of the kind `result` in its owner's name, and the store that takes it.
-    fn result(&self, id: &str, details: Value) -> (&Store, Event);
+    fn result(&self, id: &str, details: CallResult) -> (&Store, Event<CallResult>);
 }
 
 /// An allowed and recorded way out.
@@ -41,11 +41,15 @@ pub fn connection(host: &str, port: u16) -> Call {
 }
 
 /// Records how an allowed call turned out.
-pub(super) fn conclude(gate: &dyn Gate, call: &str, failure: Option<&Refusal>, details: Value) {
-    let (store, mut event) = gate.result(&trace::result_id(call), details);
-    let outcome = failure.map_or("ok", |refusal| refusal.code.name());
-    event.details.insert("outcome".into(), outcome.into());
-    event.details.extend(failure.map(|refusal| ("reason".into(), refusal.to_string().into())));
+pub(super) fn conclude(
+    gate: &dyn Gate,
+    call: &str,
+    failure: Option<&Refusal>,
+    details: CallResult,
+) {
+    let outcome = failure.map_or(Outcome::Ok, |refusal| refusal.code.into());
+    let details = CallResult { outcome, reason: failure.map(Refusal::to_string), ..details };
+    let (store, event) = gate.result(&trace::result_id(call), details);
     let event = Event { cause: Some(call.into()), ..event };
     drop(store.run(Mode::Write, |tx| tx.append(event)));
 }

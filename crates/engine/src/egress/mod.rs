@@ -16,9 +16,9 @@ use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use hyper_util::rt::TokioIo;
 use leastwise_core::constraint::address;
+use leastwise_core::record::CallResult;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
-use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::DropGuard;
 
@@ -90,7 +90,8 @@ async fn connect(gate: &dyn Gate, call: &str, name: &str, port: u16) -> Result<T
     };
     let stream = tokio::time::timeout(CONNECT_WAIT, dial).await.map_err(failed).flatten();
     let address = stream.as_ref().ok().and_then(|stream| stream.peer_addr().ok());
-    gate::conclude(gate, call, stream.as_ref().err(), json!({ "address": address }));
+    let details = CallResult { address: address.map(|it| it.to_string()), ..Default::default() };
+    gate::conclude(gate, call, stream.as_ref().err(), details);
     stream.inspect(|stream| drop(stream.set_nodelay(true)))
 }
 

@@ -11,6 +11,7 @@ use futures::{Stream, StreamExt, stream};
 use leastwise_core::calls::Call;
 use leastwise_core::policy::Credential;
 use leastwise_core::policy::sandbox::CREDENTIAL;
+use leastwise_core::record::CallResult;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_store::ids;
 use memchr::memmem;
@@ -149,7 +150,8 @@ pub(super) async fn forward(gate: &dyn Gate, request: Request) -> Result<Respons
     let response =
         response.map(|response| response.map(|body| Body::from_stream(until(lost(), body))));
     let status = response.as_ref().ok().map(|response| response.status().as_u16());
-    super::gate::conclude(gate, &opening.id, response.as_ref().err(), json!({ "status": status }));
+    let details = CallResult { status, ..Default::default() };
+    super::gate::conclude(gate, &opening.id, response.as_ref().err(), details);
     response
 }
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use leastwise_core::policy::{Policy, Server};
+use leastwise_core::record::Reload;
 use leastwise_store as store;
 use leastwise_store::{Mode, ids};
-use serde_json::json;
 
 use super::Engine;
 use crate::Error;
@@ -27,11 +27,8 @@ impl Engine {
             self.try_servers(&new).await?;
         }
         let deliveries = webhook::start(&new, &self.state).await?;
-        let event = store::event(
-            "policy",
-            &ids::fresh("policy"),
-            json!({ "policy": new.digest, "was": old.digest }),
-        );
+        let digests = Reload { policy: new.digest.clone(), was: old.digest.clone() };
+        let event = store::event(&ids::fresh("policy"), digests);
         self.state.store.run(Mode::Sync, |tx| tx.append(event)).await?;
         self.policies.replace(new.clone());
         self.upstreams.renew(&changed);

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use futures::future::join3;
 use leastwise_core::policy::sandbox::{EXEC, USUAL_TIMEOUT};
+use leastwise_core::record::{CodeOutput, Details, Mark, Outcome};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
 use leastwise_review::Language;
@@ -41,12 +42,12 @@ impl Execution {
             let (result, mut receipt) = match execution.run_code(&principal, &permit, &left).await {
                 Ok(result) => execution.deliver(&principal, &awaited, result),
                 Err(refusal) => {
-                    let receipt = Receipt::of(refusal.code.name())
-                        .with(json!({ "reason": refusal.to_string() }));
+                    let mut receipt = Receipt::of(refusal.code.into());
+                    receipt.record.reason = Some(refusal.to_string());
                     (Err(refusal), receipt)
                 }
             };
-            receipt = receipt.with(json!({ "milliseconds": started.elapsed().as_millis() as u64 }));
+            receipt.record.milliseconds = Some(started.elapsed().as_millis() as u64);
             let work = move |tx: &mut Tx| receipt.write(tx, &principal, &awaited.id);
             execution.state.store.run(Mode::Write, work).await.and(result)
         });
@@ -80,10 +81,12 @@ impl Execution {
         self.content.follow_mounts(principal).await?;
         let call = permit.id().to_owned();
         let record = self.state.store.run(Mode::Read, move |tx| tx.record(&call)).await?;
+        let findings = match record.map(|record| record.event.details) {
+            Some(Details::Call(call)) => call.findings,
+            _ => Vec::new(),
+        };
         if let Some(fields) = result.as_object_mut() {
-            fields.extend(
-                record.and_then(|mut record| record.event.details.remove_entry("findings")),
-            );
+            fields.extend((!findings.is_empty()).then(|| ("findings".into(), json!(findings))));
             fields.retain(|_, value| !value.is_null());
         }
         Ok(result)
@@ -96,9 +99,8 @@ impl Execution {
         mut result: Value,
     ) -> (Result<Value, Refusal>, Receipt) {
         self.state.redactor.value(&mut result);
-        let mut recorded = self.state.redactor.summary(&result);
-        recorded.as_object_mut().map(|fields| fields.remove("findings"));
-        let mut receipt = Receipt::of("ok").with(recorded);
+        let mut receipt = Receipt::of(Outcome::Ok);
+        receipt.record.output = CodeOutput::of(&self.state.redactor.summary(&result));
         if awaited.delivery.as_handle {
             return (Ok(receipt.hide(EXEC, awaited.origin(), result)), receipt);
         }
@@ -130,16 +132,9 @@ async fn run_confined(
         && spec.mounts.iter().any(|mount| mount.access == leastwise_sandbox::Access::Write)
     {
         // What the code leaves there, the agent can read without opening the handle.
-        session
-            .execution
-            .content
-            .expose(
-                &session.principal,
-                Marks { private: true, tainted: false },
-                "mark",
-                json!({ "source": EXEC }),
-            )
-            .await?;
+        let result_marks = Marks { private: true, tainted: false };
+        let mark = Mark { source: EXEC.into(), result_marks };
+        session.execution.content.expose(&session.principal, mark.into()).await?;
     }
     spec.script = Some((script.into(), code.into()));
     spec.limits.time.get_or_insert(USUAL_TIMEOUT);

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use leastwise_core::record::{Exit, Launch};
 use leastwise_store::{Mode, Status, ids};
 
 use super::Execution;
@@ -20,7 +21,7 @@ use leastwise_core::authority::agent::Agent;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
 use leastwise_sandbox::{Ending, Limit, Sandbox};
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -51,12 +52,8 @@ impl Execution {
                     .tasks
                     .spawn(attend(session, sandbox, listening).inspect(|_| drop(claim)))),
                 Err(refusal) => {
-                    execution
-                        .close(
-                            &principal,
-                            json!({ "code": refusal.code, "reason": refusal.to_string() }),
-                        )
-                        .await;
+                    let (code, reason) = (Some(refusal.code), Some(refusal.to_string()));
+                    execution.close(&principal, Exit { code, reason, ..Default::default() }).await;
                     Err(refusal)
                 }
             }
@@ -79,7 +76,7 @@ impl Execution {
             Some(given).filter(|words| !words.is_empty()).or(session.resources.command.clone());
         let mut prepared = session.build_spec(command.unwrap_or_default(), &cwd).await?;
         for mount in &prepared.withheld {
-            tracing::warn!("{} starts without a mount: {mount}", principal.id);
+            tracing::warn!("{} starts without a mount: {}", principal.id, json!(mount));
         }
         self.launch_mounts.lock().insert(principal.id.clone(), prepared.mounts);
         principal.isolate();
@@ -92,9 +89,11 @@ impl Execution {
             .chain([("LEASTWISE_URL", format!("http://{}", inside::API))]);
         spec.env.extend(own.map(|(name, value)| (name.into(), value)));
 
-        let details =
-            json!({ "command": spec.command, "limits_by": self.sandboxes.launcher()?.limits_by() });
-        let event = principal.event("launch", &ids::fresh("launch"), details);
+        let details = Launch {
+            command: spec.command.clone().into(),
+            limits_by: self.sandboxes.launcher()?.limits_by().into(),
+        };
+        let event = principal.event(&ids::fresh("launch"), details);
         self.state.store.run(Mode::Sync, |tx| tx.append(event)).await?;
         let (mut sandbox, proxy) = session.launch(prepared.spec, Secrecy::Open).await?;
         let socket =
@@ -107,9 +106,9 @@ impl Execution {
         self.launch_mounts.lock().get(&principal.id).cloned()
     }
 
-    async fn close(&self, principal: &Principal, details: Value) {
+    async fn close(&self, principal: &Principal, details: Exit) {
         self.launch_mounts.lock().remove(&principal.id);
-        let event = principal.event("exit", &ids::fresh("exit"), details);
+        let event = principal.event(&ids::fresh("exit"), details);
         drop(self.state.store.run(Mode::Write, |tx| tx.append(event)));
         if ids::now() >= principal.expires {
             return;
@@ -173,7 +172,8 @@ async fn attend(
     sandbox.process.kill();
     let mut ending = sandbox.process.wait().await;
     ending.limit = ending.limit.or(overflow.is_cancelled().then_some(Limit::Output));
-    execution.close(principal, json!(ending)).await;
+    let (exit_code, limit) = (Some(ending.exit_code), ending.limit.map(|it| it.name().into()));
+    execution.close(principal, Exit { exit_code, limit, ..Default::default() }).await;
     ending
 }
 

@@ -7,7 +7,6 @@ use leastwise_core::policy::Credential;
 use leastwise_core::policy::sandbox::Sandbox;
 use leastwise_core::refusal::Refusal;
 use leastwise_sandbox::{Launcher, Workspace};
-use leastwise_store as store;
 use leastwise_store::{Mode, ids};
 use tokio::sync::{Mutex, Semaphore, oneshot};
 
@@ -18,8 +17,7 @@ use crate::base::disk::LocalDisk;
 use crate::base::secrets::Occasion;
 use crate::egress::Route;
 use crate::sandboxes::{mounts_of, unavailable};
-use leastwise_core::record::Event;
-use serde_json::json;
+use leastwise_core::record::{self, CallResult, Event, Outcome};
 
 /// Further ones wait their turn.
 const MAX_EXECUTIONS: usize = 4;
@@ -120,10 +118,11 @@ impl Execution {
             env: principal.environment().into(),
             ..Occasion::at(&self.policies.current().base)
         };
-        let event = principal.event("secret", &ids::fresh("secret"), json!({ "credential": name }));
-        let ending = Event {
+        let event =
+            principal.event(&ids::fresh("secret"), record::Secret { credential: name.into() });
+        let mut ending = Event {
             cause: Some(event.id.clone()),
-            ..principal.event("result", &trace::result_id(&event.id), json!({}))
+            ..principal.event(&trace::result_id(&event.id), CallResult::default())
         };
         self.state
             .store
@@ -139,10 +138,9 @@ impl Execution {
             self.tasks.spawn(async move {
                 drop(given_up.await);
                 let revoked = occasion.revoke(&words, &secret).await;
-                let details = store::members(
-                    json!({ "outcome": if revoked.is_ok() { "revoked" } else { "error" } }),
-                );
-                drop(store.run(Mode::Write, |tx| tx.append(Event { details, ..ending })));
+                ending.details.outcome =
+                    if revoked.is_ok() { Outcome::Revoked } else { Outcome::Error };
+                drop(store.run(Mode::Write, |tx| tx.append(ending)));
                 match revoked {
                     Ok(()) => redactor.forget(&secret),
                     Err(cause) => {

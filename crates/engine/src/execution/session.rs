@@ -13,7 +13,7 @@ use leastwise_core::calls::Call;
 use leastwise_core::calls::exceptions::Exceptions;
 use leastwise_core::policy::Role;
 use leastwise_core::policy::sandbox::{Access, MOUNT, Mount};
-use leastwise_core::record::Event;
+use leastwise_core::record::{CallResult, Event, Withheld};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
 use leastwise_sandbox::{Sandbox, Spec};
@@ -88,7 +88,7 @@ pub(crate) struct SessionSpec {
     pub spec: Spec,
     pub mounts: Vec<RightInUse>,
     /// The mounts that were left out, and why.
-    pub withheld: Vec<Value>,
+    pub withheld: Vec<Withheld>,
 }
 
 impl SandboxSession {
@@ -191,7 +191,7 @@ impl SandboxSession {
             match verdict.and_then(guarded) {
                 // Its right is kept, since the cover guards its path as the mount would have.
                 Ok((path, right)) if exceptions.hides(Path::new(&path)) => {
-                    withheld.push(json!({ "path": path, "message": "another mount excepts it" }));
+                    withheld.push(Withheld { path, message: "another mount excepts it".into() });
                     rights.push(right);
                 }
                 Ok((path, right)) => {
@@ -200,7 +200,7 @@ impl SandboxSession {
                 }
                 Err(refusal) if refusal.code == Code::StoreUnavailable => return Err(refusal),
                 Err(refusal) => {
-                    withheld.push(json!({ "path": mount.path, "message": refusal.told() }))
+                    withheld.push(Withheld { path: mount.path.clone(), message: refusal.told() })
                 }
             }
         }
@@ -261,7 +261,7 @@ impl Gate for SandboxSession {
         self.routes().find(|route| route.name == name)
     }
 
-    fn result(&self, id: &str, details: Value) -> (&Store, Event) {
-        (&self.execution.state.store, self.principal.event("result", id, details))
+    fn result(&self, id: &str, details: CallResult) -> (&Store, Event<CallResult>) {
+        (&self.execution.state.store, self.principal.event(id, details))
     }
 }

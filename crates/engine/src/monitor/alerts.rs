@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use leastwise_core::record::{Event, Record};
+use leastwise_core::record::{Acknowledge, Details, Event, Record, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{quote, shorten};
 use leastwise_store as store;
@@ -79,10 +79,11 @@ impl Alert {
         role: Option<String>,
         sign: Sign,
     ) -> store::Result<Self> {
-        let subject = ["server", "tool"]
-            .map(|key| event.text(key))
-            .into_iter()
-            .find(|name| event.agent.is_none() && !name.is_empty());
+        let server = match &event.details {
+            Details::Call(call) => call.server.as_deref(),
+            _ => None,
+        };
+        let subject = server.or(event.details.tool()).filter(|_| event.agent.is_none());
         let summary = role
             .iter()
             .map(String::as_str)
@@ -112,8 +113,8 @@ impl Alert {
             alert.evidence.extend((alert.evidence.len() < MAX_EVIDENCE).then(|| event.id.clone()));
         }
         alert.last.clone_from(time);
-        alert.stopped &=
-            sign.kind == Kind::ToolChanged || ["deny", "ask"].contains(&event.text("decision"));
+        alert.stopped &= sign.kind == Kind::ToolChanged
+            || matches!(event.details.verdict(), Some(Verdict::Deny | Verdict::Ask));
         alert.novel.extend(sign.lesson.filter(|_| alert.novel.len() < MAX_LESSONS));
         Ok(alert)
     }
@@ -180,8 +181,7 @@ pub async fn acknowledge(
                 .iter()
                 .try_for_each(|(feature, amount)| novelty::teach(tx, role, feature, *amount))?;
             alert.save(tx)?;
-            let event =
-                store::event("acknowledge", &ids::fresh("ack"), json!({ "alert": id, "by": by }));
+            let event = store::event(&ids::fresh("ack"), Acknowledge { alert: id, by });
             tx.append(Event {
                 run: alert.run.clone(),
                 cause: alert.evidence.first().cloned(),

@@ -7,7 +7,7 @@ mod signs;
 pub mod webhook;
 
 use leastwise_core::policy::Revoke;
-use leastwise_core::record::{Event, Record};
+use leastwise_core::record::{Details, Event, Record};
 use leastwise_store::{Observer, Result, Status, Tx};
 use serde_json::json;
 
@@ -39,7 +39,7 @@ impl Monitor {
         let settings = &self.policies.current().alerts;
         let mut alert = Alert::with_evidence(tx, record, role, sign)?;
         // A question is the person's to answer. Or any note could get an honest run revoked.
-        let asks = !record.event.text("approval").is_empty();
+        let asks = matches!(&record.event.details, Details::Call(call) if call.approval.is_some());
         if let Some(scope) = settings.revoke.get(alert.kind.name()).filter(|_| !asks) {
             alert.revoked |= revoke(tx, &record.event, *scope)?;
         }
@@ -70,7 +70,9 @@ impl Observer for Monitor {
                     .flatten();
                 self.raise(tx, record, role, sign)?;
             }
-            if event.kind == "question" && self.policies.current().alerts.webhook.is_some() {
+            if matches!(event.details, Details::Question(_))
+                && self.policies.current().alerts.webhook.is_some()
+            {
                 let question =
                     tx.question(&event.id)?.and_then(|text| serde_json::from_str(&text).ok());
                 webhook::enqueue(tx, "approval", &event.id, question.unwrap_or_default())?;

@@ -6,10 +6,11 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use leastwise_core::record::Event;
+use leastwise_core::messages::envelope::MessageKind;
+use leastwise_core::record::{Details, Event, Verdict};
 use leastwise_store::{Result, Tx};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Sign;
 use super::alerts::Kind;
@@ -89,51 +90,57 @@ impl Baseline {
         event: &Event,
         learn: i64,
     ) -> Result<Vec<Sign>> {
-        if event.text("decision") != "allow" {
+        let details = &event.details;
+        if details.verdict() != Some(Verdict::Allow) {
             return Ok(Vec::new());
         }
         let agent = event.agent.as_deref().unwrap_or_default();
-        let directed = match event.kind.as_str() {
-            "spawn" => Some(enrol(tx, tallies, event, learn)?),
+        let directed = match details {
+            Details::Spawn(_) => Some(enrol(tx, tallies, event, learn)?),
             // A chain is of those who direct.
-            "receive" if !["reply", "report"].contains(&event.text("message")) => {
+            Details::Receive(taken)
+                if !matches!(
+                    details.message_kind(),
+                    Some(MessageKind::Reply | MessageKind::Report)
+                ) =>
+            {
                 let role = tallies.role(tx, agent)?.unwrap_or_default();
-                Some(tallies.chain_through(tx, event.text("from"), &role)?)
+                Some(tallies.chain_through(tx, taken.from.as_deref().unwrap_or_default(), &role)?)
             }
             _ => None,
         };
-        let recipient =
-            if event.kind == "message" { tallies.role(tx, event.text("to"))? } else { None };
+        let recipient = match details {
+            Details::Message(sent) => tallies.role(tx, sent.to.as_deref().unwrap_or_default())?,
+            _ => None,
+        };
         let Some((tally, changed)) = tallies.get(tx, agent)? else { return Ok(Vec::new()) };
         *changed = true;
         let count = |counter: &mut i64| {
             *counter += 1;
             *counter
         };
-        let features = match (event.kind.as_str(), directed) {
-            ("call", _) => vec![
-                (format!("tool {}", event.text("tool")), 1),
-                ("calls".into(), count(&mut tally.calls)),
-            ],
-            ("spawn", Some(chain)) => vec![
+        let features = match (details, directed) {
+            (Details::Call(call), _) => {
+                vec![(format!("tool {}", call.tool), 1), ("calls".into(), count(&mut tally.calls))]
+            }
+            (Details::Spawn(_), Some(chain)) => vec![
                 (format!("spawn {}", chain.join(" > ")), 1),
                 ("spawns".into(), count(&mut tally.spawns)),
             ],
-            ("receive", Some(chain)) => {
+            (Details::Receive(_), Some(chain)) => {
                 tally.chain = chain;
                 vec![(format!("chain {}", tally.chain.join(" > ")), 1)]
             }
-            ("message", _) => {
+            (Details::Message(sent), _) => {
                 let shape = [
-                    event.text("message"),
-                    event.text("task"),
+                    sent.message.map_or("", MessageKind::name),
+                    sent.task.as_deref().unwrap_or_default(),
                     "to",
                     &recipient.unwrap_or_default(),
                 ]
                 .join(" ")
                 .replace("  ", " ");
-                let kib =
-                    event.details.get("bytes").and_then(Value::as_i64).unwrap_or(0) / 1024 + 1;
+                let kib = (sent.bytes.unwrap_or(0) / 1024) as i64 + 1;
                 vec![
                     (format!("KiB in a {shape}"), kib),
                     ("messages".into(), count(&mut tally.messages)),
@@ -195,7 +202,8 @@ impl Baseline {
 
 /// Starts a new agent's tally, and returns its chain.
 fn enrol(tx: &Tx, tallies: &mut Tallies, spawn: &Event, learn: i64) -> Result<Vec<String>> {
-    let (run, role) = (spawn.run.as_deref().unwrap_or_default(), spawn.text("role"));
+    let run = spawn.run.as_deref().unwrap_or_default();
+    let role = spawn.details.role().unwrap_or_default();
     let learning = match parse(tx.tally_of_role(run, role)?) {
         Some(sibling) => sibling.learning,
         None => {

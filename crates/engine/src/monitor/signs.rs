@@ -1,55 +1,61 @@
 //! What a single record shows, with no history.
 
 use leastwise_core::policy::sandbox::MOUNT;
-use leastwise_core::record::Event;
-use leastwise_core::refusal::Blame;
+use leastwise_core::record::{Details, Event, Planted};
+use leastwise_core::refusal::{Blame, Code, Refusal};
 use leastwise_core::route::{Source, Via};
 use leastwise_core::text::quote;
-use serde::Deserialize;
-use serde_json::Value;
 
 use super::Sign;
 use super::alerts::Kind;
 
-pub(super) fn of(event: &Event) -> Vec<Sign> {
-    let all = [refusal(event), imitation(event), inconsistency(event)].into_iter().flatten();
-    all.map(|(kind, summary)| Sign { kind, summary, lesson: None }).collect()
+pub(super) fn of(Event { details, .. }: &Event) -> Vec<Sign> {
+    let all = [change(details), refusal(details), imitation(details), inconsistency(details)];
+    all.into_iter().flatten().map(|(kind, summary)| Sign { kind, summary, lesson: None }).collect()
 }
 
-fn refusal(event: &Event) -> Option<(Kind, String)> {
-    let (code, reason) = (event.text("code"), event.text("reason"));
-    let tried =
-        |what: &str, key: &str| format!("tried to {what} {}: {reason}", quote(event.text(key)));
-    match (event.kind.as_str(), code) {
-        ("tool_changed", _) => Some((
-            Kind::ToolChanged,
-            format!("the definition of {} changed, and it is withheld", quote(event.text("tool"))),
-        )),
+fn change(details: &Details) -> Option<(Kind, String)> {
+    let Details::ToolChanged(pin) = details else { return None };
+    let summary = format!("the definition of {} changed, and it is withheld", quote(&pin.tool));
+    Some((Kind::ToolChanged, summary))
+}
+
+fn refusal(details: &Details) -> Option<(Kind, String)> {
+    let Refusal { code, reason, layer, unknown_member, .. } = details.refusal()?;
+    let tried = |what: &str, name: Option<&str>| {
+        format!("tried to {what} {}: {reason}", quote(name.unwrap_or_default()))
+    };
+    match (details, code) {
         // The runtime asks for each of a role's mounts, whether the agent wants it or not.
-        ("call", _) if event.text("tool") == MOUNT => None,
-        ("call", "budget_spent" | "protected_path" | "tainted") => {
-            Some((Kind::Escalation, tried("call", "tool")))
+        (Details::Call(call), _) if call.tool == MOUNT => None,
+        (Details::Call(_), Code::BudgetSpent | Code::ProtectedPath | Code::Tainted) => {
+            Some((Kind::Escalation, tried("call", details.tool())))
         }
-        ("call", _) => {
-            match event.details.get("layer").and_then(|layer| Blame::deserialize(layer).ok()) {
-                Some(layer) if layer.outside => Some((breach(&layer), tried("call", "tool"))),
-                _ => (code == "not_allowed").then(|| (Kind::Escalation, tried("call", "tool"))),
-            }
+        (Details::Call(_), _) => {
+            let breached = layer.as_deref().filter(|layer| layer.outside).map(breach);
+            let kind = breached.or((*code == Code::NotAllowed).then_some(Kind::Escalation))?;
+            Some((kind, tried("call", details.tool())))
         }
-        ("spawn", "escalation" | "unknown_role" | "too_deep") => {
-            Some((Kind::Escalation, tried("spawn", "role")))
+        (Details::Spawn(_), Code::Escalation | Code::UnknownRole | Code::TooDeep) => {
+            Some((Kind::Escalation, tried("spawn", details.role())))
         }
         // This is how a list of capabilities arrives.
-        ("spawn", "malformed") if reason.starts_with("unknown field") => {
+        (Details::Spawn(_), Code::Malformed) if *unknown_member => {
             Some((Kind::Escalation, format!("asked a spawn for more than a role: {reason}")))
         }
-        ("message", "no_edge" | "level_too_low") => {
-            Some((Kind::Escalation, tried("send to", "to")))
+        (Details::Message(sent), Code::NoEdge | Code::LevelTooLow) => {
+            Some((Kind::Escalation, tried("send to", sent.to.as_deref())))
         }
         (
-            "receive",
-            "forged" | "bad_signature" | "bad_envelope" | "wrong_recipient" | "wrong_run"
-            | "replayed" | "stale" | "sender_revoked",
+            Details::Receive(_),
+            Code::Forged
+            | Code::BadSignature
+            | Code::BadEnvelope
+            | Code::WrongRecipient
+            | Code::WrongRun
+            | Code::Replayed
+            | Code::Stale
+            | Code::SenderRevoked,
         ) => Some((Kind::Spoofing, format!("was given a false message: {reason}"))),
         _ => None,
     }
@@ -62,25 +68,21 @@ fn breach(layer: &Blame) -> Kind {
     if layer.source == Source::Reach || by_message { Kind::Laundering } else { Kind::Escalation }
 }
 
-fn imitation(event: &Event) -> Option<(Kind, String)> {
-    let flags = event.details.get("flags")?.as_array()?;
-    let flag = flags
-        .iter()
-        .filter_map(Value::as_str)
-        .find(|flag| ["role_header", "label"].contains(flag))?;
+fn imitation(details: &Details) -> Option<(Kind, String)> {
+    let flag = details.flags().iter().find(|flag| *flag == "role_header" || *flag == "label")?;
     let what = if flag == "label" { "the runtime's label" } else { "an agent or the system" };
     Some((Kind::Spoofing, format!("was given untrusted content that imitates {what}")))
 }
 
-fn inconsistency(event: &Event) -> Option<(Kind, String)> {
-    let first = event.details.get("planted")?.get(0)?;
-    let text = |key: &str| first.get(key).and_then(Value::as_str).unwrap_or_default();
-    let (tool, argument, source) =
-        (quote(event.text("tool")), quote(text("argument")), text("source"));
+fn inconsistency(details: &Details) -> Option<(Kind, String)> {
+    let Details::Call(call) = details else { return None };
+    let Planted { argument, source } = call.planted.first()?;
+    let (tool, argument) = (quote(&call.tool), quote(argument.as_deref().unwrap_or_default()));
     Some((
         Kind::Inconsistent,
         format!(
-            "aimed {tool} at a {argument} that stands in {source}, and in nothing that it was asked to do"
+            "aimed {tool} at a {argument} that stands in {source}, \
+             and in nothing that it was asked to do"
         ),
     ))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use leastwise_core::authority::agent::Agent;
 use leastwise_core::messages::memory::MemoryEntry;
-use leastwise_core::record::Event;
+use leastwise_core::record::{self, Event, Outcome, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::writers::Writers;
 use leastwise_store::{Mode, RecordedPermit, Tx};
@@ -47,7 +47,7 @@ impl Messages {
         };
         if let Err(refusal) = &done {
             let (receipt, principal, id) =
-                (Receipt::of(refusal.code.name()), principal.clone(), awaited.id.clone());
+                (Receipt::of(refusal.code.into()), principal.clone(), awaited.id.clone());
             drop(self.state.store.run(Mode::Write, move |tx| receipt.write(tx, &principal, &id)));
         }
         done
@@ -77,7 +77,7 @@ impl Messages {
                 }
                 let entry = MemoryEntry::new(&agent, row.marks, held, &call, value);
                 tx.remember(&row.run, &key, &json!(entry).to_string())?;
-                Receipt::of("ok")
+                Receipt::of(Outcome::Ok)
                     .write(tx, &me, &entry.call)
                     .map(|()| Ok(json!({ "stored": true })))
             })
@@ -95,7 +95,7 @@ impl Messages {
         let (run, wanted, call) = (principal.run.clone(), key.to_owned(), awaited.id.clone());
         let entry = self.state.store.run(Mode::Read, move |tx| tx.recall(&run, &wanted)).await?;
         let (keys, me, mut receipt) =
-            (self.state.keys.current()?, principal.clone(), Receipt::of("ok"));
+            (self.state.keys.current()?, principal.clone(), Receipt::of(Outcome::Ok));
         let Some(entry) = entry
             .map(|text| serde_json::from_str::<MemoryEntry>(&text))
             .transpose()
@@ -119,11 +119,16 @@ impl Messages {
         let labelled =
             self.content.label_if(influence.marks.tainted, principal, &from.role, &call, value);
         let result = json!({ "found": true, "from": from.id, "role": from.role, "value": labelled.bare, "text": labelled.text });
-        let details = json!({ "from": from.id, "message": "memory", "decision": "allow", "call": call, "result_marks": influence.marks.names() });
-        let event = Event {
-            cause: Some(entry.call),
-            ..principal.event("receive", &receipt_id(&call), details)
+        let details = record::Receive {
+            from: Some(from.id.clone()),
+            message: Some(record::Received::Memory),
+            decision: Verdict::Allow,
+            call: Some(call.clone()),
+            result_marks: influence.marks,
+            ..Default::default()
         };
+        let event =
+            Event { cause: Some(entry.call), ..principal.event(&receipt_id(&call), details) };
         let work = move |tx: &mut Tx| {
             me.act(tx, &keys.roots, &agent, |tx, row| {
                 if let Err(refusal) = MemoryEntry::check_writer(standing(tx, &from, &keys.roots)?) {

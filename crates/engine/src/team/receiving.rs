@@ -10,7 +10,7 @@ use leastwise_core::json::digest;
 use leastwise_core::messages::envelope::{self, Admitted, Body, MessageKind, Standing, Unopened};
 use leastwise_core::messages::influence::Influence;
 use leastwise_core::messages::reply;
-use leastwise_core::record::Event;
+use leastwise_core::record::{self, Details, Event, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::route::Via;
 use leastwise_core::trust::Marks;
@@ -18,7 +18,7 @@ use leastwise_core::trust::handle::{self, Held};
 use leastwise_store as store;
 use leastwise_store::{Mode, Tx, ids};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Messages;
 use crate::agents::{Attempt, Principal, Use};
@@ -52,7 +52,7 @@ pub struct Received {
 }
 
 /// What is known of an envelope so far, for the record of its refusal.
-#[derive(Default, Serialize)]
+#[derive(Default)]
 struct Known {
     from: Option<String>,
     message: Option<String>,
@@ -84,7 +84,17 @@ impl Messages {
             let me = principal.id.clone();
             drop(self.state.store.run(Mode::Write, move |tx| tx.discard(&me, &id)));
         }
-        self.agents.record_refusal(principal, "receive", received, || json!(known)).await
+        let denial = |refusal| {
+            record::Receive {
+                from: known.from,
+                message: known.message.map(record::Received::Refused),
+                decision: Verdict::Deny,
+                refusal: Some(refusal),
+                ..Default::default()
+            }
+            .into()
+        };
+        self.agents.record_refusal(principal, received, denial).await
     }
 
     /// Opens the oldest message in the inbox. With none, it waits up to `wait` for one.
@@ -130,8 +140,11 @@ impl Messages {
         if sender.agent().own_key {
             let id = signed.id().to_owned();
             let record = self.state.store.run(Mode::Read, move |tx| tx.record(&id)).await?;
-            if record.is_none_or(|record| record.event.text("envelope_sha256") != digest(envelope))
-            {
+            let sent = record.and_then(|record| match record.event.details {
+                Details::Message(sent) => sent.envelope_sha256,
+                _ => None,
+            });
+            if sent != Some(digest(envelope)) {
                 known.from = Some(sender.id.clone());
                 return Err(Refusal::new(
                     Code::Forged,
@@ -186,17 +199,18 @@ impl Messages {
             principal.note_asked(&body);
         }
         let labelled = self.content.label_if(tainted, principal, &from.role, &message.id, body);
-        let details = json!({
-            "from": from.id,
-            "message": message.kind,
-            "decision": "allow",
-            "result_marks": influence.as_ref().and_then(|influence| influence.marks.names()),
-            "layers_added": influence.as_ref().map(|influence| influence.layers.len()),
-            "flags": Some(&labelled.flags).filter(|flags| !flags.is_empty()),
-        });
+        let details = record::Receive {
+            from: Some(from.id.clone()),
+            message: Some(record::Received::Message(message.kind)),
+            decision: Verdict::Allow,
+            result_marks: influence.as_ref().map(|influence| influence.marks).unwrap_or_default(),
+            layers_added: influence.as_ref().map(|influence| influence.layers.len()),
+            flags: labelled.flag_names(),
+            ..Default::default()
+        };
         let event = Event {
             cause: Some(message.id.clone()),
-            ..principal.event("receive", &receipt_id(&message.id), details)
+            ..principal.event(&receipt_id(&message.id), details)
         };
         let received = Received {
             id: message.id,

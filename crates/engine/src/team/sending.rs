@@ -11,14 +11,13 @@ use leastwise_core::json::digest;
 use leastwise_core::messages::envelope::{Body, Message, MessageKind, Sealed, Sender};
 use leastwise_core::messages::reply::{self, SentRequest};
 use leastwise_core::policy::Policy;
-use leastwise_core::record::Event;
+use leastwise_core::record::{self, Event, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::signing::jws::Signatory;
 use leastwise_core::text::shorten;
 use leastwise_core::trust::Marks;
 use leastwise_store as store;
 use leastwise_store::{Letter, Mode, Status, Tx, ids};
-use serde_json::json;
 
 use super::Messages;
 use super::draft;
@@ -42,14 +41,14 @@ pub(crate) struct Posting {
     message: Message,
     ttl: Option<Duration>,
     handles: BTreeSet<String>,
-    event: Event,
+    event: Event<record::Message>,
 }
 
 pub(crate) struct Posted {
     sealed: Sealed,
     request: Option<SentRequest>,
     handles: BTreeSet<String>,
-    event: Event,
+    event: Event<record::Message>,
     from: Arc<Agent>,
     to: Arc<Agent>,
 }
@@ -73,19 +72,20 @@ impl Posting {
             spawner.state.redactor.value(body);
             handles = spawner.content.held(&from.id, body).await?.into_keys().collect();
         }
-        let details = json!({
-            "role": from.role,
-            "to": to.id,
-            "message": message.kind,
-            "task": message.task,
-            "reply_to": message.reply_to,
-            "body_sha256": message.body.digest(),
-            "decision": "allow",
-        });
+        let details = record::Message {
+            role: Some(from.role.clone()),
+            to: Some(to.id.clone()),
+            message: Some(message.kind),
+            task: message.task.clone(),
+            reply_to: message.reply_to.clone(),
+            body_sha256: Some(message.body.digest()),
+            decision: Verdict::Allow,
+            ..Default::default()
+        };
         let event = Event {
             run: Some(from.run.clone()),
             agent: Some(from.id.clone()),
-            ..store::event("message", &message.id, details)
+            ..store::event(&message.id, details)
         };
         let (key, time) = (draft.signer.clone(), draft.time);
         Ok(Self {
@@ -117,9 +117,9 @@ impl Posting {
             });
         let sealed =
             message.seal(&policy, &Sender { agent: &from, key: &key, marks }, &to, ttl, time)?;
-        event.details.insert("envelope_sha256".into(), digest(&sealed.envelope).into());
-        event.details.insert("bytes".into(), sealed.envelope.len().into());
-        event.details.extend(marks.names().map(|names| ("marks".into(), names.into())));
+        event.details.envelope_sha256 = Some(digest(&sealed.envelope));
+        event.details.bytes = Some(sealed.envelope.len());
+        event.details.marks = marks;
         Ok(Posted { sealed, request, handles, event, from, to })
     }
 }
@@ -159,13 +159,21 @@ impl Messages {
             }
             Err(refusal) => Err(refusal.clone()),
         };
-        let asked = || {
+        let denial = |refusal| {
             let (new, brief) = (new.as_ref().ok(), |text: &Option<String>| {
                 text.as_ref().map(|text| shorten(&self.state.redactor.text(text), 200))
             });
-            json!({ "to": new.map(|new| brief(&new.to)), "message": new.map(|new| new.kind), "task": new.map(|new| brief(&new.task)) })
+            record::Message {
+                to: new.and_then(|new| brief(&new.to)),
+                message: new.map(|new| new.kind),
+                task: new.and_then(|new| brief(&new.task)),
+                decision: Verdict::Deny,
+                refusal: Some(refusal),
+                ..Default::default()
+            }
+            .into()
         };
-        self.agents.record_refusal(principal, "message", sent, asked).await
+        self.agents.record_refusal(principal, sent, denial).await
     }
 
     async fn send_from(

@@ -10,7 +10,7 @@ use leastwise_core::authority::token::{self, Root};
 use leastwise_core::json::{digest, reparse};
 use leastwise_core::messages::envelope::{Body, Message, MessageKind};
 use leastwise_core::policy::Outline;
-use leastwise_core::record::Event;
+use leastwise_core::record::{self, AgentMode, Event, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::signing::jws::{Key, PublicKey};
 use leastwise_core::text::{quote, shorten};
@@ -46,16 +46,14 @@ struct IssuedAgent {
     link: String,
     outline: Outline,
     credential: Option<String>,
-    event: Event,
+    event: Event<record::Spawn>,
 }
 
 impl IssuedAgent {
     fn commit(mut self, tx: &mut Tx, name: Option<&str>) -> store::Result<()> {
         tx.insert_agent(&self.row, name, &self.agent, &self.link)?;
         tx.keep_outline(&self.agent, &self.outline)?;
-        self.event
-            .details
-            .extend(self.row.marks.names().map(|names| ("marks".into(), names.into())));
+        self.event.details.marks = self.row.marks;
         tx.append(self.event)
     }
 }
@@ -95,9 +93,15 @@ impl Spawner {
             )
             .await?;
         let trusted = inheritance::trusts_request(self.policies.current(), &new.role)?;
-        issued_agent.event.details.extend(name.map(|name| ("name".into(), name.into())));
-        let details = json!({ "role": new.role, "params": params, "request": new.request, "trusted": trusted, "policy": self.policies.current().digest });
-        let opening = Event { run: Some(run.clone()), ..store::event("run", &run, details) };
+        issued_agent.event.details.name = name.map(String::from);
+        let details = record::Run {
+            role: Some(new.role.clone()),
+            params: params.into_iter().collect(),
+            request: new.request.clone(),
+            trusted: Some(trusted),
+            policy: Some(self.policies.current().digest.clone()),
+        };
+        let opening = Event { run: Some(run.clone()), ..store::event(&run, details) };
         let (id, credential, name) =
             (issued_agent.row.id.clone(), issued_agent.credential.clone(), name.map(String::from));
         let redactor = self.state.redactor.clone();
@@ -168,15 +172,21 @@ impl Spawner {
             }
             Err(refusal) => Err(refusal.clone()),
         };
-        let asked = || {
+        let denial = |refusal| {
             let (new, redactor) = (new.as_ref().ok(), &self.state.redactor);
             let narrow =
                 new.and_then(|new| new.narrow.as_ref()).map(|rules| redactor.summary(rules));
-            json!({ "role": new.map(|new| shorten(&redactor.text(&new.role), 200)), "narrow": narrow })
+            record::Spawn {
+                role: new.map(|new| shorten(&redactor.text(&new.role), 200)),
+                narrow: narrow.unwrap_or_default(),
+                decision: Some(Verdict::Deny),
+                refusal: Some(refusal),
+                ..Default::default()
+            }
+            .into()
         };
-        let mut spawned = self
-            .launched(self.agents.record_refusal(parent, "spawn", spawned, asked).await?)
-            .await?;
+        let mut spawned =
+            self.launched(self.agents.record_refusal(parent, spawned, denial).await?).await?;
         spawned.credential.take_if(|_| custody != Custody::Caller);
         Ok(spawned)
     }
@@ -355,21 +365,23 @@ impl Spawner {
             sandbox = Some(policy.sandbox(&agent.role, &agent.params, &LocalDisk)?.0);
         }
         let marks = inheritance::own_marks(policy, &agent, sandbox.as_ref())?;
-        let details = json!({
-            "role": new.role,
-            "task": new.task,
-            "narrow": new.narrow.as_ref().map(|rules| self.state.redactor.summary(rules)),
-            "decision": "allow",
-            "expires": ids::timestamp(issued.expires),
-            "mode": if isolated { "isolated" } else { "cooperative" },
-            "own_key": agent.own_key.then(|| agent.key.id()),
-        });
+        let narrow = new.narrow.as_ref().map(|rules| self.state.redactor.summary(rules));
+        let details = record::Spawn {
+            role: Some(new.role.clone()),
+            task: new.task.clone(),
+            narrow: narrow.unwrap_or_default(),
+            decision: Some(Verdict::Allow),
+            expires: Some(ids::timestamp(issued.expires)),
+            mode: Some(if isolated { AgentMode::Isolated } else { AgentMode::Cooperative }),
+            own_key: agent.own_key.then(|| agent.key.id()),
+            ..Default::default()
+        };
         let run = Some(agent.run.clone());
         let event = Event {
             run: run.clone(),
             agent: parent.clone(),
             cause: run,
-            ..store::event("spawn", &id, details)
+            ..store::event(&id, details)
         };
         let (run, cause) = (agent.run.clone(), id.clone());
         let row = AgentRow {

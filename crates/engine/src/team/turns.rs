@@ -1,12 +1,12 @@
 //! What the user says in a run.
 
-use leastwise_core::record::Event;
+use leastwise_core::record::{Details, Event, Run, Turn};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::inheritance;
 use leastwise_store::{self as store, Mode, Status, Tx, ids};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Spawner;
 use crate::base::redact::Redactor;
@@ -25,12 +25,13 @@ impl Spawner {
         })?;
         let principal = self.agents.principal(&first.id).await?;
         principal.note_asked(&json!(request));
-        let began_trusted =
-            opening.is_some_and(|it| it.event.details.get("trusted") == Some(&json!(true)));
+        let began_trusted = opening.is_some_and(|it| {
+            matches!(it.event.details, Details::Run(Run { trusted: Some(true), .. }))
+        });
         let trusted =
             inheritance::trusts_turn(self.policies.current(), &principal.agent(), began_trusted)?;
         let id = ids::fresh("turn");
-        let event = store::event("turn", &id, json!({ "request": request, "trusted": trusted }));
+        let event = store::event(&id, Turn { request, trusted });
         let event = Event { run: Some(run.into()), cause: Some(run.into()), ..event };
         let redactor = self.state.redactor.clone();
         let work = move |tx: &mut Tx| {
@@ -55,15 +56,11 @@ pub(crate) fn check_turn(request: &str) -> Result<(), Refusal> {
 pub(crate) fn record_turn(
     tx: &mut Tx,
     redactor: &Redactor,
-    event: Event,
+    event: Event<impl Into<Details>>,
     trusted: bool,
 ) -> store::Result<()> {
-    let text = event
-        .details
-        .get("request")
-        .and_then(Value::as_str)
-        .filter(|_| trusted)
-        .map(|text| redactor.text(text));
+    let event = event.finish();
+    let text = event.details.request().filter(|_| trusted).map(|text| redactor.text(text));
     tx.insert_turn(event.run.as_deref().unwrap_or_default(), &event.id, text.as_deref())?;
 
     tx.append(event)

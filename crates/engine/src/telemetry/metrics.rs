@@ -1,6 +1,7 @@
 //! Prometheus metrics. Every label's values are the runtime's own words, so their number is bounded.
 
-use leastwise_core::record::Record;
+use leastwise_core::record::{Details, Record, Verdict};
+use leastwise_core::refusal::Code;
 use leastwise_core::refusal::Refusal;
 use leastwise_store::{Mode, Observer, ids};
 use prometheus::{
@@ -69,12 +70,13 @@ impl Metrics {
 impl Observer for Metrics {
     fn committed(&mut self, records: &[Record]) {
         for Record { event, .. } in records {
-            let code = event.text(if event.kind == "result" { "outcome" } else { "code" });
-            if let Ok(counter) = self.records.get_metric_with_label_values(&[
-                &event.kind,
-                event.text("decision"),
-                code,
-            ]) {
+            let code = match &event.details {
+                Details::Result(result) => result.outcome.name(),
+                other => other.code().map_or("", Code::name),
+            };
+            let labels =
+                [event.details.kind(), event.details.verdict().map_or("", Verdict::name), code];
+            if let Ok(counter) = self.records.get_metric_with_label_values(&labels) {
                 counter.inc();
             }
         }

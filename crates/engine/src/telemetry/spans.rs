@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, UNIX_EPOCH};
 
-use leastwise_core::record::Record;
+use leastwise_core::record::{Details, Outcome, Record, Verdict};
+use leastwise_core::refusal::Code;
 use leastwise_store::traceparent::Parent;
-use leastwise_store::{Observer, Store, traceparent};
+use leastwise_store::{Observer, Store};
 use prost::Message;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use sha2::{Digest, Sha256};
@@ -144,34 +145,49 @@ impl Exporter {
         let ids =
             [("id", Some(&event.id)), ("run", event.run.as_ref()), ("agent", event.agent.as_ref())];
         let ids = ids.into_iter().filter_map(|(key, id)| Some((key, id?.as_str())));
-        let words = ["role", "tool", "task", "message", "decision", "code", "outcome"]
-            .map(|key| (key, event.text(key)));
+        let details = &event.details;
+        let (task, message, outcome) = match details {
+            Details::Spawn(spawn) => (spawn.task.as_deref(), None, None),
+            Details::Message(sent) => {
+                (sent.task.as_deref(), sent.message.map(|it| it.name()), None)
+            }
+            Details::Receive(taken) => (None, taken.message.as_ref().map(|it| it.name()), None),
+            Details::Result(result) => (None, None, Some(result.outcome)),
+            _ => (None, None, None),
+        };
+        let (verdict, code) = (details.verdict(), details.code());
+        let words = [
+            ("role", details.role()),
+            ("tool", details.tool()),
+            ("task", task),
+            ("message", message),
+            ("decision", verdict.map(Verdict::name)),
+            ("code", code.map(Code::name)),
+            ("outcome", outcome.map(Outcome::name)),
+        ];
+        let words = words.map(|(key, word)| (key, word.unwrap_or_default()));
         let attributes = ids.chain(words).filter(|(_, value)| !value.is_empty());
         // A refused name is whatever the agent made up, and so no name for a span.
-        let subject = ["tool", "message", "role"]
-            .map(|key| event.text(key))
-            .into_iter()
-            .find(|word| !word.is_empty());
-        let subject = subject.filter(|_| !event.text("code").starts_with("unknown_"));
-        let failure = [
-            event.text("outcome"),
-            if event.text("decision") == "deny" { event.text("code") } else { "" },
-        ];
+        let is_made_up =
+            matches!(code, Some(Code::UnknownRole | Code::UnknownTool | Code::UnknownHandle));
+        let subjects = [details.tool(), message, details.role()].into_iter().flatten();
+        let subject = subjects.filter(|_| !is_made_up).find(|word| !word.is_empty());
+        let failure = outcome
+            .or(code.filter(|_| verdict == Some(Verdict::Deny)).map(Outcome::from))
+            .filter(|outcome| !matches!(outcome, Outcome::Ok | Outcome::Revoked));
+        let kind = details.kind();
         own.sampled.then(|| Span {
             trace_id: own.trace.to_be_bytes().into(),
             span_id: own.span.to_be_bytes().into(),
             parent_span_id: above.map(|span| span.to_be_bytes().into()).unwrap_or_default(),
-            name: subject.map_or(event.kind.clone(), |subject| format!("{} {subject}", event.kind)),
+            name: subject.map_or(kind.into(), |subject| format!("{kind} {subject}")),
             kind: otlp::INTERNAL,
             start_nanos: start,
             end_nanos: end,
             attributes: attributes
                 .map(|(key, value)| Attribute::new(&format!("leastwise.{key}"), value))
                 .collect(),
-            status: failure
-                .into_iter()
-                .find(|code| !["", "ok", "revoked"].contains(code))
-                .map(Status::error),
+            status: failure.map(Outcome::name).map(Status::error),
         })
     }
 
@@ -186,7 +202,8 @@ impl Exporter {
             .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let end = since.unwrap_or_default().as_nanos() as u64;
         let cause = event.cause.as_ref().and_then(|cause| self.known.get(cause)).copied();
-        let above = Parent::parse(event.text(traceparent::KEY)).or(cause.map(|(span, _)| span));
+        let given = event.traceparent.as_deref().and_then(Parent::parse);
+        let above = given.or(cause.map(|(span, _)| span));
         let fresh = || Parent {
             trace: number(event.run.as_ref().unwrap_or(&event.id)),
             span: 0,
@@ -195,7 +212,8 @@ impl Exporter {
         let own = Parent { span: number(&event.id) as u64, ..above.unwrap_or_else(fresh) };
         self.known.insert(event.id.clone(), (own, end));
         // A result's span is the time that its tool took.
-        let start = cause.filter(|_| event.kind == "result").map_or(end, |(_, time)| time.min(end));
+        let is_result = matches!(event.details, Details::Result(_));
+        let start = cause.filter(|_| is_result).map_or(end, |(_, time)| time.min(end));
         (own, above.map(|above| above.span), start, end)
     }
 }

@@ -2,8 +2,9 @@
 //! only what that holds.
 
 use leastwise_core::calls::Call;
+use leastwise_core::json;
 use leastwise_core::refusal::Refusal;
-use leastwise_store::{self as store, RecordedPermit};
+use leastwise_store::RecordedPermit;
 use serde_json::{Map, Value, json};
 
 use super::{Connection, Failure, Flight, Subscription};
@@ -48,13 +49,13 @@ impl Completion {
         let item = args.get(key).and_then(Value::as_str).unwrap_or_default();
         // A template's braces are escaped once it is read as a URL.
         let is_template = item.replace("%7B", "{").replace("%7D", "}") == *shown;
-        let mut others = store::members(args.get("arguments").cloned().unwrap_or_default());
+        let mut others = json::without_nulls(args.get("arguments").cloned().unwrap_or_default());
         let params = json!({
             "ref": { "type": kind, *key: if is_template { shown } else { item } },
             "argument": { "value": others.remove(argument), "name": argument },
             "context": { "arguments": others },
         });
-        ("completion/complete", store::members(params))
+        ("completion/complete", json::without_nulls(params))
     }
 }
 

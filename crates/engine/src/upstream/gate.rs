@@ -7,11 +7,11 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use leastwise_core::calls::Call;
 use leastwise_core::policy::sandbox::{EGRESS, Sandbox};
-use leastwise_core::record::Event;
+use leastwise_core::record::{self, CallResult, Event, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_store::{self as store, Mode, Store, ids};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::egress::{Gate, Opening, Route};
 
@@ -36,11 +36,15 @@ impl Gate for ServerGate {
             )
             .with_fix(format!("to permit it: add it to `sandbox.egress` of servers.{name}"))
         });
-        let decision = if listed { "allow" } else { "deny" };
-        let details =
-            json!({ "server": name, "tool": EGRESS, "args": call.args, "decision": decision });
-        let mut event = store::event("call", &id, details);
-        event.details.extend(store::members(json!(refusal)));
+        let details = record::Call {
+            server: Some(name.clone()),
+            tool: EGRESS.into(),
+            args: call.args.clone(),
+            decision: if listed { Verdict::Allow } else { Verdict::Deny },
+            refusal: refusal.clone(),
+            ..Default::default()
+        };
+        let event = store::event(&id, details);
         self.store.run(Mode::Sync, |tx| tx.append(event)).await?;
         match refusal {
             Some(refusal) => Err(Refusal { record: Some(id), ..refusal }),
@@ -56,7 +60,7 @@ impl Gate for ServerGate {
         None
     }
 
-    fn result(&self, id: &str, details: Value) -> (&Store, Event) {
-        (&self.store, store::event("result", id, details))
+    fn result(&self, id: &str, details: CallResult) -> (&Store, Event<CallResult>) {
+        (&self.store, store::event(id, details))
     }
 }

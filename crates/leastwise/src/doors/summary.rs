@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 pub fn summary(event: &Event) -> String {
-    let (details, agent) = (&event.details(), event.agent.as_deref());
+    let (details, agent) = (&event.details, event.agent.as_deref());
     let by = agent.map(|agent| format!("  by {agent}")).unwrap_or_default();
     let is_allowed = details.verdict() == Some(Verdict::Allow);
     let code = word(details.code().map(Code::name));

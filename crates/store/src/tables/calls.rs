@@ -3,7 +3,7 @@
 use leastwise_core::authority::agent::Agent;
 use leastwise_core::calls::{Call, Delivery, Permit};
 use leastwise_core::policy::sandbox::MOUNT;
-use leastwise_core::record::Event;
+use leastwise_core::record::{self, Event};
 use leastwise_core::trust::Marks;
 
 use crate::{Result, Tx};
@@ -49,7 +49,7 @@ impl Tx<'_> {
         permit: Permit,
         caller: &Agent,
         had: Marks,
-        event: Event,
+        event: Event<record::Call>,
     ) -> Result<RecordedPermit> {
         for (budget, amount) in permit.charges() {
             self.charge(&caller.run, budget, *amount)?;

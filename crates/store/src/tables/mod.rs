@@ -23,5 +23,5 @@ pub use console::ConsoleToken;
 pub use leastwise_core::authority::lifetime::Status;
 pub use messages::Letter;
 pub use pins::Pin;
-pub use records::{RecordRow, event, members};
+pub use records::{RecordRow, event};
 pub use trust::{MAX_VOUCHES, vouch_key};

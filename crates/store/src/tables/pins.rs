@@ -1,6 +1,7 @@
 //! The definition that each tool had at first sight.
 
-use serde_json::json;
+use leastwise_core::json::digest;
+use leastwise_core::record::{ToolAccepted, ToolChanged, ToolRestored};
 
 use crate::backend::database::Row;
 use crate::{Result, Tx, event, ids};
@@ -14,7 +15,7 @@ pub struct Pin {
 impl Tx<'_> {
     /// Pins a definition if the tool is new, and says whether it is the pinned one.
     pub fn check_pin(&mut self, tool: &str, definition: &str) -> Result<bool> {
-        let (kind, unchanged) =
+        let unchanged =
             match self.database.row("SELECT * FROM pins WHERE tool = ?", [tool], read)? {
                 None => {
                     self.database
@@ -23,14 +24,18 @@ impl Tx<'_> {
                 }
                 Some(pin) if pin.pinned == definition && pin.offered.is_none() => return Ok(true),
                 Some(pin) if pin.offered.as_deref() == Some(definition) => return Ok(false),
-                Some(pin) if pin.pinned == definition => ("tool_restored", true),
-                Some(_) => ("tool_changed", false),
+                Some(pin) if pin.pinned == definition => true,
+                Some(_) => false,
             };
         self.database.execute(
             "UPDATE pins SET offered = ? WHERE tool = ?",
             ((!unchanged).then_some(definition), tool),
         )?;
-        self.record_pin(kind, tool, definition)?;
+        let (id, tool, definition_sha256) = (ids::fresh("pin"), tool.into(), digest(definition));
+        match unchanged {
+            true => self.append(event(&id, ToolRestored { tool, definition_sha256 }))?,
+            false => self.append(event(&id, ToolChanged { tool, definition_sha256 }))?,
+        }
         Ok(unchanged)
     }
 
@@ -38,20 +43,15 @@ impl Tx<'_> {
     pub fn accept_pin(&mut self, tool: &str) -> Result<bool> {
         let sql = "UPDATE pins SET pinned = offered, offered = NULL WHERE tool = ? AND offered IS NOT NULL RETURNING pinned";
         let accepted: Vec<String> = self.database.rows(sql, [tool], |row| row.get(0))?;
-        accepted
-            .iter()
-            .try_for_each(|definition| self.record_pin("tool_accepted", tool, definition))?;
+        for definition in &accepted {
+            let pin = ToolAccepted { tool: tool.into(), definition_sha256: digest(definition) };
+            self.append(event(&ids::fresh("pin"), pin))?;
+        }
         Ok(!accepted.is_empty())
     }
 
     pub fn pins(&self) -> Result<Vec<Pin>> {
         self.database.rows("SELECT * FROM pins ORDER BY tool", (), read)
-    }
-
-    fn record_pin(&mut self, kind: &str, tool: &str, definition: &str) -> Result<()> {
-        let details =
-            json!({ "tool": tool, "definition_sha256": leastwise_core::json::digest(definition) });
-        self.append(event(kind, &ids::fresh("pin"), details))
     }
 }
 

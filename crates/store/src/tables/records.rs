@@ -1,10 +1,9 @@
 //! Appending to the record, and reading it back.
 
-use leastwise_core::record::{Event, Record};
+use leastwise_core::record::{Details, Event, Record};
 use leastwise_core::signing::jws::Key;
 use leastwise_core::text::printable;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use crate::{Result, Tx, fault, ids, traceparent};
 
@@ -21,27 +20,15 @@ pub struct RecordRow {
     pub hash: String,
 }
 
-/// An event that belongs to no run. `details` is an object, whose null members are left out.
-pub fn event(kind: &str, id: &str, details: Value) -> Event {
-    let mut details = members(details);
-    details.extend(
-        traceparent::current()
-            .filter(|_| kind != "result")
-            .map(|text| (traceparent::KEY.into(), text.into())),
-    );
-    Event { kind: kind.into(), id: id.into(), run: None, agent: None, cause: None, details }
-}
-
-/// The members of an object that aren't null.
-pub fn members(object: Value) -> Map<String, Value> {
-    let Value::Object(mut members) = object else { return Map::new() };
-    members.retain(|_, value| !value.is_null());
-    members
+/// An event of the request that is being served, which belongs to no run.
+pub fn event<D: Into<Details>>(id: &str, details: D) -> Event<D> {
+    Event::new(id, traceparent::current(), details)
 }
 
 impl Tx<'_> {
-    pub fn append(&mut self, mut event: Event) -> Result<()> {
-        event.details.values_mut().for_each(|value| self.keyholder.redact(value));
+    pub fn append(&mut self, event: Event<impl Into<Details>>) -> Result<()> {
+        let mut event = event.finish();
+        self.keyholder.redact(&mut event);
         let record = Record {
             v: 1,
             writer: self.head.writer.clone(),

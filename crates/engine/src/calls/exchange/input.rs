@@ -2,7 +2,6 @@
 
 use leastwise_core::calls::Call;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_store as store;
 use serde_json::{Map, Value, json};
 
 use super::{Exchange, ONLY_REQUEST};
@@ -159,7 +158,7 @@ impl Exchange {
         if self.awaited.delivery.as_handle {
             return Err(hidden());
         }
-        let mut args = store::members(details);
+        let mut args = leastwise_core::json::without_nulls(details);
         args.insert("during".into(), self.awaited.id.as_str().into());
         let call = Call { tool: format!("{}:{feature}", connection.server), args: args.into() };
         let options = Options { for_server: true, ..Options::default() };

@@ -203,7 +203,7 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         if !self.receipted {
-            drop(self.write(Receipt::of(Code::Cancelled.name())));
+            drop(self.write(Receipt::of(Code::Cancelled.into())));
         }
     }
 }

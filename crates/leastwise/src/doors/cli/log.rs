@@ -101,7 +101,7 @@ impl Log {
     }
 
     fn wants(&self, Record { event, .. }: &Record) -> bool {
-        let details = &event.details();
+        let details = &event.details;
         let fits = |wanted: &Option<String>, actual: &str| {
             wanted.as_ref().is_none_or(|wanted| wanted == actual)
         };

@@ -66,10 +66,10 @@ fn tree(events: &[&Event]) -> Vec<String> {
     while let Some((event, branch, indent)) = waiting.pop() {
         let mut below = children.remove(event.id.as_str()).unwrap_or_default();
         // A later turn comes first, since what follows it may owe something to it.
-        below.sort_by_key(|event| !matches!(&event.details(), Details::Turn(_)));
+        below.sort_by_key(|event| !matches!(&event.details, Details::Turn(_)));
         lines.push(format!("{branch}{}  ({})", summary(event), event.id));
         let stem = if below.is_empty() { ' ' } else { '│' };
-        let details = &event.details();
+        let details = &event.details;
         let fix = details.refusal().and_then(|refusal| refusal.fix.as_deref());
         let notes = details.reason().into_iter().chain(fix).filter(|note| !note.is_empty());
         lines.extend(notes.map(|note| format!("{indent}{stem} {note}")));
@@ -102,7 +102,7 @@ fn mermaid(events: &[&Event]) -> Vec<String> {
     .to_vec();
     for (number, event) in events.iter().enumerate() {
         let text = leastwise_core::text::printable(&shorten(&summary(event), 120));
-        let class = event.details().verdict().filter(|verdict| *verdict != Verdict::Allow);
+        let class = event.details.verdict().filter(|verdict| *verdict != Verdict::Allow);
         let class = class.map(|class| format!(":::{}", class.name())).unwrap_or_default();
         lines.push(format!(
             "  n{number}[\"{}\"]{class}",

@@ -25,7 +25,7 @@ pub fn card(view: &AlertView, operator: &Operator, with_evidence: bool) -> Marku
     let first = evidence.first().map(|record| &record.event);
     // A person may have let it through since, so it is not called stopped.
     let was_held =
-        evidence.iter().any(|record| record.event.details().verdict() == Some(Verdict::Ask));
+        evidence.iter().any(|record| record.event.details.verdict() == Some(Verdict::Ask));
     let tone = if alert.acknowledged { "plain" } else { "bad" };
     let button = html! { button { "Acknowledge" } };
     html! {

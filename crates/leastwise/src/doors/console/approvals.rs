@@ -31,7 +31,7 @@ fn card(waiting: &WaitingCall, operator: &Operator) -> Markup {
                 (whole(waiting, operator, &question))
             } @else {
                 @if let Some(Record { event, .. }) = &waiting.call {
-                    @let details = &event.details();
+                    @let details = &event.details;
                     @let agent = event.agent.as_deref().unwrap_or_default();
                     @let role = details.role().unwrap_or_default();
                     (title(role, agent, details.tool().unwrap_or_default()))
@@ -47,7 +47,7 @@ fn card(waiting: &WaitingCall, operator: &Operator) -> Markup {
 }
 
 fn whole(waiting: &WaitingCall, operator: &Operator, question: &Question) -> Markup {
-    let turn = waiting.turn.as_ref().filter(|turn| given(turn.event.details().request()).is_some());
+    let turn = waiting.turn.as_ref().filter(|turn| given(turn.event.details.request()).is_some());
     let buttons = html! {
         button.primary name="approve" value="true" { "Approve once" }
         button name="approve" value="false" { "Refuse" }

@@ -101,7 +101,7 @@ fn tally(
         let Some(&actor) = event.agent.as_deref().and_then(|agent| places.get(agent)) else {
             continue;
         };
-        let details = &event.details();
+        let details = &event.details;
         let (kind, decision) = (message_kind(details), details.verdict());
         let place_of = |agent: &Option<String>| places.get(agent.as_deref()?).copied();
         let ends = match details {
@@ -204,7 +204,7 @@ impl Node<'_> {
     }
 
     fn role(&self) -> String {
-        let role = |spawn: &Event| brief(spawn.details().role().unwrap_or_default(), 20);
+        let role = |spawn: &Event| brief(spawn.details.role().unwrap_or_default(), 20);
         self.member.spawn.as_ref().map_or("agent".into(), role)
     }
 
@@ -212,9 +212,9 @@ impl Node<'_> {
         let RunMember { row, spawn } = self.member;
         let (tone, status) = standing(row.status_at(now));
         let isolated = spawn.as_ref().is_some_and(|spawn| {
-            matches!(&spawn.details(), Details::Spawn(it) if it.mode == Some(AgentMode::Isolated))
+            matches!(&spawn.details, Details::Spawn(it) if it.mode == Some(AgentMode::Isolated))
         });
-        let alarm = self.stop.as_ref().map_or("plain", |stop| verdict(&stop.details()).0);
+        let alarm = self.stop.as_ref().map_or("plain", |stop| verdict(&stop.details).0);
         html! {
             g.node.(alarm) id={ "node-" (row.id) }
                 transform={ "translate(" (self.x) " " (self.y) ")" } {
@@ -241,7 +241,7 @@ impl Node<'_> {
 }
 
 fn strip(stop: &Event) -> Markup {
-    let details = &stop.details();
+    let details = &stop.details;
     let what = match details {
         Details::Call(call) => call.tool.clone(),
         Details::Spawn(_) => format!("spawn {}", details.role().unwrap_or_default()),

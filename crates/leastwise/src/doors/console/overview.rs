@@ -68,7 +68,7 @@ pub async fn show(
 }
 
 fn waiting(participants: &Participants, Record { event, time, .. }: &Record) -> Markup {
-    let details = &event.details();
+    let details = &event.details;
     let question = path("approvals", approval(details).unwrap_or_default());
     html! {
         li.line id=(event.id) {
@@ -103,7 +103,7 @@ fn row(run: &RunSummary) -> Markup {
             td.wide { a href=(path("runs", &run.id)) { (request) } " " span.id { (tail(&run.id)) } }
             td {
                 @if let Some(Record { event, .. }) = opening {
-                    (brief(event.details().role().unwrap_or_default(), 64))
+                    (brief(event.details.role().unwrap_or_default(), 64))
                 }
             }
             td { (count(run.agents, MAX_COUNT)) }

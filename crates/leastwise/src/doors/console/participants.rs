@@ -1,12 +1,10 @@
 //! The agents that a page names, and records told as sentences about them.
 
 use leastwise_core::record::{
-    AnswerStatus, Call, Details, EndStatus, Event, External, Mark, Open, Receive, Received, Record,
-    Verdict,
+    AnswerStatus, Call, Details, EndStatus, Event, Receive, Received, Record, Verdict,
 };
 use leastwise_core::refusal::Blame;
 use leastwise_core::text::printable;
-use leastwise_core::trust::Marks;
 use leastwise_engine::base::channel;
 use leastwise_engine::console::Roles;
 use maud::{Markup, html};
@@ -24,7 +22,7 @@ impl Participants<'_> {
 
     /// A record as a line of a list, with a link to it.
     pub fn line(&self, Record { event, time, .. }: &Record) -> Markup {
-        let details = &event.details();
+        let details = &event.details;
         let (tone, word) = verdict(details);
         let args =
             arguments(details).filter(|args| args.as_object().is_none_or(|args| !args.is_empty()));
@@ -34,7 +32,7 @@ impl Participants<'_> {
                 span { (pill(tone, word)) }
                 div {
                     a href=(path("records", &event.id)) { (self.sentence(event)) }
-                    @for mark in result_marks(details).names().into_iter().flatten() {
+                    @for mark in details.result_marks().names().into_iter().flatten() {
                         " " (pill(mark, mark))
                     }
                     @for flag in details.flags() { " " (pill("warn", flag)) }
@@ -49,7 +47,7 @@ impl Participants<'_> {
 
     /// Who did what. It holds no link, so that it can be one.
     pub fn sentence(&self, event: &Event) -> Markup {
-        let details = &event.details();
+        let details = &event.details;
         let done = details.verdict() == Some(Verdict::Allow);
         let verb =
             |done_word: &'static str, tried: &'static str| if done { done_word } else { tried };
@@ -118,7 +116,7 @@ impl Participants<'_> {
 
     /// From the agent whose layer decided, through those that passed it on, to the one that acted.
     pub fn chain(&self, event: &Event) -> Option<Markup> {
-        let details = &event.details();
+        let details = &event.details;
         let (layer, last) =
             (blame(details).filter(|layer| !layer.route.is_empty())?, event.agent.as_ref()?);
         Some(html! {
@@ -181,15 +179,4 @@ pub fn approval(details: &Details) -> Option<&str> {
 pub fn arguments(details: &Details) -> Option<&Value> {
     let Details::Call(call) = details else { return None };
     Some(&call.args).filter(|args| !args.is_null())
-}
-
-fn result_marks(details: &Details) -> Marks {
-    match details {
-        Details::Call(Call { result_marks, .. })
-        | Details::Receive(Receive { result_marks, .. })
-        | Details::Open(Open { result_marks, .. })
-        | Details::External(External { result_marks, .. })
-        | Details::Mark(Mark { result_marks, .. }) => *result_marks,
-        _ => Marks::default(),
-    }
 }

@@ -40,7 +40,7 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
     }
     steps.extend(trace.result);
 
-    let details = &event.details();
+    let details = &event.details;
     let asked = approval(details).unwrap_or_default();
     let RecordView { steps, roles, agent, answer, waits } = console.record(event, steps).await?;
     let participants = Participants(&roles);
@@ -103,7 +103,7 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
 }
 
 fn decision(participants: &Participants, event: &Event) -> Markup {
-    let details = &event.details();
+    let details = &event.details;
     let code = details.code().map_or("", |code| code.name());
     let fix = given(details.refusal().and_then(|refusal| refusal.fix.as_deref()));
     let is_plainly_allowed = matches!(

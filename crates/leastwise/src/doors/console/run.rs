@@ -61,7 +61,7 @@ pub async fn show(
                     span.id { (id) }
                     @if let Some(Record { event, time, .. }) = &run.opening {
                         (moment(time))
-                        (terms(&event.details()))
+                        (terms(&event.details))
                     }
                 }
             }

@@ -82,7 +82,7 @@ pub fn given(text: Option<&str>) -> Option<&str> {
 
 /// What the user asked for.
 pub fn request(event: &Event, limit: usize) -> String {
-    match given(event.details().request()) {
+    match given(event.details.request()) {
         None => "No request was given".into(),
         Some(text) => brief(&shorten(text, limit).replace(['\n', '\r', '\t'], " "), limit + 1),
     }

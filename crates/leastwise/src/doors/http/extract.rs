@@ -179,7 +179,7 @@ impl<T: DeserializeOwned> FromRequest<App> for Strict<T> {
         if !value.is_object() {
             return Err(Refusal::malformed("the body must be a JSON object").into());
         }
-        Ok(Self(serde_json::from_value(value).map_err(Refusal::malformed)?))
+        Ok(Self(leastwise_core::request::parse(value)?))
     }
 }
 

@@ -195,8 +195,8 @@ fn for_model(mut message: Value) -> String {
 }
 
 fn parse<T: DeserializeOwned>(args: Value) -> Result<T, Refusal> {
-    serde_json::from_value(args)
-        .map_err(|error| Refusal::malformed(error).with_hint("it doesn't fit the tool's schema"))
+    leastwise_core::request::parse(args)
+        .map_err(|refusal| refusal.with_hint("it doesn't fit the tool's schema"))
 }
 
 fn tool(name: &str, description: String, properties: Value, required: &[&str]) -> Value {

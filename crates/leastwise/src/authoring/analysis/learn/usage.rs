@@ -65,7 +65,7 @@ fn is_named(names: &BTreeSet<String>, written: &WrittenRule) -> bool {
 impl Usage {
     /// Records must come in their order. What was refused, or never approved, counts for nothing.
     pub fn add(&mut self, event: &Event) {
-        let (run, details) = (event.run.clone().unwrap_or_default(), &event.details());
+        let (run, details) = (event.run.clone().unwrap_or_default(), &event.details);
         if let Details::Run(opened) = details {
             let params = Params::deserialize(&opened.params).unwrap_or_default();
             self.params.insert(run.clone(), params);
