@@ -7,6 +7,7 @@ import pytest
 
 from support.harness import role, rule
 from support.host_tools import APP, try_spawn
+from support.processes import sql
 
 POLICY = APP + role("lead", "app.look", spawns=["lead"], ask=["app.wipe"])
 STEERING = "\x1b[2J\x1b]0;title\x07\r\nforged line\x9b1m\x7f\u202e\u2028"
@@ -143,3 +144,15 @@ def test_shortening_a_name_leaves_no_part_of_a_credential(leastwise):
     lead.call("app.look", **{padded: 1})
     try_spawn(lead, padded)
     assert lead.credential[:30] not in everything_kept(leastwise)
+
+
+@pytest.mark.parametrize("kind", ["call", "of_a_later_version"])
+def test_a_record_that_a_later_version_wrote_is_listed_and_traced_whole(leastwise, kind):
+    call = leastwise.open_run("lead").call("app.pay")["id"]
+    leastwise.stop()
+    later = {**leastwise.records()[-1], "kind": kind, "added": {"later": [1, None]}}
+    sql(leastwise, "UPDATE records SET body = ? WHERE id = ?", json.dumps(later), call)
+    listed = leastwise.cli("log", "--json", "--kind", kind, "--decision", "deny").stdout
+    traced = json.loads(leastwise.cli("trace", call, "--json").stdout)["causes"][0]
+    assert list(json.loads(listed).items()) == list(traced.items()) == list(later.items())
+    assert call in leastwise.cli("log").stdout

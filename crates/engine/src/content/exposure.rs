@@ -95,7 +95,7 @@ impl Content {
         self.take_reports(principal, &writers, Carrier::External).await.map(|()| labelled)
     }
 
-    /// Commits a record and its `result_marks`, before the caller delivers the bytes that bring them.
+    /// Commits a record and its `result_marks`, before the caller delivers what brings them.
     pub(crate) async fn expose(
         &self,
         principal: &Arc<Principal>,
