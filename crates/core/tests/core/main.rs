@@ -11,6 +11,7 @@ mod influence;
 mod isolation;
 mod layers;
 mod lifetime;
+mod marks;
 mod mounts;
 mod questions;
 mod reach;

@@ -49,6 +49,10 @@ fn a_request_is_answered_once_and_only_its_asker_opens_that_answer() {
 
 #[test]
 fn free_text_arrives_as_a_tainted_handle_from_the_replier_and_choices_as_they_are() {
+    [Marks::default(), Marks::TAINTED].into_iter().for_each(check_reply_from);
+}
+
+fn check_reply_from(replier: Marks) {
     let mut team = led("
         tasks.scan.inputs.type = 'object'
         tasks.scan.reply.properties = { ok.type = 'boolean', level.enum = ['low'], text = {} }
@@ -66,7 +70,7 @@ fn free_text_arrives_as_a_tainted_handle_from_the_replier_and_choices_as_they_ar
         body: Body::Json(body.clone()),
     };
     let (worker, key) = (&team.agents[1], &Signatory::Held(team.key(1)));
-    let sender = Sender { agent: worker, key, marks: Marks::default() };
+    let sender = Sender { agent: worker, key, marks: replier };
     let sealed = message.seal(&team.policy, &sender, &team.agents[0], None, NOW).unwrap();
     let admitted = team.open(0, &sealed.envelope, NOW).unwrap();
 
