@@ -1,6 +1,7 @@
 """The docs' policies load, their links lead somewhere, and the tests that they name exist."""
 
 import re
+import tomllib
 
 import pytest
 
@@ -73,3 +74,15 @@ def test_every_threat_names_tests_that_exist(defences):
             source = (ROOT / "docs" / file).read_text()
             definition = rf"^ *(async )?def test_{test}\(|#\[test\]\s+fn {test}\("
             assert re.search(definition, source, re.MULTILINE), f"{file} has no test {test}"
+
+
+def test_the_files_that_hold_the_promise_are_few_and_mutants_cover_them():
+    page = prose(ROOT / "docs/architecture.md")
+    section = page.split("\n## The files that hold the promise\n")[1].split("\n## ")[0]
+    listed = re.findall(r"^\| \[`\S+`\]\(\.\./(\S+\.rs)\)", section, re.MULTILINE)
+    assert 0 < sum(len((ROOT / file).read_text().splitlines()) for file in listed) <= 5000
+
+    globs = tomllib.loads((ROOT / ".cargo/mutants.toml").read_text())["examine_globs"]
+    parts = [re.fullmatch(r"(.*/)\{?([\w,]+)\}?\.rs", glob).groups() for glob in globs]
+    mutated = [f"{folder}{name}.rs" for folder, names in parts for name in names.split(",")]
+    assert sorted(mutated) == sorted(listed)

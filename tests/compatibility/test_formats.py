@@ -3,7 +3,9 @@
 import hashlib
 import json
 import shutil
+import sqlite3
 import time
+from contextlib import closing
 from datetime import datetime
 
 import pytest
@@ -135,6 +137,20 @@ def test_the_policies_load_and_grant_what_they_did(leastwise, policy, role, tool
     shutil.copyfile(FROZEN / policy, leastwise.policy)
     roles = answer(leastwise, "check", status=1)["roles"]
     assert [each["can_use"] for each in roles if each["role"] == role] == [tools]
+
+
+def test_explain_leaves_the_store_for_the_version_that_made_it(leastwise):
+    def version():
+        with closing(sqlite3.connect(leastwise.state / "leastwise.db")) as store:
+            return store.execute("PRAGMA user_version").fetchone()[0]
+
+    shown = leastwise.cli("explain", "--role", "poster", "app.post", "{}")
+    assert "app.post" in shown.stdout
+    assert "pinned tools are not checked" in shown.stderr
+    assert version() == 1
+
+    printed(leastwise, "log")
+    assert version() > 1
 
 
 def test_the_old_hosts_open_new_runs_on_the_old_record(either):

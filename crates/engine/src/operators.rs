@@ -1,4 +1,5 @@
-//! Named credentials for hosts and approvers, so that a record says who it was and one can be revoked.
+//! Named credentials for hosts and approvers, so that a record says who it was and one can be
+//! revoked.
 
 use leastwise_core::authority::token::Root;
 use leastwise_core::json::digest;

@@ -21,7 +21,7 @@ mod text;
 /// Work is counted and bounded, and code over 256 KiB is [`Concern::Unreadable`].
 pub fn snippet(language: Language, code: &str, cwd: &str, writable: &[&str]) -> Vec<Finding> {
     let budget = syntax::Budget::new();
-    let mut review = review::Review::new(&budget, cwd, writable);
+    let mut review = review::Review::new(read, &budget, cwd, writable);
     let code = code.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     if code.len() > text::MAX_LEN {
         review.report(Concern::Unreadable, "is too long to review");
@@ -72,4 +72,11 @@ pub struct Finding {
     pub line: usize,
     /// Fixed words, never the code's text, so they are safe to show to a model.
     pub what: &'static str,
+}
+
+fn read(review: &mut review::Review, language: Language, code: &str) {
+    match language {
+        Language::Python => python::read(review, code, None),
+        Language::Bash => bash::read(review, code),
+    }
 }

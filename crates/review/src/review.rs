@@ -6,14 +6,18 @@ use tree_sitter::{Node, Tree};
 
 use crate::syntax::{self, Budget, Step};
 use crate::text::HOLE;
-use crate::{Concern, Finding, Language, bash, places, python};
+use crate::{Concern, Finding, Language, places};
 
 const MAX_FINDINGS: usize = 20;
 /// Every recursion in the crate passes through [`Review::nest`], which this bounds.
 const MAX_NESTING: usize = 12;
 const TOO_MUCH: &str = "is too deep or too slow to review";
 
+/// Reads code of either language, since each can hold the other.
+type Reader = fn(&mut Review, Language, &str);
+
 pub struct Review<'a> {
+    reader: Reader,
     pub budget: &'a Budget,
     pub cwd: String,
     /// The shell's variables and functions, which `eval` and child shells see too.
@@ -26,12 +30,12 @@ pub struct Review<'a> {
 }
 
 impl<'a> Review<'a> {
-    pub fn new(budget: &'a Budget, cwd: &str, writable: &[&str]) -> Self {
+    pub fn new(reader: Reader, budget: &'a Budget, cwd: &str, writable: &[&str]) -> Self {
         let cwd = places::resolve(places::HOME, cwd);
         let folders = places::ALWAYS_WRITABLE.split(' ').chain(writable.iter().copied());
         let writable = folders.map(|folder| places::resolve(&cwd, folder)).collect();
         let (variables, functions, findings) = Default::default();
-        Self { budget, cwd, variables, functions, writable, findings, line: 1, nesting: 0 }
+        Self { reader, budget, cwd, variables, functions, writable, findings, line: 1, nesting: 0 }
     }
 
     pub fn finish(self) -> Vec<Finding> {
@@ -45,10 +49,7 @@ impl<'a> Review<'a> {
     }
 
     pub fn read(&mut self, language: Language, code: &str) {
-        match language {
-            Language::Python => python::read(self, code, None),
-            Language::Bash => bash::read(self, code),
-        }
+        (self.reader)(self, language, code);
     }
 
     /// Reviews something that the current line runs in the same process.

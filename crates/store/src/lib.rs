@@ -194,7 +194,8 @@ impl Writer {
         self.database.0.commit()?;
         match checkpoint.map(|jws| Head::verify(&jws, roots)) {
             Some(Err(Unproven::UnknownKey)) if self.is_shared => Err(fault(
-                "it was written with other keys; give every replica the same state folder, or the same key",
+                "it was written with other keys; give every replica the same state folder, or the \
+                 same key",
             )),
             _ => Ok(self),
         }

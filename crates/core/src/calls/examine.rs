@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::cause::ruled_out;
 use super::claims::claims;
@@ -10,6 +10,7 @@ use super::matching::LayerMatch;
 use super::{git, wording};
 use crate::Disk;
 use crate::authority::grant::Grant;
+use crate::policy::rule::server_of;
 use crate::policy::{Policy, Tool};
 use crate::refusal::{Code, Refusal};
 use crate::trust::Marks;
@@ -23,6 +24,23 @@ pub struct Call {
     /// `server.tool`, or a feature such as `server:resources`.
     pub tool: String,
     pub args: Value,
+}
+
+impl Call {
+    /// What an approval is bound to.
+    pub fn approval_digest(&self, agent: &str, policy: &Policy) -> String {
+        crate::json::digest_value(json!([agent, self.tool, self.args, policy.digest]))
+    }
+
+    /// Some rights have a tool's name, but only a sandbox or a server may use them.
+    pub fn check_user(&self, by_sandbox: bool, by_server: bool) -> Result<(), Refusal> {
+        let right = match self.tool.split_at(server_of(&self.tool).len()) {
+            ("sandbox", name) if name != ".exec" && !by_sandbox => "a right of a sandbox",
+            (_, ":sampling" | ":elicitation") if !by_server => "a server's right to ask for input",
+            _ => return Ok(()),
+        };
+        Err(Refusal::new(Code::UnknownTool, format!("this is {right}, and not a tool")))
+    }
 }
 
 /// What a call is examined against.

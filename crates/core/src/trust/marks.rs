@@ -33,3 +33,23 @@ impl std::ops::BitOr for Marks {
         Self { tainted: self.tainted || other.tainted, private: self.private || other.private }
     }
 }
+
+/// How a sandbox's output reaches its agent. Each way has a workspace of its own, or a file could
+/// carry what stands behind a handle to an agent that hasn't its marks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Secrecy {
+    Open,
+    Handle { private: bool },
+}
+
+impl Secrecy {
+    pub fn of(as_handle: bool, marks: Marks) -> Self {
+        if as_handle { Self::Handle { private: marks.private } } else { Self::Open }
+    }
+
+    /// What the code leaves in a `write` mount, its agent can read without opening the handle.
+    pub fn marks_for(self, writes: bool) -> Option<Marks> {
+        let private = writes && self == Self::Handle { private: true };
+        private.then_some(Marks { private, tainted: false })
+    }
+}

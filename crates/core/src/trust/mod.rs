@@ -11,4 +11,4 @@ pub mod screen;
 pub mod vouch;
 pub mod writers;
 
-pub use marks::Marks;
+pub use marks::{Marks, Secrecy};

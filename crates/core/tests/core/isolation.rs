@@ -2,8 +2,10 @@
 
 use leastwise_core::authority::isolation::Custody::{Caller, Host};
 use leastwise_core::authority::isolation::Isolation::{Cooperative, Isolated};
-use leastwise_core::trust::Marks;
+use leastwise_core::calls::Call;
 use leastwise_core::trust::inheritance::{child_marks, own_marks, trusts_turn};
+use leastwise_core::trust::{Marks, Secrecy};
+use serde_json::json;
 
 use crate::led;
 
@@ -50,4 +52,33 @@ fn an_agent_starts_tainted_by_an_untrusted_request_its_sandbox_or_its_parent() {
     let turns = [(0, true), (0, false), (1, true)];
     let trusts = |(first, began): (usize, _)| trusts_turn(&team.policy, &team.agents[first], began);
     assert_eq!(turns.map(trusts), [Ok(true), Ok(false), Ok(false)]);
+}
+
+#[test]
+fn code_behind_a_private_handle_has_its_own_workspace_and_marks_an_agent_that_can_read_its_files() {
+    let private = Marks { private: true, tainted: false };
+    let ways = [(false, private), (true, Marks::TAINTED), (true, private)];
+    let [open, handle, secret] = ways.map(|(as_handle, marks)| Secrecy::of(as_handle, marks));
+    assert!(open != handle && handle != secret && secret != open);
+    assert_eq!(Secrecy::of(false, Marks::TAINTED), open);
+
+    assert_eq!([open, handle, secret].map(|way| way.marks_for(true)), [None, None, Some(private)]);
+    assert_eq!(secret.marks_for(false), None);
+}
+
+#[test]
+fn a_right_of_a_sandbox_or_a_server_is_no_tool() {
+    let users = [(false, false), (true, false), (false, true)];
+    for (tool, expected) in [
+        ("fs.read", [true, true, true]),
+        ("fs:resources", [true, true, true]),
+        ("sandbox.exec", [true, true, true]),
+        ("sandbox.egress", [false, true, false]),
+        ("fs:sampling", [false, false, true]),
+        ("fs:elicitation", [false, false, true]),
+    ] {
+        let call = Call { tool: tool.into(), args: json!({}) };
+        let usable = users.map(|(sandbox, server)| call.check_user(sandbox, server).is_ok());
+        assert_eq!(usable, expected, "{tool}");
+    }
 }

@@ -1,6 +1,10 @@
 //! How many questions an agent may put to a person.
 
+use leastwise_core::calls::Call;
 use leastwise_core::calls::questions::{Unwelcome, check_room};
+use serde_json::json;
+
+use crate::led;
 
 /// A lineage is a letter for each agent. The first is spawned at position 0, the next at 10.
 fn has_room(lineage: &str, asked: &[(&str, i64, usize)]) -> bool {
@@ -26,4 +30,22 @@ fn a_subtree_takes_at_most_half_of_what_the_one_around_it_may() {
     assert!(has_room("a", &[("ac", 11, 20)]));
     assert!(has_room("abc", &[("abd", 21, 9), ("ae", 21, 9)]));
     assert!(!has_room("abc", &[("abd", 21, 10)]));
+}
+
+#[test]
+fn an_approval_is_bound_to_the_agent_the_tool_the_arguments_and_the_policy() {
+    let [before, after] = ["", "[roles.other]"].map(|more| led(&format!("[roles.lead]\n{more}")));
+    let digests = [
+        ("a", "app.mail", 1, &before),
+        ("b", "app.mail", 1, &before),
+        ("a", "app.post", 1, &before),
+        ("a", "app.mail", 2, &before),
+        ("a", "app.mail", 1, &after),
+        ("a", "app.mail", 1, &before),
+    ]
+    .map(|(agent, tool, to, team)| {
+        Call { tool: tool.into(), args: json!({ "to": to }) }.approval_digest(agent, &team.policy)
+    });
+    let same = digests.each_ref().map(|digest| *digest == digests[0]);
+    assert_eq!(same, [true, false, false, false, false, true]);
 }

@@ -1,4 +1,5 @@
-//! The agents that exist: finding them, keeping this process's view of them current, and ending them.
+//! The agents that exist: finding them, keeping this process's view of them current, and ending
+//! them.
 
 mod attempts;
 mod awaited;

@@ -25,7 +25,8 @@ use tokio_util::sync::CancellationToken;
 use super::pace::Pace;
 use super::seen::Seen;
 
-/// `None` if the agent took on a layer while the work was being prepared, so that it must be done again.
+/// `None` if the agent took on a layer while the work was being prepared, so that it must be done
+/// again.
 pub(crate) type Attempt<T> = Option<T>;
 
 pub struct Principal {
@@ -36,7 +37,8 @@ pub struct Principal {
     pub(crate) signed: Mutex<Arc<Agent>>,
     /// With the later layers that this process has heard of.
     pub(crate) current: watch::Sender<Arc<Agent>>,
-    /// Its role in the policy that it was spawned under, unless that role is gone and was never kept.
+    /// Its role in the policy that it was spawned under, unless that role is gone and was never
+    /// kept.
     pub(crate) born_as: Option<Outline>,
     /// Those of its marks that this process knows to be on disk.
     marks: Mutex<Marks>,

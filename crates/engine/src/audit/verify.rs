@@ -169,16 +169,28 @@ impl Audit<'_> {
         }
         let cut = heads.iter().find_map(|head| {
             let chain = self.chains.get(&head.writer);
-            let missing = head.seq.checked_sub(chain.map_or(0, |chain| chain.head.seq)).filter(|missing| *missing > 0)?;
+            let missing = head
+                .seq
+                .checked_sub(chain.map_or(0, |chain| chain.head.seq))
+                .filter(|missing| *missing > 0)?;
             let record = chain.map(|chain| chain.last_id.clone());
             let after = record.as_deref().map_or("its start".into(), quote);
-            let message = format!("the tail of the chain {} was cut: {missing} signed record(s) were removed after {after}", head.writer);
+            let message = format!(
+                "the tail of the chain {} was cut: {missing} signed record(s) \
+                were removed after {after}",
+                head.writer
+            );
             Some(Finding { kind: "cut", record, message })
         });
-        let unsigned = self.chains.values().filter_map(|chain| chain.unsigned_from.clone()).min().map(|id| {
-            let message = format!("no checkpoint signs the records from {} on: they were added, or the tail was cut", quote(&id));
-            Finding { kind: "unsigned", record: Some(id), message }
-        });
+        let unsigned =
+            self.chains.values().filter_map(|chain| chain.unsigned_from.clone()).min().map(|id| {
+                let message = format!(
+                    "no checkpoint signs the records from {} on: they were added, \
+                or the tail was cut",
+                    quote(&id)
+                );
+                Finding { kind: "unsigned", record: Some(id), message }
+            });
         Ok(cut.or(unsigned))
     }
 }

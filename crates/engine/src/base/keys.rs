@@ -171,7 +171,8 @@ impl Keys {
                 (None, Some(Source::Seed(_))) => Source::fresh(),
                 (None, _) => {
                     return Err(Error::setup(
-                        "this key signs and is kept elsewhere; name the next with --file or --command",
+                        "this key signs and is kept elsewhere; name the next with --file or \
+                         --command",
                     ));
                 }
             };
@@ -224,7 +225,12 @@ impl Source {
         };
         let key =
             Key::from_pem(String::from_utf8_lossy(&pem).trim_start_matches('\u{feff}').trim());
-        key.ok_or_else(|| Error::setup("a root key must be Ed25519 in PKCS#8 PEM, as from `openssl genpkey -algorithm ed25519`"))
+        key.ok_or_else(|| {
+            Error::setup(
+                "a root key must be Ed25519 in PKCS#8 PEM, as from \
+            `openssl genpkey -algorithm ed25519`",
+            )
+        })
     }
 }
 
@@ -293,7 +299,8 @@ impl KeyFile {
             let fetch = || source.as_ref().ok_or_else(kept_nowhere)?.load();
             let replaced = || {
                 Error::setup(format!(
-                    "the source of the root key {id} now gives another key; use `leastwise keys rotate`"
+                    "the source of the root key {id} now gives another key; use `leastwise keys \
+                     rotate`"
                 ))
             };
             signer =
@@ -330,5 +337,6 @@ pub fn jwks(roots: &[Root]) -> Value {
         }
         jwk
     };
-    json!({ "keys": roots.iter().rev().filter(|root| root.is_valid(ids::now())).map(member).collect::<Vec<_>>() })
+    let valid = roots.iter().rev().filter(|root| root.is_valid(ids::now()));
+    json!({ "keys": Vec::from_iter(valid.map(member)) })
 }

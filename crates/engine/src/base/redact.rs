@@ -26,7 +26,7 @@ const MAX_RECORDED_BYTES: usize = 64 << 10;
 pub struct Redactor(RwLock<(BTreeMap<String, usize>, Regex)>);
 
 impl Redactor {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(RwLock::new((BTreeMap::new(), fixed_regex(CREDENTIAL_PATTERN))))
     }
 

@@ -52,8 +52,8 @@ impl State {
         Keys::exist(folder) || folder.join(STORE_FILE).exists()
     }
 
-    /// Opens the folder, and first makes it if it is new, with the root key from `key` or a fresh one.
-    /// Without a `url`, the store is a file in it.
+    /// Opens the folder, and first makes it if it is new, with the root key from `key` or a fresh
+    /// one. Without a `url`, the store is a file in it.
     pub fn create(folder: PathBuf, url: Option<&str>, key: Option<Source>) -> Result<Self, Error> {
         DirBuilder::new()
             .recursive(true)
@@ -173,7 +173,8 @@ fn address(folder: &Path, url: Option<&str>) -> Result<Address, Error> {
     match url {
         Some(_) if file.exists() => Err(Error::file(
             folder,
-            "it has a store of its own; move that with `leastwise store move`, or use another --state",
+            "it has a store of its own; move that with `leastwise store move`, or use another \
+             --state",
         )),
         Some(url) => postgres(url),
         None if !file.exists() && folder.join(ELSEWHERE).exists() => Err(Error::file(

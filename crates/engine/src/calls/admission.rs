@@ -8,7 +8,7 @@ use leastwise_core::calls::{Call, Context, Delivery};
 use leastwise_core::policy::rule::server_of;
 use leastwise_core::policy::sandbox::{EXEC, MOUNT};
 use leastwise_core::record::{self, Event};
-use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::refusal::Refusal;
 use leastwise_core::text::shorten;
 use leastwise_core::trust::{Marks, handle};
 use leastwise_store::{Mode, RecordedPermit, Tx, ids};
@@ -256,24 +256,13 @@ impl Calls {
     async fn locate(
         &self,
         principal: &Arc<Principal>,
-        Call { tool, args }: &Call,
+        call @ Call { tool, args }: &Call,
         options: &Options,
     ) -> Result<(Option<Arc<Connection>>, Option<Arc<Value>>), Refusal> {
+        call.check_user(options.within.is_some(), options.for_server)?;
         let server = server_of(tool);
         if tool == EXEC {
             self.sandboxes.launcher()?;
-        } else if server == "sandbox" && options.within.is_none() {
-            return Err(Refusal::new(
-                Code::UnknownTool,
-                "this is a right of a sandbox, and not a tool",
-            ));
-        }
-        let is_input = matches!(tool.strip_prefix(server), Some(":sampling" | ":elicitation"));
-        if is_input && !options.for_server {
-            return Err(Refusal::new(
-                Code::UnknownTool,
-                "this is a server's right to ask for input, and not a tool",
-            ));
         }
         if self.policies.current().tool(tool)?.0.is_host() {
             if !is_built_in(tool) && !handle::mentioned(args)?.is_empty() {

@@ -114,7 +114,8 @@ impl Catalog {
             let visible = tools.filter(|(tool, _)| agent.grant().names(&format!("{name}.{tool}")));
             let shown = |(tool, definition): (String, Arc<Value>)| {
                 let mut definition = renamed(Value::clone(&definition), server, &tool);
-                // A client would reject a handle in place of the structured result that it was promised.
+                // A client would reject a handle in place of the structured result that it was
+                // promised.
                 let tool = format!("{name}.{tool}");
                 if self.may_answer_with_handle(principal, &tool) {
                     definition.as_object_mut().map(|fields| fields.shift_remove("outputSchema"));
@@ -154,7 +155,8 @@ impl Catalog {
             || takes_content && self.meets_handles(principal)
     }
 
-    /// `server.tool` for the name that an agent sees. An unknown name stays as it is, and is denied.
+    /// `server.tool` for the name that an agent sees. An unknown name stays as it is, and is
+    /// denied.
     pub async fn tool_named(&self, principal: &Arc<Principal>, shown: &str) -> String {
         if let Some((tool, _)) = self.upstreams.owner(shown) {
             return tool;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use leastwise_core::authority::agent::Agent;
 use leastwise_core::authority::token::Root;
 use leastwise_core::calls::{self, Call, Examined, Ledger, Permit, Question};
-use leastwise_core::json::digest_value;
 use leastwise_core::policy::Policy;
 use leastwise_core::policy::sandbox::EXEC;
 use leastwise_core::record::{self, Deliver, Event, Planted};
@@ -175,7 +174,8 @@ impl CallTransaction<'_, '_> {
         Ok(asking(&row.id))
     }
 
-    /// The targets that stand in untrusted text, and in nothing that asked for them or vouches for them.
+    /// The targets that stand in untrusted text, and in nothing that asked for them or vouches for
+    /// them.
     fn planted(&mut self, examined: &Examined) -> store::Result<Vec<Planted>> {
         let mut planted = Vec::new();
         // A number such as 7 stands in any text.
@@ -217,9 +217,8 @@ impl CallTransaction<'_, '_> {
         }
     }
 
-    /// What an approval is bound to.
     fn digest(&self, call: &Call) -> String {
-        digest_value(json!([self.principal.id, call.tool, call.args, self.policy.digest]))
+        call.approval_digest(&self.principal.id, self.policy)
     }
 }
 

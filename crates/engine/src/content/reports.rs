@@ -139,7 +139,8 @@ impl Content {
         }
     }
 
-    /// Looks again once a call has its result, since a write decided after it may have landed first.
+    /// Looks again once a call has its result, since a write decided after it may have landed
+    /// first.
     pub(crate) async fn follow_result(
         &self,
         reader: &Principal,

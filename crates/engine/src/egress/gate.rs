@@ -6,7 +6,7 @@ use leastwise_core::calls::Call;
 use leastwise_core::policy::sandbox::EGRESS;
 use leastwise_core::record::{CallResult, Event, Outcome};
 use leastwise_core::refusal::Refusal;
-use leastwise_store::{Mode, Store};
+use leastwise_store::{Mode, RecordedPermit, Store};
 use serde_json::json;
 
 use super::Route;
@@ -30,8 +30,8 @@ pub trait Gate: Send + Sync {
 pub struct Opening {
     /// The id of its record.
     pub id: String,
-    /// As it was checked.
-    pub call: Call,
+    /// A confined server is no agent: it has its policy's list of hosts, no permit and no route.
+    pub permit: Option<RecordedPermit>,
     /// Resolves if the right to it is lost.
     pub lost: Shared<BoxFuture<'static, Refusal>>,
 }

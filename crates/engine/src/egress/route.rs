@@ -1,4 +1,4 @@
-//! A credential's route: the sandbox sends a placeholder, and the secret goes on in its lease.
+//! A credential's route: the sandbox sends a placeholder, and the secret goes on in its place.
 
 use std::sync::Arc;
 
@@ -133,10 +133,12 @@ pub(super) async fn forward(gate: &dyn Gate, request: Request) -> Result<Respons
         return Err(Refusal::malformed("`_method` would ask for another method than was checked"));
     }
 
-    let args = json!({ "name": name, "method": parts.method.as_str(), "url": format!("{}{rest}", route.url) });
+    let asked = format!("{}{rest}", route.url);
+    let args = json!({ "name": name, "method": parts.method.as_str(), "url": asked });
     let opening = gate.admit(Call { tool: CREDENTIAL.into(), args }).await?;
     let lost = || opening.lost.clone();
-    let url = opening.call.args.get("url").and_then(Value::as_str).unwrap_or_default();
+    let permit = opening.permit.as_ref().ok_or_else(unknown)?;
+    let url = permit.call().args.get("url").and_then(Value::as_str).unwrap_or_default();
     let mut request = route.client.request(parts.method, url).headers(parts.headers);
     if !body.is_end_stream() {
         request = request.body(reqwest::Body::wrap_stream(until(lost(), body)));

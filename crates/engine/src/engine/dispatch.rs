@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use super::Engine;
 use crate::agents::Awaited;
 use crate::agents::Principal;
+use crate::approvals;
+use crate::base::channel;
 use crate::calls::{
     Admission, AdmittedCall, Client, Decision, Exchange, Options, Stop, is_built_in,
 };
@@ -92,6 +94,24 @@ impl Engine {
                 Err(Failure::Refused(refusal)) => failed(refusal.for_model()).explained(&refusal),
             },
         }
+    }
+
+    /// Whether this agent's MCP client may put its questions to the person there.
+    pub fn may_prompt(&self, principal: &Principal) -> bool {
+        self.policy().approvals.prompt && principal.isolation().is_believed()
+    }
+
+    /// Takes the answer that an agent's MCP client brought back from its prompt.
+    pub async fn answer_from_client(
+        &self,
+        principal: &Principal,
+        id: &str,
+        approve: bool,
+    ) -> Result<(), Refusal> {
+        if !self.may_prompt(principal) {
+            return Err(Refusal::new(Code::Forbidden, "this client may not answer questions"));
+        }
+        approvals::answer(&self.state, id, approve, channel::CLIENT_PROMPT).await
     }
 
     /// Takes a call of one of the runtime's own tools to its end.

@@ -30,7 +30,8 @@ pub use dispatch::Started;
 /// The most that one request may weigh, through any door.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 
-/// Serves the API to an isolated agent, on a listener inside its sandbox, until the guard is dropped.
+/// Serves the API to an isolated agent, on a listener inside its sandbox, until the guard is
+/// dropped.
 pub type IsolatedDoor = fn(&Arc<Engine>, &Arc<Principal>, TcpListener) -> DropGuard;
 
 /// Each service uses only those that stand before it here.
@@ -45,7 +46,8 @@ pub struct Engine {
     pub execution: Arc<Execution>,
     pub spawner: Arc<Spawner>,
     pub messages: Messages,
-    /// Fires when a drain begins, which ends long waits. `under_way` are the calls that it waits for.
+    /// Fires when a drain begins, which ends long waits. `under_way` are the calls that it waits
+    /// for.
     pub draining: CancellationToken,
     pub under_way: TaskTracker,
     file: PathBuf,

@@ -8,7 +8,7 @@ use futures::future::join3;
 use leastwise_core::policy::sandbox::{EXEC, USUAL_TIMEOUT};
 use leastwise_core::record::{CodeOutput, Details, Mark, Outcome};
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::trust::Marks;
+use leastwise_core::trust::Secrecy;
 use leastwise_review::Language;
 use leastwise_sandbox::{Ending, Limit, WORKSPACE};
 use leastwise_store::{Mode, RecordedPermit, Tx};
@@ -17,7 +17,6 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
 use super::Execution;
-use super::resources::Secrecy;
 use super::session::SandboxSession;
 use crate::agents::Awaited;
 use crate::agents::Principal;
@@ -65,11 +64,7 @@ impl Execution {
         self.content.take_reports(principal, &delivery.writers, Carrier::Code).await?;
         let session =
             SandboxSession::new(self, principal, Some(permit.id().into()), delivery.marks).await?;
-        let secrecy = match (delivery.as_handle, delivery.marks.private) {
-            (false, _) => Secrecy::Open,
-            (true, false) => Secrecy::Handle,
-            (true, true) => Secrecy::PrivateHandle,
-        };
+        let secrecy = Secrecy::of(delivery.as_handle, delivery.marks);
         let cancelled =
             || Refusal::new(Code::Cancelled, "the caller left, or the runtime is stopping");
         let mut result = tokio::select! {
@@ -128,17 +123,15 @@ async fn run_confined(
     let mut prepared =
         session.build_spec(vec![program.into(), script.into()], Path::new(WORKSPACE)).await?;
     let spec = &mut prepared.spec;
-    if secrecy == Secrecy::PrivateHandle
-        && spec.mounts.iter().any(|mount| mount.access == leastwise_sandbox::Access::Write)
-    {
-        // What the code leaves there, the agent can read without opening the handle.
-        let result_marks = Marks { private: true, tainted: false };
+    let writes = spec.mounts.iter().any(|mount| mount.access == leastwise_sandbox::Access::Write);
+    if let Some(result_marks) = secrecy.marks_for(writes) {
         let mark = Mark { source: EXEC.into(), result_marks };
         session.execution.content.expose(&session.principal, mark.into()).await?;
     }
     spec.script = Some((script.into(), code.into()));
     spec.limits.time.get_or_insert(USUAL_TIMEOUT);
-    // As at a prompt: modules are found in the current folder, and what was printed survives a kill.
+    // As at a prompt: modules are found in the current folder, and what was printed survives a
+    // kill.
     let python =
         [("PYTHONPATH", spec.cwd.to_string_lossy().into_owned()), ("PYTHONUNBUFFERED", "1".into())];
     spec.env.splice(..0, python.map(|(name, value)| (name.into(), value)));

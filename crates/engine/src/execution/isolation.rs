@@ -9,7 +9,6 @@ use leastwise_core::record::{Exit, Launch};
 use leastwise_store::{Mode, Status, ids};
 
 use super::Execution;
-use super::resources::Secrecy;
 use super::session::SandboxSession;
 use crate::agents::{Ender, Principal, end_subtree};
 use crate::base::lines;
@@ -19,7 +18,7 @@ use crate::sandboxes::unavailable;
 use futures::FutureExt;
 use leastwise_core::authority::agent::Agent;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::trust::Marks;
+use leastwise_core::trust::{Marks, Secrecy};
 use leastwise_sandbox::{Ending, Limit, Sandbox};
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -122,7 +121,8 @@ impl Execution {
         self.agents.note_ended(&ended.await.unwrap_or_default(), Status::Ended);
     }
 
-    /// A mount can't be taken back, so an isolated agent takes on no layer that lacks one of its own.
+    /// A mount can't be taken back, so an isolated agent takes on no layer that lacks one of its
+    /// own.
     pub(crate) fn check_mounts(
         &self,
         principal: &Principal,
@@ -177,7 +177,8 @@ async fn attend(
     ending
 }
 
-/// In the state folder: a file for each isolated agent, which the process that launched it keeps locked.
+/// In the state folder: a file for each isolated agent, which the process that launched it keeps
+/// locked.
 const RUNNING: &str = "running";
 
 fn claim(state: &State, agent: &str) -> std::io::Result<NamedTempFile> {

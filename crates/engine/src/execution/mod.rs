@@ -24,7 +24,8 @@ pub(crate) use isolation::end_orphans;
 use resources::ResourceCell;
 use session::RightInUse;
 
-/// Serves the API to an isolated agent, on a listener inside its sandbox, until the guard is dropped.
+/// Serves the API to an isolated agent, on a listener inside its sandbox, until the guard is
+/// dropped.
 type Door = Box<dyn Fn(&Arc<Principal>, TcpListener) -> Option<DropGuard> + Send + Sync>;
 
 pub struct Execution {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use leastwise_core::policy::Credential;
 use leastwise_core::policy::sandbox::Sandbox;
 use leastwise_core::refusal::Refusal;
+use leastwise_core::trust::Secrecy;
 use leastwise_sandbox::{Launcher, Workspace};
 use leastwise_store::{Mode, ids};
 use tokio::sync::{Mutex, Semaphore, oneshot};
@@ -34,15 +35,6 @@ pub(crate) struct SandboxResources {
     workspaces: Mutex<HashMap<Secrecy, Arc<Workspace>>>,
 }
 
-/// How a sandbox's output reaches its agent. Each way has a workspace of its own, or a file could
-/// carry what stands behind a handle to an agent that hasn't its marks.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Secrecy {
-    Open,
-    Handle,
-    PrivateHandle,
-}
-
 impl SandboxResources {
     pub async fn workspace(
         &self,
@@ -59,7 +51,8 @@ impl SandboxResources {
 }
 
 impl Execution {
-    /// Made at the agent's first use of a sandbox, and given up when it is over or the runtime stops.
+    /// Made at the agent's first use of a sandbox, and given up when it is over or the runtime
+    /// stops.
     pub(crate) async fn resources(
         self: &Arc<Self>,
         principal: &Arc<Principal>,

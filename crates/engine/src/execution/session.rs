@@ -15,14 +15,14 @@ use leastwise_core::policy::Role;
 use leastwise_core::policy::sandbox::{Access, MOUNT, Mount};
 use leastwise_core::record::{CallResult, Event, Withheld};
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_core::trust::Marks;
+use leastwise_core::trust::{Marks, Secrecy};
 use leastwise_sandbox::{Sandbox, Spec};
-use leastwise_store::Store;
+use leastwise_store::{RecordedPermit, Store};
 use serde_json::{Value, json};
 use tokio_util::sync::DropGuard;
 
 use super::Execution;
-use super::resources::{SandboxResources, Secrecy};
+use super::resources::SandboxResources;
 use crate::agents::Agents;
 use crate::agents::Principal;
 use crate::base::disk::LocalDisk;
@@ -110,16 +110,18 @@ impl SandboxSession {
     }
 
     /// Decides and records a use of one of the sandbox's rights.
-    async fn use_right(&self, call: Call) -> Result<RightInUse, Refusal> {
+    async fn use_right(&self, call: Call) -> Result<(RightInUse, RecordedPermit), Refusal> {
         let basis = self.principal.agent();
         let options = Options { within: Some(self.within.clone()), ..Options::default() };
         let Admission { id, outcome } =
             self.execution.calls.admit_within(&self.principal, call, &options).await;
-        let call = outcome.map_err(|stop| stop.refusal)?.permit.into_call();
-        Ok(RightInUse { id, call, basis, hidden: Vec::new(), exceptions: Arc::default() })
+        let permit = outcome.map_err(|stop| stop.refusal)?.permit;
+        let call = permit.call().clone();
+        Ok((RightInUse { id, call, basis, hidden: Vec::new(), exceptions: Arc::default() }, permit))
     }
 
-    /// Resolves once the agent is under a layer or a policy that would not have given one of these rights.
+    /// Resolves once the agent is under a layer or a policy that would not have given one of these
+    /// rights.
     pub async fn loses(self, mut rights: Vec<RightInUse>) -> Refusal {
         let mut changes = self.principal.current.subscribe();
         loop {
@@ -169,9 +171,9 @@ impl SandboxSession {
             let access = if access == Access::Write { "write" } else { "read" };
             Call { tool: MOUNT.into(), args: json!({ "path": path, "access": access }) }
         };
-        let verdicts = join_all(
-            settings.mounts.iter().map(|mount| self.use_right(call(&mount.path, mount.access))),
-        );
+        let verdicts = join_all(settings.mounts.iter().map(async |mount| {
+            Ok::<_, Refusal>(self.use_right(call(&mount.path, mount.access)).await?.0)
+        }));
         let (mut mounts, mut rights, mut withheld) = (Vec::new(), Vec::new(), Vec::new());
         let verdicts = Vec::from_iter(settings.mounts.iter().zip(verdicts.await));
         let given = verdicts.iter().filter_map(|(_, right)| right.as_ref().ok()?.mount());
@@ -247,9 +249,9 @@ impl SandboxSession {
 #[async_trait]
 impl Gate for SandboxSession {
     async fn admit(&self, call: Call) -> Result<Opening, Refusal> {
-        let right = self.use_right(call).await?;
-        let (id, call) = (right.id.clone(), right.call.clone());
-        Ok(Opening { id, call, lost: self.clone().loses(vec![right]).boxed().shared() })
+        let (right, permit) = self.use_right(call).await?;
+        let (id, permit) = (right.id.clone(), Some(permit));
+        Ok(Opening { id, permit, lost: self.clone().loses(vec![right]).boxed().shared() })
     }
 
     fn lists(&self, host: &str, port: u16) -> bool {

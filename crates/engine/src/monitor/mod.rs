@@ -1,5 +1,5 @@
-//! The monitor: it turns records into alerts, in the transaction that commits them. So alerts follow
-//! from the records and their order alone, and a revocation holds from the next call.
+//! The monitor: it turns records into alerts, in the transaction that commits them. So alerts
+//! follow from the records and their order alone, and a revocation holds from the next call.
 
 pub mod alerts;
 mod novelty;

@@ -92,12 +92,12 @@ impl Courier {
 
     /// Puts them off for as long as a try can take, so that no other process sends them meanwhile.
     async fn claim(&self) -> Result<Vec<WebhookDelivery>, Refusal> {
-        if self.store.run(Mode::Read, |tx| tx.parcels_due(ids::now())).await?.is_empty() {
+        if self.store.run(Mode::Read, |tx| tx.deliveries_due(ids::now())).await?.is_empty() {
             return Ok(Vec::new());
         }
         let work = |tx: &mut Tx| {
             let (deliveries, later) =
-                (tx.parcels_due(ids::now())?, ids::now() + TIMEOUT.as_millis() as i64 + 1000);
+                (tx.deliveries_due(ids::now())?, ids::now() + TIMEOUT.as_millis() as i64 + 1000);
             deliveries
                 .iter()
                 .try_for_each(|delivery| tx.postpone(&delivery.id, delivery.tries, later))

@@ -52,7 +52,8 @@ impl Sandboxes {
         Ok(policy.protected.iter().chain(&keys.files).map(PathBuf::from).collect())
     }
 
-    /// `cwd` is used if it is in sight, and the policy names no other. The proxy is the last listener.
+    /// `cwd` is used if it is in sight, and the policy names no other. The proxy is the last
+    /// listener.
     pub async fn spec(
         &self,
         settings: &Sandbox,

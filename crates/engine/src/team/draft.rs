@@ -1,8 +1,8 @@
 //! The time, ids and signer of one spawn or message.
 //!
 //! An agent that has its own key is told what to sign, and asks again with the signature. The draft
-//! that it brings back makes the second pass come to the same claims, on any replica, so there is one
-//! path for every agent, and nothing that it signs is of its own making.
+//! that it brings back makes the second pass come to the same claims, on any replica, so there is
+//! one path for every agent, and nothing that it signs is of its own making.
 
 use leastwise_core::Time;
 use leastwise_core::authority::agent::Agent;

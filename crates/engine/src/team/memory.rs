@@ -118,7 +118,13 @@ impl Messages {
         };
         let labelled =
             self.content.label_if(influence.marks.tainted, principal, &from.role, &call, value);
-        let result = json!({ "found": true, "from": from.id, "role": from.role, "value": labelled.bare, "text": labelled.text });
+        let result = json!({
+            "found": true,
+            "from": from.id,
+            "role": from.role,
+            "value": labelled.bare,
+            "text": labelled.text,
+        });
         let details = record::Receive {
             from: Some(from.id.clone()),
             message: Some(record::Received::Memory),

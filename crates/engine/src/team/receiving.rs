@@ -104,10 +104,11 @@ impl Messages {
         wait: Duration,
     ) -> Result<Option<Received>, Refusal> {
         let started = Instant::now();
-        while !self.inbox(principal, wait.saturating_sub(started.elapsed()), 1).await?.is_empty() {
+        while !self.waiting(principal, wait.saturating_sub(started.elapsed()), 1).await?.is_empty()
+        {
             // Of several callers at once, each must get a message of its own.
             let _turn = principal.receiving.lock().await;
-            if let Some(letter) = self.inbox(principal, Duration::ZERO, 1).await?.pop() {
+            if let Some(letter) = self.waiting(principal, Duration::ZERO, 1).await?.pop() {
                 return self.open(principal, &letter.envelope).await.map(Some);
             }
         }

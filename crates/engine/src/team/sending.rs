@@ -30,6 +30,7 @@ const MAX_BACKLOG: (i64, i64) = (1000, 64 << 20);
 /// How soon a long poll notices a message that another process took in.
 const POLL: Duration = Duration::from_millis(200);
 const MAX_WAIT: Duration = Duration::from_secs(300);
+const MAX_LISTED: u32 = 100;
 
 /// A message that is ready but for the sender's marks, which only the transaction knows.
 pub(crate) struct Posting {
@@ -277,8 +278,18 @@ impl Messages {
         reply::answered(&candidates, &principal.id, given).cloned()
     }
 
-    /// The envelopes that wait for an agent, oldest first. With none, it waits up to `wait` for one.
+    /// The envelopes that wait for an agent, oldest first. With none, it waits up to `wait` for
+    /// one.
     pub async fn inbox(
+        &self,
+        principal: &Arc<Principal>,
+        wait: Duration,
+    ) -> Result<Vec<Letter>, Refusal> {
+        principal.isolation().check_listing_inbox()?;
+        self.waiting(principal, wait, MAX_LISTED).await
+    }
+
+    pub(super) async fn waiting(
         &self,
         principal: &Arc<Principal>,
         wait: Duration,

@@ -1,4 +1,5 @@
-//! Prometheus metrics. Every label's values are the runtime's own words, so their number is bounded.
+//! Prometheus metrics. Every label's values are the runtime's own words, so their number is
+//! bounded.
 
 use leastwise_core::record::{Details, Record, Verdict};
 use leastwise_core::refusal::Code;

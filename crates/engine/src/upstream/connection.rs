@@ -181,7 +181,7 @@ impl Connection {
     }
 
     /// Every page of a list.
-    pub async fn list(&self, method: &str, key: &str) -> Result<Vec<Value>, Failure> {
+    pub(crate) async fn list(&self, method: &str, key: &str) -> Result<Vec<Value>, Failure> {
         let (mut items, mut params) = (Vec::new(), json!({}));
         for _ in 0..MAX_PAGES {
             let mut page = self.ask(method, params).await?;
@@ -216,7 +216,11 @@ impl Connection {
 
     /// An older server tells of changes unasked.
     async fn listen_to_lists(&self) -> Option<Flight> {
-        let lists = json!({ "toolsListChanged": true, "promptsListChanged": true, "resourcesListChanged": true });
+        let lists = json!({
+            "toolsListChanged": true,
+            "promptsListChanged": true,
+            "resourcesListChanged": true,
+        });
         self.modern.then(|| self.listen(lists))?.await.ok()
     }
 

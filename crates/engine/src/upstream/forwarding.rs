@@ -1,5 +1,5 @@
-//! The only ways in which an agent's words reach a server. Each takes the recorded permit, and sends
-//! only what that holds.
+//! The only ways in which an agent's words reach a server. Each takes the recorded permit, and
+//! sends only what that holds.
 
 use leastwise_core::calls::Call;
 use leastwise_core::json;

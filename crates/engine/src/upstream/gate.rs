@@ -1,5 +1,5 @@
-//! The way out of a confined server's sandbox. A server is no agent, and has no layers: its own list
-//! decides.
+//! The way out of a confined server's sandbox. A server is no agent, and has no layers: its own
+//! list decides.
 
 use std::sync::Arc;
 
@@ -48,7 +48,7 @@ impl Gate for ServerGate {
         self.store.run(Mode::Sync, |tx| tx.append(event)).await?;
         match refusal {
             Some(refusal) => Err(Refusal { record: Some(id), ..refusal }),
-            None => Ok(Opening { id, call, lost: std::future::pending().boxed().shared() }),
+            None => Ok(Opening { id, permit: None, lost: std::future::pending().boxed().shared() }),
         }
     }
 

@@ -123,7 +123,10 @@ impl Transport<RoleClient> for Process {
             let line = tokio::select! {
                 biased;
                 line = self.output.recv() => line?,
-                _ = self.program.wait() => tokio::time::timeout(Duration::from_millis(200), self.output.recv()).await.ok()??,
+                _ = self.program.wait() => {
+                    let grace = Duration::from_millis(200);
+                    tokio::time::timeout(grace, self.output.recv()).await.ok()??
+                }
             };
             match line {
                 Line::Oversized(ends) => {

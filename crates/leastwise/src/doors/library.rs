@@ -155,7 +155,7 @@ impl Agent {
 
     /// The messages that wait for it, unopened. With none, it waits up to `wait` for one.
     pub async fn inbox(&self, wait: std::time::Duration) -> Result<Vec<Letter>, Error> {
-        Ok(self.engine.messages.inbox(&self.principal, wait, 100).await?)
+        Ok(self.engine.messages.inbox(&self.principal, wait).await?)
     }
 
     /// Reads the text behind a handle that it holds, and takes on that text's marks.

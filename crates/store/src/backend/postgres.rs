@@ -27,9 +27,11 @@ const CONNECT_WAIT: Duration = Duration::from_secs(5);
 /// A plan that is made while a table is small is kept, and must not scan it once it is large.
 const SETTINGS: &str = "SET enable_seqscan = off; SET jit = off; SET lock_timeout = '10s';
     SELECT set_config('synchronous_commit',
-        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)";
+        CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE \
+        'on' END, false)";
 const BEGIN_READING: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-/// The timeouts take the lock from a replica that was cut off, between statements or amid an answer.
+/// The timeouts take the lock from a replica that was cut off, between statements or amid an
+/// answer.
 const BEGIN_WRITING: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = '5s'; SET LOCAL tcp_user_timeout = '5s';
     SELECT pg_advisory_xact_lock(hashtext('leastwise'), hashtext(current_schema()))";
@@ -190,7 +192,10 @@ impl Backend for Postgres {
 
     fn apply(&self, migration: &str, version: usize) -> Result<()> {
         self.simple(&dialect::migration(migration))?;
-        self.simple(&format!("CREATE TABLE IF NOT EXISTS leastwise_schema (version BIGINT); INSERT INTO leastwise_schema VALUES ({version})"))
+        self.simple(&format!(
+            "CREATE TABLE IF NOT EXISTS leastwise_schema (version BIGINT);
+            INSERT INTO leastwise_schema VALUES ({version})"
+        ))
     }
 }
 

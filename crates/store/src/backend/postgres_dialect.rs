@@ -35,7 +35,8 @@ pub struct Cell(pub Value);
 
 type Coded<T> = std::result::Result<T, Box<dyn Error + Sync + Send>>;
 
-/// PostgreSQL's text can't hold U+0000, and an agent's can. So U+0001 is an escape, for it and for itself.
+/// PostgreSQL's text can't hold U+0000, and an agent's can. So U+0001 is an escape, for it and for
+/// itself.
 impl ToSql for Cell {
     fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Coded<IsNull> {
         match &self.0 {

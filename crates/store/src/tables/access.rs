@@ -6,7 +6,8 @@ use crate::{Result, Tx};
 pub const MAX_SESSIONS: u32 = 128;
 
 impl Tx<'_> {
-    /// Says whether the name was free. A name is never used twice, so that a record means one holder.
+    /// Says whether the name was free. A name is never used twice, so that a record means one
+    /// holder.
     pub fn add_operator(&self, name: &str, credential: &str, jws: &str) -> Result<bool> {
         let sql = "INSERT INTO operators VALUES (?, ?, ?, 0) ON CONFLICT DO NOTHING RETURNING name";
         Ok(self.database.row(sql, [name, credential, jws], |_| Ok(()))?.is_some())

@@ -39,7 +39,8 @@ impl AgentRow {
 macro_rules! select_agents {
     ($condition:literal) => {
         concat!(
-            "SELECT id, run, parent, status, expires, tainted, private, layers, cause FROM agents WHERE ",
+            "SELECT id, run, parent, status, expires, tainted, private, layers, cause FROM agents
+             WHERE ",
             $condition
         )
     };
@@ -67,7 +68,8 @@ impl Tx<'_> {
         agent: &Agent,
         link: &str,
     ) -> Result<()> {
-        let sql = "INSERT INTO agents (id, run, parent, name, credential, key, status, expires, tainted, private, layers, cause)
+        let sql = "INSERT INTO agents (id, run, parent, name, credential, key, status, expires,
+            tainted, private, layers, cause)
             VALUES (?, ?, ?, ?, ?, ?, 'active', ?, ?, ?, 0, ?)";
         let AgentRow { id, run, parent, expires, marks, cause, .. } = row;
         self.database.execute(
@@ -177,7 +179,8 @@ impl Tx<'_> {
     pub fn chain(&self, id: &str) -> Result<Vec<String>> {
         let sql = "WITH RECURSIVE up (id, height) AS (
                 SELECT id, 0 FROM agents WHERE id = ? UNION ALL
-                SELECT parent, height + 1 FROM agents JOIN up USING (id) WHERE parent IS NOT NULL AND height < 64
+                SELECT parent, height + 1 FROM agents JOIN up USING (id) WHERE parent IS NOT NULL
+                AND height < 64
             ) SELECT jws FROM up JOIN links ON agent = id ORDER BY height DESC";
         self.database.rows(sql, [id], |row| row.get(0))
     }
@@ -202,7 +205,8 @@ impl Tx<'_> {
     /// record of it next. Revoking also reaches ended agents, whose messages could still open.
     pub fn end_subtree(&self, id: &str, status: Status) -> Result<Vec<String>> {
         let sql = "WITH RECURSIVE down (id) AS (
-                SELECT id FROM agents WHERE id = ?1 UNION SELECT agents.id FROM agents JOIN down ON parent = down.id
+                SELECT id FROM agents WHERE id = ?1 UNION SELECT agents.id FROM agents JOIN down
+                ON parent = down.id
             ) UPDATE agents SET status = ?2, ended = ?3
             WHERE id IN (SELECT id FROM down) AND status NOT IN (?2, 'revoked') RETURNING id";
         self.database.rows(sql, (id, status.name(), self.last_position()? + 1), |row| row.get(0))

@@ -26,7 +26,8 @@ impl Tx<'_> {
     }
 
     pub fn put_tally(&self, agent: &str, run: &str, role: &str, body: &str) -> Result<()> {
-        let sql = "INSERT INTO tallies VALUES (?, ?, ?, ?) ON CONFLICT (agent) DO UPDATE SET body = excluded.body";
+        let sql = "INSERT INTO tallies VALUES (?, ?, ?, ?) ON CONFLICT (agent) DO UPDATE SET body
+            = excluded.body";
         self.database.execute(sql, [agent, run, role, body])
     }
 
@@ -39,7 +40,8 @@ impl Tx<'_> {
     }
 
     pub fn put_peak(&self, role: &str, feature: &str, peak: i64) -> Result<()> {
-        let sql = "INSERT INTO baseline VALUES (?, ?, ?) ON CONFLICT (role, feature) DO UPDATE SET peak = excluded.peak";
+        let sql = "INSERT INTO baseline VALUES (?, ?, ?) ON CONFLICT (role, feature) DO UPDATE
+            SET peak = excluded.peak";
         self.database.execute(sql, (role, feature, peak))
     }
 
@@ -58,7 +60,8 @@ impl Tx<'_> {
         run: Option<&str>,
         body: &str,
     ) -> Result<()> {
-        let sql = "INSERT INTO alerts VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET topic = excluded.topic, body = excluded.body";
+        let sql = "INSERT INTO alerts VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET topic =
+            excluded.topic, body = excluded.body";
         self.database.execute(sql, (id, topic, run, body))
     }
 
@@ -96,7 +99,7 @@ impl Tx<'_> {
         )
     }
 
-    pub fn parcels_due(&self, now: Time) -> Result<Vec<WebhookDelivery>> {
+    pub fn deliveries_due(&self, now: Time) -> Result<Vec<WebhookDelivery>> {
         let sql = "SELECT id, tries, body FROM outbox WHERE due <= ? ORDER BY due LIMIT 16";
         self.database.rows(sql, [now], |row| {
             Ok(WebhookDelivery { id: row.get(0)?, tries: row.get(1)?, body: row.get(2)? })

@@ -42,8 +42,9 @@ impl RecordedPermit {
 }
 
 impl Tx<'_> {
-    /// Charges a call's budgets, marks its caller, notes what it writes, and appends `event`. So the
-    /// marks go in before any byte of the result can arrive. `had` are the caller's marks so far.
+    /// Charges a call's budgets, marks its caller, notes what it writes, and appends `event`. So
+    /// the marks go in before any byte of the result can arrive. `had` are the caller's marks so
+    /// far.
     pub fn record_permit(
         &mut self,
         permit: Permit,

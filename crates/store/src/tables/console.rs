@@ -69,7 +69,8 @@ impl Tx<'_> {
         limit: usize,
     ) -> Result<Vec<String>> {
         let sql = "SELECT run FROM agents WHERE parent IS NULL AND status = 'active'
-            AND expires > ? AND expires <= ? AND (expires < ? OR run < ?) ORDER BY expires DESC, run DESC LIMIT ?";
+            AND expires > ? AND expires <= ? AND (expires < ? OR run < ?) ORDER BY expires DESC,
+            run DESC LIMIT ?";
         self.database.rows(sql, (now, expires, expires, run, limit as i64), |row| row.get(0))
     }
 
@@ -92,15 +93,18 @@ impl Tx<'_> {
 
     /// The approvals that can still be answered, oldest first.
     pub fn waiting_ids(&self, now: Time, after: &str, limit: usize) -> Result<Vec<String>> {
-        let sql = "SELECT id FROM approvals WHERE status = 'pending' AND expires > ? AND id > ? AND EXISTS (
-                SELECT 1 FROM agents WHERE agents.id = approvals.agent AND agents.status = 'active' AND agents.expires > ?
+        let sql = "SELECT id FROM approvals WHERE status = 'pending' AND expires > ? AND id > ?
+            AND EXISTS (
+                SELECT 1 FROM agents WHERE agents.id = approvals.agent AND agents.status =
+                'active' AND agents.expires > ?
             ) ORDER BY id || '' LIMIT ?";
         // Ordering by the bare id would invite a walk through every approval ever given.
         self.database.rows(sql, (now, after, now, limit as i64), |row| row.get(0))
     }
 
     pub fn question_within(&self, id: &str, bytes: usize) -> Result<Option<String>> {
-        let sql = "SELECT question FROM approvals WHERE id = ? AND octet_length(question) <= CAST(? AS BIGINT)";
+        let sql = "SELECT question FROM approvals WHERE id = ? AND octet_length(question) <=
+            CAST(? AS BIGINT)";
         self.database.row(sql, (id, bytes as i64), |row| row.get(0))
     }
 

@@ -58,7 +58,8 @@ impl Tx<'_> {
         self.database.row(select_requests!("id = ?"), [id], read)
     }
 
-    /// Up to two of the requests that an agent owes a reply: enough to tell whether there is just one.
+    /// Up to two of the requests that an agent owes a reply: enough to tell whether there is just
+    /// one.
     pub fn unanswered(&self, recipient: &str) -> Result<Vec<SentRequest>> {
         self.database.rows(
             select_requests!("recipient = ? AND reply IS NULL AND opened = 1 LIMIT 2"),
@@ -97,7 +98,8 @@ impl Tx<'_> {
         now: Time,
     ) -> Result<()> {
         self.database.execute("DELETE FROM inbox WHERE expires <= ?", [now])?;
-        let sql = "INSERT INTO inbox VALUES ((SELECT coalesce(max(n), 0) + 1 FROM inbox), ?, ?, ?, ?, ?, ?)";
+        let sql = "INSERT INTO inbox VALUES ((SELECT coalesce(max(n), 0) + 1 FROM inbox), ?, ?,
+            ?, ?, ?, ?)";
         self.database.execute(
             sql,
             (
@@ -113,7 +115,8 @@ impl Tx<'_> {
 
     /// How many envelopes from one sender wait for one recipient, and what they weigh.
     pub fn backlog(&self, sender: &str, recipient: &str, now: Time) -> Result<(i64, i64)> {
-        let sql = "SELECT count(*), CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM inbox WHERE sender = ? AND recipient = ? AND expires > ?";
+        let sql = "SELECT count(*), CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM inbox WHERE
+            sender = ? AND recipient = ? AND expires > ?";
         Ok(self
             .database
             .row(sql, (sender, recipient, now), |row| Ok((row.get(0)?, row.get(1)?)))?
@@ -125,7 +128,8 @@ impl Tx<'_> {
         let sql = "SELECT id, envelope FROM inbox WHERE n IN (
                 SELECT n FROM (
                     SELECT n, CAST(sum(bytes) OVER (ORDER BY n) AS BIGINT) - bytes AS ahead
-                    FROM (SELECT n, bytes FROM inbox WHERE recipient = ? AND expires > ? ORDER BY n LIMIT ?) AS oldest
+                    FROM (SELECT n, bytes FROM inbox WHERE recipient = ? AND expires > ? ORDER BY
+                    n LIMIT ?) AS oldest
             ) AS weighed WHERE ahead < ?
             ) ORDER BY n";
         self.database.rows(sql, (recipient, now, limit, PAGE_BYTES), |row| {
@@ -138,7 +142,8 @@ impl Tx<'_> {
     }
 
     pub fn remember(&self, run: &str, key: &str, entry: &str) -> Result<()> {
-        let sql = "INSERT INTO memory VALUES (?, ?, ?) ON CONFLICT (run, key) DO UPDATE SET entry = excluded.entry";
+        let sql = "INSERT INTO memory VALUES (?, ?, ?) ON CONFLICT (run, key) DO UPDATE SET entry
+            = excluded.entry";
         self.database.execute(sql, [run, key, entry])
     }
 

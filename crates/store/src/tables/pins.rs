@@ -41,7 +41,8 @@ impl Tx<'_> {
 
     /// Makes the offered definition the pinned one, and says whether there was one.
     pub fn accept_pin(&mut self, tool: &str) -> Result<bool> {
-        let sql = "UPDATE pins SET pinned = offered, offered = NULL WHERE tool = ? AND offered IS NOT NULL RETURNING pinned";
+        let sql = "UPDATE pins SET pinned = offered, offered = NULL WHERE tool = ? AND offered IS
+            NOT NULL RETURNING pinned";
         let accepted: Vec<String> = self.database.rows(sql, [tool], |row| row.get(0))?;
         for definition in &accepted {
             let pin = ToolAccepted { tool: tool.into(), definition_sha256: digest(definition) };

@@ -39,7 +39,8 @@ impl Tx<'_> {
         // The same JSON, and what the chain covers can then be printed as it is.
         let body = printable(&serde_json::to_string(&record).map_err(fault)?);
         self.head.advance(&body);
-        let sql = "INSERT INTO records VALUES ((SELECT coalesce(max(n), 0) + 1 FROM records), ?, ?, ?, ?)";
+        let sql = "INSERT INTO records VALUES ((SELECT coalesce(max(n), 0) + 1 FROM records), ?,
+            ?, ?, ?)";
         self.database
             .execute(sql, (&record.event.id, &record.event.run, &body, &self.head.hash))?;
         self.appended.push(record);
@@ -47,7 +48,8 @@ impl Tx<'_> {
     }
 
     pub(crate) fn checkpoint(&mut self, root: &Key) -> Result<()> {
-        let sql = "INSERT INTO checkpoints VALUES (?, ?, ?) ON CONFLICT (writer, stretch) DO UPDATE SET jws = excluded.jws";
+        let sql = "INSERT INTO checkpoints VALUES (?, ?, ?) ON CONFLICT (writer, stretch) DO
+            UPDATE SET jws = excluded.jws";
         let jws = self.head.sign(root).map_err(fault)?;
         self.database.execute(sql, (&self.head.writer, (self.head.seq / STRETCH) as i64, jws))
     }
@@ -74,10 +76,12 @@ impl Tx<'_> {
     pub fn page(&self, after: i64, run: Option<&str>) -> Result<Vec<RecordRow>> {
         let sql = match run {
             Some(_) => {
-                "SELECT n, id, run, body, hash FROM records WHERE n > ? AND run = ? ORDER BY n LIMIT 500"
+                "SELECT n, id, run, body, hash FROM records WHERE n > ? AND run = ? ORDER BY n
+                 LIMIT 500"
             }
             None => {
-                "SELECT n, id, run, body, hash FROM records WHERE n > ? AND CAST(? AS TEXT) IS NULL ORDER BY n LIMIT 500"
+                "SELECT n, id, run, body, hash FROM records WHERE n > ? AND CAST(? AS TEXT) IS
+                 NULL ORDER BY n LIMIT 500"
             }
         };
         self.database.rows(sql, (after, run), |row| {
@@ -108,7 +112,8 @@ impl Tx<'_> {
 
     /// Each writer's newest checkpoint.
     pub fn latest_checkpoints(&self) -> Result<Vec<String>> {
-        let sql = "SELECT jws FROM checkpoints WHERE (writer, stretch) IN (SELECT writer, max(stretch) FROM checkpoints GROUP BY writer)";
+        let sql = "SELECT jws FROM checkpoints WHERE (writer, stretch) IN (SELECT writer,
+            max(stretch) FROM checkpoints GROUP BY writer)";
         self.database.rows(sql, (), |row| row.get(0))
     }
 }

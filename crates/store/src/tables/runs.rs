@@ -34,7 +34,8 @@ impl Tx<'_> {
     pub fn trusted_turns(&self, run: &str) -> Result<Vec<String>> {
         let sql = "SELECT text FROM (
                 SELECT text, sum(octet_length(text)) OVER (ORDER BY n DESC) AS bytes
-                FROM (SELECT n, text FROM turns WHERE run = ? AND text IS NOT NULL ORDER BY n DESC LIMIT ?) AS latest
+                FROM (SELECT n, text FROM turns WHERE run = ? AND text IS NOT NULL ORDER BY n
+                DESC LIMIT ?) AS latest
         ) AS weighed WHERE bytes <= ?";
         self.database
             .rows(sql, (run, MAX_VOUCHING_TURNS, MAX_VOUCHING_BYTES as i64), |row| row.get(0))
@@ -43,7 +44,8 @@ impl Tx<'_> {
     /// The id of the record of the user's last turn before the record `before`.
     pub fn turn_before(&self, run: &str, before: &str) -> Result<Option<String>> {
         let sql = "SELECT record FROM turns JOIN records ON id = record
-            WHERE turns.run = ? AND records.n <= (SELECT n FROM records WHERE id = ?) ORDER BY turns.n DESC LIMIT 1";
+            WHERE turns.run = ? AND records.n <= (SELECT n FROM records WHERE id = ?) ORDER BY
+            turns.n DESC LIMIT 1";
         self.database.row(sql, [run, before], |row| row.get(0))
     }
 
@@ -61,7 +63,8 @@ impl Tx<'_> {
     }
 
     pub fn charge(&self, run: &str, budget: &str, amount: f64) -> Result<()> {
-        let sql = "INSERT INTO budgets VALUES (?, ?, ?) ON CONFLICT (run, budget) DO UPDATE SET spent = budgets.spent + excluded.spent";
+        let sql = "INSERT INTO budgets VALUES (?, ?, ?) ON CONFLICT (run, budget) DO UPDATE SET
+            spent = budgets.spent + excluded.spent";
         self.database.execute(sql, (run, budget, amount))
     }
 
@@ -70,7 +73,8 @@ impl Tx<'_> {
             .rows("SELECT id FROM runs WHERE expires < ? LIMIT 64", [time], |row| row.get(0))
     }
 
-    /// Drops what only a live run needs. Nothing that limits an agent goes, in case the clock is wrong.
+    /// Drops what only a live run needs. Nothing that limits an agent goes, in case the clock is
+    /// wrong.
     pub fn clear_run(&self, run: &str) -> Result<()> {
         [
             "DELETE FROM vouches WHERE agent IN (SELECT id FROM agents WHERE run = ?)",

@@ -63,7 +63,8 @@ impl Tx<'_> {
 
     /// A handle, if this agent was given it.
     pub fn held_handle(&self, agent: &str, id: &str) -> Result<Option<Handle>> {
-        let sql = "SELECT value, tainted, private, source, writers FROM holdings JOIN handles ON id = handle WHERE agent = ? AND handle = ?";
+        let sql = "SELECT value, tainted, private, source, writers FROM holdings JOIN handles ON
+            id = handle WHERE agent = ? AND handle = ?";
         let handle = self.database.row(sql, [agent, id], |row| {
             let (marks, source) =
                 (Marks { tainted: row.get(1)?, private: row.get(2)? }, row.get(3)?);

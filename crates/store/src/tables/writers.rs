@@ -18,8 +18,10 @@ impl Tx<'_> {
     ) -> Result<()> {
         let sql = "INSERT INTO writers VALUES (?, ?, ?, ?, ?, ?, ?, ?)
             ON CONFLICT (run, place, agent) DO UPDATE SET
-            layers = CASE WHEN excluded.layers > writers.layers THEN excluded.layers ELSE writers.layers END,
-            tainted = writers.tainted | excluded.tainted, private = writers.private | excluded.private,
+            layers = CASE WHEN excluded.layers > writers.layers THEN excluded.layers ELSE
+            writers.layers END,
+            tainted = writers.tainted | excluded.tainted, private = writers.private |
+            excluded.private,
             lasting = writers.lasting | excluded.lasting, record = excluded.record";
         writers.iter().try_for_each(|(agent, Writer { layers, marks, record })| {
             let row = (run, place, agent, layers, marks.tainted, marks.private, lasting, record);

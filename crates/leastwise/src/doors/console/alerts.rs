@@ -13,7 +13,7 @@ use super::page;
 use super::page::{Failure, Page, Tab};
 use super::participants::Participants;
 use super::request::{Id, Query};
-use super::session::{Operator, Posted};
+use super::session::{Operator, PostedForm};
 use super::words::{moment, path, pill, prose, run_link};
 
 const PAGE: usize = 20;
@@ -106,7 +106,7 @@ pub async fn list(
 pub async fn acknowledge(
     State(console): State<Console>,
     Id(id): Id,
-    _: Posted,
+    _: PostedForm,
 ) -> Result<Redirect, Failure> {
     console.acknowledge(&id).await?;
     Ok(Redirect::to("/console/alerts"))

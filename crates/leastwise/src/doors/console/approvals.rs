@@ -16,7 +16,7 @@ use super::page;
 use super::page::{Failure, Page, Tab};
 use super::participants::{Participants, named};
 use super::request::{Id, Query};
-use super::session::{Operator, Posted};
+use super::session::{Operator, PostedForm};
 use super::words::{exact, given, members, moment, path, pill, prose, request, run_link};
 
 const PAGE: usize = 20;
@@ -143,7 +143,7 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
 pub async fn answer(
     State(console): State<Console>,
     Id(id): Id,
-    posted: Posted,
+    posted: PostedForm,
 ) -> Result<Redirect, Failure> {
     let approve = posted.approve.ok_or_else(|| Refusal::malformed("the form has no answer"))?;
     console.answer(&id, approve).await?;

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::page::{Failure, Page, Tab};
 use super::participants::Participants;
 use super::request::{Id, Query};
-use super::session::{Operator, Posted};
+use super::session::{Operator, PostedForm};
 use super::words::{brief, moment, path, pill};
 use super::{alerts, graph, page, words};
 
@@ -128,7 +128,7 @@ pub fn revoke_button(operator: &Operator, id: &str, what: &str, warning: &str) -
 pub async fn revoke(
     State(console): State<Console>,
     Id(id): Id,
-    _: Posted,
+    _: PostedForm,
 ) -> Result<Redirect, Failure> {
     Ok(Redirect::to(&path("runs", &console.revoke(id).await?)))
 }

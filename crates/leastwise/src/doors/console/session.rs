@@ -24,7 +24,7 @@ const MAX_FORM_BYTES: usize = 4096;
 pub struct Operator(Session);
 
 /// A form that an operator sent from one of the console's pages.
-pub struct Posted {
+pub struct PostedForm {
     operator: Operator,
     pub approve: Option<bool>,
 }
@@ -57,7 +57,7 @@ pub async fn log_in(
 
 pub async fn log_out(
     State(console): State<Console>,
-    Posted { operator, .. }: Posted,
+    PostedForm { operator, .. }: PostedForm,
 ) -> Result<Response, Failure> {
     console.log_out(&operator.0.secret).await?;
     let page = page::bare("Logged out", html! {}, page::how_to_log_in());
@@ -84,7 +84,7 @@ impl Operator {
         self.0.waiting
     }
 
-    /// A form of buttons that [`Posted`] accepts.
+    /// A form of buttons that [`PostedForm`] accepts.
     pub fn form(&self, action: &str, buttons: Markup) -> Markup {
         html! {
             form method="post" action=(action) {
@@ -126,7 +126,7 @@ impl FromRequestParts<Console> for Operator {
     }
 }
 
-impl FromRequest<Console> for Posted {
+impl FromRequest<Console> for PostedForm {
     type Rejection = Failure;
 
     async fn from_request(request: Request, console: &Console) -> Result<Self, Failure> {

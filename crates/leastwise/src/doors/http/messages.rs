@@ -65,7 +65,6 @@ pub async fn inbox(
     Acting(principal): Acting,
     Params(Wait { wait }): Params<Wait>,
 ) -> Answer<Json<Inbox>> {
-    principal.isolation().check_listing_inbox()?;
     let wait = read_wait(wait.as_ref())?.unwrap_or_default();
-    Ok(Json(Inbox { messages: app.engine.messages.inbox(&principal, wait, 100).await? }))
+    Ok(Json(Inbox { messages: app.engine.messages.inbox(&principal, wait).await? }))
 }

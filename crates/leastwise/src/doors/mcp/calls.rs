@@ -179,9 +179,8 @@ impl Gateway {
         requester: &Requester<'_>,
     ) -> Result<CallPhase, (Failure, Option<String>)> {
         let settings = &self.engine.policy().approvals;
-        let mut may_prompt = settings.prompt
-            && self.principal.isolation().is_believed()
-            && client.takes("elicitation", &Value::Null);
+        let mut may_prompt =
+            self.engine.may_prompt(&self.principal) && client.takes("elicitation", &Value::Null);
         let mut options =
             Options { wait: settings.wait.filter(|_| !may_prompt), ..Options::default() };
         if let Some(CallPhase::Asking(approval)) = earlier {

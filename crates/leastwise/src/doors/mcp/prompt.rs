@@ -1,7 +1,6 @@
 //! Approval through the MCP client's own prompt, where the policy opts in.
 
 use leastwise_engine::approvals;
-use leastwise_engine::base::channel;
 use serde_json::{Map, Value, json};
 
 use super::Gateway;
@@ -48,8 +47,6 @@ impl Gateway {
             _ => return,
         };
         // If this fails, the call is decided as if there had been no answer.
-        drop(
-            approvals::answer(&self.engine.state, approval, approve, channel::CLIENT_PROMPT).await,
-        );
+        drop(self.engine.answer_from_client(&self.principal, approval, approve).await);
     }
 }
