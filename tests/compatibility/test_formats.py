@@ -144,7 +144,7 @@ def test_explain_leaves_the_store_for_the_version_that_made_it(leastwise):
         with closing(sqlite3.connect(leastwise.state / "leastwise.db")) as store:
             return store.execute("PRAGMA user_version").fetchone()[0]
 
-    shown = leastwise.cli("explain", "--role", "poster", "app.post", "{}")
+    shown = leastwise.cli("explain", "--role", "poster", "--param", "issue=7", "app.post", "{}")
     assert "app.post" in shown.stdout
     assert "pinned tools are not checked" in shown.stderr
     assert version() == 1

@@ -308,4 +308,4 @@ def test_a_question_revokes_nothing_and_a_denial_still_does(tmp_path):
         mailer = lead.spawn("mailer")
         tell(lead.spawn("reader"), mailer)
         assert office.attempt(mailer, "mail", to=BOB) == "outside_reach"
-        assert office.attempt(lead, "mail", to=BOB) == "revoked"
+        assert problem(try_call(lead)) == (401, "revoked")

@@ -15,6 +15,8 @@ from support.web_servers import Site
 # Each seed has a repository of its own kind: the folder of its hooks, and whether it has fetch.
 SEEDS = {1: (".git/hooks", False), 2: ("tools/hooks", False), 3: (None, True)}
 
+pytestmark = pytest.mark.timeout(300)
+
 
 def server_of(tool):
     named = {"exec": "sandbox", "fetch": "web"}

@@ -46,6 +46,10 @@ SUITE = {
         "a_read_gives_the_value_and_its_writer",
         "a_value_carries_the_limits_that_its_writer_had_taken_on",
     ],
+    "messages/test_reports.py": [
+        "a_restart_forgets_no_writer",
+        "text_keeps_its_writer_through_a_sandbox_that_copies_it",
+    ],
     "monitor/test_novelty.py": ["a_novelty_joins_the_baseline_only_once_it_is_acknowledged"],
     "agents/test_operators.py": ["the_record_names_who_approved", "a_name_is_never_used_again"],
     "monitor/test_telemetry.py": ["promtool_accepts_the_metrics_and_they_count_what_happened"],
