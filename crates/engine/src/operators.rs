@@ -3,7 +3,7 @@
 
 use leastwise_core::authority::token::Root;
 use leastwise_core::json::digest;
-use leastwise_core::record::{self, signed};
+use leastwise_core::record::{self, Duty, signed};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{is_name, quote};
 use leastwise_store as store;
@@ -14,13 +14,6 @@ use crate::base::channel;
 use crate::base::state::State;
 
 const TYPE: &str = "leastwise-operator+jwt";
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Duty {
-    Host,
-    Approver,
-}
 
 /// A root key signs it, so that no edit of the store can add one.
 #[derive(Serialize, Deserialize)]
@@ -48,11 +41,7 @@ pub async fn add(state: &State, name: &str, duty: Duty) -> Result<String, Refusa
     let credential = ids::credential(rand::random());
     let operator = Operator { v: 1, name: name.into(), duty, cred: digest(&credential) };
     let jws = state.keys.current()?.signer.sign(TYPE, &operator).map_err(Refusal::malformed)?;
-    let duty = Some(match duty {
-        Duty::Host => record::Duty::Host,
-        Duty::Approver => record::Duty::Approver,
-    });
-    let added = record::Operator { added: Some(name.into()), duty, revoked: None };
+    let added = record::Operator { added: Some(name.into()), duty: Some(duty), revoked: None };
     let event = store::event(&ids::fresh("op"), added);
     let work = move |tx: &mut Tx| {
         tx.add_operator(&operator.name, &operator.cred, &jws)?.then(|| tx.append(event)).transpose()

@@ -3,8 +3,8 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use leastwise_core::json::as_text;
+use leastwise_core::record::Duty;
 use leastwise_engine::operators;
-use leastwise_engine::operators::Duty;
 use serde_json::json;
 
 use super::{Locations, Outcome, say};

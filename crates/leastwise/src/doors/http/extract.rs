@@ -9,10 +9,11 @@ use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH};
 use axum::http::request::Parts;
 use futures::StreamExt;
 use leastwise_core::json::{self, digest};
+use leastwise_core::record::Duty;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_engine::agents::Principal;
 use leastwise_engine::base::channel;
-use leastwise_engine::operators::{Duty, Operator};
+use leastwise_engine::operators::Operator;
 use leastwise_engine::{MAX_REQUEST_BYTES, operators};
 use serde::de::DeserializeOwned;
 
