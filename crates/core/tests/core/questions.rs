@@ -34,7 +34,8 @@ fn a_subtree_takes_at_most_half_of_what_the_one_around_it_may() {
 
 #[test]
 fn an_approval_is_bound_to_the_agent_the_tool_the_arguments_and_the_policy() {
-    let [before, after] = ["", "[roles.other]"].map(|more| led(&format!("[roles.lead]\n{more}")));
+    let [before, after] =
+        ["trusted", "untrusted"].map(|entry| led(&format!("[roles.lead]\nentry = '{entry}'")));
     let digests = [
         ("a", "app.mail", 1, &before),
         ("b", "app.mail", 1, &before),
