@@ -54,6 +54,11 @@ static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
 });
 static PATH: LazyLock<Regex> = LazyLock::new(|| fixed_regex(r"^(?:\.?[/?#][^\s<>]+|/)"));
 
+/// The links in content that an agent sends out, which need vouching for.
+pub fn in_content(text: &str) -> BTreeSet<String> {
+    find(text)
+}
+
 /// Every link in a text, each in its [`canonical`] spelling.
 pub fn find(text: &str) -> BTreeSet<String> {
     let text: String = if text.is_ascii() {
