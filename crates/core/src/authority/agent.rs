@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::grant::{Carried, Grant};
 use super::layer::Layer;
 use super::token::{self, Added, Link, Root, Verified};
+pub use super::types::AcquiredLayers;
 use crate::policy::{Level, Params, Policy};
 use crate::refusal::Refusal;
 use crate::route::{Hop, Source, Via};
@@ -46,15 +46,6 @@ pub struct Agent {
     reach: Vec<Carried>,
     /// How many of the grant's layers come from the token, and so reach a child through it.
     signed_layers: usize,
-}
-
-/// Names the layers that an agent has taken on since its token was signed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct AcquiredLayers {
-    pub count: u32,
-    /// Of the one before and the newest layer's text. Empty at first.
-    pub digest: String,
 }
 
 /// What building an agent needs from outside.
@@ -199,11 +190,5 @@ impl BuildContext<'_> {
             Layer::new(stored.source(), stored.role(), Vec::new(), Default::default())
         })?;
         Ok(vec![carried(stored, false), carried((self.layer)(current.json())?, true)])
-    }
-}
-
-impl From<&Carried> for Added {
-    fn from(carried: &Carried) -> Self {
-        Self { route: carried.route.clone(), layer: carried.layer.json().to_owned() }
     }
 }

@@ -1,6 +1,7 @@
 //! While an agent lives: how it stands, who may end it, and which edges and children it has.
 
 use super::agent::Agent;
+use super::wording;
 use crate::Time;
 use crate::policy::{Outline, Policy};
 use crate::refusal::{Code, Refusal};
@@ -14,15 +15,6 @@ pub enum Status {
 }
 
 impl Status {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Active => "active",
-            Self::Expired => "expired",
-            Self::Ended => "ended",
-            Self::Revoked => "revoked",
-        }
-    }
-
     pub fn parse(name: &str) -> Self {
         [Self::Active, Self::Ended]
             .into_iter()
@@ -50,11 +42,10 @@ impl Status {
 impl Agent {
     /// An agent may end itself, and revoke one beneath it.
     pub fn ending_of(&self, target: &Self) -> Result<Status, Refusal> {
-        let reason = "only the agent itself, one above it or the host may end it";
         match target.id == self.id {
             true => Ok(Status::Ended),
             false if target.ancestors.contains(&self.id) => Ok(Status::Revoked),
-            false => Err(Refusal::new(Code::Forbidden, reason)),
+            false => Err(wording::may_not_end()),
         }
     }
 
@@ -69,8 +60,7 @@ impl Agent {
     ) -> Result<(), Refusal> {
         let is_today = policy.roles.get(&self.role).is_some_and(|role| has(&role.outline()));
         if is_today && !born_as.is_some_and(has) {
-            let reason = "this edge was added after the agent was spawned";
-            return Err(Refusal::new(code, reason).with_fix("use a new agent"));
+            return Err(wording::edge_is_new(code));
         }
         Ok(())
     }
@@ -78,9 +68,7 @@ impl Agent {
     pub fn check_room_for_child(&self, policy: &Policy, live: u64) -> Result<(), Refusal> {
         let most = policy.role(&self.role)?.max_children;
         if live >= most {
-            let reason = format!("this agent may have at most {most} live children");
-            return Err(Refusal::new(Code::TooManyChildren, reason)
-                .with_fix("end one, or raise the role's `max_children`"));
+            return Err(wording::too_many_children(most));
         }
         Ok(())
     }

@@ -8,4 +8,5 @@ pub mod layer;
 pub mod lifetime;
 pub mod spawn;
 pub mod token;
+mod types;
 mod wording;

@@ -1,61 +1,15 @@
 //! The one place where an agent's authority is made: from its role, and from nothing it says.
 
-use std::time::Duration;
-
-use serde_json::Value;
-
-use super::agent::Agent;
 use super::grant::Carried;
 use super::layer::Layer;
 use super::token::{self, Added, Confirmation, Layers, Link};
+pub use super::types::{Issued, Origin, Spawn};
 use super::wording::SpawnFault;
 use crate::policy::{Params, Policy, Role, params};
 use crate::refusal::Refusal;
 use crate::route::{Source, Via};
-use crate::signing::jws::{PublicKey, Signatory};
+use crate::signing::jws::Signatory;
 use crate::{Disk, Time, loader};
-
-/// An agent that is asked for.
-pub struct Spawn<'a> {
-    pub origin: Origin<'a>,
-    pub role: &'a str,
-    pub task: Option<&'a str>,
-    /// A shorter life than the role's. A longer one is cut to fit.
-    pub ttl: Option<Duration>,
-    pub id: &'a str,
-    pub key: PublicKey,
-    pub own_key: bool,
-    pub credential_digest: &'a str,
-}
-
-#[derive(Clone, Copy)]
-pub enum Origin<'a> {
-    Host {
-        run: &'a str,
-        params: &'a Params,
-    },
-    Parent {
-        parent: &'a Agent,
-        narrow: Option<&'a Value>,
-    },
-    /// A request to a service. It needs a `requests` edge, which adds nothing to a reach.
-    Caller(&'a Agent),
-}
-
-impl<'a> Origin<'a> {
-    pub fn parent(self) -> Option<&'a Agent> {
-        match self {
-            Self::Host { .. } => None,
-            Self::Parent { parent, .. } | Self::Caller(parent) => Some(parent),
-        }
-    }
-}
-
-/// A new link, and to the millisecond when its holder expires.
-pub struct Issued {
-    pub link: String,
-    pub expires: Time,
-}
 
 impl Spawn<'_> {
     /// `signer` is the parent's key, or a root key for a run's first agent.

@@ -1,59 +1,15 @@
 //! An agent's token: a chain of signed links from a root key down.
 
-use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+pub use super::types::{Added, Confirmation, Layers, Link, Root};
 use crate::Time;
 use crate::json::{self, digest, object};
-use crate::policy::{Level, MAX_DEPTH, Params};
+use crate::policy::MAX_DEPTH;
 use crate::refusal::{Code, Refusal};
-use crate::route::Hop;
 use crate::signing::jws::{PublicKey, Unverified};
 
 pub const TYPE: &str = "leastwise-link+jwt";
-
-/// The claims of one link. The parent's key signs it, or for a run's first agent a root key.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Link {
-    pub v: u8,
-    /// The parent's id, or the root key's.
-    pub iss: String,
-    pub sub: String,
-    pub cnf: Confirmation,
-    /// The holder has that key to itself, and must prove it with each request.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub own_key: bool,
-    /// The digest of the parent's link.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub prev: Option<String>,
-    pub run: String,
-    pub role: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub task: Option<String>,
-    pub level: Level,
-    pub max_grant: Level,
-    pub depth: u64,
-    /// The greatest depth that any link beneath this one may have.
-    pub max_depth: u64,
-    /// In seconds, as JWT has them.
-    pub iat: i64,
-    pub exp: i64,
-    /// The digest of the holder's credential, so that an edit of the store can't swap it.
-    pub cred: String,
-    /// The digest of the policy that the layers came from.
-    pub policy: String,
-    /// Only the first link has them.
-    #[serde(default, skip_serializing_if = "Params::is_empty")]
-    pub params: Params,
-    pub layers: Layers,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(try_from = "Box<RawValue>")]
-pub struct Confirmation {
-    pub jwk: PublicKey,
-}
 
 impl TryFrom<Box<RawValue>> for Confirmation {
     type Error = &'static str;
@@ -64,38 +20,6 @@ impl TryFrom<Box<RawValue>> for Confirmation {
         let jwk = alone.and_then(|members| PublicKey::from_jwk(members.get("jwk")?));
         jwk.map(|jwk| Self { jwk }).ok_or("`cnf` holds a public Ed25519 key and nothing else")
     }
-}
-
-/// Layers stay unparsed until an agent is built, since verifying a chain doesn't need them.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Layers {
-    /// Binds the holder alone.
-    pub own: Box<RawValue>,
-    /// Binds whoever the holder directs.
-    pub reach: Box<RawValue>,
-    /// Bind the holder and whoever it directs, beside what the earlier links pass down.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub added: Vec<Added>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Added {
-    pub route: Vec<Hop>,
-    pub layer: Box<RawValue>,
-}
-
-/// A key that the operator trusts to start chains.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Root {
-    #[serde(flatten)]
-    pub key: PublicKey,
-    /// When its chains stop being valid, in seconds.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub exp: Option<i64>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub revoked: bool,
 }
 
 impl Root {
@@ -135,10 +59,8 @@ pub(crate) fn check_current(
     now: Time,
 ) -> Result<(), Refusal> {
     if !roots.iter().any(|known| known.is_valid(now) && known.key.id() == root) {
-        return Err(Refusal::new(
-            Code::Revoked,
-            "the root key of this agent's token was revoked or has retired",
-        ));
+        let reason = "the root key of this agent's token was revoked or has retired";
+        return Err(Refusal::new(Code::Revoked, reason));
     }
     if now / 1000 >= exp {
         return Err(Refusal::new(Code::Expired, "this agent has expired")

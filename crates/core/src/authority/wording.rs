@@ -1,4 +1,4 @@
-//! Putting a refused spawn into words. Nothing here decides.
+//! Putting a refused spawn, and an agent's limits, into words. Nothing here decides.
 
 use super::agent::Agent;
 use crate::policy::Policy;
@@ -56,4 +56,18 @@ impl SpawnFault<'_> {
             }
         }
     }
+}
+
+pub(super) fn too_many_children(most: u64) -> Refusal {
+    Refusal::new(Code::TooManyChildren, format!("this agent may have at most {most} live children"))
+        .with_fix("end one, or raise the role's `max_children`")
+}
+
+pub(super) fn may_not_end() -> Refusal {
+    Refusal::new(Code::Forbidden, "only the agent itself, one above it or the host may end it")
+}
+
+pub(super) fn edge_is_new(code: Code) -> Refusal {
+    Refusal::new(code, "this edge was added after the agent was spawned")
+        .with_fix("use a new agent")
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::argument_wording::{self as wording, bad_argument};
 use super::matching::check_unprying;
 use super::{Call, Context};
 use crate::Disk;
@@ -13,9 +14,8 @@ use crate::constraint::selector::{Found, Selector};
 use crate::constraint::web;
 use crate::policy::rule::Placed;
 use crate::policy::{Tool, schema};
-use crate::refusal::{Code, Refusal};
+use crate::refusal::Refusal;
 use crate::route::Source;
-use crate::text::quote;
 
 /// How many paths one call may name, since each is looked up on disk.
 const MAX_PATHS: usize = 1024;
@@ -29,7 +29,7 @@ impl Call {
             _ => return Ok(()),
         };
         if let Some(key) = self.keys().find(|key| ![item, "arguments"].contains(key)) {
-            return Err(self.undeclared(key).with_fix("leave it out"));
+            return Err(wording::not_of_feature(&self.tool, key));
         }
         match self.args.get(item) {
             Some(Value::String(uri)) if item == "uri" && web::has_dot_segment(uri) => {
@@ -59,9 +59,7 @@ impl Call {
         }
         let nested = || schema::undeclared_inside(schema?, &self.args);
         match self.keys().find(|key| !declared.contains(key)).or_else(nested) {
-            Some(key) => Err(self
-                .undeclared(key)
-                .with_fix("leave it out, or declare it in the tool's schema or profile")),
+            Some(key) => Err(wording::undeclared(&self.tool, key)),
             None => Ok(()),
         }
     }
@@ -123,10 +121,7 @@ impl Call {
         selector.edit(&mut self.args, &mut |value| {
             *count += 1;
             match value.as_str().filter(|path| Path::new(path).is_absolute()) {
-                _ if *count > MAX_PATHS => Err(Refusal::new(
-                    Code::TooLarge,
-                    format!("a call names at most {MAX_PATHS} paths"),
-                )),
+                _ if *count > MAX_PATHS => Err(wording::too_many_paths(MAX_PATHS)),
                 Some(path) => {
                     resolve(path, selector, tool, context).map(|path| *value = path.into())
                 }
@@ -174,10 +169,7 @@ impl Call {
                 folder.is_some_and(|folder| disk.exists(&format!("{folder}/{entry}")))
             };
             if !selector.select(&self.args).iter().all(holds) {
-                return Err(bad_argument(
-                    selector,
-                    &format!("must be a folder that holds {}", quote(entry)),
-                ));
+                return Err(wording::lacks_entry(selector, entry));
             }
         }
         Ok(())
@@ -185,11 +177,6 @@ impl Call {
 
     fn keys(&self) -> impl Iterator<Item = &str> {
         self.args.as_object().into_iter().flat_map(|args| args.keys()).map(String::as_str)
-    }
-
-    fn undeclared(&self, key: &str) -> Refusal {
-        let reason = format!("{} declares no argument {}", quote(&self.tool), quote(key));
-        Refusal::new(Code::UndeclaredArgument, reason)
     }
 }
 
@@ -204,16 +191,7 @@ fn resolve(
         may_be_within(&path, protected) || tool.moves && may_be_within(protected, &path)
     };
     if context.policy.protected.iter().chain(context.key_files).any(touches) {
-        let reason = format!(
-            "{} leads to the policy, a secret or the runtime's state",
-            quote(&selector.to_string())
-        );
-        return Err(Refusal::new(Code::ProtectedPath, reason));
+        return Err(wording::protected(selector));
     }
     Ok(path)
-}
-
-fn bad_argument(argument: impl ToString, failure: &str) -> Refusal {
-    Refusal::new(Code::BadArgument, format!("{} {failure}", quote(&argument.to_string())))
-        .with_hint(format!("it {failure}"))
 }

@@ -1,5 +1,6 @@
 //! The evaluator. [`Call::examine`] does all that needs no live state, and [`decide`] the rest.
 
+mod argument_wording;
 mod arguments;
 mod cause;
 mod claims;

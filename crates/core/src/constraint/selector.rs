@@ -84,18 +84,6 @@ impl Selector {
             Ok::<_, std::convert::Infallible>(())
         });
     }
-
-    /// The top-level argument that this starts from.
-    pub fn argument(&self) -> Option<&str> {
-        match self.steps.first() {
-            Some(Step::Key(key)) => Some(key),
-            _ => None,
-        }
-    }
-
-    fn spelling(&self) -> &str {
-        self.text.trim_end_matches("[]")
-    }
 }
 
 fn walk<'a>(steps: &[Step], value: &'a Value, found: &mut Vec<Found<'a>>) {
@@ -159,12 +147,5 @@ fn walk_mut<E>(
             map.get_mut(key).map_or(Ok(()), |item| walk_mut(rest, item, edit))
         }
         _ => Ok(()),
-    }
-}
-
-/// `paths` and `paths[]` name the same values.
-impl PartialEq for Selector {
-    fn eq(&self, other: &Self) -> bool {
-        self.spelling() == other.spelling()
     }
 }

@@ -42,3 +42,24 @@ impl fmt::Display for Selector {
         out.write_str(&self.text)
     }
 }
+
+impl Selector {
+    /// The top-level argument that this starts from.
+    pub fn argument(&self) -> Option<&str> {
+        match self.steps.first() {
+            Some(Step::Key(key)) => Some(key),
+            _ => None,
+        }
+    }
+
+    fn spelling(&self) -> &str {
+        self.text.trim_end_matches("[]")
+    }
+}
+
+/// `paths` and `paths[]` name the same values.
+impl PartialEq for Selector {
+    fn eq(&self, other: &Self) -> bool {
+        self.spelling() == other.spelling()
+    }
+}

@@ -1,18 +1,21 @@
 //! Envelopes: messages that are signed, addressed and typed.
 
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use serde::{Deserialize, Serialize};
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::Value;
 
 use super::edge;
+pub use super::types::{Body, Message, MessageKind, Sealed, Sender};
+use super::types::{Claims, Issuer};
+use super::wording::EnvelopeFault;
+pub use super::wording::stale;
 use crate::Time;
 use crate::authority::agent::{AcquiredLayers, Agent};
 use crate::json::{self, digest};
 use crate::policy::Policy;
-use crate::refusal::{Code, Refusal};
+use crate::refusal::Refusal;
 use crate::route::Via;
-use crate::signing::jws::{Signatory, Unverified};
+use crate::signing::jws::Unverified;
 use crate::trust::Marks;
 
 pub const TYPE: &str = "leastwise-envelope+jwt";
@@ -20,25 +23,7 @@ pub const MAX_BYTES: usize = 4 << 20;
 /// How far ahead of ours a signer's clock may be, in seconds.
 const SKEW: i64 = 30;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum MessageKind {
-    Request,
-    Reply,
-    Note,
-    Report,
-}
-
 impl MessageKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Request => "request",
-            Self::Reply => "reply",
-            Self::Note => "note",
-            Self::Report => "report",
-        }
-    }
-
     /// Whether it only informs, and so still opens once its sender has finished.
     fn informs(self) -> bool {
         matches!(self, Self::Reply | Self::Report)
@@ -54,79 +39,6 @@ impl MessageKind {
             Self::Reply => None,
         }
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Body {
-    Json(Value),
-    Binary(Vec<u8>),
-}
-
-impl Body {
-    /// Binary data is shown to schemas and to receivers as base64.
-    pub fn into_value(self) -> Value {
-        match self {
-            Self::Json(value) => value,
-            Self::Binary(bytes) => STANDARD.encode(bytes).into(),
-        }
-    }
-
-    pub fn digest(&self) -> String {
-        match self {
-            Self::Json(value) => json::digest_value(value.clone()),
-            Self::Binary(bytes) => digest(bytes),
-        }
-    }
-}
-
-/// What a sender has to say, and to whom.
-#[derive(Clone, Debug)]
-pub struct Message {
-    /// Also its nonce.
-    pub id: String,
-    pub kind: MessageKind,
-    pub task: Option<String>,
-    pub reply_to: Option<String>,
-    pub body: Body,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Claims {
-    v: u8,
-    jti: String,
-    iss: String,
-    aud: String,
-    run: String,
-    kind: MessageKind,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    task: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    reply_to: Option<String>,
-    /// The digest of the sender's own link.
-    chain: String,
-    later: AcquiredLayers,
-    marks: Marks,
-    iat: i64,
-    exp: i64,
-    #[serde(default, skip_serializing_if = "Value::is_null")]
-    body: Value,
-    /// A binary body follows the JWS, after a `~`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    body_sha256: Option<String>,
-}
-
-/// A new envelope, and when it goes stale.
-pub struct Sealed {
-    pub envelope: String,
-    pub expires: Time,
-}
-
-/// The sender's side of a message, at one moment.
-pub struct Sender<'a> {
-    pub agent: &'a Agent,
-    pub key: &'a Signatory,
-    pub marks: Marks,
 }
 
 impl Message {
@@ -166,9 +78,7 @@ impl Message {
             body_sha256: bytes.as_ref().map(digest),
         };
         // The claims add to the body's size and depth, and the receiver's limits are on the whole.
-        let claims = json::reparse(serde_json::json!(claims)).map_err(|cause| {
-            Refusal::new(Code::TooLarge, format!("the envelope would hold {cause}"))
-        })?;
+        let claims = json::reparse(serde_json::json!(claims)).map_err(EnvelopeFault::WouldHold)?;
         let mut envelope = sender.key.sign(TYPE, &claims)?;
         envelope.extend(bytes.map(|bytes| format!("~{}", URL_SAFE_NO_PAD.encode(bytes))));
         check_size(&envelope)?;
@@ -177,13 +87,7 @@ impl Message {
 }
 
 fn check_size(envelope: &str) -> Result<(), Refusal> {
-    let too_large = || {
-        Refusal::new(
-            Code::TooLarge,
-            "an envelope is at most 4 MiB, which holds a body of about 3 MiB",
-        )
-    };
-    (envelope.len() <= MAX_BYTES).then_some(()).ok_or_else(too_large)
+    (envelope.len() <= MAX_BYTES).then_some(()).ok_or_else(|| EnvelopeFault::TooLarge.into())
 }
 
 /// A string that has the shape of an envelope.
@@ -214,9 +118,7 @@ impl<'a> Unopened<'a> {
         check_size(envelope)?;
         let (jws, attachment) =
             envelope.split_once('~').map_or((envelope, None), |(jws, rest)| (jws, Some(rest)));
-        let jws = Unverified::parse(jws, TYPE).map_err(|failure| {
-            Refusal::new(Code::BadEnvelope, format!("the envelope {failure}"))
-        })?;
+        let jws = Unverified::parse(jws, TYPE).map_err(EnvelopeFault::NotAJws)?;
         Ok(Self { jws, attachment })
     }
 
@@ -227,41 +129,31 @@ impl<'a> Unopened<'a> {
 
     /// The agent that it claims to be from, by which to choose among those that share a key.
     pub fn issuer(&self) -> Option<String> {
-        #[derive(Deserialize)]
-        struct Issuer {
-            iss: String,
-        }
         serde_json::from_slice::<Issuer>(&self.jws.peek().ok()?).ok().map(|claims| claims.iss)
     }
 
     /// `signer` is the agent whose key has that id, if there is one.
     pub fn verify(self, signer: Option<&Agent>) -> Result<Signed, Refusal> {
-        let forged = |reason: &str| Refusal::new(Code::Forged, reason);
-        let altered =
-            || Refusal::new(Code::BadSignature, "the envelope is not what its sender signed");
-        let signer =
-            signer.ok_or_else(|| forged("the envelope is signed by a key that no agent has"))?;
-        let payload = self.jws.verify(&signer.key).map_err(|_| altered())?;
+        let signer = signer.ok_or(EnvelopeFault::UnknownKey)?;
+        let payload = self.jws.verify(&signer.key).map_err(|_| EnvelopeFault::Altered)?;
         let claims = json::parse(&payload).ok().filter(Value::is_object);
         let claims = claims
             .and_then(|claims| serde_json::from_value::<Claims>(claims).ok())
-            .filter(|claims| claims.v == 1);
-        let claims = claims.ok_or_else(|| {
-            Refusal::new(Code::BadEnvelope, "the envelope's claims are not those of version 1")
-        })?;
+            .filter(|claims| claims.v == 1)
+            .ok_or(EnvelopeFault::BadClaims)?;
         if claims.iss != signer.id || claims.chain != signer.link_digest || claims.run != signer.run
         {
-            return Err(forged("the envelope names another sender than its signer"));
+            return Err(EnvelopeFault::OtherSender.into());
         }
         let bytes = self
             .attachment
             .map(|text| URL_SAFE_NO_PAD.decode(text))
             .transpose()
-            .map_err(|_| altered())?;
+            .map_err(|_| EnvelopeFault::Altered)?;
         if claims.body_sha256 != bytes.as_ref().map(digest)
             || bytes.is_some() && !claims.body.is_null()
         {
-            return Err(altered());
+            return Err(EnvelopeFault::Altered.into());
         }
         Ok(Signed { claims, bytes })
     }
@@ -280,12 +172,8 @@ impl Standing {
     /// A worker ends with its reply, which must still open. Nothing opens from a revoked one.
     pub fn check(self, kind: MessageKind) -> Result<(), Refusal> {
         match self {
-            Self::Revoked => {
-                Err(Refusal::new(Code::SenderRevoked, "the sender, or its root key, was revoked"))
-            }
-            Self::Over if !kind.informs() => {
-                Err(Refusal::new(Code::SenderEnded, "the sender has ended, so it directs nobody"))
-            }
+            Self::Revoked => Err(EnvelopeFault::SenderRevoked.into()),
+            Self::Over if !kind.informs() => Err(EnvelopeFault::SenderEnded.into()),
             _ => Ok(()),
         }
     }
@@ -306,13 +194,10 @@ impl Signed {
     ) -> Result<Admitted, Refusal> {
         let Self { claims, bytes } = self;
         if claims.run != receiver.run {
-            return Err(Refusal::new(Code::WrongRun, "the envelope belongs to another run"));
+            return Err(EnvelopeFault::OtherRun.into());
         }
         if claims.aud != receiver.id {
-            return Err(Refusal::new(
-                Code::WrongRecipient,
-                "the envelope is addressed to another agent",
-            ));
+            return Err(EnvelopeFault::OtherRecipient.into());
         }
         // The policy's limit holds too, so that no signer can make us keep a nonce for longer.
         let exp =
@@ -332,9 +217,4 @@ impl Signed {
         edge::check(policy, sender.0, receiver, &message)?;
         Ok(Admitted { message, marks: claims.marks, later: claims.later, expires: exp * 1000 })
     }
-}
-
-pub fn stale() -> Refusal {
-    Refusal::new(Code::Stale, "the envelope has expired, or is dated in the future")
-        .with_fix("send it again, or raise `messages.ttl`")
 }

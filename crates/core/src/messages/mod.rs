@@ -5,3 +5,5 @@ pub mod envelope;
 pub mod influence;
 pub mod memory;
 pub mod reply;
+mod types;
+mod wording;

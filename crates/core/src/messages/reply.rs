@@ -3,28 +3,15 @@
 use serde_json::Value;
 
 use super::envelope::Admitted;
+pub use super::types::SentRequest;
+use super::wording::no_open_request;
 use crate::authority::agent::Agent;
 use crate::policy::Policy;
 use crate::policy::schema::hide_free_text;
-use crate::refusal::{Code, Refusal};
-use crate::text::quote;
+use crate::refusal::Refusal;
 use crate::trust::Marks;
 use crate::trust::handle::{self, Handle, HandleOrigin, Held};
 use crate::trust::writers::{Writer, Writers};
-
-/// A request that was sent.
-#[derive(Clone, Debug)]
-pub struct SentRequest {
-    pub id: String,
-    pub sender: String,
-    pub recipient: String,
-    pub task: String,
-    /// It came with its recipient's spawn, so its reply ends the recipient.
-    pub first: bool,
-    pub opened: bool,
-    /// The id of its reply, once that is sent.
-    pub reply: Option<String>,
-}
 
 /// Of the requests that a reply could mean, the one that it answers. `to` and `task` are as the
 /// replier gave them, and `named` is its `reply_to`.
@@ -81,11 +68,4 @@ pub fn hide_text(
         let HandleOrigin { marks, writers } = origin;
         handle::reference(&keep(Handle { value, marks, source: replier.role.clone(), writers }))
     })
-}
-
-fn no_open_request(named: Option<&str>) -> Refusal {
-    let which =
-        named.map_or("name it with `reply_to`".into(), |id| format!("{} is not one", quote(id)));
-    let rule = "a reply answers a request that this agent opened, once, and goes to its sender";
-    Refusal::new(Code::NoOpenRequest, format!("{rule}; {which}"))
 }

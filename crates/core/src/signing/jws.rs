@@ -6,34 +6,17 @@ use ed25519_dalek::pkcs8::DecodePrivateKey;
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use sha2::Sha256;
 
-use crate::json::{digest, object};
-use crate::refusal::{Code, Refusal, Unsigned};
-use serde_json::Value;
+pub use super::jwk::PublicKey;
+use super::wording;
+use crate::json::object;
+use crate::refusal::Refusal;
 
 /// A private key. It has no `Debug`, so that it can't reach a log.
 #[derive(Clone)]
 pub struct Key(SigningKey);
-
-/// A public key, written as a JWK.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PublicKey {
-    kty: Kty,
-    crv: Crv,
-    x: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Kty {
-    #[serde(rename = "OKP")]
-    Okp,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Crv {
-    Ed25519,
-}
 
 /// Any other field, such as `jwk` or `crit`, is refused.
 #[derive(Serialize, Deserialize)]
@@ -69,7 +52,7 @@ impl Key {
     }
 
     pub fn public(&self) -> PublicKey {
-        PublicKey { kty: Kty::Okp, crv: Crv::Ed25519, x: BASE64.encode(self.0.verifying_key()) }
+        PublicKey::unchecked(BASE64.encode(self.0.verifying_key()))
     }
 
     /// `typ` says what the bytes are for, so that one kind of signed thing can't pass as another.
@@ -109,32 +92,20 @@ impl Signatory {
         let input = key.signing_input(typ, claims).map_err(Refusal::malformed)?;
         let same_claims = |jws: &&String| jws.split('.').nth(1) == input.split('.').nth(1);
         let Some(jws) = signed.iter().find(same_claims) else {
-            let refusal = Refusal::new(
-                Code::SignatureNeeded,
-                "this agent has its own key, so it must sign this",
-            )
-            .with_fix(
-                "send the request again with `draft`, and with the JWS of `sign` added to `signed`",
-            );
-            return Err(Refusal {
-                unsigned: Some(Box::new(Unsigned { sign: input, draft: String::new() })),
-                ..refusal
-            });
+            return Err(wording::signature_needed(input));
         };
         let checked = Unverified::parse(jws, typ).and_then(|parsed| {
             (parsed.key_id == key.id()).then_some(()).ok_or("names another key")?;
             parsed.verify(key)
         });
-        checked.map(|_| jws.clone()).map_err(|failure| {
-            Refusal::new(Code::BadSignature, format!("what the agent signed {failure}"))
-        })
+        checked.map(|_| jws.clone()).map_err(wording::bad_signature)
     }
 }
 
 impl PublicKey {
     /// From a JWK's `x`. A key of small order would take any signature.
     pub fn from_x(x: &str) -> Option<Self> {
-        let key = Self { kty: Kty::Okp, crv: Crv::Ed25519, x: x.into() };
+        let key = Self::unchecked(x.into());
         key.point().is_some_and(|point| !point.is_weak()).then_some(key)
     }
 
@@ -164,11 +135,6 @@ impl PublicKey {
             BASE64.encode(serde_json::to_vec(&header)?),
             BASE64.encode(serde_json::to_vec(claims)?)
         ))
-    }
-
-    /// The RFC 7638 thumbprint.
-    pub fn id(&self) -> String {
-        digest(format!(r#"{{"crv":"Ed25519","kty":"OKP","x":"{}"}}"#, self.x))
     }
 }
 

@@ -1,16 +1,18 @@
 //! Handles: names for text that an agent has not seen.
 
+mod syntax;
+
 use std::collections::{BTreeSet, HashMap};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::Marks;
+pub use super::wording::unknown_handle as unknown;
 use super::writers::{Writer, Writers};
+use super::{Marks, wording};
 use crate::policy::Tool;
-use crate::refusal::{Code, Refusal};
-use crate::text::quote;
+use crate::refusal::Refusal;
+pub use syntax::{PREFIX, id_of, reference};
 
-pub const PREFIX: &str = "hd";
 const MAX_PER_CALL: usize = 256;
 /// What the handles of one call may grow to, all told.
 const MAX_EXPANDED_BYTES: usize = 32 << 20;
@@ -57,35 +59,6 @@ impl HandleOrigin {
 /// The handles that an agent was given, of those that it mentions.
 pub type Held = HashMap<String, Handle>;
 
-pub fn reference(id: &str) -> Value {
-    json!({ "$handle": id })
-}
-
-/// The id, if this is `{"$handle": id}` or a bare id.
-pub fn id_of(value: &Value) -> Option<&str> {
-    let is_id = |text: &&str| {
-        text.strip_prefix("hd_").is_some_and(|rest| {
-            rest.len() == 21 && rest.bytes().all(|byte| byte.is_ascii_alphanumeric())
-        })
-    };
-    match value {
-        Value::Object(fields) => fields
-            .get("$handle")
-            .map(|id| id.as_str().filter(|_| fields.len() == 1).unwrap_or_default()),
-        // Over MCP a model sees the reference as text, and may hand it back as text.
-        value => {
-            let text = value.as_str()?;
-            let quoted = || {
-                text.strip_prefix(r#"{"$handle":"#)?
-                    .trim_start()
-                    .strip_prefix('"')?
-                    .strip_suffix("\"}")
-            };
-            quoted().or(Some(text)).filter(is_id)
-        }
-    }
-}
-
 pub fn mentioned(value: &Value) -> Result<BTreeSet<String>, Refusal> {
     fn gather(value: &Value, ids: &mut BTreeSet<String>) {
         match (id_of(value), value) {
@@ -97,14 +70,9 @@ pub fn mentioned(value: &Value) -> Result<BTreeSet<String>, Refusal> {
     }
     let mut ids = BTreeSet::new();
     gather(value, &mut ids);
-    let too_many = || {
-        Refusal::new(Code::TooLarge, format!("one request holds at most {MAX_PER_CALL} handles"))
-    };
-    (ids.len() <= MAX_PER_CALL).then_some(ids).ok_or_else(too_many)
-}
-
-pub fn unknown(id: &str) -> Refusal {
-    Refusal::new(Code::UnknownHandle, format!("this agent was given no handle {}", quote(id)))
+    (ids.len() <= MAX_PER_CALL)
+        .then_some(ids)
+        .ok_or_else(|| wording::too_many_handles(MAX_PER_CALL))
 }
 
 /// Puts each handle's text in its place, and returns their origin if there were any handles.
@@ -125,10 +93,7 @@ pub(crate) fn expand(
         .any(|found| found.value().and_then(id_of).is_some());
     tool.content.iter().for_each(|selector| selector.clear(&mut outside));
     if in_target || !mentioned(&outside)?.is_empty() {
-        let reason = "a handle may stand only in an argument that the profile lists as `content`";
-        return Err(
-            Refusal::new(Code::MisplacedHandle, reason).with_fix("open it, and give its text")
-        );
+        return Err(wording::misplaced_handle());
     }
     let mut room = MAX_EXPANDED_BYTES;
     fill(args, held, &mut room)?;
@@ -156,9 +121,7 @@ fn fill(value: &mut Value, held: &Held, room: &mut usize) -> Result<(), Refusal>
     if let Some(id) = id_of(value) {
         let text =
             crate::json::as_text(&held.get(id).ok_or_else(|| unknown(id))?.value).into_owned();
-        *room = room.checked_sub(text.len()).ok_or_else(|| {
-            Refusal::new(Code::TooLarge, "the handles of one call stand for at most 32 MiB")
-        })?;
+        *room = room.checked_sub(text.len()).ok_or_else(wording::handles_too_large)?;
         *value = text.into();
         return Ok(());
     }

@@ -9,6 +9,7 @@ pub mod results;
 pub mod runnable;
 pub mod screen;
 pub mod vouch;
+mod wording;
 pub mod writers;
 
 pub use marks::{Marks, Secrecy};

@@ -1,5 +1,7 @@
 //! Files that make things run, which `under` doesn't vouch for.
 
+mod names;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -7,56 +9,7 @@ use crate::policy::{Policy, Tool};
 use crate::programs::git::{self, Repository};
 use crate::programs::{Load, join};
 use crate::{Disk, FileKind};
-
-/// The hidden files that no common tool runs, or takes a command from.
-#[rustfmt::skip]
-const HARMLESS: &[&str] = &[
-    ".dockerignore", ".editorconfig", ".env.dist", ".env.example", ".env.sample", ".env.template",
-    ".eslintignore", ".git-blame-ignore-revs", ".gitignore", ".gitkeep", ".keep", ".mailmap",
-    ".nojekyll", ".npmignore", ".prettierignore", ".stylelintignore",
-];
-
-/// Files and folders that aren't hidden: agents' instructions, shells' set-up, and libraries.
-#[rustfmt::skip]
-const NAMES: &[&str] = &[
-    "agent.md", "agents.local.md", "agents.md", "agents.override.md", "claude.local.md",
-    "claude.md", "copilot-instructions.md", "crush.md", "gemini.md", "qwen.md", "skill.md",
-    "warp.md",
-
-    "devenv.nix", "flake.nix", "mise", "mise-tasks", "shell.nix",
-
-    "__pycache__", "__pypackages__", "conda-meta", "dist-packages", "node_modules", "pyvenv.cfg",
-    "site-packages",
-];
-
-/// The same, whatever follows a dot.
-#[rustfmt::skip]
-const STEMS: &[&str] = &[
-    "commitlint", "dangerfile", "husky", "lint-staged", "rust-toolchain",
-    "simple-git-hooks", "sitecustomize", "usercustomize",
-];
-
-/// Tools whose settings go by their name, as `mise.toml` and `azure-pipelines-release.yaml` do.
-#[rustfmt::skip]
-const TOOLS: &[&str] = &[
-    "amplify", "appveyor", "azure-pipeline", "azure-pipelines", "bitbucket-pipelines", "bitrise",
-    "buildkite", "buildspec", "cloudbuild", "codefresh", "codemagic", "codeship", "netlify",
-    "renovate", "screwdriver", "vercel", "wercker",
-
-    "captainhook", "grumphp", "hk", "lefthook", "prek",
-
-    "claude_desktop_config", "cline_mcp_settings", "crush", "devcontainer", "kilo", "leastwise",
-    "mcp", "opencode",
-
-    "devbox", "devenv", "mise",
-];
-const SETTINGS: &[&str] = &["json", "json5", "jsonc", "pkl", "toml", "yaml", "yml"];
-
-const EXTENSIONS: &[&str] =
-    &["code-workspace", "egg-link", "jenkinsfile", "pth", "sublime-project", "sublime-workspace"];
-
-/// What a Python environment keeps its programs and libraries in.
-const ENVIRONMENT_FOLDERS: &[&str] = &["bin", "etc", "lib", "lib64", "scripts"];
+use names::{ENVIRONMENT_FOLDERS, EXTENSIONS, HARMLESS, NAMES, SETTINGS, STEMS, TOOLS};
 
 /// Whether writing `path`, which lies in the permitted folder `root`, could make something run.
 pub(crate) fn is_runnable(
