@@ -169,6 +169,7 @@ codes! {
     NeedsApproval "needs_approval" "This call needs a person's approval",
     Tainted "tainted" "This tool is barred once you have read untrusted content",
     ApprovalRefused "approval_refused" "A person refused this call. Don't try it again",
+    NotRememberable "not_rememberable" "The answer to this question can't be remembered so",
     TooManyApprovals "too_many_approvals"
         "Too many of your calls are waiting for approval, or were refused",
     SecretInCall "secret_in_call"

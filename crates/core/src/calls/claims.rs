@@ -5,14 +5,15 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::Context;
 use super::matching::LayerMatch;
+use super::{Call, Context};
+use crate::constraint::Constraint;
 use crate::constraint::selector::Found;
 use crate::json;
 use crate::policy::Tool;
-use crate::trust::links;
-use crate::trust::runnable::is_runnable;
+use crate::trust::runnable::{is_named, is_runnable};
 use crate::trust::vouch::{Claim, spelling};
+use crate::trust::{links, sources};
 
 /// Past this many targets and links, a call is not vouched for.
 const MAX_CLAIMS: usize = 1024;
@@ -20,24 +21,24 @@ const MAX_CLAIMS: usize = 1024;
 pub(super) fn claims(
     context: &Context,
     tool: &Tool,
-    args: &Value,
+    Call { tool: name, args }: &Call,
     layers: &[LayerMatch],
 ) -> Vec<Claim> {
     let Context { policy, disk, .. } = *context;
     let vouching = layers
         .iter()
         .flat_map(|layer| layer.rules.iter().filter(|rule| layer.carried.vouches_by(rule)));
-    let placed: Vec<_> = vouching.flat_map(|rule| rule.placed(tool)).collect();
+    let placed: Vec<_> = vouching.clone().flat_map(|rule| rule.placed(tool)).collect();
+    let own: Vec<_> = vouching.flat_map(|rule| &rule.own).collect();
     let unvouched = |argument, kind: &str, value| {
         let in_prose = !policy.kinds(kind).any(|kind| kind.opaque);
         let ignore_case = kind == "address" || policy.kinds(kind).any(|kind| kind.ignore_case);
-        let (by_operator, runnable) = (false, false);
-        Claim { argument, kind: kind.into(), value, in_prose, ignore_case, by_operator, runnable }
+        Claim { argument, kind: kind.into(), value, in_prose, ignore_case, ..Claim::default() }
     };
     let mut claims = Vec::new();
     for (selector, kind) in &tool.targets {
         let here = placed.iter().filter(|placed| placed.selector == selector);
-        let constraints = Vec::from_iter(here.map(|placed| placed.constraint));
+        let within = sources::within(policy, name, kind, args);
         let mut found = selector.select(args);
         found.retain(|found| *found != Found::Absent);
         // An empty list can mean "clear them all", and names nothing that anyone could vouch for.
@@ -45,6 +46,15 @@ pub(super) fn claims(
         for value in found.into_iter().take(MAX_CLAIMS + 1).map(Found::value) {
             let spelt = value.and_then(|value| spelling(kind, value));
             let mut claim = unvouched(Some(selector.to_string()), kind, spelt);
+            claim.within.clone_from(&within);
+            let holds = |each: &&Constraint| {
+                value.is_some_and(|it| {
+                    each.check(Found::Value(it)).is_ok()
+                        && !(tool.moves && each.excepts_beneath(it))
+                })
+            };
+            let own = own.iter().filter(|(of, _)| of == kind).map(|(_, each)| each).filter(holds);
+            let constraints = Vec::from_iter(here.clone().map(|it| it.constraint).chain(own));
             if let Some(path) = value.and_then(Value::as_str) {
                 let roots = constraints.iter().flat_map(|each| each.under.iter().flatten());
                 let roots = Vec::from_iter(roots.filter(|root| Path::new(path).starts_with(root)));
@@ -52,7 +62,9 @@ pub(super) fn claims(
                     true => kind == "path" && is_runnable(path, "/", tool, policy, disk),
                     false => roots.iter().all(|root| is_runnable(path, root, tool, policy, disk)),
                 };
-                claim.by_operator = !roots.is_empty() && !claim.runnable;
+                let is_prefixed = constraints.iter().any(|each| each.prefix.is_some());
+                claim.by_operator =
+                    !claim.runnable && (!roots.is_empty() || is_prefixed && !is_named(path, ""));
             }
             claim.by_operator |=
                 value.is_some() && constraints.iter().any(|each| each.names_values());

@@ -1,19 +1,24 @@
 //! The decision: from an examined call and the live state to a verdict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::cause::Cause;
 use super::examine::Matched;
 use super::judge::{Charges, Judge, LayerVerdict};
 use super::matching::LayerMatch;
-use super::{Call, Context, Examined, wording};
+use super::{Call, Context, Examined, Ledger, wording};
 use crate::authority::agent::Agent;
 use crate::policy::Tool;
 use crate::refusal::Refusal;
 use crate::trust::Marks;
+use crate::trust::answers::Offer;
+use crate::trust::sources::Fact;
 use crate::trust::vouch::{Claim, Voucher};
 use crate::trust::writers::{Places, Writer, Writers};
+
+/// Further links in one call count as made up.
+const MAX_LOOKUPS: usize = 256;
 
 /// A call passes only if every layer allows it. The strictest word wins, and an approval answers
 /// only an ask.
@@ -53,16 +58,27 @@ pub fn decide<L: Ledger>(
             }
         }
     }
-    let mut approval = None;
-    if let Some((cause, layer)) = question {
-        approval = judge.ledger.spend_approval(&call)?;
-        if approval.is_none() {
-            let values = claims.iter().cloned().zip(judge.vouchers()?.to_vec()).collect();
-            let why = wording::refusal(&cause, &layer.carried, &call.tool);
-            return Ok(Verdict::Ask(Question { call, why, values }));
-        }
+    // An answer that was remembered is spent too, or forgetting it would leave one more call.
+    let remembered = std::mem::take(&mut judge.vouching.remembered);
+    let is_answered = question.is_some() || !remembered.is_empty();
+    let approval = if is_answered { judge.vouching.ledger.spend_approval(&call)? } else { None };
+    if let Some((cause, layer)) = question.filter(|_| approval.is_none()) {
+        let rule = layer.rules.iter().chain(layers.iter().flat_map(|it| &it.rules)).next();
+        let sources = rule.map(|rule| rule.vouch.clone()).unwrap_or_default();
+        let by = |(at, claim)| judge.vouching.by_anyone(at, claim, &sources);
+        let vouchers = claims.iter().enumerate().map(by).collect::<Result<Vec<_>, _>>()?;
+        let offer = judge.offer(layers, &vouchers)?;
+        let values = claims.iter().cloned().zip(vouchers).collect();
+        let why = wording::refusal(&cause, &layer.carried, &call.tool);
+        return Ok(Verdict::Ask(Question { call, why, values, offer }));
     }
     let charges = judge.charges;
+    let mut facts = BTreeSet::new();
+    for (at, link) in matched.links_written.iter().enumerate() {
+        if at >= MAX_LOOKUPS || ledger.knows(&Fact::Read(link.clone()))?.is_none() {
+            facts.insert(Fact::made_up(link));
+        }
+    }
     let as_handle = matched.as_handle();
     // A result can echo its arguments, and others may open a handle: it keeps its caller's marks.
     let echoed = if as_handle { held.marks | marks } else { held.marks };
@@ -78,6 +94,8 @@ pub fn decide<L: Ledger>(
         written: flow.written,
         author: marks | held.marks,
         approval,
+        remembered,
+        facts,
         delivery: Delivery {
             marks: echoed | matched.marks | read,
             tool: matched.tool,
@@ -86,34 +104,6 @@ pub fn decide<L: Ledger>(
             places: matched.places,
         },
     }))
-}
-
-/// The live state around a call, read in the transaction that will record the verdict.
-pub trait Ledger {
-    type Error;
-
-    /// How much of a budget the run has used.
-    fn spent(&mut self, budget: &str) -> Result<f64, Self::Error>;
-
-    /// What the user said in this run, if the entry role trusts it.
-    fn requests(&mut self) -> Result<Vec<String>, Self::Error>;
-
-    /// The call of this agent's whose result vouched for this value.
-    fn vouched(
-        &mut self,
-        agent: &str,
-        kind: &str,
-        value: &str,
-    ) -> Result<Option<String>, Self::Error>;
-
-    /// Who wrote this place in this run, or one above or beneath it.
-    fn writers(&mut self, place: &str) -> Result<Writers, Self::Error>;
-
-    /// Whether the run joined a conversation whose earlier part the runtime never saw.
-    fn joined_midway(&mut self) -> Result<bool, Self::Error>;
-
-    /// Spends a person's approval of exactly this call, and returns its id.
-    fn spend_approval(&mut self, call: &Call) -> Result<Option<String>, Self::Error>;
 }
 
 #[derive(Debug)]
@@ -133,6 +123,8 @@ pub struct Permit {
     written: Vec<(String, Writers)>,
     author: Marks,
     approval: Option<String>,
+    remembered: BTreeSet<String>,
+    facts: BTreeSet<Fact>,
 }
 
 /// How a call's result must reach its agent.
@@ -153,6 +145,8 @@ pub struct Question {
     pub call: Call,
     pub why: Refusal,
     pub values: Vec<(Claim, Voucher)>,
+    /// What remembering a yes would cover, if it can be remembered.
+    pub offer: Option<Offer>,
 }
 
 impl Permit {
@@ -184,6 +178,16 @@ impl Permit {
 
     pub fn approval(&self) -> Option<&str> {
         self.approval.as_deref()
+    }
+
+    /// The questions whose remembered answers it rests on.
+    pub fn remembered(&self) -> &BTreeSet<String> {
+        &self.remembered
+    }
+
+    /// What the run must know before the call is made.
+    pub fn facts(&self) -> &BTreeSet<Fact> {
+        &self.facts
     }
 
     pub fn into_call(self) -> Call {

@@ -1,5 +1,6 @@
 //! Examining a call: all the work towards a verdict that needs no live state.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -7,16 +8,16 @@ use serde_json::{Value, json};
 use super::cause::ruled_out;
 use super::claims::claims;
 use super::matching::LayerMatch;
-use super::{git, wording};
+use super::{branches, git, wording};
 use crate::Disk;
 use crate::authority::grant::Grant;
 use crate::policy::rule::server_of;
 use crate::policy::{Policy, Tool};
 use crate::refusal::{Code, Refusal};
-use crate::trust::Marks;
 use crate::trust::handle::{self, HandleOrigin, Held};
 use crate::trust::vouch::Claim;
 use crate::trust::writers::Places;
+use crate::trust::{Marks, sources};
 
 /// A call as an agent asked for it.
 #[derive(Clone, Debug)]
@@ -76,6 +77,8 @@ pub(super) struct Matched {
     pub marks: Marks,
     /// How the call would run code that an agent could have written, if it would.
     pub runs_code: Option<String>,
+    pub is_fetch: bool,
+    pub links_written: BTreeSet<String>,
 }
 
 impl Call {
@@ -115,6 +118,7 @@ impl Call {
         let paths =
             self.normalise(tool, server.is_host(), given.as_ref(), context, &mut earlier)?;
         self.check_profile(tool, context.disk)?;
+        branches::check_new(self, tool, context.disk)?;
         let runs_code = git::runs_code(self, server, tool, context);
         let mut layers: Vec<_> = grant
             .layers()
@@ -125,7 +129,7 @@ impl Call {
         for (position, call) in &earlier {
             call.check_profile(tool, context.disk)?;
             let then = call.match_earlier(*position, &mut layers, tool, given.as_ref(), policy);
-            earlier_claims.extend(claims(context, tool, &call.args, &then));
+            earlier_claims.extend(claims(context, tool, call, &then));
         }
         if runs_code.is_none() && self.is_beyond_reports(tool, &layers) {
             for layer in layers.iter_mut().filter(|layer| layer.carried.is_report()) {
@@ -136,9 +140,11 @@ impl Call {
         places.add_repository(&git::shared_folders(self, tool, context), runs_code.is_some());
         let matched = Matched {
             tool: tool.clone(),
-            claims: [claims(context, tool, &self.args, &layers), earlier_claims].concat(),
+            claims: [claims(context, tool, self, &layers), earlier_claims].concat(),
             places,
             marks: Marks { tainted: !tool.trusted, private: tool.is_private(&self.args) },
+            is_fetch: tool.is_fetch(&self.args),
+            links_written: sources::links_written(policy, tool, &self.args),
             layers,
             handles,
             runs_code,

@@ -1,19 +1,24 @@
 //! One layer's word on a call: its strength, its budgets, and the caller's marks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::cause::{Cause, Doubt};
 use super::examine::Matched;
 use super::matching::LayerMatch;
+use super::vouching::{FOLLOWED, Vouching};
 use super::{Call, Ledger};
 use crate::authority::agent::Agent;
 use crate::authority::grant::Strength;
 use crate::policy::Tool;
-use crate::policy::rule::{Rule, Tainted};
+use crate::policy::rule::{Rule, Tainted, VouchSource};
 use crate::refusal::Refusal;
 use crate::route::Source;
-use crate::trust::vouch::{self, Claim, Voucher};
-use crate::trust::{Marks, inheritance};
+use crate::trust::Marks;
+use crate::trust::answers::Offer;
+use crate::trust::vouch::{Claim, Voucher};
+
+/// A person can't weigh more values than this at once.
+const MAX_COVERED: usize = 32;
 
 /// One layer's word, or one rule's.
 pub enum LayerVerdict<Why = Refusal> {
@@ -34,9 +39,8 @@ pub(super) struct Judge<'a, L> {
     marks: Marks,
     /// The caller counts as tainted only because its past is unknown.
     unseen: bool,
-    pub ledger: &'a mut L,
+    pub vouching: Vouching<'a, L>,
     pub charges: Charges,
-    vouchers: Option<Vec<Voucher>>,
 }
 
 impl<'a, L: Ledger> Judge<'a, L> {
@@ -60,9 +64,8 @@ impl<'a, L: Ledger> Judge<'a, L> {
             caller,
             marks,
             unseen,
-            ledger,
+            vouching: Vouching::new((call, matched), caller, marks.private, ledger),
             charges: Charges::new(),
-            vouchers: None,
         })
     }
 
@@ -110,7 +113,7 @@ impl<'a, L: Ledger> Judge<'a, L> {
                 continue;
             }
             // Rounding to a billionth lets 0.1 and 0.2 fit in 0.3.
-            if ((self.ledger.spent(&budget)? + amount - limit) * 1e9).round() > 0.0 {
+            if ((self.vouching.ledger.spent(&budget)? + amount - limit) * 1e9).round() > 0.0 {
                 return Ok((LayerVerdict::Deny(Cause::OverBudget { limit }), Charges::new()));
             }
             charges.insert(budget, amount);
@@ -127,10 +130,10 @@ impl<'a, L: Ledger> Judge<'a, L> {
         };
         let doubt = match tainted {
             _ if !self.marks.tainted => None,
-            Tainted::Allow if is_own && rule.tainted.is_none() => self.leak(),
+            Tainted::Allow if is_own && rule.tainted.is_none() => self.leak()?,
             Tainted::Allow => None,
-            Tainted::Vouched => self.doubt(|by| *by != Voucher::Nobody, Doubt::Unvouched)?,
-            Tainted::Requested => self.doubt(|by| *by == Voucher::Request, Doubt::Unrequested)?,
+            Tainted::Vouched => self.unvouched(rule, &mut charges)?,
+            Tainted::Requested => self.unrequested()?,
             Tainted::Ask => Some(Doubt::RuleAsks(self.runs_code.map(String::from))),
             Tainted::Deny => return Ok((LayerVerdict::Deny(Cause::DeniedOnceTainted), charges)),
         };
@@ -143,59 +146,101 @@ impl<'a, L: Ledger> Judge<'a, L> {
     }
 
     /// Why a tainted agent's call is not vouched for, if it isn't.
-    fn doubt(
-        &mut self,
-        counts: impl Fn(&Voucher) -> bool,
-        unvouched: fn(Claim) -> Doubt,
-    ) -> Result<Option<Doubt>, L::Error> {
-        let claims = self.claims;
-        if !claims.iter().any(|claim| claim.argument.is_some()) {
+    fn unvouched(&mut self, rule: &Rule, charges: &mut Charges) -> Result<Option<Doubt>, L::Error> {
+        // A path that is no target was never examined for what it could make run.
+        let is_plain = self.tool.is_inward() && !self.tool.has_kind("path");
+        if !(is_plain && rule.vouch.contains(&VouchSource::Inward)) && self.lacks_target()? {
             return Ok(Some(Doubt::NoTarget));
         }
-        let first = claims.iter().zip(self.vouchers()?).find(|(_, voucher)| !counts(voucher));
-        Ok(first.map(|(claim, _)| unvouched(claim.clone())).or_else(|| self.leak()))
-    }
-
-    fn leak(&self) -> Option<Doubt> {
-        (self.marks.private && self.tool.is_outward()).then_some(Doubt::Leak)
-    }
-
-    /// Whether the call has a target, and the user's request or a run's parameter names every one.
-    fn user_named_targets(&mut self) -> Result<bool, L::Error> {
-        let (claims, params) = (self.claims, &self.caller.params);
-        let all = claims.iter().zip(self.vouchers()?);
-        let mut targets = all.filter(|(claim, _)| claim.argument.is_some()).peekable();
-        Ok(targets.peek().is_some()
-            && targets.all(|(claim, by)| *by == Voucher::Request || claim.is_among(params)))
-    }
-
-    /// Who vouches for each claim. It is looked up once, and only if it is needed.
-    pub fn vouchers(&mut self) -> Result<&[Voucher], L::Error> {
-        if self.vouchers.is_none() {
-            let (requests, mut vouchers) =
-                (vouch::Requests::new(self.ledger.requests()?), Vec::new());
-            for claim in self.claims {
-                vouchers.push(match &claim.value {
-                    _ if requests.name(claim) => Voucher::Request,
-                    _ if claim.by_operator => Voucher::Operator,
-                    Some(value) => vouching_call(self.ledger, self.caller, &claim.kind, value)?
-                        .map_or(Voucher::Nobody, Voucher::Result),
-                    None => Voucher::Nobody,
-                });
+        for (at, claim) in self.claims.iter().enumerate() {
+            match self.vouching.by_anyone(at, claim, &rule.vouch)? {
+                Voucher::Nobody => return Ok(Some(Doubt::Unvouched(claim.clone()))),
+                Voucher::Source(VouchSource::Site, _) => {
+                    *charges.entry(FOLLOWED.into()).or_default() += 1.0;
+                }
+                _ => {}
             }
-            self.vouchers = Some(vouchers);
         }
-        Ok(self.vouchers.as_deref().unwrap_or_default())
+        self.leak()
     }
-}
 
-/// The call whose result vouches for a value to this agent.
-pub fn vouching_call<L: Ledger>(
-    ledger: &mut L,
-    agent: &Agent,
-    kind: &str,
-    value: &str,
-) -> Result<Option<String>, L::Error> {
-    let mut holders = inheritance::vouching_for(agent);
-    holders.find_map(|holder| ledger.vouched(holder, kind, value).transpose()).transpose()
+    /// The same, where only the user's word counts.
+    fn unrequested(&mut self) -> Result<Option<Doubt>, L::Error> {
+        if self.lacks_target()? {
+            return Ok(Some(Doubt::NoTarget));
+        }
+        for (at, claim) in self.claims.iter().enumerate() {
+            if self.vouching.by_user(at, claim)?.is_none() {
+                return Ok(Some(Doubt::Unrequested(claim.clone())));
+            }
+        }
+        self.leak()
+    }
+
+    fn lacks_target(&mut self) -> Result<bool, L::Error> {
+        Ok(self.destinations() == [None] && !self.vouching.is_remembered(None, false)?)
+    }
+
+    /// Private data goes only where a person has said that it may.
+    fn leak(&mut self) -> Result<Option<Doubt>, L::Error> {
+        if self.marks.private && self.tool.is_outward() {
+            for at in self.destinations() {
+                if !self.vouching.is_remembered(at.and_then(|at| self.claims.get(at)), true)? {
+                    return Ok(Some(Doubt::Leak));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The positions of the targets among the claims, or `None` alone for a call that has none.
+    fn destinations(&self) -> Vec<Option<usize>> {
+        let targets = self.claims.iter().enumerate().filter(|(_, it)| it.argument.is_some());
+        let targets = Vec::from_iter(targets.map(|(at, _)| Some(at)));
+        if targets.is_empty() { vec![None] } else { targets }
+    }
+
+    /// Whether the call has a target, and the user's word or a run's parameter names every one.
+    fn user_named_targets(&mut self) -> Result<bool, L::Error> {
+        for at in self.destinations() {
+            let Some((at, claim)) = at.and_then(|at| Some((at, self.claims.get(at)?))) else {
+                return Ok(false);
+            };
+            if !claim.is_among(&self.caller.params) && self.vouching.by_user(at, claim)?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The least answer that, if remembered, would let this call through every layer. So there is
+    /// none where a rule asks whatever the values are. `vouchers` are those of the claims.
+    pub fn offer(
+        &mut self,
+        layers: &[LayerMatch],
+        vouchers: &[Voucher],
+    ) -> Result<Option<Offer>, L::Error> {
+        for (every_value, private) in [(false, false), (true, false), (true, true)] {
+            let mut claims = Vec::from_iter((self.destinations() == [None]).then_some(None));
+            self.vouching.supposed = Offer::default();
+            for (at, (claim, by)) in self.claims.iter().zip(vouchers).enumerate() {
+                let is_needed = *by == Voucher::Nobody
+                    || private && claim.argument.is_some()
+                    || every_value && self.vouching.by_user(at, claim)?.is_none();
+                claims.extend(is_needed.then_some(Some(claim)));
+            }
+            let covers =
+                BTreeSet::from_iter(claims.iter().flat_map(|it| self.vouching.covered(*it)));
+            let run_only = claims.iter().flatten().any(|claim| claim.runnable);
+            self.vouching.supposed = Offer { covers: Vec::from_iter(covers), private, run_only };
+            let mut passes = self.vouching.supposed.covers.len() <= MAX_COVERED;
+            for layer in layers {
+                passes = passes && matches!(self.layer(layer)?, LayerVerdict::Allow);
+            }
+            if passes {
+                return Ok(Some(self.vouching.supposed.clone()));
+            }
+        }
+        Ok(None)
+    }
 }

@@ -2,6 +2,7 @@
 
 mod argument_wording;
 mod arguments;
+mod branches;
 mod cause;
 mod claims;
 mod decision;
@@ -9,11 +10,15 @@ mod examine;
 pub mod exceptions;
 mod git;
 mod judge;
+mod ledger;
 mod matching;
 pub mod questions;
 mod samples;
+mod vouching;
 mod wording;
 
-pub use decision::{Delivery, Ledger, Permit, Question, Verdict, decide, layer_by_layer};
+pub use decision::{Delivery, Permit, Question, Verdict, decide, layer_by_layer};
 pub use examine::{Call, Context, Examined};
-pub use judge::{LayerVerdict, vouching_call};
+pub use judge::LayerVerdict;
+pub use ledger::Ledger;
+pub use vouching::vouching_call;

@@ -35,6 +35,9 @@ pub struct Constraint {
     pub max_len: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pattern: Option<Pattern>,
+    /// Each ends in a separator, so that `acme/` is no start of `acme-evil/`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<Vec<String>>,
     /// Folders, resolved when the rule was bound, so that a later link can't move them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub under: Option<Vec<String>>,
@@ -66,7 +69,12 @@ impl Constraint {
         }
     }
 
-    /// Whether it names the values that pass, whatever they are. `under` names only some.
+    /// Whether it vouches for what passes. `under` and `prefix` leave out what makes things run.
+    pub fn vouches(&self) -> bool {
+        self.names_values() || self.under.is_some() || self.prefix.is_some()
+    }
+
+    /// Whether it names the values that pass, whatever they are.
     pub fn names_values(&self) -> bool {
         self.one_of.is_some() || self.url.is_some() || self.domain.is_some() || self.host.is_some()
     }
@@ -98,6 +106,11 @@ impl Constraint {
         if let Some(pattern) = &self.pattern {
             require(pattern.regex.is_match(text()?), "does not match the pattern")?;
         }
+        if let Some(prefixes) = &self.prefix {
+            let name = text()?;
+            let mut rests = prefixes.iter().filter_map(|prefix| name.strip_prefix(prefix));
+            require(rests.any(is_plain_name), "is not a plain name with a permitted prefix")?;
+        }
         if let Some(roots) = &self.under {
             path::check(text()?, roots, self.except.as_ref())?;
         }
@@ -123,6 +136,12 @@ impl Constraint {
         }
         Ok(())
     }
+}
+
+/// Anything more could lead a server out from under a prefix, as `../`, `@` or `%2f` do.
+fn is_plain_name(name: &str) -> bool {
+    let is_plain = |c: char| c.is_alphanumeric() || "._-".contains(c);
+    !name.contains("..") && name.split('/').all(|it| !it.is_empty() && it.chars().all(is_plain))
 }
 
 fn require(holds: bool, failure: Failure) -> Result<(), Failure> {

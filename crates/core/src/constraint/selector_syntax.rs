@@ -6,6 +6,13 @@ use super::selector::{Selector, Step};
 
 const MAX_STEPS: usize = 16;
 
+impl Selector {
+    /// Whether it names the whole of this top-level argument.
+    pub(crate) fn is_argument(&self, name: &str) -> bool {
+        self.argument() == Some(name) && self.steps.iter().skip(1).all(|it| *it == Step::Elements)
+    }
+}
+
 impl TryFrom<String> for Selector {
     type Error = &'static str;
 

@@ -21,6 +21,7 @@ const KEYS: &[&str] = &[
     "max_total",
     "max_len",
     "pattern",
+    "prefix",
     "under",
     "except",
     "url",
@@ -52,8 +53,8 @@ impl Binder<'_> {
             .collect()
     }
 
-    pub fn by_kind(&self, rule: &Node) -> Result<Vec<(String, Constraint)>, Problem> {
-        let entries = rule.named_at("where")?;
+    pub fn by_kind(&self, rule: &Node, key: &str) -> Result<Vec<(String, Constraint)>, Problem> {
+        let entries = rule.named_at(key)?;
         entries.iter().map(|(kind, node)| Ok((kind.to_string(), self.constraint(node)?))).collect()
     }
 
@@ -87,6 +88,7 @@ impl Binder<'_> {
                     .ok_or_else(|| item.expected("a whole number, not negative", "100"))
             })?,
             pattern: node.read("pattern", |item| self.pattern(item))?,
+            prefix: node.read("prefix", |list| list.one_or_more(|item| self.prefix(item)))?,
             under: node.read("under", |list| list.one_or_more(|item| self.folder(item)))?,
             except: node.read("except", |list| self.except(list))?,
             url: node.read("url", |list| list.one_or_more(|item| self.url(item)))?,
@@ -106,7 +108,7 @@ impl Binder<'_> {
         }
         let any = |keys: &[&str]| keys.iter().any(|key| table.contains_key(*key));
         if any(&["min", "max", "max_total"])
-            && any(&["max_len", "pattern", "under", "url", "domain", "host"])
+            && any(&["max_len", "pattern", "prefix", "under", "url", "domain", "host"])
         {
             return Err(node.problem(
                 "no value is both a number and a string",
@@ -149,6 +151,18 @@ impl Binder<'_> {
                 format!("invalid pattern: {cause}"),
                 "write a regular expression without look-around",
             )
+        })
+    }
+
+    fn prefix(&self, node: &Node) -> Result<String, Problem> {
+        let (written, prefix) = (node.str()?, self.text(node, Syntax::Name)?);
+        if prefix.contains("://") || prefix.starts_with('/') {
+            let help = "use `url` for a URL, and `under` for a path";
+            return Err(node.problem("`prefix` is for names, such as a repository's", help));
+        }
+        let is_whole = written.ends_with(['/', '-', '_', ':']) && written.len() > 1;
+        is_whole.then_some(prefix).ok_or_else(|| {
+            node.expected("the start of a name, ending in `/`, `-`, `_` or `:`", "\"acme/\"")
         })
     }
 

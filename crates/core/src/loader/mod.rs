@@ -15,6 +15,7 @@ mod schema;
 mod server;
 mod settings;
 mod tool;
+mod vouching;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -96,6 +97,7 @@ impl Policy {
         let mut policy = Self {
             digest,
             base,
+            sources: vouching::in_use(&roles)?,
             servers,
             roles,
             tasks,

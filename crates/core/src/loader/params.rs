@@ -23,6 +23,7 @@ pub(super) enum Syntax {
     Glob,
     Path,
     Url,
+    Name,
 }
 
 /// A string with each `${name}` replaced. A name that stands alone keeps its value's type.
@@ -75,7 +76,10 @@ fn escape(text: &str, syntax: Syntax, first: bool) -> Result<String, &'static st
         Syntax::Url if hollow || climbs(text) || !text.chars().all(unreserved) => {
             Err("inside a URL it may hold only letters, digits and `-._~`, and not be `.` or `..`")
         }
-        Syntax::Url => Ok(text.into()),
+        Syntax::Name if hollow || climbs(text) || text.starts_with('/') => {
+            Err("inside a prefix it must name something, and hold no `..`")
+        }
+        Syntax::Url | Syntax::Name => Ok(text.into()),
     }
 }
 

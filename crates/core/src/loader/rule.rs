@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::binder::Binder;
 use super::node::{Document, Node};
+use super::vouching;
 use crate::json::digest_value;
 use crate::policy::rule::{Breadth, Rule, Tainted, Tools, server_of};
 use crate::policy::{Effect, FEATURES, Location, Problem, Server, Tool, WrittenRule, schema};
 use crate::text::{quote, suggest};
 
-const KEYS: &[&str] = &["tool", "args", "where", "max_calls", "tainted", "deliver"];
+const KEYS: &[&str] = &["tool", "args", "where", "max_calls", "tainted", "deliver", "vouch", "own"];
 
 impl WrittenRule {
     /// `list` tells this rule's budgets from those of an equal rule elsewhere.
@@ -35,16 +36,20 @@ impl WrittenRule {
             tools: Tools { names, unless: BTreeSet::new() },
             ask: false,
             args: binder.by_selector(node, "args")?,
-            kinds: binder.by_kind(node)?,
+            kinds: binder.by_kind(node, "where")?,
             max_calls: node.read("max_calls", Node::count)?,
             budget: None,
             tainted: node.read("tainted", tainted)?,
             as_handle: node
                 .read("deliver", |item| item.choice(&[("handle", true), ("value", false)]))?
                 .unwrap_or(false),
+            vouch: vouching::sources(node)?,
+            own: binder.by_kind(node, "own")?,
         };
         keep_tools_with_kinds(&mut rule, node, name.str()?, server)?;
         check_arguments(&rule, node, name.str()?, server)?;
+        let tools = Vec::from_iter(described(&rule, name.str()?, server).map(|(_, it)| &**it));
+        vouching::check(&rule, node, server, &tools)?;
         let mut constraints =
             rule.args.iter().map(|(_, each)| each).chain(rule.kinds.iter().map(|(_, each)| each));
         if rule.max_calls.is_some() || constraints.any(|each| each.max_total.is_some()) {
@@ -71,7 +76,8 @@ impl WrittenRule {
         let here = |problem| Problem { location: self.location.clone(), ..problem };
         Ok(Arc::new(Rule {
             args: binder.by_selector(&document.root(), "args").map_err(here)?,
-            kinds: binder.by_kind(&document.root()).map_err(here)?,
+            kinds: binder.by_kind(&document.root(), "where").map_err(here)?,
+            own: binder.by_kind(&document.root(), "own").map_err(here)?,
             ..Rule::clone(&self.rule)
         }))
     }

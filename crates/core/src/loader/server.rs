@@ -103,22 +103,32 @@ impl Server {
     }
 
     fn describe(&mut self, node: &Node, binder: Binder) -> Result<(), Problem> {
-        for (name, tool) in node.entries_at("tools")? {
-            if name.is_empty() || name.contains('*') {
-                return Err(tool.problem(
-                    format!("{} is not a tool's name", quote(name)),
-                    "describe each tool by its own name",
-                ));
+        let mut described = BTreeSet::new();
+        for (first, tool) in node.entries_at("tools")? {
+            for name in [first].into_iter().chain(tool.each("also", Node::str)?) {
+                if name.is_empty() || name.contains('*') {
+                    return Err(tool.problem(
+                        format!("{} is not a tool's name", quote(name)),
+                        "describe each tool by its own name",
+                    ));
+                }
+                if !described.insert(name) {
+                    let message = format!("{} is described twice", quote(name));
+                    return Err(tool.problem(message, "take it out of `also`"));
+                }
+                let base = Tool::clone(self.tools.get(name).unwrap_or(&self.unprofiled));
+                self.tools.insert(name.into(), Arc::new(Tool::parse(&tool, binder, base)?));
             }
-            let base = Tool::clone(self.tools.get(name).unwrap_or(&self.unprofiled));
-            self.tools.insert(name.into(), Arc::new(Tool::parse(&tool, binder, base)?));
         }
         for (name, kind) in node.named_at("kinds")? {
-            kind.table(&["prose", "ignore_case", "stored", "requires"])?;
+            kind.table(&["prose", "ignore_case", "stored", "requires", "within"])?;
             let known = self.kinds.entry(name.into()).or_default();
             known.opaque = kind.read("prose", Node::flag)?.map_or(known.opaque, |prose| !prose);
             known.ignore_case = kind.read("ignore_case", Node::flag)?.unwrap_or(known.ignore_case);
             known.stored = kind.read("stored", Node::flag)?.unwrap_or(known.stored);
+            if let Some(list) = kind.get("within") {
+                known.within = list.one_or_more(|item| known_kind(item, &self.tools))?;
+            }
             let requires = kind.read("requires", |item| binder.constraint(item))?;
             known.requires = requires.or(known.requires.take());
         }
@@ -148,15 +158,10 @@ impl Server {
         if let Some(all) = node.value.as_bool() {
             return Ok(Vec::from_iter(all.then(Vec::new)));
         }
-        let typed = self.tools.values().flat_map(|tool| tool.targets.iter().chain(&tool.kinds));
-        let known: BTreeSet<&str> = typed.map(|(_, kind)| kind.as_str()).collect();
+        let known = kinds_of(&self.tools);
         let part = |(kind, item): &(&str, Node)| {
             let value = match (*kind, item.value) {
-                _ if !known.contains(kind) => {
-                    let message =
-                        format!("no tool here has an argument of the kind {}", quote(kind));
-                    return Err(item.problem(message, suggest(kind, &known)));
-                }
+                _ if !known.contains(kind) => return Err(no_such_kind(item, kind, &known)),
                 ("path", _) => binder.folder(item)?,
                 (_, Value::Number(number)) => number.to_string(),
                 _ => item.string()?,
@@ -165,6 +170,21 @@ impl Server {
         };
         node.one_or_more(|thing| thing.entries()?.iter().map(part).collect())
     }
+}
+
+fn known_kind(item: &Node, tools: &BTreeMap<String, Arc<Tool>>) -> Result<String, Problem> {
+    let (kind, known) = (item.str()?, kinds_of(tools));
+    known.contains(kind).then(|| kind.into()).ok_or_else(|| no_such_kind(item, kind, &known))
+}
+
+fn kinds_of(tools: &BTreeMap<String, Arc<Tool>>) -> BTreeSet<&str> {
+    let typed = tools.values().flat_map(|tool| tool.targets.iter().chain(&tool.kinds));
+    typed.map(|(_, kind)| kind.as_str()).collect()
+}
+
+fn no_such_kind(item: &Node, kind: &str, known: &BTreeSet<&str>) -> Problem {
+    let message = format!("no tool here has an argument of the kind {}", quote(kind));
+    item.problem(message, suggest(kind, known))
 }
 
 fn endpoint(node: &Node, binder: Binder) -> Result<Endpoint, Problem> {

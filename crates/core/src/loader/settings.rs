@@ -10,10 +10,17 @@ use crate::policy::{Alerts, Approvals, Problem, Revoke, ScreenMode, Webhook};
 
 impl Approvals {
     pub(super) fn parse(root: &Node) -> Result<Self, Problem> {
-        let mut approvals =
-            Self { ttl: Duration::from_secs(900), max_pending: 20, wait: None, prompt: false };
+        let mut approvals = Self {
+            ttl: Duration::from_secs(900),
+            max_pending: 20,
+            wait: None,
+            prompt: false,
+            remember_for: Duration::from_secs(30 * 86_400),
+        };
         if let Some(node) = root.get("approvals") {
-            node.table(&["ttl", "max_pending", "wait", "prompt"])?;
+            node.table(&["ttl", "max_pending", "wait", "prompt", "remember_for"])?;
+            approvals.remember_for =
+                node.read("remember_for", Node::duration)?.unwrap_or(approvals.remember_for);
             approvals.ttl = node.read("ttl", Node::duration)?.unwrap_or(approvals.ttl);
             approvals.max_pending =
                 node.read("max_pending", Node::count)?.unwrap_or(approvals.max_pending);

@@ -25,6 +25,9 @@ const KEYS: &[&str] = &[
     "requires",
     "contains",
     "git",
+    "fetches",
+    "makes",
+    "also",
 ];
 
 impl Effect {
@@ -64,6 +67,8 @@ impl Tool {
                 .unwrap_or(base.requires),
             contains: by_selector(node, "contains", Node::string)?.unwrap_or(base.contains),
             git: node.read("git", Git::parse)?.or(base.git),
+            fetches: flag("fetches", base.fetches)?,
+            makes: node.read("makes", selector)?.or(base.makes),
         };
         tool.check(node)?;
         Ok(tool)
@@ -73,6 +78,15 @@ impl Tool {
         if self.is_read() && self.targets.iter().any(|(_, kind)| kind == "url") {
             let message = "a tool with a URL target is never `read`: the URL carries data out";
             return Err(node.problem(message, "set effect = \"write\""));
+        }
+        if self.fetches && self.targets.iter().filter(|(_, kind)| kind == "url").count() != 1 {
+            let message = "a tool that `fetches` has one target of the kind `url`";
+            return Err(node.problem(message, "add targets = { url = \"url\" }"));
+        }
+        let is_typed = |made| self.targets.iter().chain(&self.kinds).any(|(it, _)| it == made);
+        if self.makes.as_ref().is_some_and(|made| self.is_read() || !is_typed(made)) {
+            let message = "`makes` names an argument that has a kind, of a tool with an effect";
+            return Err(node.problem(message, "give it a kind in `targets` or `kinds`"));
         }
         if let Some((both, _)) =
             self.targets.iter().find(|(target, _)| self.content.contains(target))

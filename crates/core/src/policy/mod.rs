@@ -26,7 +26,7 @@ pub use location::{Citation, Location, Problem};
 pub use outline::Outline;
 pub use params::{ParamType, Params};
 pub use role::{Level, MAX_DEPTH, Role, Service, WrittenRule};
-use rule::server_of;
+use rule::{VouchSource, server_of};
 use schema::Schema;
 pub use server::{Endpoint, FEATURES, Server, Setting, ValueKind};
 pub use settings::{Alerts, Approvals, Revoke, ScreenMode, Webhook};
@@ -53,6 +53,8 @@ pub struct Policy {
     pub accepted: BTreeSet<String>,
     /// Files and folders that no path argument may name.
     pub protected: Vec<String>,
+    /// The sources that any rule turns on. Results are searched for no others.
+    pub(crate) sources: BTreeSet<VouchSource>,
     pub(crate) startup: OnceLock<Startup>,
 }
 
@@ -89,6 +91,11 @@ impl Policy {
             .flat_map(|role| &role.params)
             .map(|(name, kind)| (name.clone(), kind.sample()))
             .collect()
+    }
+
+    /// Whether any rule lets this source vouch.
+    pub fn uses(&self, source: &VouchSource) -> bool {
+        self.sources.contains(source)
     }
 
     pub fn uses_sandbox(&self) -> bool {

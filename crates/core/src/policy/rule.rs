@@ -32,6 +32,28 @@ pub struct Rule {
     pub tainted: Option<Tainted>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub as_handle: bool,
+    /// The sources that vouch under this rule, beside those that always do.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub vouch: BTreeSet<VouchSource>,
+    /// By kind, the values that are the user's own. These vouch, and restrict nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub own: Vec<(String, Constraint)>,
+}
+
+/// A source of vouching that a rule has to turn on. Only `Site` costs anything, so it comes last.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum VouchSource {
+    /// Any target of a write that nobody else sees.
+    Inward,
+    /// A thing that the agent, or one above it, created.
+    Made,
+    /// The results of an agent of this role, once a message of its has been opened.
+    Role(String),
+    /// A link in the content that the run has read.
+    Cited,
+    /// A link on a site that the user named, which stands in one of that site's pages.
+    Site,
 }
 
 /// How a rule named its tools, from the narrowest way to the broadest.

@@ -43,6 +43,8 @@ pub struct ValueKind {
     pub ignore_case: bool,
     /// It names a thing that keeps text, as a path does.
     pub stored: bool,
+    /// The kinds that say where a value of this one lies, as a repository does for a branch.
+    pub within: Vec<String>,
     pub(crate) requires: Option<Constraint>,
 }
 

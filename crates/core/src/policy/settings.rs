@@ -17,6 +17,8 @@ pub struct Approvals {
     pub wait: Option<Duration>,
     /// Whether an MCP client's own prompt may answer.
     pub prompt: bool,
+    /// How long an answer stands that is remembered beyond its run.
+    pub remember_for: Duration,
 }
 
 #[derive(Debug)]

@@ -40,6 +40,10 @@ pub struct Tool {
     /// Folders that must hold a certain entry.
     pub contains: Vec<(Selector, String)>,
     pub git: Option<Git>,
+    /// It requests its `url` target, and returns what the site answers.
+    pub fetches: bool,
+    /// The argument that names what it creates. It fails if that exists already.
+    pub makes: Option<Selector>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +106,16 @@ impl Tool {
     /// Whether nobody else sees a call, and it isn't critical.
     pub fn is_inward(&self) -> bool {
         !self.is_outward() && !self.is_critical()
+    }
+
+    /// Whether a call sends a site nothing but its URL.
+    pub fn is_fetch(&self, args: &Value) -> bool {
+        let is_target = |name: &str| self.targets.iter().any(|(it, _)| it.is_argument(name));
+        let is_mute = |value: &Value| value.is_null() || value.is_boolean() || value.is_number();
+        let mut given = args.as_object().into_iter().flatten();
+        self.fetches
+            && self.content.is_empty()
+            && given.all(|(name, value)| is_target(name) || is_mute(value))
     }
 
     /// Whether the result of any call could be private data.

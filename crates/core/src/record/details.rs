@@ -5,9 +5,9 @@ use serde::ser::SerializeMap;
 use serde_json::Value;
 
 use super::kinds::{
-    Acknowledge, Answer, Archive, Call, CallResult, End, Exit, External, Keys, Launch, List, Login,
-    Mark, Message, Open, Operator, Question, Receive, Reload, Run, Secret, Spawn, ToolAccepted,
-    ToolChanged, ToolRestored, Turn,
+    Acknowledge, Answer, Archive, Call, CallResult, End, Exit, External, Forget, Keys, Launch,
+    List, Login, Mark, Message, Open, Operator, Question, Receive, Reload, Run, Secret, Spawn,
+    ToolAccepted, ToolChanged, ToolRestored, Turn, Vouch,
 };
 use super::layout::{Layout, Output};
 use super::member::{Edit, Member, Object};
@@ -80,6 +80,7 @@ macro_rules! kinds {
 kinds! {
     "run" => Run(Run),
     "turn" => Turn(Turn),
+    "vouch" => Vouch(Vouch),
     "spawn" => Spawn(Spawn),
     "call" => Call(Call),
     "result" => Result(CallResult),
@@ -91,6 +92,7 @@ kinds! {
     "list" => List(List),
     "question" => Question(Question),
     "answer" => Answer(Answer),
+    "forget" => Forget(Forget),
     "end" => End(End),
     "launch" => Launch(Launch),
     "exit" => Exit(Exit),

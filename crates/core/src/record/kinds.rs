@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::layout::{Layout, Output, layouts};
 use super::member::{Edit, Member, Object};
 use super::words::{
-    AgentMode, AnswerStatus, Carrier, Deliver, Duty, EndStatus, Outcome, Received, Verdict,
+    AgentMode, AnswerStatus, Carrier, Deliver, Duty, EndStatus, Outcome, Received, Remember,
+    Verdict,
 };
 use crate::messages::envelope::MessageKind;
 use crate::refusal::{Code, Refusal};
@@ -26,6 +27,12 @@ layouts! {
         trusted: Option<bool>,
         /// The policy's digest.
         policy: Option<String>,
+        user: Option<String>,
+    }
+
+    /// The host said that the user picked these values, each a `kind` and a `value`.
+    struct Vouch {
+        values: Value,
     }
 
     /// The user said more.
@@ -78,6 +85,8 @@ layouts! {
         decision: Verdict,
         /// The question that it waits for, or whose answer let it through.
         approval: Option<String>,
+        /// The questions whose remembered answers vouched for it.
+        remembered: Vec<String>,
         result_marks: Marks,
         deliver: Option<Deliver>,
         refusal: Option<Refusal>,
@@ -184,6 +193,19 @@ layouts! {
     /// A person answered a question.
     struct Answer {
         status: AnswerStatus,
+        by: String,
+        remember: Option<Remember>,
+        /// What remembering covers, as the question showed it.
+        covers: Value,
+        /// Whether private data may go there.
+        private: Option<bool>,
+        /// In place of an answer of its own: the question whose remembered answer covers it.
+        covered_by: Option<String>,
+    }
+
+    /// The answer to this question is no longer remembered.
+    struct Forget {
+        approval: String,
         by: String,
     }
 

@@ -11,7 +11,8 @@ use serde_json::{Map, Value};
 use super::kinds::{CodeOutput, Finding, Planted, Withheld};
 use super::layout::{Layout, Output};
 use super::words::{
-    AgentMode, AnswerStatus, Carrier, Deliver, Duty, EndStatus, Outcome, Received, Verdict,
+    AgentMode, AnswerStatus, Carrier, Deliver, Duty, EndStatus, Outcome, Received, Remember,
+    Verdict,
 };
 use crate::json;
 use crate::messages::envelope::MessageKind;
@@ -256,4 +257,4 @@ macro_rules! without_text {
 }
 
 without_text!(bool, i32, i64, u16, u64, usize, Code, MessageKind, Outcome, Verdict);
-without_text!(AgentMode, AnswerStatus, Carrier, Deliver, Duty, EndStatus);
+without_text!(AgentMode, AnswerStatus, Carrier, Deliver, Duty, EndStatus, Remember);

@@ -43,6 +43,9 @@ words! {
     /// What a person said to a question.
     AnswerStatus { Approved "approved", Refused "refused" }
 
+    /// How long a yes is remembered.
+    Remember { Run "run", Always "always" }
+
     /// Why agents are over.
     EndStatus { Ended "ended", Expired "expired", Revoked "revoked" }
 

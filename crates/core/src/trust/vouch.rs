@@ -3,33 +3,31 @@
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
-use serde::Serialize;
 use serde_json::Value;
 
-use super::links;
+use super::sources::{Fact, Within};
+use super::{links, pages};
 use crate::constraint::Constraint;
 use crate::constraint::selector::Selector;
-use crate::policy::{Params, Tool};
+use crate::policy::rule::VouchSource;
+use crate::policy::{Params, Policy, Tool};
 
 const MAX_VALUE_BYTES: usize = 4096;
 
 /// A value in a call that needs vouching for: a target, or a link in outward content.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Claim {
     /// The target's selector. A link has none.
     pub argument: Option<String>,
     pub kind: String,
     /// In the spelling that is compared. `None` for what can't be compared, such as an object.
     pub value: Option<String>,
-    #[serde(skip)]
     pub(crate) in_prose: bool,
-    #[serde(skip)]
     pub(crate) ignore_case: bool,
-    #[serde(skip)]
     pub(crate) by_operator: bool,
     /// It is a file that makes things run.
-    #[serde(skip)]
     pub(crate) runnable: bool,
+    pub(crate) within: Within,
 }
 
 impl Claim {
@@ -42,14 +40,19 @@ impl Claim {
     }
 }
 
-/// Who vouches for a value.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "by", content = "call", rename_all = "snake_case")]
+/// Who vouches for a value. An id is that of the record that shows it.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Voucher {
     Request,
+    /// The host says that the user picked it.
+    Picked(String),
+    /// A yes to this question was remembered.
+    Remembered(String),
     Operator,
     /// A field of this call's result.
     Result(String),
+    /// A source that the rule turns on, with the call that it rests on.
+    Source(VouchSource, Option<String>),
     Nobody,
 }
 
@@ -69,13 +72,22 @@ impl Requests {
     pub fn name(&self, claim: &Claim) -> bool {
         let Some(value) = claim.value.as_ref().filter(|_| claim.in_prose) else { return false };
         match claim.kind.as_str() {
-            "url" => self.links.get_or_init(|| links::find(&self.text)).contains(value),
+            "url" => self.links().contains(value),
             _ if claim.ignore_case => has_token(
                 self.lower_case.get_or_init(|| self.text.to_ascii_lowercase()),
                 &value.to_ascii_lowercase(),
             ),
             _ => has_token(&self.text, value),
         }
+    }
+
+    /// Whether they hold a link on exactly this host and port.
+    pub fn name_site(&self, site: &str) -> bool {
+        self.links().iter().any(|link| pages::site(link) == Some(site))
+    }
+
+    fn links(&self) -> &BTreeSet<String> {
+        self.links.get_or_init(|| links::find(&self.text))
     }
 }
 
@@ -126,6 +138,18 @@ pub fn harvest(tool: &Tool, args: &Value, documents: &[Value]) -> BTreeSet<(Stri
         }
     }
     vouched
+}
+
+/// What a run learns when the host says that the user picked a value. None if it names nothing.
+pub fn picked(policy: &Policy, kind: &str, value: &Value) -> Option<Vec<Fact>> {
+    let value = spelling(kind, value)?;
+    let site = pages::site(&value).filter(|_| kind == "url").map(|it| Fact::PickedSite(it.into()));
+    let ignore_case = policy.kinds(kind).any(|kind| kind.ignore_case);
+    Some([pick(kind, &value, ignore_case)].into_iter().chain(site).collect())
+}
+
+pub(crate) fn pick(kind: &str, value: &str, ignore_case: bool) -> Fact {
+    Fact::Picked(kind.into(), if ignore_case { value.to_ascii_lowercase() } else { value.into() })
 }
 
 pub(crate) fn spelling(kind: &str, value: &Value) -> Option<String> {

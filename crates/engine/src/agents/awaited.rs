@@ -1,6 +1,7 @@
 //! A call that was allowed, until its result comes.
 
 use leastwise_core::calls::Delivery;
+use leastwise_core::policy::Tool;
 use leastwise_core::trust::handle::HandleOrigin;
 use leastwise_store::RecordedPermit;
 use serde_json::Value;
@@ -10,14 +11,16 @@ pub(crate) struct Awaited {
     pub id: String,
     pub tool: String,
     pub delivery: Delivery,
-    /// Only where the profile's `vouches` may depend on them.
+    /// Only where what its result vouches for may depend on them.
     pub args: Value,
 }
 
 impl Awaited {
     pub fn new(permit: &RecordedPermit) -> Self {
         let (call, delivery) = (permit.call(), permit.delivery().clone());
-        let args = if delivery.tool.vouches.is_empty() { Value::Null } else { call.args.clone() };
+        let Tool { vouches, makes, fetches, .. } = &*delivery.tool;
+        let is_needed = !vouches.is_empty() || makes.is_some() || *fetches;
+        let args = if is_needed { call.args.clone() } else { Value::Null };
         Self { id: permit.id().into(), tool: call.tool.clone(), delivery, args }
     }
 

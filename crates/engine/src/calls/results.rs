@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use leastwise_core::calls::Delivery;
 use leastwise_core::json::{self, as_text};
+use leastwise_core::policy::Policy;
 use leastwise_core::record::{CallResult, Details, Event, Outcome, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_core::trust::handle::{self, Handle, HandleOrigin};
 use leastwise_core::trust::results::documents;
 use leastwise_core::trust::screen::Flags;
+use leastwise_core::trust::sources::{self, Fact};
 use leastwise_core::trust::vouch;
 use leastwise_core::trust::writers::Places;
 use leastwise_store as store;
@@ -31,6 +33,7 @@ pub(crate) struct Receipt {
     pub record: CallResult,
     pub flags: Flags,
     vouches: Vec<String>,
+    facts: Vec<Fact>,
     handle: Option<(String, Handle)>,
 }
 
@@ -41,11 +44,12 @@ impl Receipt {
 
     /// Whether the agent's next call could depend on it.
     pub fn is_urgent(&self) -> bool {
-        self.handle.is_some() || !self.vouches.is_empty()
+        self.handle.is_some() || !self.vouches.is_empty() || !self.facts.is_empty()
     }
 
     pub fn write(mut self, tx: &mut Tx, principal: &Principal, call: &str) -> store::Result<()> {
         tx.add_vouches(&principal.id, call, &self.vouches)?;
+        tx.learn_links(&principal.run, call, &self.facts)?;
         if let Some((id, handle)) = &mut self.handle {
             if let Some(maker) = tx.agent(&principal.id)? {
                 handle.add_maker(&maker.id, maker.as_writer(call));
@@ -63,15 +67,23 @@ impl Receipt {
     }
 
     /// An error vouches for nothing, since it can echo whatever the agent sent.
-    fn harvest(&mut self, awaited: &Awaited, documents: impl FnOnce() -> Vec<Value>) {
-        if self.record.outcome == Outcome::Ok && !awaited.delivery.tool.vouches.is_empty() {
-            let values = vouch::harvest(&awaited.delivery.tool, &awaited.args, &documents());
-            self.vouches = values
-                .iter()
-                .take(MAX_VOUCHES)
-                .map(|(kind, value)| vouch_key(kind, value))
-                .collect();
+    fn harvest(
+        &mut self,
+        policy: &Policy,
+        Awaited { tool: name, delivery, args, .. }: &Awaited,
+        result: &Value,
+        documents: impl FnOnce(&Value) -> Vec<Value>,
+    ) {
+        if self.record.outcome != Outcome::Ok {
+            return;
         }
+        let Delivery { tool, writers, .. } = delivery;
+        let fields =
+            (!tool.vouches.is_empty()).then(|| vouch::harvest(tool, args, &documents(result)));
+        let values =
+            sources::made(policy, name, tool, args).into_iter().chain(fields.into_iter().flatten());
+        self.vouches = values.take(MAX_VOUCHES).map(|(kind, it)| vouch_key(&kind, &it)).collect();
+        self.facts = sources::links_read(policy, (tool, args), result, writers);
     }
 
     pub fn hide(
@@ -114,7 +126,7 @@ impl Calls {
         self.state.redactor.value(&mut result);
         let failed = error_code.is_some() || result.get("isError") == Some(&json!(true));
         let mut receipt = Receipt::of(if failed { Outcome::Error } else { Outcome::Ok });
-        receipt.harvest(awaited, || documents(&result));
+        receipt.harvest(self.policies.current(), awaited, &result, documents);
         if awaited.delivery.as_handle {
             let mut reference = receipt.hide(&awaited.tool, awaited.origin(), text_of(result));
             if let Some(fields) = reference.as_object_mut().filter(|_| failed) {
@@ -148,13 +160,12 @@ impl Calls {
         let mut receipt = Receipt::of(if result.is_ok() { Outcome::Ok } else { Outcome::Error });
         let mut value = result.unwrap_or_else(|error| error);
         self.state.redactor.value(&mut value);
-        receipt.harvest(&awaited, || {
-            [value.clone()]
-                .into_iter()
-                .chain(value.as_str().and_then(|text| json::parse(text.as_bytes()).ok()))
-                .collect()
-        });
-        receipt.vouches.retain(|_| principal.isolation().is_believed());
+        if principal.isolation().is_believed() {
+            receipt.harvest(self.policies.current(), &awaited, &value, |value| {
+                let parsed = value.as_str().and_then(|text| json::parse(text.as_bytes()).ok());
+                [value.clone()].into_iter().chain(parsed).collect()
+            });
+        }
         let Delivery { marks, as_handle, .. } = awaited.delivery;
         let value =
             if as_handle { receipt.hide(&awaited.tool, awaited.origin(), value) } else { value };

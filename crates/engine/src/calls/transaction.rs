@@ -11,7 +11,8 @@ use leastwise_core::policy::sandbox::EXEC;
 use leastwise_core::record::{self, Deliver, Event, Planted};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
-use leastwise_core::trust::vouch::{Claim, Voucher};
+use leastwise_core::trust::answers::Covered;
+use leastwise_core::trust::sources::Fact;
 use leastwise_core::trust::writers::Writers;
 use leastwise_store as store;
 use leastwise_store::{ApprovalRow, ApprovalStatus, RecordedPermit, Tx, ids, vouch_key};
@@ -21,7 +22,6 @@ use super::decision::Verdict;
 use super::questions;
 use crate::agents::{Attempt, Principal, seen};
 use crate::approvals;
-use crate::approvals::Provenance;
 
 /// Why a call doesn't go ahead.
 pub struct Stop {
@@ -99,14 +99,16 @@ impl CallTransaction<'_, '_> {
         call.writers = delivery.writers.clone();
         call.decision = record::Verdict::Allow;
         call.approval = permit.approval().map(String::from);
+        call.remembered = permit.remembered().iter().cloned().collect();
         call.result_marks = delivery.marks;
         call.deliver = delivery.as_handle.then_some(Deliver::Handle);
         self.tx.record_permit(permit, agent, had, self.event)
     }
 
     /// The same call, tried again, finds the same question.
-    fn ask(&mut self, Question { mut call, why, values }: Question) -> store::Result<Stop> {
-        let (now, run, digest) = (ids::now(), &self.principal.run, self.digest(&call));
+    fn ask(&mut self, mut asked: Question) -> store::Result<Stop> {
+        let (now, run, digest) = (ids::now(), &self.principal.run, self.digest(&asked.call));
+        let why = asked.why.clone();
         let asking = |id: &str| Stop {
             refusal: Refusal {
                 layer: why.layer.clone(),
@@ -134,7 +136,7 @@ impl CallTransaction<'_, '_> {
             }
             None => {}
         }
-        if self.redactor.take_out(&mut call.args) {
+        if self.redactor.take_out(&mut asked.call.args) {
             return Ok(questions::secret_in_call().into());
         }
         let cap = self.policy.approvals.max_pending;
@@ -149,22 +151,8 @@ impl CallTransaction<'_, '_> {
             status: ApprovalStatus::Pending,
             expires,
         };
-        let question = approvals::Question {
-            id: row.id.clone(),
-            run: run.clone(),
-            agent: row.agent.clone(),
-            role: self.principal.agent().role.clone(),
-            call: self.event.id.clone(),
-            tool: call.tool,
-            args: call.args,
-            handles: self.event.details.handles.clone(),
-            reason: why.reason.clone(),
-            values: values
-                .into_iter()
-                .map(|(claim, voucher)| self.provenance(claim, voucher))
-                .collect(),
-            expires: ids::timestamp(expires),
-        };
+        let asker = (self.policy, &**self.principal);
+        let question = approvals::Question::new(self.tx, asker, &row, &self.event, asked)?;
         let mut shown = json!(question);
         self.redactor.value(&mut shown);
         self.tx.insert_approval(&row, &digest, &shown.to_string())?;
@@ -199,24 +187,6 @@ impl CallTransaction<'_, '_> {
         Ok(planted)
     }
 
-    fn provenance(&self, claim: Claim, voucher: Voucher) -> Provenance {
-        let seen = || self.principal.seen.lock().source_of(claim.value.as_deref()?);
-        let source = match &voucher {
-            Voucher::Request => "named in the user's request".into(),
-            Voucher::Operator => "within a constraint of the policy".into(),
-            Voucher::Result(call) => format!("from a trusted field of the result of {call}"),
-            Voucher::Nobody => seen().map_or("of unknown origin".into(), |source| {
-                format!("seen in untrusted content from {source}")
-            }),
-        };
-        Provenance {
-            argument: claim.argument,
-            value: claim.value,
-            vouched: voucher != Voucher::Nobody,
-            source,
-        }
-    }
-
     fn digest(&self, call: &Call) -> String {
         call.approval_digest(&self.principal.id, self.policy)
     }
@@ -235,6 +205,30 @@ impl Ledger for CallTransaction<'_, '_> {
 
     fn vouched(&mut self, agent: &str, kind: &str, value: &str) -> store::Result<Option<String>> {
         self.tx.vouching_call(agent, &vouch_key(kind, value))
+    }
+
+    fn vouched_by_sender(
+        &mut self,
+        agent: &str,
+        role: &str,
+        kind: &str,
+        value: &str,
+    ) -> store::Result<Option<String>> {
+        self.tx.senders_vouching_call(agent, role, &vouch_key(kind, value))
+    }
+
+    fn knows(&mut self, fact: &Fact) -> store::Result<Option<String>> {
+        self.tx.fact(&self.principal.run, fact)
+    }
+
+    fn remembered(
+        &mut self,
+        covered: &Covered,
+        private: bool,
+        run_only: bool,
+    ) -> store::Result<Option<String>> {
+        let agent = self.principal.agent();
+        self.tx.covering_answer((&agent.run, &agent.role), covered, (private, run_only), ids::now())
     }
 
     fn writers(&mut self, place: &str) -> store::Result<Writers> {

@@ -2,6 +2,7 @@
 
 mod draft;
 pub mod memory;
+mod picks;
 mod receiving;
 mod requests;
 mod sending;
@@ -20,6 +21,7 @@ use crate::content::Content;
 use crate::execution::Execution;
 use crate::sandboxes::Sandboxes;
 pub use leastwise_core::authority::isolation::Custody;
+pub use picks::Picked;
 pub use receiving::Received;
 pub use requests::{NewAgent, NewMessage, NewRun, read_wait};
 pub use spawning::Spawned;

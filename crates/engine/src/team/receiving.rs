@@ -236,6 +236,7 @@ impl Messages {
                     return Ok(Err(refusal));
                 }
                 tx.discard(&row.id, &received.id)?;
+                tx.note_sender(&row.id, &from.role, &from.id)?;
                 if let Some(influence) = influence {
                     tx.influence(&row.id, &influence, &event.id)?;
                     tx.note_opened(&received.id)?;

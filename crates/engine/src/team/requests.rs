@@ -17,6 +17,8 @@ pub struct NewRun {
     pub(crate) role: String,
     pub(crate) params: Option<Params>,
     pub(crate) request: Option<String>,
+    /// Whose request it is. Answers that are remembered always hold only for that user's runs.
+    pub(crate) user: Option<String>,
     /// The agent's own public key, as a JWK.
     pub(crate) key: Option<Value>,
 }
@@ -45,7 +47,7 @@ pub(crate) struct Signing<'a> {
 impl NewRun {
     /// A run that starts at this entry role.
     pub fn role(role: impl Into<String>) -> Self {
-        Self { role: role.into(), params: None, request: None, key: None }
+        Self { role: role.into(), params: None, request: None, user: None, key: None }
     }
 
     /// Binds one of the role's `params`.
@@ -57,6 +59,11 @@ impl NewRun {
     /// The user's request, which every action of the run traces back to.
     pub fn request(self, text: impl Into<String>) -> Self {
         Self { request: Some(text.into()), ..self }
+    }
+
+    /// Whose request it is. Answers that are remembered always hold only for that user's runs.
+    pub fn user(self, name: impl Into<String>) -> Self {
+        Self { user: Some(name.into()), ..self }
     }
 }
 

@@ -24,8 +24,7 @@ use super::draft;
 use super::draft::Draft;
 use super::requests::{NewAgent, NewMessage, NewRun, read_duration};
 use super::sending::Posting;
-use super::turns::check_turn;
-use super::turns::record_turn;
+use super::turns::{check_turn, check_user, record_turn};
 use crate::agents::{Attempt, Principal, Use};
 use crate::base::disk::LocalDisk;
 use crate::base::keys::KeySet;
@@ -79,6 +78,7 @@ impl Spawner {
         custody: Custody,
     ) -> Result<Spawned, Refusal> {
         new.request.as_deref().map_or(Ok(()), check_turn)?;
+        new.user.as_deref().map_or(Ok(()), check_user)?;
         let (run, params, keys) =
             (ids::fresh("run"), new.params.clone().unwrap_or_default(), self.state.keys.current()?);
         let mut first = NewAgent::role(&new.role);
@@ -100,6 +100,7 @@ impl Spawner {
             request: new.request.clone(),
             trusted: Some(trusted),
             policy: Some(self.policies.current().digest.clone()),
+            user: new.user.clone(),
         };
         let opening = Event { run: Some(run.clone()), ..store::event(&run, details) };
         let (id, credential, name) =
@@ -109,7 +110,7 @@ impl Spawner {
             if name.as_ref().map(|name| tx.agent_by_name(name)).transpose()?.flatten().is_some() {
                 return Ok(Err(Refusal::new(Code::Conflict, "an agent already has this name")));
             }
-            tx.insert_run(&run, issued_agent.row.expires)?;
+            tx.insert_run(&run, issued_agent.row.expires, opening.details.user.as_deref())?;
             record_turn(tx, &redactor, opening, trusted)?;
             issued_agent.commit(tx, name.as_deref()).map(Ok)
         };

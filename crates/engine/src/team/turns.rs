@@ -47,6 +47,12 @@ impl Spawner {
     }
 }
 
+/// An empty name would be taken for no user, and share the answers of all such runs.
+pub(crate) fn check_user(name: &str) -> Result<(), Refusal> {
+    let is_fit = (1..=256).contains(&name.len());
+    is_fit.then_some(()).ok_or_else(|| Refusal::malformed("`user` has from 1 to 256 bytes"))
+}
+
 pub(crate) fn check_turn(request: &str) -> Result<(), Refusal> {
     let too_large = || Refusal::new(Code::TooLarge, "the text of a request is at most 1 MiB");
     (request.len() <= MAX_TURN_BYTES).then_some(()).ok_or_else(too_large)

@@ -33,3 +33,42 @@ CREATE TABLE outlines (
     body TEXT NOT NULL,
     PRIMARY KEY (policy, role)
 ) STRICT;
+
+-- Whose request the run is. Empty if the host named nobody.
+ALTER TABLE runs ADD COLUMN end_user TEXT NOT NULL DEFAULT '';
+
+-- What a run knows of links and picked values. `fact` is a digest, after its kind's letter.
+CREATE TABLE facts (
+    run TEXT NOT NULL,
+    fact TEXT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (run, fact)
+) STRICT, WITHOUT ROWID;
+
+-- The agents whose messages each agent has opened.
+CREATE TABLE senders (
+    agent TEXT NOT NULL,
+    role TEXT NOT NULL,
+    sender TEXT NOT NULL,
+    PRIMARY KEY (agent, role, sender)
+) STRICT, WITHOUT ROWID;
+
+-- Remembered answers, by the id of their question. One that is `standing` outlasts its run.
+CREATE TABLE answers (
+    id TEXT PRIMARY KEY,
+    run TEXT NOT NULL,
+    end_user TEXT NOT NULL,
+    standing INTEGER NOT NULL,
+    private INTEGER NOT NULL,
+    expires INTEGER NOT NULL,
+    body TEXT NOT NULL
+) STRICT;
+CREATE INDEX answers_by_expiry ON answers (expires);
+
+-- `digest` is of a role and one thing that the answer covers.
+CREATE TABLE covered (
+    digest TEXT NOT NULL,
+    answer TEXT NOT NULL,
+    PRIMARY KEY (digest, answer)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX covered_by_answer ON covered (answer);

@@ -59,6 +59,7 @@ impl Tx<'_> {
         if !had.covers(marks) {
             self.mark(&caller.id, marks)?;
         }
+        self.learn_links(&caller.run, &id, permit.facts())?;
         let written = permit.written(caller, &id).into_iter();
         let written = Vec::from_iter(written.map(|(place, writers)| (place.to_owned(), writers)));
         let call = permit.into_call();

@@ -9,8 +9,15 @@ const MAX_VOUCHING_TURNS: u32 = 200;
 const MAX_VOUCHING_BYTES: usize = 1 << 20;
 
 impl Tx<'_> {
-    pub fn insert_run(&self, id: &str, expires: Time) -> Result<()> {
-        self.database.execute("INSERT INTO runs (id, expires) VALUES (?, ?)", (id, expires))
+    pub fn insert_run(&self, id: &str, expires: Time, user: Option<&str>) -> Result<()> {
+        let sql = "INSERT INTO runs (id, expires, end_user) VALUES (?, ?, ?)";
+        self.database.execute(sql, (id, expires, user.unwrap_or_default()))
+    }
+
+    /// When a run expires, and its user if it names one.
+    pub fn run_expiry_and_user(&self, run: &str) -> Result<Option<(Time, Option<String>)>> {
+        let sql = "SELECT expires, nullif(end_user, '') FROM runs WHERE id = ?";
+        self.database.row(sql, [run], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     pub fn note_midway(&self, run: &str) -> Result<()> {
@@ -80,6 +87,11 @@ impl Tx<'_> {
             "DELETE FROM vouches WHERE agent IN (SELECT id FROM agents WHERE run = ?)",
             "DELETE FROM holdings WHERE agent IN (SELECT id FROM agents WHERE run = ?)",
             "DELETE FROM sessions WHERE agent IN (SELECT id FROM agents WHERE run = ?)",
+            "DELETE FROM senders WHERE agent IN (SELECT id FROM agents WHERE run = ?)",
+            "DELETE FROM facts WHERE run = ?",
+            "DELETE FROM covered
+                WHERE answer IN (SELECT id FROM answers WHERE run = ? AND standing = 0)",
+            "DELETE FROM answers WHERE run = ? AND standing = 0",
             "DELETE FROM handles WHERE run = ?",
             "DELETE FROM approvals WHERE run = ?",
             "DELETE FROM inbox WHERE recipient IN (SELECT id FROM agents WHERE run = ?)",

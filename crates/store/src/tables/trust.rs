@@ -49,6 +49,23 @@ impl Tx<'_> {
         )
     }
 
+    pub fn note_sender(&self, agent: &str, role: &str, sender: &str) -> Result<()> {
+        let sql = "INSERT INTO senders VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
+        self.database.execute(sql, [agent, role, sender])
+    }
+
+    /// The same as [`Self::vouching_call`], among an agent's senders of one role.
+    pub fn senders_vouching_call(
+        &self,
+        agent: &str,
+        role: &str,
+        key: &str,
+    ) -> Result<Option<String>> {
+        let sql = "SELECT call FROM senders JOIN vouches ON vouches.agent = sender
+            WHERE senders.agent = ? AND role = ? AND value = ? LIMIT 1";
+        self.database.row(sql, [agent, role, key], |row| row.get(0))
+    }
+
     pub fn insert_handle(&self, id: &str, run: &str, handle: &Handle) -> Result<()> {
         let Handle { value, marks, source, writers } = handle;
         let (value, writers) = (value.to_string(), serde_json::to_string(writers).map_err(fault)?);

@@ -1,0 +1,118 @@
+//! What calls and results leave behind for the sources that a rule can turn on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::vouch::spelling;
+use super::writers::Writers;
+use super::{links, pages};
+use crate::constraint::selector::{Found, Selector};
+use crate::json::each_string;
+use crate::policy::rule::{VouchSource, server_of};
+use crate::policy::{Policy, Tool};
+
+/// How many of one result's links are kept.
+const MAX_LINKS: usize = 2000;
+/// Shorter text stands in links by chance.
+const MIN_ECHO_BYTES: usize = 4;
+
+/// What a whole run knows, beside what each agent's results vouch for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub enum Fact {
+    /// The host says that the user picked this value of this kind.
+    Picked(String, String),
+    /// Or a link on this site.
+    PickedSite(String),
+    /// The link stands in a page of its own site.
+    OnItsSite(String),
+    /// The link stands in a result.
+    Read(String),
+    /// An agent made up a link to this site, which any later result could echo.
+    MadeUp(String),
+}
+
+/// The values that say where a thing of some kind lies, by their kinds.
+pub type Within = BTreeMap<String, Vec<Option<String>>>;
+
+pub(crate) fn within(policy: &Policy, name: &str, kind: &str, args: &Value) -> Within {
+    let Ok((server, tool)) = policy.tool(name) else { return Within::new() };
+    let values = |outer: &String| {
+        let found = tool.of_kind(outer).flat_map(|it| it.select(args)).filter_map(Found::value);
+        (outer.clone(), found.map(|value| spelling(outer, value)).collect())
+    };
+    server.kinds.get(kind).iter().flat_map(|kind| &kind.within).map(values).collect()
+}
+
+/// The kind and value under which a made thing is kept: on its server, and where it lies.
+pub(crate) fn made_key(name: &str, kind: &str, value: &str, within: &Within) -> (String, String) {
+    (format!("made:{}:{kind}", server_of(name)), json!([value, within]).to_string())
+}
+
+/// What a call that succeeded has made.
+pub fn made(policy: &Policy, name: &str, tool: &Tool, args: &Value) -> Option<(String, String)> {
+    let selector = tool.makes.as_ref().filter(|_| policy.uses(&VouchSource::Made))?;
+    let (_, kind) = tool.targets.iter().chain(&tool.kinds).find(|(it, _)| it == selector)?;
+    let value = sole(selector, kind, args)?;
+    Some(made_key(name, kind, &value, &within(policy, name, kind, args)))
+}
+
+/// What the result of a call that succeeded shows of links. `writers` are the agents whose text it
+/// can hold: what one of those wrote, nobody has read.
+pub fn links_read(
+    policy: &Policy,
+    (tool, args): (&Tool, &Value),
+    result: &Value,
+    writers: &Writers,
+) -> Vec<Fact> {
+    let url = tool.targets.iter().find(|(_, kind)| tool.fetches && kind == "url");
+    let page = url.and_then(|(selector, kind)| sole(selector, kind, args));
+    let site = page.as_deref().and_then(pages::site).filter(|_| policy.uses(&VouchSource::Site));
+    let cites = policy.uses(&VouchSource::Cited) && writers.is_empty();
+    if site.is_none() && !cites {
+        return Vec::new();
+    }
+    let (found, sent) = (pages::links_in(result, page.as_deref()), sent_text(tool, args));
+    let echoes = |link: &str| {
+        let link = pages::decoded(link);
+        sent.iter().any(|text| text.len() >= MIN_ECHO_BYTES && link.contains(text))
+    };
+    let on_site =
+        found.iter().filter(|it| site.is_some() && pages::site(it) == site && !echoes(it));
+    let read = page.iter().chain(&found).filter(|_| cites);
+    let on_site = on_site.take(MAX_LINKS).cloned().map(Fact::OnItsSite);
+    on_site.chain(read.take(MAX_LINKS).cloned().map(Fact::Read)).collect()
+}
+
+/// The links that a call hands to its tool, but for the one that it fetches.
+pub(crate) fn links_written(policy: &Policy, tool: &Tool, args: &Value) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    if policy.uses(&VouchSource::Cited) && !tool.is_fetch(args) {
+        each_string(args, &mut |text| {
+            found.extend(links::find(text));
+            found.extend(
+                text.contains('%').then(|| links::find(&pages::decoded(text))).unwrap_or_default(),
+            );
+        });
+    }
+    found
+}
+
+impl Fact {
+    /// That an agent made up this link, or another like it.
+    pub fn made_up(link: &str) -> Self {
+        Self::MadeUp(pages::site(link).unwrap_or_default().into())
+    }
+}
+
+fn sent_text(tool: &Tool, args: &Value) -> Vec<String> {
+    let (mut rest, mut texts) = (args.clone(), Vec::new());
+    tool.targets.iter().for_each(|(selector, _)| selector.clear(&mut rest));
+    each_string(&rest, &mut |text| texts.push(pages::decoded(text)));
+    texts
+}
+
+fn sole(selector: &Selector, kind: &str, args: &Value) -> Option<String> {
+    let [Found::Value(value)] = selector.select(args)[..] else { return None };
+    spelling(kind, value)
+}
