@@ -95,7 +95,7 @@ fn content_links(tool: &Tool, args: &Value) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
     for value in rest.as_object_mut().into_iter().flat_map(|args| args.values_mut()) {
         json::edit_strings(value, &mut |text| {
-            found.extend(links::find(text));
+            found.extend(links::in_content(text));
             None
         });
     }
