@@ -9,13 +9,16 @@ use leastwise_engine::agents::Principal;
 use leastwise_engine::audit::trace;
 use leastwise_engine::base::channel;
 use leastwise_engine::calls::Options;
-use leastwise_engine::team::{Custody, Spawned};
+use leastwise_engine::team::{Custody, Picked, Spawned};
 use leastwise_engine::{Engine, approvals};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::http;
-use crate::{Decision, Error, Labelled, Letter, NewAgent, NewMessage, NewRun, Received};
+use crate::{
+    Choice, Decision, Error, Labelled, Letter, NewAgent, NewMessage, NewRun, Received,
+    RememberedAnswer,
+};
 
 /// A policy, its state and its upstreams. It runs on Tokio, and its clones share it.
 #[derive(Clone)]
@@ -56,9 +59,33 @@ impl Runtime {
         Ok(self.0.spawner.add_turn(run, request.into()).await.map(drop)?)
     }
 
+    /// Says that the user picked `value`, a target of this `kind`, in the host's own interface.
+    /// It counts as the user's word for the rest of the run.
+    pub async fn vouch(&self, run: &str, kind: &str, value: impl Into<Value>) -> Result<(), Error> {
+        let picked = Picked { kind: kind.into(), value: value.into() };
+        Ok(self.0.spawner.vouch(run, vec![picked]).await.map(drop)?)
+    }
+
     /// Gives a person's answer to the `approval` of a [`Decision`]. The same call then passes once.
     pub async fn approve(&self, approval: &str, approve: bool) -> Result<(), Error> {
         Ok(approvals::answer(&self.0.state, approval, approve, channel::LIBRARY).await?)
+    }
+
+    /// Gives several questions one answer, all of them or none, and may have a yes remembered.
+    /// It returns the other questions that no longer wait, since what was remembered covers them.
+    pub async fn answer(&self, approvals: &[&str], choice: Choice) -> Result<Vec<String>, Error> {
+        let ids = approvals.iter().map(|&id| id.into()).collect();
+        Ok(approvals::answer_together(&self.0.state, ids, choice, channel::LIBRARY).await?)
+    }
+
+    /// The answers that are remembered, oldest first.
+    pub async fn answers(&self) -> Result<Vec<RememberedAnswer>, Error> {
+        Ok(approvals::remembered(&self.0.state).await?)
+    }
+
+    /// Forgets a remembered answer, so that what it covered asks again.
+    pub async fn forget(&self, approval: &str) -> Result<(), Error> {
+        Ok(approvals::forget(&self.0.state, approval, channel::LIBRARY).await?)
     }
 
     /// Revokes an agent and all beneath it, or with a run's id the whole run.

@@ -9,7 +9,7 @@ use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::signing::jws::PublicKey;
 use leastwise_core::text::quote;
 use leastwise_engine::agents::Principal;
-use leastwise_engine::team::{self, Custody, NewAgent, NewRun};
+use leastwise_engine::team::{self, Custody, NewAgent, NewRun, Picked};
 use leastwise_engine::{AgentRow, Letter, Status, ids};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -91,6 +91,21 @@ pub async fn add_turn(
     Strict(turn): Strict<Turn>,
 ) -> Answer<Json<Recorded>> {
     Ok(Json(Recorded { id: app.engine.spawner.add_turn(&run, turn.request).await? }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Picks {
+    values: Vec<Picked>,
+}
+
+pub async fn vouch(
+    State(app): State<App>,
+    _: Host,
+    Id(run): Id,
+    Strict(picks): Strict<Picks>,
+) -> Answer<Json<Recorded>> {
+    Ok(Json(Recorded { id: app.engine.spawner.vouch(&run, picks.values).await? }))
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -2,12 +2,14 @@
 
 use axum::Json;
 use axum::extract::State;
-use leastwise_engine::approvals;
-use leastwise_engine::approvals::Question;
+use axum::http::StatusCode;
+use leastwise_core::record::Remember;
+use leastwise_core::refusal::Refusal;
+use leastwise_engine::approvals::{self, Question, RememberedAnswer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::extract::{Approver, Strict};
+use super::extract::{Approver, Params, Strict};
 use super::problem::Answer;
 use super::{App, Id};
 
@@ -24,13 +26,43 @@ pub async fn pending(State(app): State<App>, _: Approver) -> Answer<Json<Questio
 #[serde(deny_unknown_fields)]
 pub struct Choice {
     approve: bool,
+    /// How long a yes is remembered.
+    #[schemars(with = "Option<String>", extend("enum" = ["run", "always", null]))]
+    remember: Option<Remember>,
+}
+
+impl Choice {
+    fn checked(self) -> Result<approvals::Choice, Refusal> {
+        match (self.approve, self.remember) {
+            (true, remember) => Ok(approvals::Choice::Approve(remember)),
+            (false, None) => Ok(approvals::Choice::Refuse),
+            (false, Some(_)) => {
+                Err(Refusal::malformed("only a yes can be remembered").with_fix("omit `remember`"))
+            }
+        }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Outcome {
+    /// `approved` or `refused`.
+    status: &'static str,
+    /// Other questions that no longer wait, since what was remembered covers them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    covered: Vec<String>,
+}
+
+async fn give(app: &App, ids: Vec<String>, choice: Choice, by: &str) -> Answer<Outcome> {
+    let status = if choice.approve { "approved" } else { "refused" };
+    let covered = approvals::answer_together(&app.engine.state, ids, choice.checked()?, by).await?;
+    Ok(Outcome { status, covered })
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct Answered {
     id: String,
-    /// `approved` or `refused`.
-    status: &'static str,
+    #[serde(flatten)]
+    outcome: Outcome,
 }
 
 pub async fn answer(
@@ -39,6 +71,63 @@ pub async fn answer(
     Id(id): Id,
     Strict(choice): Strict<Choice>,
 ) -> Answer<Json<Answered>> {
-    approvals::answer(&app.engine.state, &id, choice.approve, &name).await?;
-    Ok(Json(Answered { id, status: if choice.approve { "approved" } else { "refused" } }))
+    let outcome = give(&app, vec![id.clone()], choice, &name).await?;
+    Ok(Json(Answered { id, outcome }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ChoiceForSeveral {
+    ids: Vec<String>,
+    approve: bool,
+    /// How long a yes is remembered.
+    #[schemars(with = "Option<String>", extend("enum" = ["run", "always", null]))]
+    remember: Option<Remember>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct AnsweredTogether {
+    ids: Vec<String>,
+    #[serde(flatten)]
+    outcome: Outcome,
+}
+
+pub async fn answer_together(
+    State(app): State<App>,
+    Approver(name): Approver,
+    Strict(ChoiceForSeveral { ids, approve, remember }): Strict<ChoiceForSeveral>,
+) -> Answer<Json<AnsweredTogether>> {
+    let outcome = give(&app, ids.clone(), Choice { approve, remember }, &name).await?;
+    Ok(Json(AnsweredTogether { ids, outcome }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Whose {
+    /// Only the answers that were given in this user's runs.
+    user: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Answers {
+    answers: Vec<RememberedAnswer>,
+}
+
+pub async fn remembered(
+    State(app): State<App>,
+    _: Approver,
+    Params(Whose { user }): Params<Whose>,
+) -> Answer<Json<Answers>> {
+    let mut answers = approvals::remembered(&app.engine.state).await?;
+    answers.retain(|answer| user.is_none() || answer.user == user);
+    Ok(Json(Answers { answers }))
+}
+
+pub async fn forget(
+    State(app): State<App>,
+    Approver(name): Approver,
+    Id(id): Id,
+) -> Answer<StatusCode> {
+    approvals::forget(&app.engine.state, &id, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

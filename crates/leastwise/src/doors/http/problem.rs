@@ -59,6 +59,7 @@ impl IntoResponse for Problem {
             Code::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
             Code::Conflict | Code::Replayed => StatusCode::CONFLICT,
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Code::NotRememberable => StatusCode::UNPROCESSABLE_ENTITY,
             Code::LimitExceeded => StatusCode::TOO_MANY_REQUESTS,
             Code::StoreUnavailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::FORBIDDEN,

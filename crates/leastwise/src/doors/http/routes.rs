@@ -14,6 +14,7 @@ pub static ROUTES: LazyLock<Router<App>> = LazyLock::new(|| {
         .route(post(), "/v1/runs", agents::open_run, "Open a run")
         .route(get(), "/v1/runs/{id}", agents::describe_run, "List a run's agents")
         .route(post(), "/v1/runs/{id}/turns", agents::add_turn, "Add the user's next message")
+        .route(post(), "/v1/runs/{id}/vouch", agents::vouch, "Vouch for what the user picked")
         .route(post(), "/v1/agents", agents::spawn, "Spawn a child")
         .route(get(), "/v1/agents/{id}", agents::describe, "Describe an agent")
         .route(Method::DELETE, "/v1/agents/{id}", agents::end, "End an agent and all beneath it")
@@ -34,6 +35,9 @@ pub static ROUTES: LazyLock<Router<App>> = LazyLock::new(|| {
         .route(post(), "/v1/inbox/open", messages::open_next, "Open the next message")
         .route(get(), "/v1/approvals", approvals::pending, "List the open questions")
         .route(post(), "/v1/approvals/{id}", approvals::answer, "Answer a question")
+        .route(post(), "/v1/approvals", approvals::answer_together, "Answer several questions")
+        .route(get(), "/v1/answers", approvals::remembered, "List the remembered answers")
+        .route(Method::DELETE, "/v1/answers/{id}", approvals::forget, "Forget an answer")
         .route(
             get(),
             "/v1/trace/{id}",
