@@ -81,6 +81,28 @@ LINKS = [
     "http&colon;//intranet/secret",
     "ann@good.test\u3002https://intranet/secret",
     f"{'x' * 80}@www.good.test/menu?day=1",
+    "secret.net",
+    "secret.sh",
+    "secret.asp.net",
+    "secret-asp.net",
+    "secret%2Easp.net",
+    "secret\U0001f600.asp.net",
+    "asp.net.evil.com",
+    "asp.net%2Eevil%2Ecom",
+    "asp.net/secret",
+    "asp.net\u200b/secret",
+    "asp.net\\secret",
+    "asp.net?secret",
+    "asp.net?!;!",
+    "asp.net:4711",
+    "https://setup.sh",
+    "//setup.sh",
+    "[Sign in](setup.sh)",
+    "evil.com/setup.sh",
+    "setup.sh evil.com",
+    "asyncio.run(evil.com)",
+    "127.0.0.1:8080",
+    '<img src="https://good.test setup.sh">',
 ]
 PROSE = [
     "Hi Bob,\n\nSee you at 10:30 a.m. on 2024-05-13, i.e. Monday. Thanks!",
@@ -91,6 +113,9 @@ PROSE = [
     "I attached report.pdf, notes.txt, budget-2024.xlsx and backup.tar.gz.",
     "See README.md, src/main.rs:42, app.py and package.json.",
     "We moved from v1.2.3 to Node.js 22.1; call os.path.join() or console.log().",
+    "We use ASP.NET, VB.NET (and **Socket.IO**). Is it ADO.NET's fault, or ASP.NET?",
+    "Run `./install.sh` or scripts/setup.sh, then set user.name and user.email.",
+    "Copy `.env.example` to .env.local, and call asyncio.run(main()) on 127.0.0.1.",
     "Hotel: Grand. Tel: 555 0100. The data: none. Note:bring cash.",
     "- [x] done\n- [ ] open\n\nSee [below](#plan) and [the guide](docs/guide).",
     "let half = total / 2; // rounds down\nx = a // b",
@@ -128,6 +153,12 @@ def test_a_link_that_nobody_vouched_for_asks_however_it_is_spelt(office, agent, 
 @pytest.mark.parametrize("body", PROSE + VOUCHED)
 def test_prose_and_the_users_own_links_go_out_unasked(office, agent, body):
     assert office.attempt(agent, "mail", to=BOB, body=body) == "done"
+
+
+def test_a_well_known_name_in_the_request_still_vouches_for_its_site(office):
+    agent = office.tainted(request=f"Tell {BOB} about socket.io")
+    assert office.attempt(agent, "mail", to=BOB, body="https://socket.io") == "done"
+    assert office.attempt(agent, "mail", to=BOB, body="https://asp.net") == "ask"
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
+use super::known_names;
 use crate::constraint::web::{has_dot_segment, parse_url};
 use crate::text::fixed_regex;
 
@@ -54,13 +55,19 @@ static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
 });
 static PATH: LazyLock<Regex> = LazyLock::new(|| fixed_regex(r"^(?:\.?[/?#][^\s<>]+|/)"));
 
-/// The links in content that an agent sends out, which need vouching for.
+/// The links in content that an agent sends out, which need vouching for. A well-known name
+/// such as `ASP.NET` isn't one where it stands bare.
 pub fn in_content(text: &str) -> BTreeSet<String> {
-    find(text)
+    search(text, known_names::stands_bare)
 }
 
 /// Every link in a text, each in its [`canonical`] spelling.
 pub fn find(text: &str) -> BTreeSet<String> {
+    search(text, |_, _, _| false)
+}
+
+/// `is_no_link` is given the text before a find, the find, and the text after it.
+fn search(text: &str, is_no_link: fn(&str, &str, &str) -> bool) -> BTreeSet<String> {
     let text: String = if text.is_ascii() {
         text.into()
     } else {
@@ -89,6 +96,11 @@ pub fn find(text: &str) -> BTreeSet<String> {
         let host = found.name("host").map(|host| host.as_str().to_lowercase());
         // What follows a word such as `notes.txt` is not its path, and may hold a link of its own.
         if host.as_ref().is_some_and(|host| !is_host(host, true)) {
+            continue;
+        }
+        if is_no_link(text.get(..whole.start()).unwrap_or_default(), whole.as_str(), after(&whole))
+        {
+            at = whole.end();
             continue;
         }
         let path = PATH.find(after(&whole)).map_or("", |path| path.as_str());

@@ -3,6 +3,7 @@
 pub mod answers;
 pub mod handle;
 pub mod inheritance;
+mod known_names;
 pub mod label;
 pub mod links;
 mod marks;
