@@ -92,6 +92,11 @@ WIDENINGS = {
     "optional": (pays(max=5), pays(max=5, optional=True), "app.pay"),
     "a folder": (opens(under="/srv/a"), opens(under="/srv"), "app.open"),
     "an except": (opens(**{"under": "/srv", "except": ".env"}), opens(under="/srv"), "app.open"),
+    "a spared name": (
+        opens(**{"under": "/srv", "except": ".env.*"}),
+        opens(**{"under": "/srv", "except": {"glob": ".env.*", "but": ".env.example"}}),
+        "app.open",
+    ),
     "a parameter's folder": (opens(under="${a}"), opens(under=["${a}", "${b}"]), "app.open"),
     "a URL": (
         allows(rule(".fetch", args={"url": {"url": "https://a.example/docs/"}})),

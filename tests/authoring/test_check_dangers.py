@@ -71,6 +71,7 @@ def test_a_mount_that_shows_an_excepted_file_is_found(check, project):
     for mount in (project, project / "src", {"path": project, "except": [".env"]}):
         assert found(mount) == ["mount_except:tester:sandbox"]
     assert found({"path": project, "except": [".env*"]}) == []
+    assert found({"path": project, "except": [{"glob": ".env*", "but": [".env.dist"]}]}) != []
     assert found(project.with_name("other")) == []
 
 

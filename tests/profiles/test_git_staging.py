@@ -9,10 +9,13 @@ from support.harness import Leastwise, role
 from support.host_tools import outcome
 from support.real_servers import command, direct, git, shown
 
-EXCEPTED = [".env", ".env.*", "*.{pem,key}", "*/config/private", "./*/Vault/**"]
+SAMPLES = {"glob": ".env.*", "but": [".env.example", ".env.dist"]}
+EXCEPTED = [".env", SAMPLES, "*.{pem,key}", "*/config/private", "./*/Vault/**"]
 SECRETS = [".env", "src/.ENV", "src/.env.local", "src/deep/.env/inner", "src/id.pem", "a.KEY"]
-SECRETS += ["config/private/a", "vault/b"]
+SECRETS += ["config/private/a", "vault/b", "src/.env.", "src/.env.dis", "src/.env.disk"]
+SECRETS += [".env.example.old", ".env.EXAMPLé", ".env.d/.env.example", "vault/.env.dist"]
 ORDINARY = ["src/env", "src/config/private", "src/deep/new.py", "config/public", "pem"]
+ORDINARY += [".env.example", "src/.env.DIST"]
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +90,11 @@ def test_a_file_in_a_folder_of_any_length_is_staged_by_name(leastwise, project):
         put(project / name)
         assert add(client, project, name).ok
     assert staged(project) == sorted(names)
+
+
+def test_a_spared_file_is_staged_by_name(leastwise, project):
+    assert add(tainted(leastwise, project), project, ".env.example", "src/.env.DIST").ok
+    assert staged(project) == [".env.example", "src/.env.DIST"]
 
 
 def test_the_policy_is_not_staged(install, tmp_path):

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::matching::LayerMatch;
 use super::{Call, Context};
+use crate::FileKind;
 use crate::constraint::Constraint;
 use crate::constraint::globs::literal;
 use crate::constraint::path::may_be_within;
@@ -68,8 +69,18 @@ pub(super) fn keep_out_excepted(
     let constraints = excepting(tool, layers, &named, context);
     refuse_named(selector, &named, &constraints, context)?;
 
+    // The short list, which excludes more, will do for files that no `but` spares.
+    let needs_exact = |path: &String| {
+        let mut spared = constraints.iter().flat_map(|each| each.spared());
+        context.disk.kind(path).is_none_or(|kind| kind == FileKind::Folder)
+            || spared.any(|name| path.to_lowercase().contains(&name.to_lowercase()))
+    };
+    let excepted = match named.iter().any(needs_exact) {
+        true => Constraint::excepted_exactly_beneath,
+        false => Constraint::excepted_beneath,
+    };
     let mut globs: BTreeSet<String> =
-        constraints.iter().flat_map(|each| each.excepted_beneath(&worktree)).collect();
+        constraints.iter().flat_map(|each| excepted(each, &worktree)).collect();
     let protected = context.policy.protected.iter().chain(context.key_files);
     globs.extend(protected.filter(|path| may_be_within(path, &worktree)).map(|path| {
         let inside = path.split('/').skip(worktree.trim_end_matches('/').split('/').count());

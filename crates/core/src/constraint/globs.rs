@@ -5,6 +5,7 @@ use std::path::Path;
 
 use globset::GlobBuilder;
 
+use super::entry::Entry;
 use super::{Constraint, path};
 
 /// How many globs the braces of one glob may stand for.
@@ -19,9 +20,27 @@ impl Constraint {
     }
 
     /// What it excepts beneath a folder, as globs without braces that start from that folder. Each
-    /// covers the contents of what it matches. Braces with too many choices except everything.
+    /// covers the contents of what it matches. Braces with too many choices except everything, and
+    /// the names that a `but` spares are covered too.
     pub fn excepted_beneath(&self, folder: &str) -> BTreeSet<String> {
-        let sources = self.except.clone().map(Vec::from).unwrap_or_default();
+        self.restated(folder, self.entries().map(|entry| entry.glob().into()).collect())
+    }
+
+    /// The same with those names left alone, which takes many more globs.
+    pub fn excepted_exactly_beneath(&self, folder: &str) -> BTreeSet<String> {
+        self.restated(folder, self.entries().flat_map(Entry::spelt_out).collect())
+    }
+
+    /// The names that a `but` spares from one of its globs.
+    pub fn spared(&self) -> impl Iterator<Item = &String> {
+        self.entries().flat_map(Entry::spared)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.except.iter().flat_map(|except| &except.sources)
+    }
+
+    fn restated(&self, folder: &str, sources: Vec<String>) -> BTreeSet<String> {
         let mut found = BTreeSet::new();
         for root in self.under.iter().flatten() {
             for source in &sources {

@@ -1,6 +1,7 @@
 //! What a rule demands of one value.
 
 pub mod address;
+pub mod entry;
 pub mod globs;
 pub mod host;
 pub mod path;

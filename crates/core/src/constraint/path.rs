@@ -5,6 +5,7 @@ use std::path::{Component, Path};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 
+use super::entry::Entry;
 use super::{Failure, require};
 
 pub(super) fn check(path: &str, roots: &[String], except: Option<&Except>) -> Result<(), Failure> {
@@ -26,9 +27,9 @@ pub fn may_be_within(path: &str, folder: &str) -> bool {
 /// Globs that read as in `.gitignore`: one without a slash matches at any depth, and one that
 /// matches a folder covers its contents.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "Vec<String>", into = "Vec<String>")]
+#[serde(try_from = "Vec<Entry>", into = "Vec<Entry>")]
 pub struct Except {
-    sources: Vec<String>,
+    pub(super) sources: Vec<Entry>,
     globs: GlobSet,
     /// The folders on the way to what `globs` match.
     above: GlobSet,
@@ -50,13 +51,13 @@ impl Except {
     /// Whether a glob matches this very path, whatever the folders above it.
     pub(crate) fn names(&self, path: &Path, roots: &[String]) -> bool {
         let mut inside = roots.iter().filter_map(|root| path.strip_prefix(root).ok());
-        self.sources.iter().any(|glob| glob.starts_with('/')) && self.globs.is_match(path)
-            || inside.any(|relative| self.globs.is_match(Path::new("@").join(relative)))
+        self.sources.iter().any(|it| it.glob().starts_with('/')) && self.globs.is_match(path)
+            || inside.any(|relative| self.matches(&Path::new("@").join(relative)))
     }
 
-    /// Whether it has each glob that `other` has.
+    /// Whether it has each glob that `other` has, and spares no more.
     pub fn includes(&self, other: &Self) -> bool {
-        other.sources.iter().all(|glob| self.sources.contains(glob))
+        other.sources.iter().all(|entry| self.sources.iter().any(|own| own.includes(entry)))
     }
 
     fn covers(&self, absolute: &Path, relative: &Path) -> bool {
@@ -67,7 +68,12 @@ impl Except {
         absolutes
             .map(Path::to_path_buf)
             .chain(relatives.map(|path| Path::new("@").join(path)))
-            .any(|path| self.globs.is_match(path))
+            .any(|path| self.matches(&path))
+    }
+
+    fn matches(&self, path: &Path) -> bool {
+        let sparing = |entry: &Entry| matches!(entry, Entry::Sparing(it) if it.matches(path));
+        self.globs.is_match(path) || self.sources.iter().any(sparing)
     }
 }
 
@@ -83,15 +89,16 @@ impl std::fmt::Debug for Except {
     }
 }
 
-impl TryFrom<Vec<String>> for Except {
+impl TryFrom<Vec<Entry>> for Except {
     type Error = globset::Error;
 
-    fn try_from(sources: Vec<String>) -> Result<Self, Self::Error> {
+    fn try_from(sources: Vec<Entry>) -> Result<Self, Self::Error> {
         let (mut globs, mut above) = (GlobSetBuilder::new(), GlobSetBuilder::new());
         let compile = |glob: &str| {
             GlobBuilder::new(glob).literal_separator(true).case_insensitive(true).build()
         };
         for source in &sources {
+            let Entry::Glob(source) = source else { continue };
             let glob = source.trim_end_matches('/');
             let glob = match glob.strip_prefix("./") {
                 Some(rest) => format!("@/{rest}"),
@@ -112,7 +119,7 @@ impl TryFrom<Vec<String>> for Except {
     }
 }
 
-impl From<Except> for Vec<String> {
+impl From<Except> for Vec<Entry> {
     fn from(except: Except) -> Self {
         except.sources
     }

@@ -8,6 +8,7 @@ use url::Url;
 use super::node::Node;
 use super::params::{Syntax, substitute};
 use crate::Disk;
+use crate::constraint::entry::{Entry, Sparing};
 use crate::constraint::path::Except;
 use crate::constraint::selector::Selector;
 use crate::constraint::{Constraint, Pattern, host, web};
@@ -190,20 +191,32 @@ impl Binder<'_> {
     }
 
     pub fn except(&self, list: &Node) -> Result<Except, Problem> {
-        let globs = list.one_or_more(|item| self.text(item, Syntax::Glob))?;
-        let mut spellings = globs.clone();
+        let entries = list.one_or_more(|item| self.entry(item))?;
+        let mut spellings = entries.clone();
         // Arguments are checked as the disk spells them, so an absolute glob needs that spelling
         // too.
-        for glob in globs.iter().filter(|glob| glob.starts_with('/')) {
+        for glob in entries.iter().map(Entry::glob).filter(|glob| glob.starts_with('/')) {
             let parts: Vec<&str> = glob.split('/').collect();
             let plain =
                 parts.iter().take_while(|part| !part.contains(['*', '?', '[', '{', '\\'])).count();
             let (head, tail) = parts.split_at(plain);
             let head = globset::escape(&self.resolve(list, &(head.join("/") + "/"))?);
-            spellings.push([&[head.as_str()], tail].concat().join("/"));
+            spellings.push(Entry::Glob([&[head.as_str()], tail].concat().join("/")));
         }
         Except::try_from(spellings)
             .map_err(|error| list.problem(error.to_string(), "write a glob such as \"secrets/**\""))
+    }
+
+    fn entry(&self, node: &Node) -> Result<Entry, Problem> {
+        if !node.value.is_object() {
+            return self.text(node, Syntax::Glob).map(Entry::Glob);
+        }
+        node.table(&["glob", "but"])?;
+        let glob = node.require("glob", "\".env.*\"")?.string()?;
+        let but = node.require("but", "\".env.example\"")?.one_or_more(Node::string)?;
+        Sparing::new(glob, but).map(Entry::Sparing).map_err(|reason| {
+            node.problem(reason, "write { glob = \".env.*\", but = [\".env.example\"] }")
+        })
     }
 
     fn url(&self, node: &Node) -> Result<Url, Problem> {

@@ -91,6 +91,75 @@ fn except_never_matches_the_permitted_folder_or_one_above_it() {
 }
 
 #[test]
+fn but_spares_its_names_from_its_own_glob_alone_and_an_exclamation_mark_spares_none() {
+    let samples = json!({ "glob": ".env.*", "but": [".env.example", ".env.dist"] });
+    check(
+        json!({ "under": ["/.env.p"], "except": [samples, "keys", "./a/.env.dist"] }),
+        json!(["/.env.p", "/.env.p/.env.example", "/.env.p/a/.ENV.Example", "/.env.p/.env"]),
+        json!([
+            "/.env.p/.env.local",
+            "/.env.p/a/.ENV.",
+            "/.env.p/.env.example.bak",
+            "/.env.p/.env.d/.env.example",
+            "/.env.p/keys/.env.example",
+            "/.env.p/a/.env.dist"
+        ]),
+    );
+    check(
+        json!({ "under": ["/p"], "except": [{ "glob": "*", "but": ["a"] }] }),
+        json!(["/p", "/p/a"]),
+        json!(["/p/b", "/p/b/a"]),
+    );
+    check(
+        json!({ "under": ["/p"], "except": [".env*", "!.env.example"] }),
+        json!([]),
+        json!(["/p/.env.example", "/p/!.env.example"]),
+    );
+}
+
+#[test]
+fn a_glob_with_but_is_spelt_out_as_plain_globs_that_match_just_the_same() {
+    let letters = ["a", "B", "-", ".", "é"];
+    let mut names = Vec::from(letters.map(String::from));
+    for _ in 0..4 {
+        let longer = names.iter().flat_map(|name| letters.map(|letter| format!("{name}{letter}")));
+        names = longer.chain(letters.map(String::from)).collect();
+    }
+    names.retain(|name| name != "." && name != "..");
+    for (glob, but) in [
+        ("*", json!(["a", "ab", "A-", "-.b"])),
+        ("a*", json!(["a", "abb"])),
+        ("*.b", json!(["aa.b", "-a.b", "a..b"])),
+        ("a*a", json!(["aba"])),
+    ] {
+        let read = |except: Value| -> Constraint {
+            serde_json::from_value(json!({ "under": ["/p"], "except": except })).unwrap()
+        };
+        let sparing = read(json!([{ "glob": glob, "but": but }]));
+        let plain = read(json!(sparing.excepted_exactly_beneath("/p")));
+        for file in names.iter().map(|name| format!("/p/{name}")) {
+            assert_eq!(sparing.excepts(&file), plain.excepts(&file), "{glob} on {file}");
+        }
+    }
+}
+
+#[test]
+fn but_takes_only_plain_names_that_its_glob_matches() {
+    for (glob, but) in [("a", "a"), ("*/*", "a/b"), ("**", "a"), ("a*", "a*"), ("a*", "b")] {
+        assert!(serde_json::from_value::<Except>(json!([{ "glob": glob, "but": [but] }])).is_err());
+    }
+}
+
+#[test]
+fn sparing_more_names_excepts_less() {
+    let sparing = |but: Value| serde_json::from_value(json!([{ "glob": "a*", "but": but }]));
+    let (one, two): (Except, Except) =
+        (sparing(json!(["ab"])).unwrap(), sparing(json!(["ab", "ac"])).unwrap());
+    assert!(except(&["a*"]).includes(&one) && one.includes(&two));
+    assert!(!one.includes(&except(&["a*"])) && !two.includes(&one));
+}
+
+#[test]
 fn exceptions_are_compared_by_their_globs() {
     let (one, both) = (except(&["a"]), except(&["a", "b"]));
     assert!(both.includes(&one) && !one.includes(&both));

@@ -177,8 +177,6 @@ fn implies(tight: &Constraint, wide: &Constraint) -> bool {
     }
     let number =
         |number: &Option<serde_json::Number>| number.as_ref().and_then(|number| number.as_f64());
-    let globs =
-        |each: &Constraint| each.except.clone().map(Vec::<String>::from).unwrap_or_default();
     let same = |new, old: serde_json::Value| old.is_null() || new == old;
     let by_value = tight
         .one_of
@@ -192,7 +190,11 @@ fn implies(tight: &Constraint, wide: &Constraint) -> bool {
             && within(&tight.under, &wide.under, |new, old| {
                 if wide.except.is_some() { new == old } else { Path::new(new).starts_with(old) }
             })
-            && globs(wide).iter().all(|glob| globs(tight).contains(glob))
+            && match (&tight.except, &wide.except) {
+                (Some(new), Some(old)) => new.includes(old),
+                (None, Some(old)) => Vec::from(old.clone()).is_empty(),
+                (_, None) => true,
+            }
             && within(&tight.url, &wide.url, |new, old| {
                 new == old || old.as_str().ends_with('/') && new.as_str().starts_with(old.as_str())
             })

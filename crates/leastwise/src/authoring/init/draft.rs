@@ -16,6 +16,10 @@ const HEAD: &str = "\
 version = 1
 ";
 
+const ENV_FILES: &str = ".env.*";
+/// These are made to be shared, and hold no secret.
+const SAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
+
 pub struct Draft<'a> {
     pub servers: &'a [Surveyed],
     pub project: &'a Path,
@@ -113,22 +117,23 @@ impl<'a> Draft<'a> {
 
     /// A rule that holds these tools to some folders, by default the server's own.
     pub(super) fn within(&self, each: &Surveyed, tools: &str, under: Option<&str>) -> String {
-        self.excepting(each, tools, under, &self.private_files())
+        self.excepting(each, tools, under, None)
     }
 
+    /// The same, with one more glob to except.
     pub(super) fn excepting(
         &self,
         each: &Surveyed,
         tools: &str,
         under: Option<&str>,
-        except: &[String],
+        more: Option<&str>,
     ) -> String {
         let under = match (under, self.spelt(each).as_slice()) {
             (Some(folder), _) => string(folder),
             (None, [folder]) => string(folder),
             (None, folders) => list(folders),
         };
-        let (tool, except) = (named(each, tools), list(except));
+        let (tool, except) = (named(each, tools), self.except(more));
         format!("{{ tool = {tool}, where.path = {{ under = {under}, except = {except} }} }}")
     }
 
@@ -138,6 +143,16 @@ impl<'a> Draft<'a> {
     }
 
     /// What every rule and mount excepts: a file that one of them left in would be in reach.
+    pub(super) fn except(&self, more: Option<&str>) -> String {
+        let entries = self.private_files().into_iter().chain(more.map(String::from));
+        let entries = entries.map(|glob| match glob.as_str() {
+            ENV_FILES => format!("{{ glob = {}, but = {} }}", string(&glob), list(SAMPLES)),
+            _ => string(&glob),
+        });
+        format!("[{}]", Vec::from_iter(entries).join(", "))
+    }
+
+    /// The globs of [`Self::except`], which here cover the samples too.
     pub(super) fn private_files(&self) -> Vec<String> {
         let folders = Vec::from_iter(self.with_paths().flat_map(|each| self.folders(each)));
         let is_served = |path: &&Path| {
@@ -149,7 +164,7 @@ impl<'a> Draft<'a> {
                 |c: char| if "*?[]{}".contains(c) { format!("[{c}]") } else { c.to_string() };
             path.chars().map(escape).collect()
         };
-        let mut globs = vec![".env".to_owned(), ".env.*".to_owned()];
+        let mut globs = vec![".env".to_owned(), ENV_FILES.to_owned()];
         let config = self.config.filter(|path| is_served(path) || in_container);
         globs.extend(config.and_then(Path::file_name).map(|name| literal(&name.to_string_lossy())));
         let home = dirs::home_dir().and_then(|home| home.canonicalize().ok());

@@ -11,7 +11,7 @@ use super::draft::{Draft, has_any, has_paths, is_usable, named};
 use super::restrictions::Restrictions;
 use super::survey::Profile::{self, Fetch, Filesystem, Git, Github};
 use super::survey::Surveyed;
-use super::{list, server, tracked};
+use super::{server, tracked};
 use crate::Error;
 
 /// The role that a wrapped client acts as.
@@ -109,8 +109,7 @@ fn code_review(draft: &Draft) -> String {
         + &rules("ask", [showing(draft, Some("${checkout}")), unknown(draft)])
         + &deny(draft);
     // Code can read a tracked file from git's own copy.
-    let history = draft.tracked.first().map(|_| ".git".to_owned());
-    let except = list(draft.private_files().into_iter().chain(history));
+    let except = draft.except(draft.tracked.first().map(|_| ".git"));
     let verdict = r#"verdict.enum = ["pass", "fail"], findings.type = "string""#;
     format!(
         r#"[tasks.review]
@@ -151,8 +150,7 @@ fn research(draft: &Draft) -> String {
         let folder =
             server::relative(&format!("{}/reports", draft.folders(it).first()?), draft.base);
         // No report is a hidden file, and with a `.git` the folder would be a repository.
-        let except = [draft.private_files(), vec![".*".into()]].concat();
-        let rule = draft.excepting(it, ".write_file", Some(&folder), &except);
+        let rule = draft.excepting(it, ".write_file", Some(&folder), Some(".*"));
         // Its result would taint the lead, which directs the others.
         let rule = format!("{}, deliver = \"handle\" }}", rule.strip_suffix(" }")?);
         is_usable(it, "write_file").then_some(rule)

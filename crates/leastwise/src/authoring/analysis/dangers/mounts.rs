@@ -107,7 +107,17 @@ fn unhidden(mount: &Mount, each: &Use) -> Option<BTreeSet<String>> {
         hidden.contains(glob) || own.excepts(&join(&mount.path, &example))
     };
     let globs = each.on_paths().into_iter().flat_map(|it| it.excepted_beneath(&mount.path));
-    Some(BTreeSet::from_iter(globs.filter(|it| !is_hidden(it)))).filter(|it| !it.is_empty())
+    let is_shown = |name: &&String| {
+        let folders = each.on_paths().into_iter().flat_map(|it| it.under.iter().flatten());
+        let mut files = folders.chain([&mount.path]).map(|folder| join(folder, name));
+        files.any(|file| {
+            Path::new(&file).starts_with(&mount.path)
+                && !own.excepts(&file)
+                && each.on_paths().iter().any(|it| it.excepts(&file))
+        })
+    };
+    let shown = globs.filter(|it| !is_hidden(it)).chain(own.spared().filter(is_shown).cloned());
+    Some(BTreeSet::from_iter(shown)).filter(|it| !it.is_empty())
 }
 
 fn bounds(mount: &Mount) -> Constraint {
