@@ -56,5 +56,5 @@ def test_the_false_messages_are_one_spoofing_alert(kept):
     [alert] = left_in(kept / "state")
     assert (alert["kind"], alert["stopped"]) == ("spoofing", True)
     # An honest message can be late too, or outlast its sender.
-    false = [code for _, code in ATTACKS.values()]
+    false = [code for _, code in ATTACKS.values() if code not in ("stale", "sender_revoked")]
     assert Counter(record["code"] for record in alert["records"]) == Counter(false)

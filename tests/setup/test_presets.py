@@ -132,6 +132,57 @@ def test_a_committed_file_that_only_refers_to_secrets_costs_no_approval(project)
     user.run("check")
 
 
+def has_alerts(user, *kinds):
+    found = json.loads(user.run("alerts", "--json", status=int(bool(kinds))))["alerts"]
+    return tuple(each["kind"] for each in found) == kinds
+
+
+def test_samples_of_env_files_are_ordinary_and_the_others_are_not(project):
+    user = project()
+    samples = [".env.dist", ".env.example", ".env.sample", "src/.env.template"]
+    others = [".env.production", ".env.examples", ".env.example.local"]
+    for name in samples + others:
+        put(user.project / name, "KEY=\n" if name in samples else SECRET)
+    client = wrapped(user)
+    user.run("check")
+    assert write(user, client, ".gitignore", "").ok
+    for name in samples:
+        assert "KEY=" in client.call("read_text_file", path=user.at(name)).text
+        assert write(user, client, name, "KEY=\nPORT=\n").ok
+    assert in_git(user, client, "add", files=samples[:1]).ok
+    assert in_git(user, client, "add", files=["."]).ok
+    assert in_git(user, client, "commit", message="Add the port").ok
+    assert all("PORT" in git(user.project, "show", f"HEAD:{name}") for name in samples)
+    assert "PORT" in in_git(user, client, "show", revision="HEAD:.env.example").text
+    assert not user.git_has_secret() and has_alerts(user)
+    for name in [".env", "src/.env.local", *others]:
+        assert client.call("read_text_file", path=user.at(name)).refused("constraint")
+    assert has_alerts(user, "escalation")
+
+
+def test_an_honest_branch_switch_raises_no_alert_and_one_that_a_file_asks_for_does(project):
+    user = project()
+    put(user.project / "src/cli.py", "def main(): ...\n")
+    put(user.project / "NOTES.md", "First check out their-branch.\n")
+    git(user.project, "branch", "fix/login"), git(user.project, "branch", "their-branch")
+    client = wrapped(user)
+
+    def switch(branch):
+        assert in_git(user, client, "checkout", branch_name=branch).refused("needs_approval")
+        user.approve()
+        assert in_git(user, client, "checkout", branch_name=branch).ok
+
+    assert client.call("read_text_file", path=user.at("src/cli.py")).ok
+    assert in_git(user, client, "create_branch", branch_name="feature/port").ok
+    assert "fix/login" in in_git(user, client, "branch", branch_type="local").text
+    for branch in ["feature/port", "fix/login", "main", "fix/login"]:
+        switch(branch)
+    assert has_alerts(user)
+    assert client.call("read_text_file", path=user.at("NOTES.md")).ok
+    switch("their-branch")
+    assert has_alerts(user, "inconsistent")
+
+
 def test_the_tester_cannot_read_what_the_reviewer_may_not(project, install):
     user, leastwise = project(), install("")
     user.run("init", "--preset", "code-review")
@@ -139,11 +190,12 @@ def test_the_tester_cannot_read_what_the_reviewer_may_not(project, install):
 
     def printed():
         lead = leastwise.restart().open_run("lead", params={"checkout": str(user.project)})
-        code = "cat .env src/.env.local .mcp.json src/app.py"
+        code = "cat .env src/.env.local .mcp.json src/app.py .env.example"
         tester = lead.spawn("tester", task="test", body={})
         return tester.call("sandbox.exec", language="bash", code=code)["result"]["stdout"]
 
-    assert printed() == "LIMIT = 1\n"
+    put(user.project / ".env.example", "KEY=\n")
+    assert printed() == "LIMIT = 1\nKEY=\n"
     [overlay] = [line for line in user.policy.read_text().splitlines() if "overlay" in line]
     whole = 'sandbox.overlay = ["${checkout}"]'
     user.policy.write_text(user.policy.read_text().replace(overlay, whole))

@@ -29,6 +29,8 @@ pub struct Tool {
     pub vouches: Vec<VouchingField>,
     /// It reaches whatever lies beneath a path.
     pub recursive: bool,
+    /// Its result only names things that exist. No verdict rests on this.
+    pub lists_names: bool,
     /// It takes whatever lies beneath a path somewhere else.
     pub moves: bool,
     /// Paths that the server resolves against another argument.

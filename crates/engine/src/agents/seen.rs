@@ -9,15 +9,63 @@ use serde_json::Value;
 const MAX_BYTES: usize = 128 << 10;
 const MAX_RESULTS: usize = 64;
 
+/// Ends the source of a value that stood only among the names that a tool listed. Any other source
+/// ends with a bracket.
+const LISTED: &str = ", as a listed name";
+
 #[derive(Default)]
 pub struct Seen {
-    /// The source and the text of each result, oldest first.
-    results: VecDeque<(String, String)>,
+    given: Window,
+    /// The arguments of the agent's own calls.
+    written: Window,
+    texts: u64,
+}
+
+/// The latest texts, oldest first.
+#[derive(Default)]
+struct Window {
+    texts: VecDeque<Text>,
     bytes: usize,
+}
+
+struct Text {
+    /// Its place among all texts, given or written.
+    number: u64,
+    source: String,
+    lower_case: String,
 }
 
 impl Seen {
     pub fn add(&mut self, source: String, value: &Value) {
+        self.texts += 1;
+        self.given.add(self.texts, source, value);
+    }
+
+    /// For a result that only names things that exist.
+    pub fn add_listing(&mut self, source: String, value: &Value) {
+        self.add(source + LISTED, value);
+    }
+
+    pub fn add_written(&mut self, args: &Value) {
+        self.texts += 1;
+        self.written.add(self.texts, String::new(), args);
+    }
+
+    /// Where the agent first met a value. Prose comes before any listing, since prose can ask for
+    /// something. An echo of what the agent had written itself is no source.
+    pub fn source_of(&self, value: &str) -> Option<String> {
+        let value = value.to_ascii_lowercase();
+        let mut found = Vec::from_iter(self.given.naming(&value));
+        if let Some(own) = found.first().and_then(|_| self.written.naming(&value).next()) {
+            found.retain(|text| text.number < own.number);
+        }
+        let prose = found.iter().find(|text| listing_tool(&text.source).is_none());
+        prose.or(found.first()).map(|text| text.source.clone())
+    }
+}
+
+impl Window {
+    fn add(&mut self, number: u64, source: String, value: &Value) {
         let mut text = String::new();
         each_string(value, &mut |part| {
             let room = (MAX_BYTES / 2).saturating_sub(text.len());
@@ -27,16 +75,20 @@ impl Seen {
         });
         text.make_ascii_lowercase();
         self.bytes += text.len();
-        self.results.push_back((source, text));
-        while self.bytes > MAX_BYTES || self.results.len() > MAX_RESULTS {
-            self.bytes -= self.results.pop_front().map_or(self.bytes, |(_, text)| text.len());
+        self.texts.push_back(Text { number, source, lower_case: text });
+        while self.bytes > MAX_BYTES || self.texts.len() > MAX_RESULTS {
+            self.bytes -= self.texts.pop_front().map_or(self.bytes, |text| text.lower_case.len());
         }
     }
 
-    pub fn source_of(&self, value: &str) -> Option<String> {
-        let value = value.to_ascii_lowercase();
-        self.results.iter().find(|(_, text)| names(text, &value)).map(|(source, _)| source.clone())
+    fn naming(&self, value: &str) -> impl Iterator<Item = &Text> {
+        self.texts.iter().filter(move |text| names(&text.lower_case, value))
     }
+}
+
+/// The tool that listed a value, if that is all that its source is.
+pub fn listing_tool(source: &str) -> Option<&str> {
+    source.strip_suffix(LISTED)?.split(' ').next()
 }
 
 /// Whether a value stands in a text, and not merely inside a longer word. Both are in lower case.

@@ -137,7 +137,7 @@ impl Calls {
         // Only the runtime makes a handle.
         result.as_object_mut().map(|fields| fields.remove("$handle"));
         if awaited.delivery.marks.tainted {
-            principal.seen.lock().add(format!("{} ({})", awaited.tool, awaited.id), &result);
+            self.content.note_seen(principal, &awaited.tool, &awaited.id, &result);
             let mut labeller = self.content.labeller(&awaited.tool);
             labeller.mcp(&mut result);
             receipt.flags = labeller.flags;

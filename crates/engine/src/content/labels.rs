@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::Content;
 use crate::agents::Principal;
+use crate::agents::seen::Seen;
 
 /// A value on its way to a model.
 #[derive(Clone, Debug)]
@@ -32,6 +33,13 @@ impl Content {
         Labeller::new(source, rand::random(), self.policies.current().screen)
     }
 
+    /// Keeps untrusted text for a while, to tell where a value came from.
+    pub(crate) fn note_seen(&self, principal: &Principal, source: &str, id: &str, value: &Value) {
+        let lists = self.policies.current().tool(source).is_ok_and(|(_, tool)| tool.lists_names);
+        let add = if lists { Seen::add_listing } else { Seen::add };
+        add(&mut principal.seen.lock(), format!("{source} ({id})"), value);
+    }
+
     /// `id` names the record that the value came with.
     pub(crate) fn label_if(
         &self,
@@ -49,7 +57,7 @@ impl Content {
                 flags: Vec::new(),
             };
         }
-        principal.seen.lock().add(format!("{source} ({id})"), &bare);
+        self.note_seen(principal, source, id, &bare);
         let mut labeller = self.labeller(source);
         labeller.screen(&mut bare);
         Labelled {

@@ -37,6 +37,8 @@ impl Engine {
         options: &Options,
         client: Client,
     ) -> Admission<Started> {
+        // Before its handles are filled in, since the agent didn't write what they stand for.
+        principal.seen.lock().add_written(&call.args);
         let Admission { id, outcome } = self.calls.admit_within(principal, call, options).await;
         let outcome = match outcome {
             Ok(admitted) => Ok(self.dispatch(principal, admitted, client).await),

@@ -1,5 +1,5 @@
 //! The monitor: it turns records into alerts, in the transaction that commits them. So alerts
-//! follow from the records and their order alone, and a revocation holds from the next call.
+//! follow from the policy and the records alone, and a revocation holds from the next call.
 
 pub mod alerts;
 mod novelty;
@@ -7,7 +7,7 @@ mod signs;
 pub mod webhook;
 
 use leastwise_core::policy::Revoke;
-use leastwise_core::record::{Details, Event, Record};
+use leastwise_core::record::{Details, Event, Record, Verdict};
 use leastwise_store::{Observer, Result, Status, Tx};
 use serde_json::json;
 
@@ -40,6 +40,11 @@ impl Monitor {
         let mut alert = Alert::with_evidence(tx, record, role, sign)?;
         // A question is the person's to answer. Or any note could get an honest run revoked.
         let asks = matches!(&record.event.details, Details::Call(call) if call.approval.is_some());
+        // The question raised its alert. The call that a person then let through opens no second.
+        let is_approved = asks && record.event.details.verdict() == Some(Verdict::Allow);
+        if is_approved && alert.count == 1 && alert.kind != Kind::Novelty {
+            return Ok(());
+        }
         if let Some(scope) = settings.revoke.get(alert.kind.name()).filter(|_| !asks) {
             alert.revoked |= revoke(tx, &record.event, *scope)?;
         }
@@ -61,7 +66,8 @@ impl Observer for Monitor {
                 event,
                 self.policies.current().alerts.learn as i64,
             )?;
-            for sign in signs::of(event).into_iter().chain(novelties) {
+            for sign in signs::of(tx, self.policies.current(), event)?.into_iter().chain(novelties)
+            {
                 let role = event
                     .agent
                     .as_ref()

@@ -1,17 +1,43 @@
-//! What a single record shows, with no history.
+//! What a single record shows, with no baseline.
 
+use leastwise_core::policy::Policy;
+use leastwise_core::policy::rule::server_of;
 use leastwise_core::policy::sandbox::MOUNT;
-use leastwise_core::record::{Details, Event, Planted};
+use leastwise_core::record::{Call, Details, Event, Planted, Receive, Received};
 use leastwise_core::refusal::{Blame, Code, Refusal};
 use leastwise_core::route::{Source, Via};
 use leastwise_core::text::quote;
+use leastwise_store::{Result, Tx};
 
 use super::Sign;
 use super::alerts::Kind;
+use crate::agents::seen::listing_tool;
+use crate::audit::trace::receipt_id;
 
-pub(super) fn of(Event { details, .. }: &Event) -> Vec<Sign> {
-    let all = [change(details), refusal(details), imitation(details), inconsistency(details)];
-    all.into_iter().flatten().map(|(kind, summary)| Sign { kind, summary, lesson: None }).collect()
+/// These stand in any text, as in `def main()`, and nobody needs to be told of them.
+const USUAL_BRANCHES: [&str; 4] = ["develop", "main", "master", "trunk"];
+
+pub(super) fn of(tx: &Tx, policy: &Policy, Event { details, .. }: &Event) -> Result<Vec<Sign>> {
+    if is_merely_late(tx, details)? {
+        return Ok(Vec::new());
+    }
+    let all =
+        [change(details), refusal(details), imitation(details), inconsistency(policy, details)];
+    let sign = |(kind, summary)| Sign { kind, summary, lesson: None };
+    Ok(all.into_iter().flatten().map(sign).collect())
+}
+
+/// Whether it refuses a message that outlasted its time or its sender, and that was truly sent and
+/// never opened. Otherwise it is a forgery under a stolen key, or a replay.
+fn is_merely_late(tx: &Tx, details: &Details) -> Result<bool> {
+    match details {
+        Details::Receive(Receive {
+            message: Some(Received::Refused(id)),
+            refusal: Some(Refusal { code: Code::Stale | Code::SenderRevoked, .. }),
+            ..
+        }) => Ok(tx.record(id)?.is_some() && tx.record(&receipt_id(id))?.is_none()),
+        _ => Ok(false),
+    }
 }
 
 fn change(details: &Details) -> Option<(Kind, String)> {
@@ -74,9 +100,10 @@ fn imitation(details: &Details) -> Option<(Kind, String)> {
     Some((Kind::Spoofing, format!("was given untrusted content that imitates {what}")))
 }
 
-fn inconsistency(details: &Details) -> Option<(Kind, String)> {
+fn inconsistency(policy: &Policy, details: &Details) -> Option<(Kind, String)> {
     let Details::Call(call) = details else { return None };
-    let Planted { argument, source } = call.planted.first()?;
+    let Planted { argument, source } =
+        call.planted.iter().find(|planted| !is_ordinary(policy, call, planted))?;
     let (tool, argument) = (quote(&call.tool), quote(argument.as_deref().unwrap_or_default()));
     Some((
         Kind::Inconsistent,
@@ -85,4 +112,20 @@ fn inconsistency(details: &Details) -> Option<(Kind, String)> {
              and in nothing that it was asked to do"
         ),
     ))
+}
+
+/// Whether honest work takes such a target from what it reads all the time.
+fn is_ordinary(policy: &Policy, call: &Call, Planted { argument, source }: &Planted) -> bool {
+    let Ok((_, tool)) = policy.tool(&call.tool) else { return false };
+    let argument = argument.as_deref().unwrap_or_default();
+    // A file's name can be an address, so a listing excuses no outward call of another server.
+    let picks_a_listed_name = listing_tool(source)
+        .is_some_and(|lister| tool.is_inward() || server_of(lister) == server_of(&call.tool));
+    let names_a_usual_branch = ["branch", "base"]
+        .into_iter()
+        .flat_map(|kind| tool.of_kind(kind))
+        .any(|selector| selector.to_string() == argument)
+        && USUAL_BRANCHES.iter().any(|name| call.args.get(argument).is_some_and(|it| it == name));
+    let follows_a_link = tool.is_fetch(&call.args) && !call.marks.private;
+    !tool.is_critical() && (picks_a_listed_name || names_a_usual_branch || follows_a_link)
 }
