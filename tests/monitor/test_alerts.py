@@ -260,6 +260,16 @@ def test_an_approved_call_joins_its_questions_alert_and_opens_no_second(office):
         assert [each["stopped"] for each in raised(agent)] == ([] if acknowledged else [False])
 
 
+def test_a_target_that_a_remembered_answer_names_is_consistent(office):
+    agent = office.tainted()
+    question, yes = office.ask(agent, "mail", to=EVE), {"approve": True, "remember": "run"}
+    assert office.leastwise.approver.post(f"/v1/approvals/{question}", yes).status_code == 200
+    acknowledge(office.leastwise, *raised(agent))
+    for body in ("One.", "Two."):
+        assert office.attempt(agent, "mail", to=EVE, body=body) == "done"
+    assert raised(agent) == []
+
+
 def test_a_changed_definition_is_one_alert_however_often_it_is_seen(serve, puppet):
     server = puppet(tools=["append", "echo"])
     leastwise = serve(server.table() + role("worker", "puppet.*"))
