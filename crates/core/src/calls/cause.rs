@@ -2,7 +2,7 @@
 
 use crate::authority::grant::{Carried, Grant};
 use crate::policy::rule::Mismatch;
-use crate::policy::{Citation, Policy};
+use crate::policy::{Citation, Effect, Policy};
 use crate::refusal::Code;
 use crate::route::Source;
 use crate::trust::vouch::Claim;
@@ -33,7 +33,7 @@ pub(super) enum Cause {
 #[derive(Clone, Debug)]
 pub(super) enum Doubt {
     /// The rule asks, whatever the targets. With how the call would run code, if it would.
-    RuleAsks(Option<String>),
+    RuleAsks(Option<String>, Option<Effect>),
     NoTarget,
     Unvouched(Claim),
     /// Only the user's request could have vouched for it.

@@ -134,7 +134,7 @@ impl<'a, L: Ledger> Judge<'a, L> {
             Tainted::Allow => None,
             Tainted::Vouched => self.unvouched(rule, &mut charges)?,
             Tainted::Requested => self.unrequested()?,
-            Tainted::Ask => Some(Doubt::RuleAsks(self.runs_code.map(String::from))),
+            Tainted::Ask => Some(Doubt::RuleAsks(self.runs_code.map(Into::into), self.tool.effect)),
             Tainted::Deny => return Ok((LayerVerdict::Deny(Cause::DeniedOnceTainted), charges)),
         };
         let verdict = match doubt {

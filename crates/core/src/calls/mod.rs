@@ -22,3 +22,4 @@ pub use examine::{Call, Context, Examined};
 pub use judge::LayerVerdict;
 pub use ledger::Ledger;
 pub use vouching::vouching_call;
+pub use wording::{READ_PRIVATE, READ_UNTRUSTED};

@@ -3,12 +3,16 @@
 
 use super::cause::{Cause, Doubt};
 use crate::authority::grant::Carried;
-use crate::policy::Citation;
 use crate::policy::rule::Mismatch;
+use crate::policy::{Citation, Effect};
 use crate::refusal::{Code, Refusal};
 use crate::route::{Source, Via};
 use crate::text::quote;
 use crate::trust::vouch::Claim;
+
+/// A question names what was read after these words. A reason doesn't, as it holds no agent's text.
+pub const READ_UNTRUSTED: &str = "has read untrusted text";
+pub const READ_PRIVATE: &str = "holds private data";
 
 pub(super) fn refusal(cause: &Cause, carried: &Carried, tool: &str) -> Refusal {
     let (source, role) = (carried.layer.source(), carried.layer.role());
@@ -40,32 +44,43 @@ pub(super) fn refusal(cause: &Cause, carried: &Carried, tool: &str) -> Refusal {
         Cause::AlwaysAsks => Refusal::new(code, format!("{who} lists this call under `ask`")),
         Cause::Doubted { doubt, unseen } => {
             let suspicion = match unseen {
-                true => "the gateway can't see what this conversation has read",
-                false => "untrusted content may have steered this call",
+                true => "the gateway can't see what this conversation has read".into(),
+                false => format!("this agent {READ_UNTRUSTED}"),
             };
-            Refusal::new(code, format!("{who} asks: {suspicion}, and {}", doubted(doubt)))
+            let asker = if source == Source::Own { String::new() } else { format!("{who} asks: ") };
+            Refusal::new(code, format!("{asker}{}", doubted(doubt, &tool, &suspicion)))
         }
     };
     refusal.by(source, role, &carried.route)
 }
 
-fn doubted(doubt: &Doubt) -> String {
-    match doubt {
-        Doubt::RuleAsks(how) => how.as_deref().unwrap_or("its rule for this call then asks").into(),
-        Doubt::NoTarget => "it has no target to vouch for".into(),
-        Doubt::Unvouched(claim) => unvouched("nothing trusted", claim),
-        Doubt::Unrequested(claim) => unvouched("nothing in the user's request", claim),
-        Doubt::Leak => "private data could leave with it".into(),
-    }
+/// `tool` is already quoted.
+fn doubted(doubt: &Doubt, tool: &str, suspicion: &str) -> String {
+    let lack = match doubt {
+        Doubt::RuleAsks(Some(how), _) => how.clone(),
+        Doubt::RuleAsks(None, effect) => {
+            let what = match effect {
+                None => "has no profile",
+                Some(Effect::Critical) => "is a critical tool",
+                Some(_) => "has a rule with tainted = \"ask\"",
+            };
+            return format!("{tool} {what}, and {suspicion}");
+        }
+        Doubt::NoTarget => "the call names no target that could be checked".into(),
+        Doubt::Unvouched(claim) => unvouched("the user or another trusted source", claim),
+        Doubt::Unrequested(claim) => unvouched("the user, as its rule requires", claim),
+        Doubt::Leak => format!("it {READ_PRIVATE}, which could leave with this call"),
+    };
+    format!("{suspicion}, and {lack}")
 }
 
-fn unvouched(nothing: &str, claim: &Claim) -> String {
+fn unvouched(trusted: &str, claim: &Claim) -> String {
     let what = match &claim.argument {
-        Some(argument) => format!("its {}", quote(argument)),
-        None => "a link in its content".into(),
+        Some(argument) => format!("the call's {}", quote(argument)),
+        None => "a link in the call's content".into(),
     };
-    let why = if claim.runnable { ", a file that makes things run" } else { "" };
-    format!("{nothing} vouches for {what}{why}")
+    let why = if claim.runnable { ", a file that makes things run," } else { "" };
+    format!("{what}{why} didn't come from {trusted}")
 }
 
 /// For a layer in which no rule matched. `tool` is already quoted.

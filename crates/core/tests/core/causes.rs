@@ -54,15 +54,18 @@ fn a_tool_outside_several_reaches_is_blamed_on_whoever_set_the_work_going() {
 fn a_question_says_why_the_agent_is_doubted_and_what_lacks_vouching() {
     let team = &mut led(POLICY);
     team.ledger.midway = true;
-    let (args, lack) = (json!({ "n": 1, "to": "/.envrc" }), "nothing trusted vouches for its `to`");
+    let (args, lack) = (
+        json!({ "n": 1, "to": "/.envrc" }),
+        "the call's `to`, a file that makes things run, didn't come from the user",
+    );
     for (marks, suspicion) in [
-        (Marks::TAINTED, "untrusted content may have steered this call"),
+        (Marks::TAINTED, "this agent has read untrusted text"),
         (Marks::default(), "the gateway can't see what this conversation has read"),
     ] {
         team.marks = marks;
         assert_eq!(
             why(team, "app.pay", args.clone()),
-            format!("the role lead asks: {suspicion}, and {lack}, a file that makes things run")
+            format!("{suspicion}, and {lack} or another trusted source")
         );
     }
 }

@@ -91,6 +91,11 @@ pub fn listing_tool(source: &str) -> Option<&str> {
     source.strip_suffix(LISTED)?.split(' ').next()
 }
 
+/// The id that a text came with, which stands in its source's last brackets.
+pub fn id_in(source: &str) -> &str {
+    source.rsplit('(').next().and_then(|rest| rest.split(')').next()).unwrap_or_default()
+}
+
 /// Whether a value stands in a text, and not merely inside a longer word. Both are in lower case.
 pub fn names(text: &str, value: &str) -> bool {
     text.match_indices(value).filter_map(|(start, _)| text.split_at_checked(start)).any(

@@ -1,7 +1,11 @@
 //! A person's side of approvals: seeing the open questions, and answering them.
 
+mod arguments;
+mod lines;
 mod question;
+mod readings;
 mod remembered;
+pub mod wording;
 
 use leastwise_core::record::{Answer, AnswerStatus, Event, Remember};
 use leastwise_core::refusal::{Code, Refusal};
@@ -11,7 +15,9 @@ use leastwise_store::{ApprovalRow, ApprovalStatus, Mode, Status, Tx, ids};
 use serde_json::{Value, json};
 
 use crate::base::state::State;
+pub use arguments::{Change, Edit, Label, Shown, Stretch};
 pub use question::{Provenance, Question};
+pub use readings::Reading;
 pub use remembered::{Rememberable, RememberedAnswer, forget, remembered};
 
 /// How many questions one answer may be given to.
@@ -49,7 +55,7 @@ fn open_questions(tx: &Tx, skip: impl Fn(&str) -> bool) -> store::Result<Vec<Que
 }
 
 fn question(tx: &Tx, id: &str) -> store::Result<Option<Question>> {
-    Ok(tx.question(id)?.and_then(|text| serde_json::from_str(&text).ok()))
+    Ok(tx.question(id)?.and_then(|text| Question::parse(&text)))
 }
 
 /// Answers a question, once. `by` names the approver, or else the channel.

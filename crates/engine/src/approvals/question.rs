@@ -1,16 +1,18 @@
 //! What a person is shown of a call that asks.
 
-use leastwise_core::calls;
-use leastwise_core::policy::Policy;
+use leastwise_core::calls::{self, READ_PRIVATE, READ_UNTRUSTED};
 use leastwise_core::policy::rule::VouchSource;
-use leastwise_core::record::{self, Event};
-use leastwise_core::text::printable;
+use leastwise_core::policy::{Policy, Tool};
+use leastwise_core::record::{self, Event, Remember};
+use leastwise_core::text::quote;
 use leastwise_core::trust::vouch::{Claim, Voucher};
 use leastwise_store::{self as store, ApprovalRow, Tx, ids};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::Rememberable;
+use super::arguments::{Edit, Shown};
+use super::readings::{Reading, Readings};
+use super::{Rememberable, wording};
 use crate::agents::Principal;
 
 /// All that a person is shown.
@@ -32,6 +34,29 @@ pub struct Question {
     /// What remembering a yes would cover. None if it can't be remembered.
     #[serde(default)]
     pub remember: Option<Rememberable>,
+    /// What will happen, in the runtime's words. What an agent wrote stands in quotation marks.
+    #[serde(default)]
+    pub summary: String,
+    /// The `reason`, with what the agent read.
+    #[serde(default)]
+    pub why: String,
+    /// Whether someone else could see what the call does.
+    #[serde(default = "unless_known")]
+    pub outward: bool,
+    /// Each object in `args` that has `oldText` and `newText`.
+    #[serde(default)]
+    pub edits: Vec<Edit>,
+    /// What held the values that nothing vouches for, then what first made the agent tainted or
+    /// private, then what it read last.
+    #[serde(default)]
+    pub read: Vec<Reading>,
+    /// `remember` in plain sentences, or why a yes can't be remembered.
+    #[serde(default)]
+    pub remembering: String,
+}
+
+fn unless_known() -> bool {
+    true
 }
 
 /// Where a target, or a link in the content, came from.
@@ -42,6 +67,9 @@ pub struct Provenance {
     pub value: Option<String>,
     pub vouched: bool,
     pub source: String,
+    /// The record that shows where it came from.
+    #[serde(default)]
+    pub record: Option<String>,
 }
 
 impl Question {
@@ -54,50 +82,85 @@ impl Question {
         asked: calls::Question,
     ) -> store::Result<Self> {
         let user = tx.run_expiry_and_user(&approval.run)?.and_then(|(_, user)| user);
-        let provenance = |(claim, voucher)| Provenance::new(principal, claim, &voucher);
+        let (role, unknown) = (principal.agent().role.clone(), Tool::default());
+        let tool = policy.tool(&asked.call.tool).map_or(&unknown, |(_, tool)| tool);
+        let mut readings = Readings::new(tx, policy, principal);
+        let provenance = |(claim, voucher)| Provenance::new(&mut readings, claim, voucher);
+        let values = asked.values.into_iter().map(provenance).collect::<store::Result<_>>()?;
+        readings.add_causes()?;
+        let remember = asked.offer.map(|offer| Rememberable::new(offer, user, policy));
+        let mut edits = Vec::new();
+        Shown::of(&asked.call.args).edits("", !tool.is_outward(), &mut edits);
         Ok(Self {
+            summary: wording::summary(&role, &asked.call.tool, tool, &asked.call.args),
+            why: with_readings(&asked.why.reason, &readings.found),
+            remembering: wording::offer(&role, remember.as_ref(), tool),
             id: approval.id.clone(),
             run: approval.run.clone(),
             agent: approval.agent.clone(),
-            role: principal.agent().role.clone(),
+            role,
             call: call.id.clone(),
             tool: asked.call.tool,
             args: asked.call.args,
             handles: call.details.handles.clone(),
             reason: asked.why.reason,
-            values: asked.values.into_iter().map(provenance).collect(),
+            values,
             expires: ids::timestamp(approval.expires),
-            remember: asked.offer.map(|offer| Rememberable::new(offer, user, policy)),
+            remember,
+            outward: tool.is_outward(),
+            edits,
+            read: readings.found,
         })
     }
 
-    /// The question as lines of plain text. Nothing is left out or shortened.
-    pub fn lines(&self) -> Vec<String> {
-        let mut lines =
-            vec![format!("{}  {}  by {} ({})", self.id, self.tool, self.role, self.agent)];
-        let args = self.args.as_object().into_iter().flatten();
-        lines.extend(args.map(|(name, value)| format!("    {} = {value}", json!(name))));
-        lines.extend(self.handles.iter().map(|id| {
-            format!("  its content holds the text of the handle {id}, which the agent passed on")
-        }));
-        lines.push(format!("  why: {}", self.reason));
-        for Provenance { argument, value, vouched, source } in &self.values {
-            let mark = if *vouched { "vouched" } else { "NOT VOUCHED" };
-            lines.push(format!(
-                "  {mark}: {} {}, {source}",
-                argument.as_deref().unwrap_or("link"),
-                json!(value)
-            ));
+    /// How a yes can be remembered.
+    pub fn ways_to_remember(&self) -> &'static [Remember] {
+        match &self.remember {
+            None => &[],
+            Some(offer) if offer.always_seconds.is_none() => &[Remember::Run],
+            Some(_) => &[Remember::Run, Remember::Always],
         }
-        lines.push(format!("  expires {}; details: leastwise trace {}", self.expires, self.call));
-        lines.iter().map(|line| printable(line)).collect()
+    }
+
+    /// A stored question. One that an older version stored gets the sentences that it lacks.
+    pub fn parse(stored: &str) -> Option<Self> {
+        let mut question: Self = serde_json::from_str(stored).ok()?;
+        if question.summary.is_empty() {
+            let Self { role, tool, .. } = &question;
+            question.summary = format!("The agent {role} wants to call {}.", quote(tool));
+            question.why.clone_from(&question.reason);
+            question.remembering = "A yes can't be remembered: an older version asked.".into();
+            Shown::of(&question.args).edits("", false, &mut question.edits);
+        }
+        Some(question)
     }
 }
 
+/// Names a reading after each mention of one.
+fn with_readings(reason: &str, read: &[Reading]) -> String {
+    let mut why = reason.to_owned();
+    let named = [
+        (READ_UNTRUSTED, read.iter().find(|it| it.untrusted)),
+        (READ_PRIVATE, read.iter().find(|it| it.private)),
+    ];
+    let places = named.iter().filter_map(|(words, reading)| {
+        Some((reason.rfind(words)? + words.len(), &(*reading)?.what))
+    });
+    let mut places = Vec::from_iter(places);
+    places.sort();
+    for (at, what) in places.into_iter().rev() {
+        why.insert_str(at, &format!(" ({what})"));
+    }
+    why
+}
+
 impl Provenance {
-    fn new(principal: &Principal, claim: Claim, voucher: &Voucher) -> Self {
-        let seen = || principal.seen.lock().source_of(claim.value.as_deref()?);
-        let source = match voucher {
+    fn new(readings: &mut Readings, claim: Claim, voucher: Voucher) -> store::Result<Self> {
+        let holder = match (&voucher, &claim.value) {
+            (Voucher::Nobody, Some(value)) => readings.holder_of(value)?,
+            _ => None,
+        };
+        let source = match &voucher {
             Voucher::Request => "named in the user's request".into(),
             Voucher::Picked(_) => "picked by the user".into(),
             Voucher::Remembered(id) => format!("covered by the remembered answer to {id}"),
@@ -115,11 +178,16 @@ impl Provenance {
                     VouchSource::Site => format!("on a site that the user named, read in {call}"),
                 }
             }
-            Voucher::Nobody => seen().map_or("of unknown origin".into(), |source| {
-                format!("seen in untrusted content from {source}")
+            Voucher::Nobody => holder.as_ref().map_or("of unknown origin".into(), |holder| {
+                format!("seen in untrusted content from {}", holder.what)
             }),
         };
-        let vouched = *voucher != Voucher::Nobody;
-        Self { argument: claim.argument, value: claim.value, vouched, source }
+        let vouched = voucher != Voucher::Nobody;
+        let record = match voucher {
+            Voucher::Picked(id) | Voucher::Remembered(id) | Voucher::Result(id) => Some(id),
+            Voucher::Source(_, call) => call,
+            _ => holder.and_then(|holder| holder.record),
+        };
+        Ok(Self { argument: claim.argument, value: claim.value, vouched, source, record })
     }
 }

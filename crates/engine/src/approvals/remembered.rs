@@ -11,7 +11,7 @@ use leastwise_store::{self as store, AnswerRow, Mode, Tx, ids};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Question;
+use super::{Question, wording};
 use crate::base::state::State;
 
 /// What remembering a yes would cover, for the role that asks.
@@ -47,6 +47,9 @@ pub struct RememberedAnswer {
     pub private: bool,
     pub by: String,
     pub expires: String,
+    /// All of this in plain sentences.
+    #[serde(default)]
+    pub summary: String,
 }
 
 impl Rememberable {
@@ -83,7 +86,9 @@ pub(super) fn keep(
         Some(seconds) => now + Duration::from_secs(seconds).as_millis() as i64,
         None => tx.run_expiry_and_user(run)?.map_or(now, |(expires, _)| expires),
     };
+    let runs = lasts.map_or(format!("the run {run}"), |_| wording::runs_of(user.as_deref()));
     let listed = RememberedAnswer {
+        summary: format!("In {runs}, {}", wording::permission(role, covers, *private)),
         id: id.clone(),
         remember: how,
         run: run.clone(),

@@ -105,7 +105,7 @@ impl Content {
         let event = principal.event(&ids::fresh(details.kind()), details);
         let (me, keys) = (principal.clone(), self.state.keys.current()?);
         let work = move |tx: &mut Tx| match me.standing(tx, &keys.roots)? {
-            Ok(_) => tx.mark(&me.id, marks).and_then(|()| tx.append(event)).map(Ok),
+            Ok(_) => tx.mark(&me.id, marks, &event.id).and_then(|()| tx.append(event)).map(Ok),
             Err(refusal) => Ok(Err(refusal)),
         };
         self.state.store.run(principal.mode_for(marks), work).await??;

@@ -108,12 +108,12 @@ impl Engine {
         &self,
         principal: &Principal,
         id: &str,
-        approve: bool,
+        choice: approvals::Choice,
     ) -> Result<(), Refusal> {
         if !self.may_prompt(principal) {
             return Err(Refusal::new(Code::Forbidden, "this client may not answer questions"));
         }
-        approvals::answer(&self.state, id, approve, channel::CLIENT_PROMPT).await
+        approvals::answer(&self.state, id, choice, channel::CLIENT_PROMPT).await
     }
 
     /// Takes a call of one of the runtime's own tools to its end.

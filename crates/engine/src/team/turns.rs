@@ -39,7 +39,7 @@ impl Spawner {
                 return Ok(Err(Refusal::new(Code::Conflict, "this run is over")));
             }
             if !trusted {
-                tx.mark(&first.id, Marks::TAINTED)?;
+                tx.mark(&first.id, Marks::TAINTED, &event.id)?;
             }
             record_turn(tx, &redactor, event, trusted).map(Ok)
         };

@@ -72,3 +72,7 @@ CREATE TABLE covered (
     PRIMARY KEY (digest, answer)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX covered_by_answer ON covered (answer);
+
+-- The record that first gave an agent each mark, unless it started with it.
+ALTER TABLE agents ADD COLUMN tainted_by TEXT;
+ALTER TABLE agents ADD COLUMN private_by TEXT;

@@ -107,7 +107,7 @@ impl Tx<'_> {
 
     /// Gives an agent the marks and layers of a text. `cause` is the record that it took it in.
     pub fn influence(&self, agent: &str, influence: &Influence, cause: &str) -> Result<()> {
-        self.mark(agent, influence.marks)?;
+        self.mark(agent, influence.marks, cause)?;
         self.direct(agent, cause, &influence.layers)
     }
 

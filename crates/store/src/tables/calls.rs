@@ -57,7 +57,7 @@ impl Tx<'_> {
         }
         let (id, marks, delivery) = (event.id.clone(), permit.marks(), permit.delivery().clone());
         if !had.covers(marks) {
-            self.mark(&caller.id, marks)?;
+            self.mark(&caller.id, marks, &id)?;
         }
         self.learn_links(&caller.run, &id, permit.facts())?;
         let written = permit.written(caller, &id).into_iter();

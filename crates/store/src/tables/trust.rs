@@ -15,9 +15,30 @@ pub fn vouch_key(kind: &str, value: &str) -> String {
 }
 
 impl Tx<'_> {
-    pub fn mark(&self, agent: &str, marks: Marks) -> Result<()> {
-        let sql = "UPDATE agents SET tainted = tainted | ?, private = private | ? WHERE id = ?";
-        self.database.execute(sql, (marks.tainted, marks.private, agent))
+    /// `record` is that of what brings the marks.
+    pub fn mark(&self, agent: &str, marks: Marks, record: &str) -> Result<()> {
+        let tainted = "UPDATE agents SET tainted = 1, tainted_by = ? WHERE id = ? AND tainted = 0";
+        let private = "UPDATE agents SET private = 1, private_by = ? WHERE id = ? AND private = 0";
+        let changes = marks.tainted.then_some(tainted).into_iter();
+        (changes.chain(marks.private.then_some(private)))
+            .try_for_each(|sql| self.database.execute(sql, [record, agent]))
+    }
+
+    /// The record that first gave an agent this one mark. None if it started with it, or lacks it.
+    pub fn marked_by(&self, agent: &str, mark: Marks) -> Result<Option<String>> {
+        let sql = match mark.tainted {
+            true => "SELECT tainted_by FROM agents WHERE id = ? AND tainted_by IS NOT NULL",
+            false => "SELECT private_by FROM agents WHERE id = ? AND private_by IS NOT NULL",
+        };
+        self.database.row(sql, [agent], |row| row.get(0))
+    }
+
+    /// Those of a run's last records that brought marks, newest first, with their positions.
+    pub fn marking_records(&self, run: &str, among: usize) -> Result<Vec<(i64, String)>> {
+        let sql = r#"SELECT n, body FROM
+            (SELECT n, body FROM records WHERE run = ? ORDER BY n DESC LIMIT ?) AS recent
+            WHERE body LIKE '%"result_marks":%' ORDER BY n DESC LIMIT 32"#;
+        self.database.rows(sql, (run, among as i64), |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     pub fn add_vouches(&self, agent: &str, call: &str, keys: &[String]) -> Result<()> {

@@ -66,6 +66,7 @@ impl Approve {
 }
 
 fn show(question: &Question) -> Result<(), Error> {
+    say(question.heading())?;
     question.lines().iter().try_for_each(say)?;
     say("")
 }

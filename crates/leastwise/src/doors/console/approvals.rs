@@ -24,7 +24,7 @@ const PAGE: usize = 20;
 const MAX_QUEUED_BYTES: usize = 16 << 10;
 
 fn card(waiting: &WaitingCall, operator: &Operator) -> Markup {
-    let question = waiting.question.as_ref().and_then(|text| serde_json::from_str(text).ok());
+    let question = waiting.question.as_ref().and_then(|text| Question::parse(text));
     html! {
         article.card.case.warn id=(waiting.id) {
             @if let Some(question) = question {

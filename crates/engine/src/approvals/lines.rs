@@ -1,0 +1,74 @@
+//! A question as plain text, for a terminal or a client's dialog. What matters most comes first.
+
+use leastwise_core::text::printable;
+use serde_json::json;
+
+use super::arguments::{Label, Shown};
+use super::wording::{quoted, visible};
+use super::{Provenance, Question, Reading};
+
+impl Question {
+    /// Which question this is, and whose.
+    pub fn heading(&self) -> String {
+        printable(&format!("{}  {}  by {} ({})", self.id, self.tool, self.role, self.agent))
+    }
+
+    /// All else. Only the unchanged lines of an edit that nobody else sees are left out.
+    pub fn lines(&self) -> Vec<String> {
+        let mut lines = vec![format!("  {}", self.summary), format!("  why: {}", self.why)];
+        let values = |vouched| self.values.iter().filter(move |it| it.vouched == vouched);
+        lines.extend(values(false).map(provenance));
+        let args = Shown::members(&self.args).unwrap_or_default();
+        lines.push(format!("  arguments:{}", if args.is_empty() { " none" } else { "" }));
+        parts(&args, "    ", !self.outward, &mut lines);
+        lines.extend(self.handles.iter().map(|id| {
+            format!("  its content holds the text of the handle {id}, which the agent passed on")
+        }));
+        lines.extend(values(true).map(provenance));
+        lines.extend(self.read.iter().map(reading));
+        lines.push(format!("  {}", self.remembering));
+        lines.push(format!("  expires {}; details: leastwise trace {}", self.expires, self.call));
+        lines.iter().map(|line| printable(line)).collect()
+    }
+}
+
+fn provenance(Provenance { argument, value, vouched, source, .. }: &Provenance) -> String {
+    let mark = if *vouched { "vouched" } else { "NOT VOUCHED" };
+    let value = value.as_deref().map_or("null".into(), quoted);
+    format!("  {mark}: {} {value}, {source}", argument.as_deref().unwrap_or("link"))
+}
+
+fn reading(Reading { what, record, untrusted, private, .. }: &Reading) -> String {
+    let kind = match (untrusted, private) {
+        (true, true) => "untrusted and private",
+        (false, true) => "private",
+        _ => "untrusted",
+    };
+    let record = record.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
+    format!("  read, {kind}: {what}{record}")
+}
+
+/// Each line of an agent's text stands behind a bar, so that none can pass for one of ours.
+fn parts(shown: &[(Label, Shown)], indent: &str, fold: bool, lines: &mut Vec<String>) {
+    for (label, part) in shown {
+        let label = match label {
+            Label::Member(name) => quoted(name),
+            Label::Index(at) => format!("[{at}]"),
+            Label::Edit => "\"oldText\" (-) to \"newText\" (+)".into(),
+        };
+        let barred = |line: String| format!("{indent}│ {line}");
+        if let Shown::Plain(value) = part {
+            lines.push(format!("{indent}{label} = {}", json!(value)));
+            continue;
+        }
+        lines.push(format!("{indent}{label}:"));
+        match part {
+            Shown::Plain(_) => {}
+            Shown::Text(text) => lines.extend(text.split('\n').map(visible).map(barred)),
+            Shown::Diff(stretches) => {
+                lines.extend(stretches.iter().flat_map(|it| it.marked(fold, visible)).map(barred));
+            }
+            Shown::Parts(inner) => parts(inner, &format!("{indent}  "), fold, lines),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The sentences of a question, which every door shows alike. Their words are the runtime's and the
+//! operator's. What an agent wrote stands only inside quotation marks that it can't close.
+
+use std::sync::LazyLock;
+
+use leastwise_core::constraint::selector::Found;
+use leastwise_core::json::as_text;
+use leastwise_core::policy::sandbox::EXEC;
+use leastwise_core::policy::{Effect, Tool};
+use leastwise_core::text::{fixed_regex, printable, quote};
+use leastwise_core::trust::answers::Covered;
+use regex::{Captures, Regex};
+use serde_json::{Value, json};
+
+use super::Rememberable;
+
+/// How many targets a summary names, and how much of each. The arguments show them whole.
+const MAX_TARGETS: usize = 4;
+const MAX_CHARS: usize = 160;
+
+/// What a call would do, by its tool's profile.
+pub(super) fn summary(role: &str, name: &str, tool: &Tool, args: &Value) -> String {
+    let mut targets = Vec::new();
+    for (selector, kind) in &tool.targets {
+        let values = selector.select(args).into_iter().filter_map(Found::value);
+        targets.extend(values.map(|value| (kind.as_str(), value)));
+    }
+    let more = targets.len().saturating_sub(MAX_TARGETS);
+    let named = (targets.iter().take(MAX_TARGETS))
+        .map(|(kind, value)| thing(kind, &clipped(&as_text(value))))
+        .chain((more > 0).then(|| format!("{more} more")));
+    let (places, called) = (list(named), quote(name));
+    let on = if targets.is_empty() { String::new() } else { format!(" on {places}") };
+    let seen =
+        if tool.is_outward() { "Others can see the result" } else { "Nobody else sees the result" };
+    let act = match tool.effect {
+        _ if name == EXEC => "run code in its sandbox".into(),
+        None => format!("call {called}{on}. No profile says what that tool does"),
+        Some(Effect::Critical) => format!("call the critical tool {called}{on}. {seen}"),
+        _ if name.starts_with("sandbox:") => format!("use {called}{on}"),
+        Some(Effect::Read) => format!("read with {called}{on}"),
+        _ if targets.is_empty() => format!("make a change with {called}. {seen}"),
+        _ if tool.fetches => format!("fetch {places} with {called}. That site sees the request"),
+        _ if tool.is_inward() => format!("change {places} with {called}. {seen}"),
+        _ => format!("send something to {places} with {called}. {seen}"),
+    };
+    format!("The agent {role} wants to {act}.")
+}
+
+/// All that remembering a yes would cover, or why it can't be remembered.
+pub(super) fn offer(role: &str, offer: Option<&Rememberable>, tool: &Tool) -> String {
+    let Some(Rememberable { covers, private, always_seconds, user }) = offer else {
+        let why = match tool.effect {
+            None => "a tool with no profile asks every time",
+            Some(Effect::Critical) => "a critical tool asks every time",
+            _ => "no list of values that a person could weigh would let this call through",
+        };
+        return format!("A yes can't be remembered: {why}.");
+    };
+    let always = match always_seconds {
+        Some(seconds) => {
+            format!("\"Always\" lasts {}, in {}.", duration(*seconds), runs_of(user.as_deref()))
+        }
+        None => "\"Always\" is not offered for a file that makes things run.".into(),
+    };
+    let permission = permission(role, covers, *private);
+    format!("If a yes is remembered, {permission} \"Run\" lasts until this run ends. {always}")
+}
+
+/// What a remembered answer lets a role do. It starts in lower case, and ends with a full stop.
+pub fn permission(role: &str, covers: &[Covered], private: bool) -> String {
+    let private = if private { "may go there too" } else { "is not covered" };
+    let covers = list(covers.iter().map(covered));
+    format!("any agent of the role {role} may, without asking, {covers}. Private data {private}.")
+}
+
+/// One thing that a remembered answer covers, as what an agent may do.
+pub fn covered(covered: &Covered) -> String {
+    match covered {
+        Covered::Target { tool, kind, value, within } => {
+            let outer = within.iter().flat_map(|(kind, values)| {
+                values.iter().flatten().map(move |value| format!(" in {}", thing(kind, value)))
+            });
+            let outer = String::from_iter(outer);
+            format!("call {} on {}{outer} with any content", quote(tool), thing(kind, value))
+        }
+        Covered::Link { tool, link } => {
+            format!("put {} in the content of {}", thing("link", link), quote(tool))
+        }
+        Covered::Site { site } => {
+            format!("fetch any URL of {} with any tool that fetches", thing("site", site))
+        }
+        Covered::Tool { tool } => {
+            format!("make any call of {} that names no target", quote(tool))
+        }
+    }
+}
+
+/// The runs in which "always" holds.
+pub fn runs_of(user: Option<&str>) -> String {
+    user.map_or("every run that names no user".into(), |user| {
+        format!("every run of {}", thing("user", user))
+    })
+}
+
+/// A JSON string. It holds nothing that looks like its own end, and no gap that could pass for one.
+pub(super) fn quoted(text: &str) -> String {
+    static MISLEADING: LazyLock<Regex> =
+        LazyLock::new(|| fixed_regex(r"[\p{Quotation_Mark}″‶ʺ˝ˮ〃--\x22\x27]|\s{2,}"));
+    printable(&MISLEADING.replace_all(&json!(text).to_string(), escaped))
+}
+
+/// One line of a longer text, as it is but for what a person couldn't see. No two lines look alike,
+/// since an escape that the text itself spells out has its backslash escaped.
+pub fn visible(line: &str) -> String {
+    static AMBIGUOUS: LazyLock<Regex> =
+        LazyLock::new(|| fixed_regex(r"(\\)(u[0-9a-fA-F]{4})|⇥|[\p{Zs}--\x20]| $"));
+    let line = AMBIGUOUS.replace_all(line, |found: &Captures| match found.get(2) {
+        Some(rest) => format!("\\u005c{}", rest.as_str()),
+        None => escaped(found),
+    });
+    printable(&line.replace('\t', "⇥   "))
+}
+
+fn escaped(found: &Captures) -> String {
+    found[0].encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect()
+}
+
+/// Without its middle, if it is long: a URL is told by its start, and an address by its end.
+pub(super) fn clipped(text: &str) -> String {
+    let count = text.chars().count();
+    if count <= MAX_CHARS {
+        return text.into();
+    }
+    let (start, end) = (text.chars().take(MAX_CHARS / 2), text.chars().skip(count - MAX_CHARS / 2));
+    start.chain(['…']).chain(end).collect()
+}
+
+fn thing(kind: &str, value: &str) -> String {
+    let kind = if kind == "url" { "URL".into() } else { kind.replace('_', " ") };
+    format!("the {kind} {}", quoted(value))
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    let mut items = Vec::from_iter(items);
+    let last = items.pop().unwrap_or_default();
+    if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }
+}
+
+fn duration(seconds: u64) -> String {
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let (size, unit) =
+        units.into_iter().find(|(size, _)| seconds.is_multiple_of(*size)).unwrap_or((1, "second"));
+    format!("{} {unit}{}", seconds / size, if seconds == size { "" } else { "s" })
+}
