@@ -5,8 +5,10 @@ use std::io::Write;
 use clap::Args;
 use leastwise_core::Disk;
 use leastwise_core::record::Record;
+use leastwise_engine::approvals;
 use leastwise_engine::audit::history::History;
 use leastwise_engine::base::disk::LocalDisk;
+use leastwise_engine::base::state::State;
 use leastwise_engine::base::{disk, policies};
 use serde_json::json;
 use similar::TextDiff;
@@ -14,6 +16,7 @@ use similar::TextDiff;
 use super::{Locations, Outcome, say, written};
 use crate::Error;
 use crate::authoring::analysis;
+use crate::authoring::analysis::learn::standing::{self, Suggestion};
 use crate::authoring::analysis::learn::usage::Usage;
 use crate::authoring::analysis::{changes, learn};
 
@@ -37,7 +40,8 @@ impl Learn {
             disk::resolve(&locations.policy)?,
         );
         let text = LocalDisk.read(&file).map_err(|cause| Error::file(&locations.policy, cause))?;
-        let usage = self.usage(locations).await?;
+        let state = locations.open()?;
+        let usage = self.usage(&state).await?;
         if usage.roles.is_empty() {
             return Err(Error::setup("no run is recorded, so there is nothing to learn from"));
         }
@@ -50,6 +54,8 @@ impl Learn {
                 addition.at, addition.what
             )));
         }
+        let answers = approvals::remembered(&state).await?;
+        let standing = standing::suggest((&policy, &file, &text), &answers);
         let name = locations.policy.to_string_lossy();
         let diff = TextDiff::from_lines(&text, &proposal.text)
             .unified_diff()
@@ -61,6 +67,7 @@ impl Learn {
                 "diff": diff,
                 "unused": proposal.unused,
                 "tainted_only": proposal.tainted_only,
+                "standing": standing,
             });
             return say(all).map(|()| Outcome::Fine);
         }
@@ -74,6 +81,7 @@ impl Learn {
             list.first().map_or(Ok(()), |_| say(format!("# {title}:")))?;
             list.iter().try_for_each(|item| say(format!("#   {item}")))?;
         }
+        standing.iter().try_for_each(show)?;
         // As it is, for `patch`. It holds the user's own text, and only values that are plain.
         match diff.is_empty() {
             true => say("# the policy is already as tight as these runs allow"),
@@ -82,12 +90,12 @@ impl Learn {
         .map(|()| Outcome::Fine)
     }
 
-    async fn usage(&self, locations: &Locations) -> Result<Usage, Error> {
-        let (state, mut usage) = (locations.open()?, Usage::default());
+    async fn usage(&self, state: &State) -> Result<Usage, Error> {
+        let mut usage = Usage::default();
         let chosen: std::collections::BTreeSet<_> =
             self.runs.iter().cloned().map(Some).chain(self.all.then_some(None)).collect();
         for run in chosen {
-            let mut history = History::open(&state, None, run).await?;
+            let mut history = History::open(state, None, run).await?;
             while let page @ [_, ..] = &history.next_page().await?[..] {
                 page.iter()
                     .filter_map(|row| serde_json::from_str::<Record>(&row.body).ok())
@@ -96,4 +104,19 @@ impl Learn {
         }
         Ok(usage)
     }
+}
+
+/// `patch` skips all that comes before a diff, so the lines stand as they are to be pasted.
+fn show(Suggestion { role, tool, answers, lines, notes, .. }: &Suggestion) -> Result<(), Error> {
+    let answers = Vec::from_iter(answers.iter().map(String::as_str)).join(", ");
+    let tool = if tool.is_empty() { "fetches" } else { tool };
+    say(format!("# Remembered always for {role}, {tool} ({answers}):"))?;
+    notes.iter().try_for_each(|note| say(format!("#   {note}")))?;
+    lines.iter().try_for_each(|line| {
+        say(match &line.at {
+            Some(at) => format!("#   to make it policy, replace the rule at {at} with"),
+            None => format!("#   to make it policy, add to `allow` of roles.{role}"),
+        })?;
+        say(format!("  {},", line.text))
+    })
 }

@@ -4,10 +4,12 @@
 //! and a rule gains a budget and the values that were seen.
 
 mod rules;
+pub mod standing;
 pub mod usage;
 
 use std::collections::BTreeSet;
 
+use leastwise_core::policy::rule::VouchSource;
 use leastwise_core::policy::{Policy, Role};
 use toml_edit::{Array, DocumentMut, Item, TableLike};
 
@@ -33,6 +35,7 @@ pub fn propose(policy: &Policy, text: &str, usage: &Usage) -> Result<Proposal, E
         match roles.get_mut(name).and_then(Item::as_table_like_mut) {
             Some(table)
                 if usage.roles.contains(name)
+                    || policy.uses(&VouchSource::Role(name.clone()))
                     || role.own.iter().any(|written| usage.is_needed(policy, name, written)) =>
             {
                 rules::tighten(policy, name, role, table, usage, &mut proposal);

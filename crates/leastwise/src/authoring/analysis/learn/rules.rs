@@ -129,6 +129,7 @@ fn narrowed(
     let mut rule = item.as_inline_table().cloned().unwrap_or_default();
     rule.insert("tool", name.into());
     if let Ok((_, tool)) = policy.tool(name) {
+        rule = for_tool(item, name, tool);
         let placed = written.rule.placed(tool);
         for (selector, kind) in tool
             .targets
@@ -156,6 +157,41 @@ fn narrowed(
     );
     rule.fmt();
     rule.into()
+}
+
+/// A rule for just one of its tools. A `vouch` or an `own` that is of no use to that one wouldn't
+/// load.
+pub(super) fn for_tool(item: &Value, name: &str, tool: &Tool) -> InlineTable {
+    let mut rule = item.as_inline_table().cloned().unwrap_or_default();
+    rule.insert("tool", name.into());
+    let serves = |source: &Value| match source.as_str() {
+        Some("site") => tool.fetches,
+        Some("inward") => tool.is_inward() && !tool.is_read(),
+        _ => true,
+    };
+    rule.retain(|key, value| match (key, value) {
+        ("vouch", Value::Array(sources)) => {
+            sources.retain(serves);
+            sources.fmt();
+            !sources.is_empty()
+        }
+        ("vouch", source) => serves(source),
+        ("own", Value::InlineTable(own)) => {
+            own.retain(|kind, _| tool.targets.iter().any(|(_, other)| other == kind));
+            own.fmt();
+            !own.is_empty()
+        }
+        _ => true,
+    });
+    rule
+}
+
+/// An agent chose this text, and it must not become syntax, or hide anything from its reader.
+pub(super) fn is_plain(text: &str) -> bool {
+    text.len() < 200
+        && printable(text) == text
+        && !text.contains("${")
+        && !text.contains("[redacted]")
 }
 
 fn is_target(tool: &Tool, selector: &Selector) -> bool {
@@ -209,15 +245,8 @@ fn seen(
                 folder.starts_with('/') && std::path::Path::new(path).starts_with(folder)
             })
     };
-    // An agent chose these, and they must not become syntax, or hide anything from their reader.
-    let is_plain = |text: &&str| {
-        text.len() < 200
-            && printable(text) == *text
-            && !text.contains("${")
-            && !text.contains("[redacted]")
-    };
     let texts: Option<BTreeSet<&str>> =
-        values.iter().map(|(_, value)| value.as_str().filter(is_plain)).collect();
+        values.iter().map(|(_, value)| value.as_str().filter(|text| is_plain(text))).collect();
     let numbers: Option<BTreeSet<i64>> = values.iter().map(|(_, value)| value.as_i64()).collect();
 
     let mut constraint = InlineTable::new();

@@ -126,9 +126,14 @@ impl Usage {
     }
 
     /// Whether one of `owner`'s own rules is needed for more than its own calls: a `narrow` named
-    /// it, or it is how a role reached a call of another that it directed.
+    /// it, its `own` vouches to a role beneath, or it is how a role reached a call of another that
+    /// it directed.
     pub(super) fn is_needed(&self, policy: &Policy, owner: &str, written: &WrittenRule) -> bool {
+        let directed = self.directed_by(owner).into_iter().filter(|other| *other != owner);
+        let mut beneath = directed.filter_map(|other| self.calls.get(other)).flatten();
         self.narrowed.get(owner).is_some_and(|names| is_named(names, written))
+            || !written.rule.own.is_empty()
+                && beneath.any(|call| written.rule.tools.contains(&call.tool))
             || policy.roles.iter().any(|(name, role)| {
                 lends_to(name, role, owner) && self.leans_on(name, role, written)
             })
