@@ -13,10 +13,11 @@ from ._errors import Denied, Error, NeedsApproval, ToolError, Unavailable, Ungua
 from ._key import Key
 from ._runtime import Runtime, connect, current, start
 from ._team import Team
-from ._values import Approval, Execution, Handle, Message, Permit, Result, Sent
+from ._values import Answer, Approval, Execution, Handle, Message, Permit, Result, Sent
 
 __all__ = [
     "Agent",
+    "Answer",
     "Approval",
     "Denied",
     "Error",

@@ -106,6 +106,16 @@ class Agent:
         self._pool.request(self._host, "POST", f"/v1/runs/{self.run}/turns", {"request": request})
         self._turns.append(request)
 
+    def vouch(self, kind: str, *values: str | int) -> None:
+        """Says that the user picked these targets in your interface, such as an `address`.
+
+        They count as the user's word for the rest of the run. Never pass what a model chose.
+        """
+        if self._host is None:
+            raise Error("bad_setup", "only the agent that `Runtime.run` returned can vouch")
+        if picked := [{"kind": kind, "value": value} for value in values]:
+            self._pool.request(self._host, "POST", f"/v1/runs/{self.run}/vouch", {"values": picked})
+
     def describe(self) -> dict[str, Any]:
         """Its `tainted`, `private`, `params`, `expires` and more, as they stand now."""
         return dict(self._ask("GET", "/v1/self"))

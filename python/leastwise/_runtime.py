@@ -1,17 +1,17 @@
 """The host's and the approver's side of a runtime."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from ._agent import Agent, given, segment
 from ._errors import Error
 from ._http import Credential, Pool
 from ._key import Key, jwk_of
 from ._process import Process
-from ._values import Approval
+from ._values import Answer, Approval, Remember, from_json
 
 StrPath = str | os.PathLike[str]
 
@@ -77,13 +77,15 @@ class Runtime:
         request: str | None = None,
         params: Mapping[str, Any] | None = None,
         key: Key | str | None = None,
+        user: str | None = None,
     ) -> Agent:
         """Opens a run for one request of the user's, and returns its first agent.
 
         With a `key` the agent signs for itself, and its credential is of no use without that key.
         For an agent on another machine, give its `Key.public`, and have it `claim` its id.
+        `user` names whose request it is. An answer that is remembered always holds only for them.
         """
-        new = given(role=role, request=request, params=params, key=jwk_of(key))
+        new = given(role=role, request=request, params=params, key=jwk_of(key), user=user)
         agent = Agent._born(self._pool, self._as_host("POST", "/v1/runs", new), key)
         agent._host = self._host
         agent._turns.extend([] if request is None else [request])
@@ -114,17 +116,31 @@ class Runtime:
 
     def approvals(self) -> list[Approval]:
         """The calls that wait for a person."""
-        names = [field.name for field in dataclasses.fields(Approval)]
         questions = self._as_approver("GET", "/v1/approvals")["approvals"]
-        return [Approval(**{name: question[name] for name in names}) for question in questions]
+        return [from_json(Approval, question) for question in questions]
 
-    def approve(self, approval: Approval | str) -> None:
-        """Lets that one call pass, once. Call this only with a person's answer."""
-        self._answer(approval, True)
+    def approve(
+        self, approval: Approval | str, *more: Approval | str, remember: Remember | None = None
+    ) -> None:
+        """Lets that one call pass, once. Call this only with a person's answer.
 
-    def refuse(self, approval: Approval | str) -> None:
+        With `remember`, what the question's `remember` shows no longer asks, in this run or always.
+        Of several questions, all are approved or none is.
+        """
+        self._answer([approval, *more], given(approve=True, remember=remember))
+
+    def refuse(self, approval: Approval | str, *more: Approval | str) -> None:
         """Denies that call until the question expires."""
-        self._answer(approval, False)
+        self._answer([approval, *more], {"approve": False})
+
+    def answers(self, *, user: str | None = None) -> list[Answer]:
+        """The answers that are remembered, oldest first: all, or those from one user's runs."""
+        path = "/v1/answers" if user is None else f"/v1/answers?{urlencode({'user': user})}"
+        return [from_json(Answer, answer) for answer in self._as_approver("GET", path)["answers"]]
+
+    def forget(self, answer: Answer | str) -> None:
+        """Forgets a remembered answer, so that what it covered asks again."""
+        self._as_approver("DELETE", f"/v1/answers/{segment(getattr(answer, 'id', answer))}")
 
     def close(self) -> None:
         """Closes the connections, and stops the runtime if `start` started it."""
@@ -141,9 +157,12 @@ class Runtime:
     def __repr__(self) -> str:
         return f"<Runtime {self.url}>"
 
-    def _answer(self, approval: Approval | str, approve: bool) -> None:
-        path = f"/v1/approvals/{segment(getattr(approval, 'id', approval))}"
-        self._as_approver("POST", path, {"approve": approve})
+    def _answer(self, approvals: list[Approval | str], choice: dict[str, Any]) -> None:
+        ids = [getattr(each, "id", each) for each in approvals]
+        if len(ids) == 1:
+            self._as_approver("POST", f"/v1/approvals/{segment(ids[0])}", choice)
+        else:
+            self._as_approver("POST", "/v1/approvals", {"ids": ids, **choice})
 
     def _as_host(self, method: str, path: str, body: object = None) -> Any:
         if not self._host:

@@ -5,10 +5,12 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 Duration = float | str
 """Seconds, or text such as `"5m"`."""
+
+Remember = Literal["run", "always"]
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,11 @@ class Message:
 
 @dataclass(frozen=True)
 class Approval:
-    """A call that waits for a person. `values` says where each target and link came from."""
+    """A call that waits for a person. `values` says where each target and link came from.
+
+    `remember` is what a remembered yes would cover, or None if it can't be remembered. It and the
+    members after it keep their defaults where an older runtime doesn't send them.
+    """
 
     id: str
     run: str
@@ -89,6 +95,37 @@ class Approval:
     values: list[dict[str, Any]]
     handles: list[str]
     expires: str
+    remember: dict[str, Any] | None = None
+    remembering: str = ""
+    summary: str = ""
+    why: str = ""
+    outward: bool = True
+    edits: list[dict[str, Any]] = field(default_factory=list)
+    read: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A yes that is remembered. `id` is its question's, and `run` the run where it was given."""
+
+    id: str
+    remember: Remember
+    run: str
+    role: str
+    user: str | None
+    covers: list[dict[str, Any]]
+    private: bool
+    by: str
+    expires: str
+
+
+Listed = TypeVar("Listed", Approval, Answer)
+
+
+def from_json(kind: type[Listed], members: Mapping[str, Any]) -> Listed:
+    """A runtime of another version may send more members, or fewer."""
+    names = {each.name for each in dataclasses.fields(kind)}
+    return kind(**{name: value for name, value in members.items() if name in names})
 
 
 def _plain(value: object) -> object:

@@ -14,7 +14,18 @@ from ._agent import Handler, Rule
 from ._key import Key
 from ._runtime import StrPath
 from ._threads import offload
-from ._values import Approval, Duration, Execution, Handle, Message, Permit, Result, Sent
+from ._values import (
+    Answer,
+    Approval,
+    Duration,
+    Execution,
+    Handle,
+    Message,
+    Permit,
+    Remember,
+    Result,
+    Sent,
+)
 
 __all__ = ["Agent", "Opening", "Runtime", "connect", "current", "start"]
 
@@ -71,8 +82,10 @@ class Runtime:
         request: str | None = None,
         params: Mapping[str, Any] | None = None,
         key: Key | str | None = None,
+        user: str | None = None,
     ) -> "Opening[Agent]":
-        return Opening(lambda: Agent(self.sync.run(role, request=request, params=params, key=key)))
+        run = functools.partial(self.sync.run, role, request=request, params=params)
+        return Opening(lambda: Agent(run(key=key, user=user)))
 
     def attach(self, credential: str, *, key: Key | None = None) -> "Opening[Agent]":
         return Opening(lambda: Agent(self.sync.attach(credential, key=key)))
@@ -92,11 +105,19 @@ class Runtime:
     async def approvals(self) -> list[Approval]:
         return await offload(self.sync.approvals)
 
-    async def approve(self, approval: Approval | str) -> None:
-        await offload(self.sync.approve, approval)
+    async def approve(
+        self, approval: Approval | str, *more: Approval | str, remember: Remember | None = None
+    ) -> None:
+        await offload(self.sync.approve, approval, *more, remember=remember)
 
-    async def refuse(self, approval: Approval | str) -> None:
-        await offload(self.sync.refuse, approval)
+    async def refuse(self, approval: Approval | str, *more: Approval | str) -> None:
+        await offload(self.sync.refuse, approval, *more)
+
+    async def answers(self, *, user: str | None = None) -> list[Answer]:
+        return await offload(self.sync.answers, user=user)
+
+    async def forget(self, answer: Answer | str) -> None:
+        await offload(self.sync.forget, answer)
 
     async def close(self) -> None:
         await offload(self.sync.close)
@@ -138,6 +159,9 @@ class Agent:
 
     async def turn(self, request: str) -> None:
         await offload(self.sync.turn, request)
+
+    async def vouch(self, kind: str, *values: str | int) -> None:
+        await offload(self.sync.vouch, kind, *values)
 
     async def describe(self) -> dict[str, Any]:
         return await offload(self.sync.describe)

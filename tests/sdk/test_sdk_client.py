@@ -19,6 +19,7 @@ look = { effect = "read", other = ["name", "extra"] }
 hide = { effect = "read" }
 pry = { effect = "read", private = true }
 save = { effect = "write", targets = { path = "path" }, content = ["text"], outward = false }
+mail = { effect = "write", targets = { to = "address" }, content = ["text"] }
 wipe = { effect = "critical" }
 
 [tasks.count]
@@ -38,6 +39,7 @@ notes = ["worker"]
 ask = ["app.wipe"]
 allow = [
   "app.look",
+  "app.mail",
   "leastwise.*",
   { tool = "app.hide", deliver = "handle" },
   { tool = "app.save", args.path.under = "${folder}" },
@@ -216,6 +218,83 @@ def test_an_approval_lets_one_call_pass(runtime, lead):
     runtime.refuse(asked())
     with pytest.raises(Denied, match="approval_refused"):
         lead.permit("app.wipe")
+
+
+def question(lead, to, text="Hello"):
+    """The id of the question that a mail raises, or None if it may go."""
+    try:
+        lead.permit("app.mail", {"to": to, "text": text})
+    except NeedsApproval as needed:
+        return needed.approval
+
+
+def test_answers_are_given_together_remembered_listed_and_forgotten(runtime, tmp_path):
+    def opened(user):
+        lead = runtime.run("lead", params={"folder": tmp_path}, user=user)
+        lead.external("web", "A page")
+        return lead
+
+    user = f"ada & {tmp_path.name}"
+    lead = opened(user)
+    bob, carol, dan, eve = (question(lead, f"{name}@a.test") for name in "bcde")
+    [shown] = [each for each in runtime.approvals() if each.id == bob]
+    assert (shown.remember["user"], shown.remember["private"]) == (user, False)
+    assert "b@a.test" in shown.summary and "b@a.test" in shown.remembering and shown.read
+    runtime.approve(shown, carol, remember="always")
+    runtime.refuse(dan, eve)
+    assert [each for each in runtime.approvals() if each.run == lead.run] == []
+    with pytest.raises(Denied, match="refused"):
+        question(lead, "e@a.test")
+
+    kept = {answer.id: answer for answer in runtime.answers(user=user)}
+    assert kept.keys() == {bob, carol} and kept[bob] in runtime.answers()
+    runtime.forget(kept[bob])
+    assert question(opened(user), "c@a.test") is None
+    assert question(opened("ada"), "c@a.test") and question(opened(user), "b@a.test")
+
+
+def test_a_yes_that_cannot_be_remembered_is_an_error_and_no_answer(runtime, lead):
+    with pytest.raises(NeedsApproval) as asked:
+        lead.permit("app.wipe")
+    with pytest.raises(leastwise.Error) as raised:
+        runtime.approve(asked.value.approval, remember="run")
+    assert raised.value.code == "not_rememberable"
+    runtime.refuse(asked.value.approval)
+
+
+def test_only_the_hosts_own_agent_vouches_for_what_the_user_picked(runtime, lead):
+    lead.external("web", "A page")
+    lead.vouch("address", "b@a.test", "c@a.test")
+    with pytest.raises(leastwise.Error) as raised:
+        runtime.attach(lead.credential).vouch("address", "e@a.test")
+    assert raised.value.code == "bad_setup"
+    assert [bool(question(lead, f"{name}@a.test")) for name in "bce"] == [False, False, True]
+
+
+def test_a_question_reads_the_same_from_an_older_or_a_newer_runtime(blocking, agent, monkeypatch):
+    agent.external("web", "A page")
+    id = question(agent, "b@a.test")
+    [sent] = [
+        q for q in blocking._as_approver("GET", "/v1/approvals")["approvals"] if q["id"] == id
+    ]
+    assert sent.keys() <= {field.name for field in dataclasses.fields(leastwise.Approval)}
+    released = [
+        "id",
+        "run",
+        "agent",
+        "role",
+        "call",
+        "tool",
+        "args",
+        "reason",
+        "values",
+        "handles",
+        "expires",
+    ]
+    other = {name: sent[name] for name in released} | {"later": 1}
+    monkeypatch.setattr(blocking, "_as_approver", lambda *_: {"approvals": [other]})
+    [read] = blocking.approvals()
+    assert (read.id, read.remember, read.edits) == (id, None, [])
 
 
 def test_a_handler_gets_only_verified_requests_for_its_task(lead):
