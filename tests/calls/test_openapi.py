@@ -15,7 +15,7 @@ from support.messaging import note
 
 TEAM = {"spawns": ["lead"], "notes": ["lead"], "requests": {"lead": ["work"]}}
 POLICY = APP + table("tasks.work", inputs={"type": "object"})
-POLICY += role("lead", "app.look", ask=["app.pay"], **TEAM)
+POLICY += role("lead", "app.look", {"tool": "app.mail"}, ask=["app.pay"], **TEAM)
 CHECKS = [not_a_server_error, content_type_conformance, response_schema_conformance]
 EXAMPLES = 25
 ROUTES = sorted(
@@ -50,6 +50,9 @@ class Scene:
         call = lead.call("app.look")["id"]
         lead.call("app.wipe")
         [alert] = leastwise.host.get("/v1/alerts", params={"run": lead.run}).json()["alerts"]
+        child.post("/v1/external", {"source": "web", "content": "A page"})
+        remembered = child.call("app.mail", to="bob@good.test")["approval"]
+        leastwise.approver.post(f"/v1/approvals/{remembered}", {"approve": True, "remember": "run"})
         self.callers = {"host": leastwise.host, "approver": leastwise.approver, "agent": lead}
         self.ids = {
             "runs": lead.run,
@@ -57,6 +60,7 @@ class Scene:
             "calls": call,
             "trace": call,
             "approvals": lead.call("app.pay")["approval"],
+            "answers": remembered,
             "alerts": alert["id"],
         }
         self.values = {

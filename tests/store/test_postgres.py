@@ -19,6 +19,7 @@ from support.processes import beside, sql, through
 POLICY = APP + role(
     "lead", "app.look", rule("app.wipe", max_calls=1), *MEMORY, spawns=["lead"], notes=["lead"]
 )
+POLICY += role("mailer", {"tool": "app.mail"}, entry="untrusted")
 SERVE = ("serve", "--listen", "127.0.0.1:0")
 AWKWARD = "nul \0, escapes \x01a \x01b, marks ? $1 ' \\ and \U0001f511"
 
@@ -48,8 +49,19 @@ def history(leastwise):
     opened(child, read)
     assert outcome(lead, "app.wipe") == outcome(lead, WRITE, key="k", value=AWKWARD) == "allow"
     assert leastwise.host.delete(f"/v1/agents/{revoked.id}").status_code == 204
+    mailer = leastwise.open_run("mailer", request="Mail", user="ada")
+    asked = mailer.call("app.mail", to="bob@good.test")["approval"]
+    always = {"approve": True, "remember": "always"}
+    assert leastwise.approver.post(f"/v1/approvals/{asked}", always).is_success
+    picks = {"values": [{"kind": "address", "value": "carol@good.test"}]}
+    assert leastwise.host.post(f"/v1/runs/{mailer.run}/vouch", picks).is_success
 
     def check():
+        mails = [
+            outcome(mailer, "app.mail", to=f"{name}@good.test", body="Hello")
+            for name in ("bob", "carol", "dan")
+        ]
+        assert mails == ["allow", "allow", "ask"]
         assert outcome(lead, "app.wipe") == "budget_spent"
         assert lead.call(READ, key="k")["result"]["value"] == AWKWARD
         assert problem(try_open(child, read))[1] == "replayed"

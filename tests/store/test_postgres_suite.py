@@ -16,6 +16,13 @@ SUITE = {
         "an_acknowledged_alert_is_closed_and_recorded_and_the_next_sign_is_new",
         "the_command_lists_and_acknowledges_and_escapes_stay_text",
     ],
+    "calls/test_answer_routes.py": [
+        "a_yes_for_the_run_covers_its_value_and_the_questions_that_wait_for_it",
+        "always_holds_for_one_user_until_it_is_forgotten",
+        "a_picked_value_is_vouched_for_in_its_run_alone",
+        "a_teammates_result_vouches_once_its_report_is_opened",
+        "an_answer_holds_on_another_process_after_a_crash_and_an_archive",
+    ],
     "calls/test_approvals.py": [
         "an_approved_call_passes_once",
         "a_revoked_agents_questions_and_approvals_go_with_it",

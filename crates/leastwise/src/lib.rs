@@ -37,10 +37,7 @@
 mod authoring;
 mod doors;
 
-pub use doors::library::{Agent, Runtime};
-pub use leastwise_core::record::Remember;
-pub use leastwise_core::trust::answers::Covered;
-pub use leastwise_engine::approvals::{Choice, RememberedAnswer};
+pub use doors::library::{Agent, Choice, Runtime};
 pub use leastwise_engine::calls::{Decision, Verdict};
 pub use leastwise_engine::content::Labelled;
 pub use leastwise_engine::team::{NewAgent, NewMessage, NewRun, Received};

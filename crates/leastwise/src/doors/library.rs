@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use leastwise_core::calls::Call;
+use leastwise_core::record::Remember;
 use leastwise_core::refusal::Refusal;
 use leastwise_engine::agents::Principal;
 use leastwise_engine::audit::trace;
@@ -15,10 +16,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::http;
-use crate::{
-    Choice, Decision, Error, Labelled, Letter, NewAgent, NewMessage, NewRun, Received,
-    RememberedAnswer,
-};
+use crate::{Decision, Error, Labelled, Letter, NewAgent, NewMessage, NewRun, Received};
 
 /// A policy, its state and its upstreams. It runs on Tokio, and its clones share it.
 #[derive(Clone)]
@@ -30,6 +28,20 @@ pub struct Agent {
     engine: Arc<Engine>,
     principal: Arc<Principal>,
     credential: String,
+}
+
+/// What a person says to a question.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Choice {
+    /// No.
+    Refuse,
+    /// Yes, for this one call.
+    Once,
+    /// Yes, remembered for the rest of the run.
+    ForRun,
+    /// Yes, remembered for this user's later runs too.
+    Always,
 }
 
 impl Runtime {
@@ -73,14 +85,54 @@ impl Runtime {
 
     /// Gives several questions one answer, all of them or none, and may have a yes remembered.
     /// It returns the other questions that no longer wait, since what was remembered covers them.
+    ///
+    /// ```
+    /// # use leastwise::{Choice, NewRun, Runtime, Verdict};
+    /// # use serde_json::json;
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let (policy, state) = (folder.path().join("leastwise.toml"), folder.path().join("state"));
+    /// std::fs::write(&policy, r#"
+    ///     version = 1
+    ///     servers.app.tools.mail = { effect = "write", targets = { to = "address" } }
+    ///     roles.lead = { entry = "untrusted", allow = ["app.mail"] }
+    /// "#)?;
+    /// let runtime = Runtime::start(&policy, Some(&state)).await?;
+    /// let new = || NewRun::role("lead").request("Mail Bob.").user("ada");
+    /// let to_bob = || json!({ "to": "bob@example.com" });
+    ///
+    /// let first = runtime.run(new()).await?;
+    /// let id = first.call("app.mail", to_bob()).await.approval.ok_or("it should ask")?;
+    /// runtime.answer(&[&id], Choice::Always).await?;
+    /// let later = runtime.run(new()).await?;
+    /// assert_eq!(later.call("app.mail", to_bob()).await.decision, Verdict::Allow);
+    ///
+    /// assert_eq!(runtime.answers().await?[0]["user"], "ada");
+    /// runtime.forget(&id).await?;
+    /// assert_eq!(later.call("app.mail", to_bob()).await.decision, Verdict::Ask);
+    ///
+    /// let third = runtime.run(new()).await?;
+    /// runtime.vouch(third.run(), "address", "bob@example.com").await?;
+    /// assert_eq!(third.call("app.mail", to_bob()).await.decision, Verdict::Allow);
+    /// # runtime.stop().await;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn answer(&self, approvals: &[&str], choice: Choice) -> Result<Vec<String>, Error> {
         let ids = approvals.iter().map(|&id| id.into()).collect();
+        let choice = match choice {
+            Choice::Refuse => approvals::Choice::Refuse,
+            Choice::Once => approvals::Choice::Approve(None),
+            Choice::ForRun => approvals::Choice::Approve(Some(Remember::Run)),
+            Choice::Always => approvals::Choice::Approve(Some(Remember::Always)),
+        };
         Ok(approvals::answer_together(&self.0.state, ids, choice, channel::LIBRARY).await?)
     }
 
-    /// The answers that are remembered, oldest first.
-    pub async fn answers(&self) -> Result<Vec<RememberedAnswer>, Error> {
-        Ok(approvals::remembered(&self.0.state).await?)
+    /// The answers that are remembered, oldest first, as the HTTP API gives them.
+    pub async fn answers(&self) -> Result<Vec<Value>, Error> {
+        Ok(approvals::remembered(&self.0.state).await?.iter().map(|it| json!(it)).collect())
     }
 
     /// Forgets a remembered answer, so that what it covered asks again.
