@@ -7,9 +7,11 @@ use leastwise_core::constraint::selector::Found;
 use leastwise_core::json::as_text;
 use leastwise_core::policy::sandbox::EXEC;
 use leastwise_core::policy::{Effect, Tool};
+use leastwise_core::record::{Answer, Remember};
 use leastwise_core::text::{fixed_regex, printable, quote};
 use leastwise_core::trust::answers::Covered;
 use regex::{Captures, Regex};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Rememberable;
@@ -59,12 +61,12 @@ pub(super) fn offer(role: &str, offer: Option<&Rememberable>, tool: &Tool) -> St
     };
     let always = match always_seconds {
         Some(seconds) => {
-            format!("\"Always\" lasts {}, in {}.", duration(*seconds), runs_of(user.as_deref()))
+            format!("Always means for {}, in {}.", duration(*seconds), runs_of(user.as_deref()))
         }
-        None => "\"Always\" is not offered for a file that makes things run.".into(),
+        None => "It can't be for longer, since it covers a file that makes things run.".into(),
     };
     let permission = permission(role, covers, *private);
-    format!("If a yes is remembered, {permission} \"Run\" lasts until this run ends. {always}")
+    format!("If a yes is remembered, {permission} For the run means until it ends. {always}")
 }
 
 /// What a remembered answer lets a role do. It starts in lower case, and ends with a full stop.
@@ -72,6 +74,21 @@ pub fn permission(role: &str, covers: &[Covered], private: bool) -> String {
     let private = if private { "may go there too" } else { "is not covered" };
     let covers = list(covers.iter().map(covered));
     format!("any agent of the role {role} may, without asking, {covers}. Private data {private}.")
+}
+
+/// The same in short, of an answer's record.
+pub fn recorded(answer: &Answer) -> Option<String> {
+    let how = remembered(answer.remember?);
+    let covers = Vec::<Covered>::deserialize(&answer.covers).unwrap_or_default();
+    let private = if answer.private == Some(true) { ", with private data too" } else { "" };
+    Some(format!("{how}: the role may {}{private}", list(covers.iter().map(covered))))
+}
+
+/// Of a record in which the host says what the user picked.
+pub fn picked(values: &Value) -> String {
+    let text = |value: &Value, name| value.get(name).map(as_text).unwrap_or_default().into_owned();
+    let values = values.as_array().into_iter().flatten();
+    list(values.map(|it| thing(&printable(&text(it, "kind")), &clipped(&text(it, "value")))))
 }
 
 /// One thing that a remembered answer covers, as what an agent may do.
@@ -93,6 +110,14 @@ pub fn covered(covered: &Covered) -> String {
         Covered::Tool { tool } => {
             format!("make any call of {} that names no target", quote(tool))
         }
+    }
+}
+
+/// What became of a yes.
+pub fn remembered(how: Remember) -> &'static str {
+    match how {
+        Remember::Run => "remembered for the run",
+        Remember::Always => "remembered for later runs too",
     }
 }
 

@@ -6,6 +6,7 @@ mod views;
 use leastwise_core::refusal::Refusal;
 use leastwise_store::Mode;
 
+use crate::approvals::Choice;
 use crate::base::channel;
 use crate::base::state::State;
 use crate::monitor::alerts;
@@ -30,8 +31,13 @@ impl Console {
         &self.state
     }
 
-    pub async fn answer(&self, approval: &str, approve: bool) -> Result<(), Refusal> {
-        approvals::answer(&self.state, approval, approve, channel::CONSOLE).await
+    /// It returns the other questions that the answer covers.
+    pub async fn answer(&self, ids: Vec<String>, choice: Choice) -> Result<Vec<String>, Refusal> {
+        approvals::answer_together(&self.state, ids, choice, channel::CONSOLE).await
+    }
+
+    pub async fn forget(&self, answer: &str) -> Result<(), Refusal> {
+        approvals::forget(&self.state, answer, channel::CONSOLE).await
     }
 
     pub async fn acknowledge(&self, alert: &str) -> Result<(), Refusal> {

@@ -123,19 +123,20 @@ impl Console {
         self.state.store.run(Mode::Read, work).await
     }
 
-    /// The calls that wait, oldest first, and the answer that was given to `answered`.
+    /// The calls that wait, oldest first, and the answers that were given to `answered`.
     pub async fn queue(
         &self,
         after: Option<String>,
         limit: usize,
         max_bytes: usize,
-        answered: Option<String>,
-    ) -> Result<(Vec<WaitingCall>, Option<Record>), Refusal> {
+        answered: Vec<String>,
+    ) -> Result<(Vec<WaitingCall>, Vec<Record>), Refusal> {
         let work = move |tx: &mut Tx| {
             let ids = tx.waiting_ids(ids::now(), after.as_deref().unwrap_or_default(), limit)?;
             let waiting = ids.into_iter().map(|id| waiting_call(tx, id, max_bytes));
-            let answer = answered.map_or(Ok(None), |id| tx.record(&approvals::answer_id(&id)))?;
-            Ok((waiting.collect::<store::Result<_>>()?, answer))
+            let answer = |id: &String| tx.record(&approvals::answer_id(id)).transpose();
+            let answers = answered.iter().filter_map(answer).collect::<store::Result<_>>()?;
+            Ok((waiting.collect::<store::Result<_>>()?, answers))
         };
         self.state.store.run(Mode::Read, work).await
     }

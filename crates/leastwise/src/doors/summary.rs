@@ -1,9 +1,10 @@
 //! A record in one line of text, for the terminal and the console.
 
 use leastwise_core::messages::envelope::MessageKind;
-use leastwise_core::record::{Call, Details, Event, Message, Receive, Verdict};
+use leastwise_core::record::{Answer, Call, Details, Event, Forget, Message, Receive, Verdict};
 use leastwise_core::refusal::Code;
 use leastwise_core::text::shorten;
+use leastwise_engine::approvals::wording;
 use serde::Serialize;
 use serde_json::json;
 
@@ -39,7 +40,19 @@ pub fn summary(event: &Event) -> String {
         Details::Receive(_) if is_allowed => format!("opened{by}"),
         Details::Receive(_) => format!("refused an envelope{by}  [{code}]"),
         Details::Question(_) => "waits for a person".into(),
-        Details::Answer(answer) => format!("{} by {}", answer.status.name(), answer.by),
+        Details::Answer(Answer { covered_by: Some(other), .. }) => {
+            format!("no longer waits: the remembered answer to {other} covers it")
+        }
+        Details::Answer(answer) => {
+            let more = wording::recorded(answer).map(|it| format!(", and {}", shorten(&it, 300)));
+            format!("{} by {}{}", answer.status.name(), answer.by, more.unwrap_or_default())
+        }
+        Details::Forget(Forget { approval, by }) => {
+            format!("the remembered answer to {approval} was forgotten by {by}")
+        }
+        Details::Vouch(vouch) => {
+            format!("the user picked {}", shorten(&wording::picked(&vouch.values), 300))
+        }
         Details::Launch(launch) => format!("launched {}", brief(&launch.command)),
         Details::Turn(turn) => format!("later turn {}", brief(&turn.request)),
         Details::End(end) => format!("{} {}{by}", end.status.name(), brief(&end.agents)),
@@ -56,7 +69,8 @@ fn call_summary(call: &Call, agent: Option<&str>) -> String {
     let why = match (&call.refusal, &call.approval) {
         (Some(refusal), _) => format!("  [{}]", refusal.code.name()),
         (None, Some(approval)) => format!("  [approved in {approval}]"),
-        (None, None) => String::new(),
+        (None, None) if call.remembered.is_empty() => String::new(),
+        (None, None) => format!("  [on the remembered answer to {}]", call.remembered.join(", ")),
     };
     let caller = word(call.server.as_deref().or(call.role.as_deref()));
     let agent = agent.unwrap_or("server");

@@ -2,6 +2,7 @@
 
 mod agent;
 mod alerts;
+mod answers;
 mod approve;
 mod audit;
 mod check;
@@ -89,6 +90,8 @@ enum Command {
     Review(review::Review),
     /// List the calls that wait for a person, and answer them
     Approve(approve::Approve),
+    /// List the answers that are remembered, and forget them
+    Answers(answers::Answers),
     /// Print a link that logs a browser in to the console, once
     Console(console::Console),
     /// Print the paragraph that explains the labels, for a system prompt
@@ -199,6 +202,7 @@ async fn run(locations: &Locations, command: Command) -> Result<Outcome, Error> 
         Command::Run(command) => command.run(locations).await,
         Command::Doctor(command) => command.run().await,
         Command::Approve(command) => command.run(locations).await,
+        Command::Answers(command) => command.run(locations).await,
         Command::Console(command) => command.run(locations).await,
         Command::Prompt => say(leastwise_core::trust::label::PROMPT).map(|()| Outcome::Fine),
         Command::Check(command) => command.run(locations),

@@ -1,7 +1,9 @@
 //! The console: pages for an operator, rendered here. It needs no running engine.
 
 mod alerts;
+mod answers;
 mod approvals;
+mod arguments;
 mod graph;
 mod overview;
 mod page;
@@ -53,8 +55,10 @@ pub fn routes(state: &State) -> Router {
         .route("/console/runs/{id}", get(run::show))
         .route("/console/records/{id}", get(record::show))
         .route("/console/revoke/{id}", post(run::revoke))
-        .route("/console/approvals", get(approvals::queue))
+        .route("/console/approvals", get(approvals::queue).post(approvals::answer_together))
         .route("/console/approvals/{id}", get(approvals::show).post(approvals::answer))
+        .route("/console/answers", get(answers::list))
+        .route("/console/answers/{id}", post(answers::forget))
         .route("/console/alerts", get(alerts::list))
         .route("/console/alerts/{id}", post(alerts::acknowledge))
         .route(

@@ -17,6 +17,7 @@ pub enum Tab {
     Overview,
     Alerts,
     Approvals,
+    Answers,
     None,
 }
 
@@ -25,6 +26,7 @@ pub fn framed(operator: &Operator, tab: Tab, title: &str, content: Markup) -> Pa
         (Tab::Overview, "/console", "Overview", 0, ""),
         (Tab::Alerts, "/console/alerts", "Alerts", operator.open_alerts(), "bad"),
         (Tab::Approvals, "/console/approvals", "Approvals", operator.waiting(), "warn"),
+        (Tab::Answers, "/console/answers", "Remembered", 0, ""),
     ];
     let body = html! {
         a.skip href="#main" { "Skip to the content" }
@@ -34,7 +36,7 @@ pub fn framed(operator: &Operator, tab: Tab, title: &str, content: Markup) -> Pa
                 @for (each, href, name, number, tone) in tabs {
                     a href=(href) aria-current=[(each == tab).then_some("page")] {
                         (name)
-                        @if each != Tab::Overview {
+                        @if !tone.is_empty() {
                             @let tone = if number > 0 { tone } else { "" };
                             " " span.count.(tone) { (count(number, MAX_COUNT)) }
                         }

@@ -1,16 +1,17 @@
 //! The agents that a page names, and records told as sentences about them.
 
 use leastwise_core::record::{
-    AnswerStatus, Call, Details, EndStatus, Event, Receive, Received, Record, Verdict,
+    Answer, AnswerStatus, Call, Details, EndStatus, Event, Receive, Received, Record, Verdict,
 };
 use leastwise_core::refusal::Blame;
 use leastwise_core::text::printable;
+use leastwise_engine::approvals::wording;
 use leastwise_engine::base::channel;
 use leastwise_engine::console::Roles;
 use maud::{Markup, html};
 use serde_json::Value;
 
-use super::words::{brief, clock, given, path, pill, plural, prose, request, tail};
+use super::words::{brief, clock, given, path, pill, plural, prose, request, sentence, tail};
 use crate::doors::summary::summary;
 
 pub struct Participants<'a>(pub &'a Roles);
@@ -71,6 +72,7 @@ impl Participants<'_> {
                 Details::Spawn(_) => { (actor) " tried to spawn " code { (brief(role, 80)) } },
                 Details::Call(call) => {
                     (actor) (verb(" called ", " tried to call ")) code { (brief(&call.tool, 80)) }
+                    @if !call.remembered.is_empty() { ", on a remembered answer" }
                 },
                 Details::Result(result) => { (actor) " got a result: " (result.outcome.name()) },
                 Details::Message(message) => {
@@ -95,8 +97,22 @@ impl Participants<'_> {
                     (self.name(receive.from.as_deref().unwrap_or_default()))
                 },
                 Details::Question(_) => { (actor) " asked for approval" },
+                Details::Answer(Answer { covered_by: Some(other), .. }) => {
+                    "The question " span.id { (tail(event.cause.as_deref().unwrap_or_default())) }
+                    " no longer waits: the remembered answer to " span.id { (tail(other)) }
+                    " covers it"
+                },
                 Details::Answer(answer) => {
                     "A person " (answer.status.name()) " the call, " (means(&answer.by))
+                    @if let Some(more) = wording::recorded(answer) { ". It is " (sentence(&more)) }
+                },
+                Details::Forget(forgotten) => {
+                    "A person had the answer to " span.id { (tail(&forgotten.approval)) }
+                    " forgotten, " (means(&forgotten.by))
+                },
+                Details::Vouch(vouch) => {
+                    "The host says that the user picked "
+                    (sentence(&wording::picked(&vouch.values)))
                 },
                 Details::Acknowledge(acknowledged) => {
                     "A person acknowledged the alert, " (means(&acknowledged.by))
@@ -132,7 +148,7 @@ impl Participants<'_> {
 }
 
 /// The channel that was used, or the name of the credential.
-fn means(by: &str) -> Markup {
+pub fn means(by: &str) -> Markup {
     html! {
         @if channel::ALL.contains(&by) { "through the " (by) } @else { "as " b { (brief(by, 80)) } }
     }
@@ -152,6 +168,7 @@ pub fn verdict(details: &Details) -> (&'static str, &str) {
         (Some(Verdict::Deny), _) => ("bad", "denied"),
         (Some(Verdict::Ask), _) => ("warn", "asked"),
         (_, Details::Call(_)) => ("good", "allowed"),
+        (_, Details::Answer(Answer { covered_by: Some(_), .. })) => ("good", "covered"),
         (_, Details::Answer(answer)) => match answer.status {
             AnswerStatus::Approved => ("good", "approved"),
             AnswerStatus::Refused => ("bad", "refused"),

@@ -4,18 +4,20 @@ use axum::extract::State;
 use leastwise_core::record::{Details, Event, Verdict};
 use leastwise_core::route::Source;
 use leastwise_core::text::printable;
+use leastwise_engine::approvals::answer_id;
 use leastwise_engine::audit::trace;
 use leastwise_engine::console::{Console, RecordView};
 use leastwise_engine::{Status, ids};
 use maud::{Markup, html};
 use serde_json::json;
 
+use super::arguments::members;
 use super::page::{Failure, Page, Tab};
 use super::participants::{Participants, approval, arguments, blame, verdict};
 use super::request::Id;
 use super::run::revoke_button;
 use super::session::Operator;
-use super::words::{given, members, moment, path, pill, prose, run_link};
+use super::words::{given, moment, path, pill, prose, run_link};
 use super::{page, words};
 
 /// Of a longer path, this many steps are shown at each end.
@@ -74,7 +76,9 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
             @if let Some(answer) = &answer {
                 dt { "Approval" } dd { (participants.sentence(&answer.event)) }
             }
-            @if let Some(args) = arguments(details) { dt { "Arguments" } dd { (members(args)) } }
+            @if let Some(args) = arguments(details) {
+                dt { "Arguments" } dd { (members(args, true)) }
+            }
             @if let Some(agent) = &agent {
                 dt { "The agent now" }
                 dd {
@@ -96,7 +100,7 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
             ol.lines.path.card { @for step in &steps { (participants.line(step)) } }
         }
         details #raw {
-            summary { "The whole record" } div.card.case { (members(&json!(record))) }
+            summary { "The whole record" } div.card.case { (members(&json!(record), true)) }
         }
     };
     page::framed(&operator, Tab::None, &event.id, content)
@@ -123,6 +127,14 @@ fn decision(participants: &Participants, event: &Event) -> Markup {
                     Source::Narrow => "The narrowing imposed by ",
                 }
                 b { (printable(&layer.role)) }
+            }
+        } @else if let Details::Call(call) = details && !call.remembered.is_empty() {
+            dt { "Why" }
+            dd {
+                "It went ahead on the remembered answer to"
+                @for id in &call.remembered {
+                    " " a.id href=(path("records", &answer_id(id))) { (words::tail(id)) }
+                }
             }
         } @else if is_plainly_allowed {
             dt { "Why" } dd { "Every layer allowed it" }

@@ -3,6 +3,7 @@
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use leastwise_core::refusal::Refusal;
+use leastwise_engine::approvals::MAX_TOGETHER;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -20,6 +21,21 @@ impl TryFrom<String> for Id {
         let fits = text.len() <= 200
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
         fits.then_some(Self(text)).ok_or("that is not an id")
+    }
+}
+
+/// Some ids, with commas between them.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Ids(pub Vec<String>);
+
+impl TryFrom<String> for Ids {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let ids = text.split(',').map(|id| Id::try_from(id.to_owned()).map(String::from));
+        let ids = ids.collect::<Result<Vec<_>, _>>()?;
+        (ids.len() <= MAX_TOGETHER).then_some(Self(ids)).ok_or("those are too many ids")
     }
 }
 

@@ -6,6 +6,7 @@ use axum::http::{HeaderMap, StatusCode, request::Parts};
 use axum::response::{IntoResponse, Response};
 use leastwise_core::Time;
 use leastwise_core::json::digest;
+use leastwise_core::record::Remember;
 use leastwise_core::refusal::Refusal;
 use leastwise_engine::base::state;
 use leastwise_engine::console::{Console, SESSION_LIFE, Session};
@@ -14,7 +15,7 @@ use serde::Deserialize;
 
 use super::page;
 use super::page::Failure;
-use super::request::Query;
+use super::request::{Ids, Query};
 
 const COOKIE_PREFIX: &str = "leastwise_console_";
 const MAX_COOKIES: usize = 64;
@@ -27,6 +28,8 @@ pub struct Operator(Session);
 pub struct PostedForm {
     operator: Operator,
     pub approve: Option<bool>,
+    pub remember: Option<Remember>,
+    pub ids: Ids,
 }
 
 pub async fn login_link(state: &state::State, origin: String) -> Result<String, Refusal> {
@@ -73,6 +76,13 @@ fn cookie(origin: &str, secret: &str, life: Time) -> String {
          SameSite=Strict{secure}",
         life / 1000
     )
+}
+
+impl PostedForm {
+    /// The same form, for the one id that its path names.
+    pub fn about(self, id: String) -> Self {
+        Self { ids: Ids(vec![id]), ..self }
+    }
 }
 
 impl Operator {
@@ -135,6 +145,9 @@ impl FromRequest<Console> for PostedForm {
             #[serde(default)]
             csrf: String,
             approve: Option<bool>,
+            remember: Option<Remember>,
+            #[serde(default)]
+            ids: Ids,
         }
 
         let (mut parts, body) = request.into_parts();
@@ -148,6 +161,6 @@ impl FromRequest<Console> for PostedForm {
                 the page and try again.";
             return Err(Failure::new(StatusCode::FORBIDDEN, why));
         }
-        Ok(Self { operator, approve: form.approve })
+        Ok(Self { operator, approve: form.approve, remember: form.remember, ids: form.ids })
     }
 }

@@ -8,7 +8,6 @@ use leastwise_engine::Status;
 use maud::{Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
-use serde_json::Value;
 
 /// The path of something in one of the console's folders.
 pub fn path(folder: &str, id: &str) -> String {
@@ -51,26 +50,14 @@ pub fn prose(text: &str) -> Markup {
     }
 }
 
-/// A value as JSON, in full. A line of a string ends after its `\n`, so that code can be read.
-pub fn exact(value: &Value) -> Markup {
-    let json = |value: &Value| printable(&value.to_string());
-    let Some(text) = value.as_str() else { return html! { pre { (json(value)) } } };
-    let lines = text.split_inclusive('\n').map(|line| json(&line.into()));
-    let bare = lines.filter_map(|line| Some(line.strip_prefix('"')?.strip_suffix('"')?.to_owned()));
-    html! { pre { "\"" (bare.collect::<Vec<_>>().join("\n")) "\"" } }
-}
-
-/// Each member of an object, in full.
-pub fn members(object: &Value) -> Markup {
+/// A sentence of a question. What an agent wrote is set off, and nothing in it becomes a link.
+pub fn sentence(text: &str) -> Markup {
+    static QUOTED: LazyLock<Regex> = LazyLock::new(|| fixed_regex(r#""(?:[^"\\]|\\.)*"|`[^`]*`"#));
+    let quoted = QUOTED.find_iter(text).map(Some).chain([None]);
     html! {
-        @match object.as_object() {
-            Some(members) if members.is_empty() => p.muted { "None." },
-            Some(members) => dl.members {
-                @for (name, value) in members {
-                    dt { code { (printable(name)) } } dd { (exact(value)) }
-                }
-            },
-            None => (exact(object)),
+        @for (before, quoted) in QUOTED.split(text).zip(quoted) {
+            (prose(before))
+            @if let Some(quoted) = quoted { code { (printable(quoted.as_str().trim_matches('`'))) } }
         }
     }
 }

@@ -1,0 +1,59 @@
+//! `answers`.
+
+use clap::{Args, Subcommand};
+use leastwise_engine::approvals::{self, RememberedAnswer};
+use leastwise_engine::base::channel;
+use serde_json::json;
+
+use super::{Locations, Outcome, say};
+use crate::Error;
+
+#[derive(Args)]
+pub struct Answers {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Ask again about what these answers cover
+    Forget {
+        #[arg(required = true)]
+        id: Vec<String>,
+    },
+}
+
+impl Answers {
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let state = locations.open()?;
+        let Some(Action::Forget { id: ids }) = self.action else {
+            return list(&approvals::remembered(&state).await?, self.json).map(|()| Outcome::Fine);
+        };
+        // One mistyped id must not leave the others standing.
+        let mut failure = None;
+        for id in ids {
+            match approvals::forget(&state, &id, channel::COMMAND_LINE).await {
+                Ok(()) => say(format!("forgot {id}"))?,
+                Err(refusal) => failure = failure.or(Some(refusal)),
+            }
+        }
+        failure.map_or(Ok(Outcome::Fine), |refusal| Err(refusal.into()))
+    }
+}
+
+fn list(answers: &[RememberedAnswer], as_json: bool) -> Result<(), Error> {
+    if as_json {
+        return say(json!({ "answers": answers }));
+    }
+    for RememberedAnswer { id, remember, by, expires, summary, .. } in answers {
+        say(format!("{id}  {}  by {by}  until {expires}", remember.name()))?;
+        say(format!("  {summary}"))?;
+    }
+    say(match answers {
+        [] => "no answer is remembered",
+        _ => "to forget one: leastwise answers forget ID",
+    })
+}
