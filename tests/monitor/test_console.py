@@ -14,7 +14,7 @@ from support.browser import ask_to_mail, can_act, launder, login_link, open_cons
 from support.harness import role
 from support.raw_mcp import PATIENCE
 
-PAGES = ["/console", "/console/alerts", "/console/approvals"]
+PAGES = ["/console", "/console/alerts", "/console/approvals", "/console/answers"]
 
 
 @pytest.fixture(scope="module")

@@ -97,6 +97,55 @@ def test_a_waiting_call_is_answered(office, page, button, status, outcome):
     assert last(office, "answer")["by"] == "console"
 
 
+def test_an_answer_is_remembered_and_then_forgotten(office, page):
+    agent, _, approval = ask_to_mail(office)
+    office.ask(agent, "mail", to=EVE)
+    critical = office.ask(agent, "wipe", id="a")
+    page.goto("/console/approvals")
+    expect(page.locator(f"#{critical} button")).to_have_text(["Approve once", "Refuse"])
+    card = page.locator(f"#{approval}")
+    expect(card).to_contain_text(f'may, without asking, call office.mail on the address "{EVE}"')
+    expect(card.locator(".reading")).to_contain_text("office.page")
+    card.get_by_role("button", name="Approve always").click()
+    expect(page.get_by_label("Your answer")).to_contain_text("no longer waits")
+    assert office.attempt(office.tainted(), "mail", to=EVE) == "done"
+    page.get_by_role("link", name="Remembered", exact=True).click()
+    page.locator(f"#{approval}", has_text=EVE).get_by_role("button", name="Forget").click()
+    expect(page.locator("main")).to_contain_text("No answer is remembered")
+    assert office.attempt(office.tainted(), "mail", to=EVE) == "ask"
+    assert last(office, "forget")["by"] == "console"
+
+
+def test_the_calls_of_a_run_that_are_shown_are_answered_together(office, page):
+    agent, call, _ = ask_to_mail(office)
+    _, _, of_another_run = ask_to_mail(office)
+    too_long = office.ask(agent, "mail", to=EVE, body="padding " * 5000)
+    office.ask(agent, "wipe", id="a")
+    page.goto("/console/approvals")
+    expect(page.locator(".together button")).to_have_text(["Approve all 2 once", "Refuse all 2"])
+    page.get_by_role("button", name="Approve all 2 once").focus()
+    later = office.ask(agent, "mail", to="later")
+    expect(page.locator("#status")).to_have_text("Update held")
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/approvals?answered=*")
+    assert list(office.pending()) == [of_another_run, too_long, later]
+    assert office.attempt(agent, "mail", **call) == office.attempt(agent, "wipe", id="a") == "done"
+
+
+def test_an_edit_shows_as_a_diff_in_its_question_and_its_record(office, page):
+    old = "".join(f"line {n}\n" for n in range(300))
+    edit = [{"oldText": old, "newText": old.replace("line 150", HOSTILE)}]
+    asked = office.tainted().call("office.save", file="a", text=edit)
+    for path in (f"approvals/{asked['approval']}", f"records/{asked['id']}"):
+        page.goto(f"/console/{path}")
+        diff = page.locator(".diff").first
+        expect(diff.locator("del")).to_have_text("line 150")
+        expect(diff.locator("ins")).to_contain_text(SHOWN)
+        assert "line 149" in diff.inner_text() and "line 20\n" not in diff.inner_text()
+        diff.get_by_text("147 unchanged lines").first.click()
+        assert "line 20\n" in diff.inner_text()
+
+
 def test_an_agent_and_then_its_run_are_revoked(office, page):
     team, other = launder(office), office.clean()
     page.goto(f"/console/runs/{team.lead.run}")

@@ -70,10 +70,16 @@ function show(next) {
   const before = main.cloneNode(true);
   const aimed = pointedAt();
   const places = buttonPlaces();
+  // A page that grew shorter would scroll, and move everything under the pointer.
+  const scrolled = scrollY;
+  document.body.style.minHeight = `${scrolled + innerHeight}px`;
   patch(main, next);
   const safe = pointedAt() === aimed;
   // Nothing is painted in between.
-  if (!safe) patch(main, before);
+  if (!safe) {
+    patch(main, before);
+    scrollTo(scrollX, scrolled);
+  }
   if (focused && !focused.isConnected) twin(focused, main)?.focus({ preventScroll: true });
   if (safe) settle(places);
   return safe;
