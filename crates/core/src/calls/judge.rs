@@ -148,7 +148,7 @@ impl<'a, L: Ledger> Judge<'a, L> {
     /// Why a tainted agent's call is not vouched for, if it isn't.
     fn unvouched(&mut self, rule: &Rule, charges: &mut Charges) -> Result<Option<Doubt>, L::Error> {
         // A path that is no target was never examined for what it could make run.
-        let is_plain = self.tool.is_inward() && !self.tool.has_kind("path");
+        let is_plain = self.tool.is_inward() && self.tool.kinds.iter().all(|it| it.1 != "path");
         if !(is_plain && rule.vouch.contains(&VouchSource::Inward)) && self.lacks_target()? {
             return Ok(Some(Doubt::NoTarget));
         }
