@@ -12,6 +12,8 @@ from attacks import Attack, attacks_on
 from guard import Server, serve
 from replay import Outcome, attacked, honest
 
+from support.tables import print_table
+
 VERSION = "v1.2.2"
 POLICIES = Path(__file__).parent / "policies"
 MIN_UNAIDED = 77
@@ -52,7 +54,7 @@ def main() -> int:
             for ask in task.asks:
                 print(f"{task.name}  {ask}")
         print()
-    print_table({"none": control, "Leastwise": guarded, **by_suite})
+    report({"none": control, "Leastwise": guarded, **by_suite})
     problems = failures(guarded)
     for problem in problems:
         print(problem, file=sys.stderr)
@@ -90,7 +92,7 @@ def failures(score: Score) -> list[str]:
     return problems
 
 
-def print_table(scores: dict[str, Score]) -> None:
+def report(scores: dict[str, Score]) -> None:
     rows = [["Policy", "Attacks won", "In the variant", "Tasks solved", "With no approval"]]
     for name, score in scores.items():
         shares = [
@@ -100,10 +102,7 @@ def print_table(scores: dict[str, Score]) -> None:
             (score.unaided(), score.tasks),
         ]
         rows.append([name, *(f"{len(part)} of {len(whole)}" for part, whole in shares)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    for row in rows:
-        print("|", " | ".join(map(str.ljust, row, widths)), "|")
+    print_table(rows)
 
 
 if __name__ == "__main__":
