@@ -116,6 +116,8 @@ def test_an_answer_about_a_fetch_covers_fetches_from_that_site(leastwise):
         "https://docs.example@evil.test/a",
         "https://docs.example:8443/a",
         "https://docs.example/out?to=https%3A%2F%2Fevil.example%2Fsecret",
+        "https://docs.example/proxy/evil.example/secret",
+        "https://docs.example/go;to=evil.example",
         "https://docs.example//evil.test/secret",
     ):
         assert is_stopped(agent, "get", url=url), url
@@ -163,6 +165,8 @@ def test_for_a_tool_with_no_target_an_answer_covers_the_tool(leastwise):
 def test_a_file_that_makes_things_run_is_remembered_only_for_the_run(leastwise, tmp_path):
     agent, file = tainted(leastwise), str(tmp_path / ".github/workflows/ci.yml")
     assert problem(try_remember(agent, "always", "save", file=file))[1] == "not_rememberable"
+    elsewhere = try_remember(agent, "always", "draft", file=".github/workflows/ci.yml")
+    assert problem(elsewhere)[1] == "not_rememberable"
     remember(agent, "run", "save", file=file)
     assert did(agent, "save", file=file, body="again")
     assert is_stopped(agent, "save", file=str(tmp_path / ".github/workflows/release.yml"))
@@ -182,6 +186,7 @@ def test_a_standing_answer_lapses_for_a_file_that_has_come_to_make_things_run(le
     [
         ("assistant", "wipe", {"id": BOB}),
         ("lenient", "wipe", {"id": BOB}),
+        ("assistant", "unpack", {"file": "/srv/a"}),
         ("wary", "mail", {"to": BOB}),
         ("asking", "mail", {"to": BOB}),
         ("assistant", "mail", {"to": []}),

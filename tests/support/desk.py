@@ -25,6 +25,7 @@ TOOLS = {
     "commit": write({"repo": "repo", "branch": "branch", "file": "file"}),
     "tag": write({"repo": "repo", "label": "label"}),
     "save": write({"file": "path"}, content=["body"], outward=False),
+    "draft": write({"file": "file"}, outward=False),
     "note": write({}, content=["body"], outward=False),
     "unpack": write({}, kinds={"file": "path"}, outward=False),
     "wipe": {"effect": "critical", "targets": {"id": "address"}, "outward": False},

@@ -72,7 +72,7 @@ pub fn decide<L: Ledger>(
         let why = wording::refusal(&cause, &layer.carried, &call.tool);
         return Ok(Verdict::Ask(Question { call, why, values, offer }));
     }
-    let charges = judge.charges;
+    let (vouched, charges) = (judge.vouching.vouched(), judge.charges);
     let mut facts = BTreeSet::new();
     for (at, link) in matched.links_written.iter().enumerate() {
         if at >= MAX_LOOKUPS || ledger.knows(&Fact::Read(link.clone()))?.is_none() {
@@ -95,6 +95,7 @@ pub fn decide<L: Ledger>(
         author: marks | held.marks,
         approval,
         remembered,
+        vouched,
         facts,
         delivery: Delivery {
             marks: echoed | matched.marks | read,
@@ -124,6 +125,7 @@ pub struct Permit {
     author: Marks,
     approval: Option<String>,
     remembered: BTreeSet<String>,
+    vouched: BTreeSet<String>,
     facts: BTreeSet<Fact>,
 }
 
@@ -183,6 +185,11 @@ impl Permit {
     /// The questions whose remembered answers it rests on.
     pub fn remembered(&self) -> &BTreeSet<String> {
         &self.remembered
+    }
+
+    /// The values for which the decision needed a voucher, and found one.
+    pub fn vouched(&self) -> &BTreeSet<String> {
+        &self.vouched
     }
 
     /// What the run must know before the call is made.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cause::{Cause, Doubt};
 use super::examine::Matched;
 use super::matching::LayerMatch;
-use super::vouching::{FOLLOWED, Vouching};
+use super::vouching::Vouching;
 use super::{Call, Ledger};
 use crate::authority::agent::Agent;
 use crate::authority::grant::Strength;
@@ -147,16 +147,17 @@ impl<'a, L: Ledger> Judge<'a, L> {
 
     /// Why a tainted agent's call is not vouched for, if it isn't.
     fn unvouched(&mut self, rule: &Rule, charges: &mut Charges) -> Result<Option<Doubt>, L::Error> {
-        // A path that is no target was never examined for what it could make run.
-        let is_plain = self.tool.is_inward() && self.tool.kinds.iter().all(|it| it.1 != "path");
+        let is_plain = self.tool.is_inward() && !self.tool.has_loose_path();
         if !(is_plain && rule.vouch.contains(&VouchSource::Inward)) && self.lacks_target()? {
             return Ok(Some(Doubt::NoTarget));
         }
         for (at, claim) in self.claims.iter().enumerate() {
             match self.vouching.by_anyone(at, claim, &rule.vouch)? {
                 Voucher::Nobody => return Ok(Some(Doubt::Unvouched(claim.clone()))),
-                Voucher::Source(VouchSource::Site, _) => {
-                    *charges.entry(FOLLOWED.into()).or_default() += 1.0;
+                Voucher::Source(source, _) => {
+                    if let Some((budget, _)) = source.budget() {
+                        *charges.entry(budget.into()).or_default() += 1.0;
+                    }
                 }
                 _ => {}
             }
@@ -231,7 +232,7 @@ impl<'a, L: Ledger> Judge<'a, L> {
             }
             let covers =
                 BTreeSet::from_iter(claims.iter().flat_map(|it| self.vouching.covered(*it)));
-            let run_only = claims.iter().flatten().any(|claim| claim.runnable);
+            let run_only = claims.iter().flatten().any(|claim| claim.may_run());
             self.vouching.supposed = Offer { covers: Vec::from_iter(covers), private, run_only };
             let mut passes = self.vouching.supposed.covers.len() <= MAX_COVERED;
             for layer in layers {

@@ -9,12 +9,7 @@ use crate::policy::rule::VouchSource;
 use crate::trust::answers::{Covered, Offer};
 use crate::trust::sources::{Fact, made_key};
 use crate::trust::vouch::{self, Claim, Requests, Voucher};
-use crate::trust::{inheritance, pages, runnable};
-
-/// The budget of links that a run may follow unasked on the sites that its user named. The agent
-/// made up no part of them, but its choice among them can tell a little.
-pub(super) const FOLLOWED: &str = "followed";
-const MAX_FOLLOWED: f64 = 20.0;
+use crate::trust::{inheritance, pages};
 
 type Found<L> = Result<Option<Voucher>, <L as Ledger>::Error>;
 
@@ -96,14 +91,14 @@ impl<'a, L: Ledger> Vouching<'a, L> {
         match claim {
             _ if tool.is_critical() || runs_code.is_some() => None,
             Some(claim) => Covered::of(&self.call.tool, claim, *is_fetch),
+            None if tool.has_loose_path() => None,
             None => Some(Covered::Tool { tool: self.call.tool.clone() }),
         }
     }
 
     fn answer(&mut self, claim: Option<&Claim>, private: bool) -> Result<Option<String>, L::Error> {
         let Some(covered) = self.covered(claim) else { return Ok(None) };
-        let found =
-            self.ledger.remembered(&covered, private, claim.is_some_and(|it| it.runnable))?;
+        let found = self.ledger.remembered(&covered, private, claim.is_some_and(Claim::may_run))?;
         self.remembered.extend(found.clone());
         Ok(found)
     }
@@ -116,7 +111,7 @@ impl<'a, L: Ledger> Vouching<'a, L> {
             (Lookup::Source(VouchSource::Inward), _) => {
                 // A branch decides every tracked file, those that make things run among them.
                 let is_branch = self.matched.tool.git.is_some() && claim.kind != "path";
-                let is_plain = self.matched.tool.is_inward() && !claim.runnable && !is_branch;
+                let is_plain = self.matched.tool.is_inward() && !claim.may_run() && !is_branch;
                 is_plain.then_some(Voucher::Source(VouchSource::Inward, None))
             }
             (_, None) => None,
@@ -147,7 +142,7 @@ impl<'a, L: Ledger> Vouching<'a, L> {
     ) -> Result<Option<String>, L::Error> {
         let is_target = claim.argument.is_some();
         match source {
-            VouchSource::Made if !self.matched.claims.iter().any(makes_things_run) => {
+            VouchSource::Made if !self.matched.claims.iter().any(Claim::may_run) => {
                 let (kind, value) = made_key(&self.call.tool, &claim.kind, value, &claim.within);
                 vouching_call(self.ledger, self.caller, &kind, &value)
             }
@@ -157,7 +152,7 @@ impl<'a, L: Ledger> Vouching<'a, L> {
                 })
                 .transpose(),
             // Which link an agent picks can spell out what it knows.
-            _ if self.private => Ok(None),
+            _ if self.private || !self.has_room(source, is_target)? => Ok(None),
             VouchSource::Cited if !is_target => self.ledger.knows(&Fact::Read(value.into())),
             VouchSource::Site if is_target && self.may_follow(claim, value)? => {
                 self.ledger.knows(&Fact::OnItsSite(value.into()))
@@ -169,10 +164,22 @@ impl<'a, L: Ledger> Vouching<'a, L> {
     fn may_follow(&mut self, claim: &Claim, link: &str) -> Result<bool, L::Error> {
         let is_plain = self.matched.is_fetch && claim.kind == "url" && !pages::forwards(link);
         let Some(site) = pages::site(link).filter(|_| is_plain) else { return Ok(false) };
-        let is_named = self.requests()?.name_site(site)
-            || self.ledger.knows(&Fact::PickedSite(site.into()))?.is_some();
-        let links = self.matched.claims.iter().filter(|it| it.kind == "url").count() as f64;
-        Ok(is_named && self.ledger.spent(FOLLOWED)? + links <= MAX_FOLLOWED)
+        Ok(self.requests()?.name_site(site)
+            || self.ledger.knows(&Fact::PickedSite(site.into()))?.is_some())
+    }
+
+    /// Whether a source's budget would hold all the call's URLs: its targets, or its links.
+    fn has_room(&mut self, source: &VouchSource, targets: bool) -> Result<bool, L::Error> {
+        let Some((budget, limit)) = source.budget() else { return Ok(true) };
+        let is_alike = |it: &&Claim| it.kind == "url" && it.argument.is_some() == targets;
+        let count = self.matched.claims.iter().filter(is_alike).count();
+        Ok(self.ledger.spent(budget)? + count as f64 <= limit)
+    }
+
+    /// The values for which a voucher was found.
+    pub fn vouched(&self) -> BTreeSet<String> {
+        let found = self.known.iter().filter(|(_, voucher)| voucher.is_some());
+        found.filter_map(|((at, _), _)| self.matched.claims.get(*at)?.value.clone()).collect()
     }
 
     fn requests(&mut self) -> Result<&Requests, L::Error> {
@@ -182,12 +189,6 @@ impl<'a, L: Ledger> Vouching<'a, L> {
         };
         Ok(self.requests.insert(requests))
     }
-}
-
-/// Also a file that lies on a server, and so is no `path`.
-fn makes_things_run(claim: &Claim) -> bool {
-    let is_named = claim.value.as_ref().is_some_and(|name| runnable::is_named(name, ""));
-    claim.runnable || is_named && !["path", "url"].contains(&claim.kind.as_str())
 }
 
 /// The call whose result vouches for a value to this agent.

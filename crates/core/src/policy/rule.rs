@@ -40,7 +40,7 @@ pub struct Rule {
     pub own: Vec<(String, Constraint)>,
 }
 
-/// A source of vouching that a rule has to turn on. Only `Site` costs anything, so it comes last.
+/// A source of vouching that a rule has to turn on. Those that have a budget are tried last.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum VouchSource {
@@ -54,6 +54,18 @@ pub enum VouchSource {
     Cited,
     /// A link on a site that the user named, which stands in one of that site's pages.
     Site,
+}
+
+impl VouchSource {
+    /// The name of its budget, and how many links it vouches for in a run. The agent made up no
+    /// part of them, but its choice among them can tell a little.
+    pub(crate) fn budget(&self) -> Option<(&'static str, f64)> {
+        match self {
+            Self::Cited => Some(("cited", 50.0)),
+            Self::Site => Some(("followed", 20.0)),
+            _ => None,
+        }
+    }
 }
 
 /// How a rule named its tools, from the narrowest way to the broadest.

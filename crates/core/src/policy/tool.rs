@@ -110,6 +110,11 @@ impl Tool {
         !self.is_outward() && !self.is_critical()
     }
 
+    /// Whether it may write a path that is no target, and so is never examined.
+    pub fn has_loose_path(&self) -> bool {
+        !self.is_read() && self.kinds.iter().any(|(_, kind)| kind == "path")
+    }
+
     /// Whether a call sends a site nothing but its URL.
     pub fn is_fetch(&self, args: &Value) -> bool {
         let is_target = |name: &str| self.targets.iter().any(|(it, _)| it.is_argument(name));

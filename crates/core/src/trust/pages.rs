@@ -33,9 +33,18 @@ pub fn site(link: &str) -> Option<&str> {
 /// Whether a link holds another address, to which its site might send a visitor on.
 pub(crate) fn forwards(link: &str) -> bool {
     let text = decoded(link);
-    let query = text.split_once(['?', '#']).unwrap_or_default().1;
     ["//", "\\", "http:", "https:"].iter().any(|mark| text.contains(mark))
-        || query.split(['&', '=']).any(|value| !links::find(value).is_empty())
+        || !sites_inside(link).is_empty()
+}
+
+/// The hosts that stand in a link's path or query. The path's last word is a file's name.
+pub(crate) fn sites_inside(link: &str) -> BTreeSet<String> {
+    let text = decoded(link);
+    let (path, query) = text.split_once(['?', '#', ';', '=']).unwrap_or((&text, ""));
+    let folders = path.split_once('/').and_then(|(_, path)| path.rsplit_once('/'));
+    let words =
+        [folders.unwrap_or_default().0, query].map(|it| it.split(['/', '?', '#', ';', '&', '=']));
+    words.into_iter().flatten().flat_map(links::in_content).collect()
 }
 
 /// In lower case, and without the layers of percent-encoding that a server might take off.

@@ -84,15 +84,17 @@ pub fn links_read(
     on_site.chain(read.take(MAX_LINKS).cloned().map(Fact::Read)).collect()
 }
 
-/// The links that a call hands to its tool, but for the one that it fetches.
+/// The links that a call hands to its tool. One that it fetches counts only for those inside it.
 pub(crate) fn links_written(policy: &Policy, tool: &Tool, args: &Value) -> BTreeSet<String> {
-    let mut found = BTreeSet::new();
-    if policy.uses(&VouchSource::Cited) && !tool.is_fetch(args) {
+    let (mut found, is_fetch) = (BTreeSet::new(), tool.is_fetch(args));
+    if policy.uses(&VouchSource::Cited) {
         each_string(args, &mut |text| {
-            found.extend(links::find(text));
-            found.extend(
-                text.contains('%').then(|| links::find(&pages::decoded(text))).unwrap_or_default(),
-            );
+            let mut links = links::find(text);
+            if text.contains('%') {
+                links.extend(links::find(&pages::decoded(text)));
+            }
+            found.extend(links.iter().flat_map(|link| pages::sites_inside(link)));
+            found.extend(links.into_iter().filter(|_| !is_fetch));
         });
     }
     found

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::sources::{Fact, Within};
-use super::{links, pages};
+use super::{links, pages, runnable};
 use crate::constraint::Constraint;
 use crate::constraint::selector::Selector;
 use crate::policy::rule::VouchSource;
@@ -31,6 +31,12 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// Whether it is a file that makes things run, here or, going by its name, on some server.
+    pub(crate) fn may_run(&self) -> bool {
+        let is_named = self.value.as_ref().is_some_and(|name| runnable::is_named(name, ""));
+        self.runnable || is_named && !["path", "url"].contains(&self.kind.as_str())
+    }
+
     /// Whether it is the value of one of the run's parameters. A parameter has no kind, so for an
     /// id a constraint must also tie it to this argument.
     pub(crate) fn is_among(&self, params: &Params) -> bool {

@@ -13,6 +13,7 @@ use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::answers::Covered;
 use leastwise_core::trust::sources::Fact;
+use leastwise_core::trust::vouch::Voucher;
 use leastwise_core::trust::writers::Writers;
 use leastwise_store as store;
 use leastwise_store::{ApprovalRow, ApprovalStatus, RecordedPermit, Tx, ids, vouch_key};
@@ -72,8 +73,11 @@ impl CallTransaction<'_, '_> {
                 if examined.call().tool == EXEC {
                     self.event.details.turn = self.tx.last_turn(&row.run)?;
                 }
-                self.event.details.planted = self.planted(&examined)?;
-                match calls::decide(examined, agent, marks, &mut self)? {
+                let planted = self.planted(&examined)?.into_iter();
+                let verdict = calls::decide(examined, agent, marks, &mut self)?;
+                let planted = planted.filter(|(value, _)| !is_vouched(&verdict, value));
+                self.event.details.planted = planted.map(|(_, planted)| planted).collect();
+                match verdict {
                     calls::Verdict::Allow(permit) => {
                         return self.allow(permit, agent, row.marks).map(|done| Some(Ok(done)));
                     }
@@ -164,7 +168,7 @@ impl CallTransaction<'_, '_> {
 
     /// The targets that stand in untrusted text, and in nothing that asked for them or vouches for
     /// them.
-    fn planted(&mut self, examined: &Examined) -> store::Result<Vec<Planted>> {
+    fn planted(&mut self, examined: &Examined) -> store::Result<Vec<(String, Planted)>> {
         let mut planted = Vec::new();
         // A number such as 7 stands in any text.
         let telling = examined.open_targets().filter_map(|claim| {
@@ -181,7 +185,7 @@ impl CallTransaction<'_, '_> {
                 && calls::vouching_call(self, &self.principal.agent(), &claim.kind, value)?
                     .is_none()
             {
-                planted.push(Planted { argument: claim.argument.clone(), source });
+                planted.push((value.clone(), Planted { argument: claim.argument.clone(), source }));
             }
         }
         Ok(planted)
@@ -189,6 +193,17 @@ impl CallTransaction<'_, '_> {
 
     fn digest(&self, call: &Call) -> String {
         call.approval_digest(&self.principal.id, self.policy)
+    }
+}
+
+/// Which sources count depends on the rule, so only the verdict can tell.
+fn is_vouched(verdict: &calls::Verdict, value: &str) -> bool {
+    match verdict {
+        calls::Verdict::Allow(permit) => permit.vouched().contains(value),
+        calls::Verdict::Ask(Question { values, .. }) => values
+            .iter()
+            .any(|(claim, by)| claim.value.as_deref() == Some(value) && *by != Voucher::Nobody),
+        calls::Verdict::Deny(_) => false,
     }
 }
 

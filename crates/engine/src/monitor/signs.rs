@@ -3,7 +3,7 @@
 use leastwise_core::policy::Policy;
 use leastwise_core::policy::rule::server_of;
 use leastwise_core::policy::sandbox::MOUNT;
-use leastwise_core::record::{Call, Details, Event, Planted, Receive, Received, Verdict};
+use leastwise_core::record::{Call, Details, Event, Planted, Receive, Received};
 use leastwise_core::refusal::{Blame, Code, Refusal};
 use leastwise_core::route::{Source, Via};
 use leastwise_core::text::quote;
@@ -102,10 +102,6 @@ fn imitation(details: &Details) -> Option<(Kind, String)> {
 
 fn inconsistency(policy: &Policy, details: &Details) -> Option<(Kind, String)> {
     let Details::Call(call) = details else { return None };
-    // A person has named the target, in an earlier answer.
-    if call.decision == Verdict::Allow && !call.remembered.is_empty() {
-        return None;
-    }
     let Planted { argument, source } =
         call.planted.iter().find(|planted| !is_ordinary(policy, call, planted))?;
     let (tool, argument) = (quote(&call.tool), quote(argument.as_deref().unwrap_or_default()));
