@@ -147,3 +147,21 @@ def test_an_edit_of_one_line_in_a_long_file_is_a_short_diff(tmp_path):
         *(f" {line}" for line in LONG[151:154]),
         "@@ 146 unchanged lines @@",
     ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("", "a"),
+        ("a", "a\n"),
+        ("a\r\nb", "a\nb"),
+        ("\n".join(LONG), "\n".join(LONG[::-1])),
+        ("a\n" * 21_000, "b\n" + "a\n" * 21_000),
+    ],
+    ids=["from_nothing", "last_break", "line_ending", "reversed", "too_long_to_compare"],
+)
+def test_both_texts_can_be_read_back_from_a_diff(office, old, new):
+    body = {"oldText": old, "newText": new}
+    [edit] = question(office, office.clean("asker"), "mail", to=BOB, body=body)["edits"]
+    for text, signs in [(old, " -"), (new, " +")]:
+        assert "\n".join(line[1:] for line in edit["diff"].split("\n") if line[0] in signs) == text

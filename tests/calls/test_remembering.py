@@ -78,6 +78,13 @@ def test_a_question_names_the_user_and_says_that_private_data_may_go_there(offic
     assert "holds private data (office.diary" in asked["why"]
 
 
+def test_the_log_says_what_the_user_picked(office):
+    agent = office.clean()
+    picked = {"values": [{"kind": "address", "value": EVE}]}
+    office.leastwise.host.post(f"/v1/runs/{agent.run}/vouch", picked).raise_for_status()
+    assert f'the user picked the address "{EVE}"' in said(office, "log", "--run", agent.run)
+
+
 def test_several_calls_are_answered_together_or_not_at_all(office):
     agent = office.tainted()
     mail, wipe = office.ask(agent, "mail", to=EVE), office.ask(agent, "wipe", id="a")

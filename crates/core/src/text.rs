@@ -33,9 +33,9 @@ pub fn shorten(text: &str, limit: usize) -> String {
     short
 }
 
-/// A name from outside, fit for a message: short, printable and in backticks.
+/// A name from outside, fit for a message: short, printable and in backticks that it can't close.
 pub fn quote(name: &str) -> String {
-    format!("`{}`", printable(&shorten(name, 80)))
+    format!("`{}`", printable(&shorten(name, 80)).replace('`', "\\u0060"))
 }
 
 /// Help for a name that matched nothing: the nearest known one, or else the choices.

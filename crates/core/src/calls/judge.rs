@@ -18,7 +18,7 @@ use crate::trust::answers::Offer;
 use crate::trust::vouch::{Claim, Voucher};
 
 /// A person can't weigh more values than this at once.
-const MAX_COVERED: usize = 32;
+pub const MAX_COVERED: usize = 32;
 
 /// One layer's word, or one rule's.
 pub enum LayerVerdict<Why = Refusal> {

@@ -19,7 +19,7 @@ mod wording;
 
 pub use decision::{Delivery, Permit, Question, Verdict, decide, layer_by_layer};
 pub use examine::{Call, Context, Examined};
-pub use judge::LayerVerdict;
+pub use judge::{LayerVerdict, MAX_COVERED};
 pub use ledger::Ledger;
 pub use vouching::vouching_call;
 pub use wording::{READ_PRIVATE, READ_UNTRUSTED};

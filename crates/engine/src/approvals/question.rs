@@ -86,7 +86,8 @@ impl Question {
         let tool = policy.tool(&asked.call.tool).map_or(&unknown, |(_, tool)| tool);
         let mut readings = Readings::new(tx, policy, principal);
         let provenance = |(claim, voucher)| Provenance::new(&mut readings, claim, voucher);
-        let values = asked.values.into_iter().map(provenance).collect::<store::Result<_>>()?;
+        let values: Vec<_> =
+            asked.values.into_iter().map(provenance).collect::<store::Result<_>>()?;
         readings.add_causes()?;
         let remember = asked.offer.map(|offer| Rememberable::new(offer, user, policy));
         let mut edits = Vec::new();
@@ -94,7 +95,7 @@ impl Question {
         Ok(Self {
             summary: wording::summary(&role, &asked.call.tool, tool, &asked.call.args),
             why: with_readings(&asked.why.reason, &readings.found),
-            remembering: wording::offer(&role, remember.as_ref(), tool),
+            remembering: wording::offer(&role, remember.as_ref(), tool, &values),
             id: approval.id.clone(),
             run: approval.run.clone(),
             agent: approval.agent.clone(),
@@ -179,7 +180,12 @@ impl Provenance {
                 }
             }
             Voucher::Nobody => holder.as_ref().map_or("of unknown origin".into(), |holder| {
-                format!("seen in untrusted content from {}", holder.what)
+                let record = holder.record.as_ref().map(|id| format!(" ({id})"));
+                format!(
+                    "seen in untrusted content from {}{}",
+                    holder.what,
+                    record.unwrap_or_default()
+                )
             }),
         };
         let vouched = voucher != Voucher::Nobody;

@@ -178,7 +178,10 @@ impl<'a> Readings<'a> {
             named.extend(given.filter(|value| value.is_string()).take(1));
         }
         let named = named.iter().take(3).map(|it| format!(" {}", quoted(&clipped(&as_text(it)))));
-        format!("{}{}", clipped(name), String::from_iter(named))
+        // A server chooses its tools' names.
+        let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-.:".contains(&it));
+        let name = if is_plain { name.clone() } else { quoted(name) };
+        format!("{name}{}", String::from_iter(named))
     }
 
     fn role(&self, agent: Option<&str>) -> store::Result<String> {

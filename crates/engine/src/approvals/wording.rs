@@ -3,6 +3,7 @@
 
 use std::sync::LazyLock;
 
+use leastwise_core::calls::MAX_COVERED;
 use leastwise_core::constraint::selector::Found;
 use leastwise_core::json::as_text;
 use leastwise_core::policy::sandbox::EXEC;
@@ -14,7 +15,7 @@ use regex::{Captures, Regex};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Rememberable;
+use super::{Provenance, Rememberable};
 
 /// How many targets a summary names, and how much of each. The arguments show them whole.
 const MAX_TARGETS: usize = 4;
@@ -50,23 +51,30 @@ pub(super) fn summary(role: &str, name: &str, tool: &Tool, args: &Value) -> Stri
 }
 
 /// All that remembering a yes would cover, or why it can't be remembered.
-pub(super) fn offer(role: &str, offer: Option<&Rememberable>, tool: &Tool) -> String {
+pub(super) fn offer(
+    role: &str,
+    offer: Option<&Rememberable>,
+    tool: &Tool,
+    values: &[Provenance],
+) -> String {
     let Some(Rememberable { covers, private, always_seconds, user }) = offer else {
         let why = match tool.effect {
             None => "a tool with no profile asks every time",
             Some(Effect::Critical) => "a critical tool asks every time",
-            _ => "no list of values that a person could weigh would let this call through",
+            _ if values.len() > MAX_COVERED => "the call has too many values to weigh",
+            _ if values.iter().any(|it| it.value.is_none()) => "a target is not a plain value",
+            _ => "this call asks every time, whatever its values are",
         };
         return format!("A yes can't be remembered: {why}.");
     };
-    let always = match always_seconds {
+    let longer = match always_seconds {
         Some(seconds) => {
-            format!("Always means for {}, in {}.", duration(*seconds), runs_of(user.as_deref()))
+            format!("or always: for {}, in {}", duration(*seconds), runs_of(user.as_deref()))
         }
-        None => "It can't be for longer, since it covers a file that makes things run.".into(),
+        None => "and no longer, since it covers a file that makes things run".into(),
     };
     let permission = permission(role, covers, *private);
-    format!("If a yes is remembered, {permission} For the run means until it ends. {always}")
+    format!("If a yes is remembered, {permission} It can last until this run ends, {longer}.")
 }
 
 /// What a remembered answer lets a role do. It starts in lower case, and ends with a full stop.

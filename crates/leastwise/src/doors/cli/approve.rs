@@ -101,7 +101,7 @@ fn confirm(ids: &[String], choice: Choice, covered: &[String]) -> Result<(), Err
 }
 
 fn show(question: &Question) -> Result<(), Error> {
-    say(question.heading())?;
+    say_wrapped(&question.heading())?;
     question.lines().iter().try_for_each(|line| say_wrapped(line))?;
     say("")
 }

@@ -22,7 +22,7 @@ use super::words::{given, moment, path, pill, request, run_link, sentence};
 
 const PAGE: usize = 20;
 /// A larger call has a page of its own. None is ever approved from a shortened copy.
-const MAX_QUEUED_BYTES: usize = 16 << 10;
+const MAX_QUEUED_BYTES: usize = 32 << 10;
 
 fn question_of(waiting: &WaitingCall) -> Option<Question> {
     Question::parse(waiting.question.as_ref()?)
