@@ -34,7 +34,8 @@ def commands(*words):
             elif short := re.match(r"(-\w), (--.*)", spelling):
                 spelling = short[2]
                 yield f"{name} {spelling} alias {short[1]}"
-            yield f"{name} {spelling}"
+            # What takes several values also takes one.
+            yield from {f"{name} {spelling}", f"{name} {spelling.removesuffix('...')}"}
             if f" {spelling}" in usage:
                 yield f"{name} {spelling} required"
             # A default of several words is a description.

@@ -140,7 +140,9 @@ fn together(questions: &[&Question], operator: &Operator) -> Markup {
         button name="approve" value="false" { "Refuse all " (count) }
     };
     html! {
-        div.together id={ "all-" (ids.join("-")) } { (operator.form("/console/approvals", buttons)) }
+        div.together id={ "all-" (ids.join("-")) } {
+            (operator.form("/console/approvals", buttons))
+        }
     }
 }
 

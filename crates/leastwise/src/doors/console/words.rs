@@ -57,7 +57,7 @@ pub fn sentence(text: &str) -> Markup {
     html! {
         @for (before, quoted) in QUOTED.split(text).zip(quoted) {
             (prose(before))
-            @if let Some(quoted) = quoted { code { (printable(quoted.as_str().trim_matches('`'))) } }
+            @if let Some(it) = quoted { code { (printable(it.as_str().trim_matches('`'))) } }
         }
     }
 }
