@@ -4,6 +4,7 @@ mod code;
 mod isolation;
 mod resources;
 mod session;
+mod shell;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub use isolation::Foreground;
 pub(crate) use isolation::end_orphans;
 use resources::ResourceCell;
 use session::RightInUse;
+pub use shell::{CommandEnding, Terminal, Widening};
 
 /// Serves the API to an isolated agent, on a listener inside its sandbox, until the guard is
 /// dropped.
