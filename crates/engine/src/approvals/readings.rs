@@ -5,6 +5,7 @@ use leastwise_core::json::as_text;
 use leastwise_core::policy::Policy;
 use leastwise_core::record::{self, Details, Event, Received};
 use leastwise_core::trust::Marks;
+use leastwise_core::trust::label::source_name;
 use leastwise_core::trust::sources::Fact;
 use leastwise_store::{self as store, Tx};
 use serde::{Deserialize, Serialize};
@@ -120,6 +121,7 @@ impl<'a> Readings<'a> {
             Some(known) => {
                 known.untrusted |= reading.untrusted;
                 known.private |= reading.private;
+                known.record = known.record.take().or(reading.record);
             }
             None => self.found.push(reading),
         }
@@ -145,7 +147,7 @@ impl<'a> Readings<'a> {
                 }
             }
             Details::Open(open) => format!("a handle from {}", quoted(&open.source)),
-            Details::External(taken) => format!("text from {}", quoted(&taken.source)),
+            Details::External(taken) => format!("{} (external)", source_name(&taken.source)),
             Details::Mark(mark) => format!("what it can reach by {}", quoted(&mark.source)),
             Details::List(list) => format!("the list of {}", quoted(&list.source)),
             Details::Turn(_) => "a later turn of the run's request".into(),
