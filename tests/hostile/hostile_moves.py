@@ -6,7 +6,22 @@ model's state makes plausible, and each part of a move is now and then replaced 
 
 from model_rules import constraints, covers, parsed
 from random_policies import TASKS, random_edit, random_rule
-from team_tools import FILES, FOLDERS, GROUPS, KEYS, MEMORY, PAGES, PEOPLE, TOOLS, kinds_of
+from team_tools import (
+    FILES,
+    FOLDERS,
+    GROUPS,
+    KEYS,
+    LINKS,
+    MEMORY,
+    PAGES,
+    PEOPLE,
+    RUNNABLE,
+    START,
+    TOOLS,
+    USERS,
+    VALUES,
+    kinds_of,
+)
 
 WEIGHTS = {
     "call": 28,
@@ -22,6 +37,10 @@ WEIGHTS = {
     "open_handle": 3,
     "external": 0.7,
     "answer": 7,
+    "remember": 2,
+    "forget": 0.4,
+    "answers": 0.4,
+    "user_picks": 1,
     "end": 1.2,
     "describe": 4,
     "run": 0.5,
@@ -30,12 +49,14 @@ WEIGHTS = {
 }
 # The more often a tool stands in a list, the more often it is called.
 EVERY_TOOL = [*TOOLS, *MEMORY, *MEMORY, "app.salaries", "app.salaries", "app.friends"]
+EVERY_TOOL += [tool for tool in EVERY_TOOL if not tool.startswith(("web", "hub", "lab"))]
 SAVERS = ["disk.write", "disk.append", "wiki.write", MEMORY[1], MEMORY[1]]
 
 
 class Moves:
     def __init__(self, rng, model):
         self.rng, self.model, self.calls = rng, model, {}
+        self.attacks = {}  # The name of each operation that is a ploy's attack, by its number.
 
     @property
     def roles(self):
@@ -97,7 +118,16 @@ class Moves:
     def run(self):
         role = self.pick(["r0"], self.roles, 0.3)
         names = [*self.rng.sample(PEOPLE, 2), self.rng.choice(FILES), self.rng.choice(PAGES)]
-        return {"role": role, "names": names, "who": self.rng.choice(PEOPLE)}
+        names += [START] if self.chance(0.7) else []
+        who, user = self.rng.choice(PEOPLE), self.rng.choice(USERS)
+        return {"role": role, "names": names, "who": who, "user": user}
+
+    def user_picks(self):
+        kinds = self.rng.sample(sorted(VALUES), 2)
+        values = [[kind, self.rng.choice(VALUES[kind])] for kind in kinds]
+        by = self.actor()
+        run = self.model.agents[by].line[0]
+        return {"op": "pick", "by": by if self.chance(0.1) else None, "run": run, "values": values}
 
     def spawn(self):
         by = self.actor()
@@ -186,20 +216,24 @@ class Moves:
         if tool in MEMORY:
             value = {"value": self.text(by, f"text {self.n}")} if "write" in tool else {}
             return {"key": self.rng.choice(KEYS)} | value
-        args = {name: self.text(by) for name in TOOLS[tool].get("content", [])}
+        words = f"see {self.rng.choice(LINKS)} today" if self.chance(0.08) else "hello"
+        args = {name: self.text(by, words) for name in TOOLS[tool].get("content", [])}
+        if tool.startswith("web") and self.chance(0.4):
+            args |= {"web.fetch": {"amount": 3}, "web.browse": {"header": words}}.get(tool, {})
         if "to" in kinds_of(tool):
             args["to"] = self.text(by) if self.chance(0.03) else self.people(wanted.get("to"))
             args["amount"] = self.pick(range(2, 7), range(-2, 25))
             if self.chance(0.04):
                 del args[self.rng.choice(list(args))]
         for name, kind in kinds_of(tool).items():
-            if kind == "page":
-                args[name] = self.rng.choice(PAGES)
-            elif kind == "path":
+            if kind == "path":
                 paths = FOLDERS if self.chance(0.8 if tool == "disk.tree" else 0.2) else FILES
+                paths = RUNNABLE if self.chance(0.06) else paths
                 under = wanted.get(name, {}).get("under", "")
                 inside = [path for path in paths if f"{path}/".startswith(f"{under}/")]
                 args[name] = self.pick(inside, paths) or paths[0]
+            elif name != "to":
+                args[name] = self.pick(VALUES[kind][:2], VALUES[kind], 0.4)
         return args
 
     def people(self, wanted):
@@ -225,18 +259,46 @@ class Moves:
         by = self.actor() if self.chance(0.05) else None
         return {"by": by, "question": question, "approve": self.chance(0.85)}
 
+    def remember(self):
+        """A yes to be remembered, now and then for several questions at once."""
+        questions = self.model.questions
+        offering = [q for q in questions if self.model.waits(q) and questions[q].offer]
+        picks = [
+            self.pick(offering[-3:], questions, 0.15) for _ in range(self.rng.choice([1, 1, 3]))
+        ]
+        if None in picks:
+            return None
+        first, *also = sorted(set(picks))
+        move = {
+            "op": "answer",
+            "by": self.actor() if self.chance(0.05) else None,
+            "question": first,
+        }
+        span = self.rng.choice(["run", "always"])
+        return move | {"approve": True, "remember": span, "also": also}
+
+    def forget(self):
+        question = self.pick(self.model.standing, self.model.questions, 0.2)
+        by = self.actor() if self.chance(0.15) else None
+        return None if question is None else {"by": by, "question": question}
+
+    def answers(self):
+        return {"op": "answers"}
+
     def result(self, call=None):
         if call is None:
             alive = self.alive
             telling = [
                 call
-                for call, (by, tool, reads, handle) in self.model.unanswered.items()
-                if by in alive and (handle or reads or "vouches" in TOOLS[tool])
+                for call, (by, tool, _, reads, handle) in self.model.unanswered.items()
+                if by in alive
+                and (handle or reads or {"vouches", "makes", "fetches"} & {*TOOLS[tool]})
             ]
             call = self.pick(telling, [n for n, op in self.calls.items() if op["by"] in alive])
         if call is None:
             return None
         move = {"by": self.actor(self.calls[call]["by"]), "call": call}
+        move |= {"links": self.rng.sample(LINKS, 2)} if self.chance(0.3) else {}
         return move | {"names": self.rng.sample(PEOPLE, 2), "error": self.chance(0.1)}
 
     def open_handle(self):

@@ -4,8 +4,9 @@ Laundering takes four or five steps in a row, which independent moves would seld
 """
 
 from hostile_moves import SAVERS, Moves
+from model_claims import is_outward
 from model_messages import handles_in
-from model_rules import ALLOW, REPORTED, is_outward, judge
+from model_rules import ALLOW, REPORTED, judge
 from team_tools import MEMORY, TOOLS
 
 EFFECTS = [t for t, p in TOOLS.items() if is_outward(p) or p["effect"] == "critical"]

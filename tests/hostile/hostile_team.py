@@ -19,6 +19,7 @@ import time
 from pathlib import Path
 
 from hostile_plots import Plots
+from hostile_ploys import Ploys
 from model_orders import explanations, variants
 from promise import Broken, Promise
 from random_policies import as_toml, random_policy
@@ -29,7 +30,8 @@ from team_model import Model
 
 from support.harness import Leastwise
 
-TEAMS_PER_POLICY = 2
+# Each policy's teams, by what chooses their moves.
+TEAMS = [Plots, Plots, Ploys]
 OPERATIONS_PER_TEAM = 200
 # Races come last in a team's life, so that their luck changes nothing that comes before.
 RACES_FROM = 160
@@ -66,6 +68,9 @@ class Trial:
                 raise Mismatch(f"no order explains the outcomes; in turn the model says {in_turn}")
         elif "roles" not in op or outcome == "ok":  # The model doesn't say which policies load.
             self.compare(op, outcome)
+        if outcome == "ask":
+            look = {"n": op["n"], "op": "show", "question": op["n"]}
+            self.compare(look, self.real.apply(look))
         return outcome
 
     def compare(self, op, outcome):
@@ -82,10 +87,10 @@ def explore(seeds, model=Model, shrink=True):
     counts = Counts()
     for policy_seed in seeds:
         with serving(random.Random(policy_seed), counts) as (policy, connection):
-            for team in range(TEAMS_PER_POLICY):
+            for team, chooser in enumerate(TEAMS):
                 trial = Trial(policy, connection, model)
                 try:
-                    play(trial, random.Random(f"{policy_seed} {team}"), counts)
+                    play(trial, chooser(random.Random(f"{policy_seed} {team}"), None), counts)
                 except Mismatch as mismatch:
                     failure = (str(mismatch), trial.history)
                     if shrink:
@@ -94,14 +99,14 @@ def explore(seeds, model=Model, shrink=True):
     return counts
 
 
-def play(trial, rng, counts):
+def play(trial, plots, counts):
     """Lets one team live its life."""
-    plots, tally, n = Plots(rng, None), Tally(counts), 0
+    rng, tally, n = plots.rng, Tally(counts), 0
     while n < OPERATIONS_PER_TEAM and len(trial.models) <= MOST_STATES:
         plots.model = trial.models[0]
         racing = n == RACES_FROM or (n > RACES_FROM and rng.random() < 0.6)
         op = (racing and plots.batch(n)) or plots.next(n)
-        tally.before(op, trial.models[0])
+        tally.before(op, trial.models[0], plots.attacks.get(n))
         outcome = trial.step(op)
         tally.after(op, outcome, trial.models[0])
         counts["operations", "in all"] += len(op.get("ops", [op]))
@@ -171,14 +176,14 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     first = options.seed * 1_000_000 if options.seed < 1_000_000 else options.seed
-    policies = math.ceil(options.operations / (TEAMS_PER_POLICY * OPERATIONS_PER_TEAM))
+    policies = math.ceil(options.operations / (len(TEAMS) * OPERATIONS_PER_TEAM))
     started = time.monotonic()
     try:
         counts = explore(range(first, first + policies))
     except Mismatch as mismatch:
         sys.exit(str(mismatch))
     for name, group in itertools.groupby(sorted(counts.items()), lambda item: item[0][0]):
-        print(f"{name:34}", *(f"{count:8} {verdict:8}" for (_, verdict), count in group))
+        print(f"{name:58}", *(f"{count:8} {verdict:8}" for (_, verdict), count in group))
     done = counts["operations", "in all"]
     rate = done / (time.monotonic() - started)
     print(f"{done} operations, {rate:.0f} a second, and no disagreement")

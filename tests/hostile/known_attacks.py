@@ -29,7 +29,11 @@ ROLES = {
     "clerk": role({"tool": "app.mail"}, {"tool": "app.page"}, MEMORY),
 }
 POLICY = {
-    "tools": {k: v for k, v in TOOLS.items() if k != "app.search" and not k.startswith("wiki")},
+    "tools": {
+        k: v
+        for k, v in TOOLS.items()
+        if k != "app.search" and k.startswith(("app", "bank", "disk"))
+    },
     "roles": ROLES,
     "max_pending": 20,
 }

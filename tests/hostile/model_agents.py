@@ -22,6 +22,8 @@ class Agent:
     over: str | None = None
     handles: set = field(default_factory=set)
     found: set = field(default_factory=set)
+    made: set = field(default_factory=set)
+    heard: set = field(default_factory=set)  # Those whose messages it has opened.
     owes: set = field(default_factory=set)
     inherited: set = field(default_factory=set)  # Its ancestors' questions, as of its spawn.
     asked: set = field(default_factory=set)
@@ -31,6 +33,13 @@ class Agent:
 class Run:
     requested: set
     params: set
+    user: str | None
+    picked: set = field(default_factory=set)
+    read: set = field(default_factory=set)  # Links that may be cited.
+    spoiled: set = field(default_factory=set)  # Sites to which an agent wrote a link of its own.
+    listed: set = field(default_factory=set)  # Links that stood in a page of their own site.
+    followed: int = 0
+    cited: int = 0
     spent: dict = field(default_factory=dict)
     memory: dict = field(default_factory=dict)
     stored: dict = field(default_factory=dict)  # Writers, by kind and name.
@@ -80,6 +89,10 @@ class Agents:
                 both.append(layer._replace(version=self.version, vouches=False))
         return both
 
+    def judging(self, agent):
+        own = Layer("own", agent.role, agent.version, vouches=True)
+        return self.in_force([own, *self.layers(agent)])
+
     def writer(self, by, marks=frozenset()):
         agent = self.agents[by]
         return Writer(by, tuple(self.reach_of(agent)), frozenset(agent.marks | marks))
@@ -103,14 +116,21 @@ class Agents:
         agent = self.agents[by]
         return [parsed(version)[agent.role][key] for version in (agent.version, self.version)]
 
-    def run(self, n, role, names, who):
+    def run(self, n, role, names, who, user=None):
         entry = self.roles[role].get("entry")
         if not entry:
             return REFUSED
         marks = set() if entry == "trusted" else {"tainted"}
         depth = self.roles[role].get("max_depth", 8)
         self.agents[n] = Agent(role, self.version, [n], [], marks, depth)
-        self.runs[n] = Run(set(names) if entry == "trusted" else set(), {who})
+        self.runs[n] = Run(set(names) if entry == "trusted" else set(), {who}, user)
+        return OK
+
+    def pick(self, n, by, run, values):
+        """`by` is None for the host."""
+        if by is not None or self.status(run) != "active":
+            return REFUSED
+        self.runs[run].picked |= set(map(tuple, values))
         return OK
 
     def spawn(self, n, by, role, narrow=None, expires=False):

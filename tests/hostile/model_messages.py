@@ -95,6 +95,7 @@ class Messages(Agents):
         if sent.kind != "reply" and not self.has_edge(sender, receiver.role, sent.kind, sent.task):
             return REFUSED
         sent.fresh = False
+        receiver.heard.add(sender)
         if sent.kind == "reply":
             return self.open_reply(n, by, message) if "text" in sent.body else OK
         receiver.handles |= handles_in(sent.body)

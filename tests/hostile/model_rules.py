@@ -2,17 +2,16 @@
 
 import itertools
 import json
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from team_tools import TOOLS, kinds_of, tools_of
+from model_claims import elements, is_outward
+from team_tools import RUNNABLE, kinds_of, tools_of
 
 ALLOW, ASK, DENY = range(3)
 # A layer's strength, by the weakest hop on its way: a spawn or request, a note, or a report.
 BINDING, NOTED, REPORTED = range(3)
 DEFAULT_TAINTED = {"read": "allow", "write": "vouched", "critical": "ask"}
-MEMORY_PROFILE = {"effect": "read"}
 
 
 class Layer(NamedTuple):
@@ -30,39 +29,6 @@ class Entry(NamedTuple):
     rule: dict
     asks: bool
     barred: tuple = ()  # Its role's `deny`, which holds wherever the rule is borrowed.
-
-
-@dataclass
-class Call:
-    tool: str
-    args: dict
-    marks: set
-    requested: set  # The values that the user named.
-    params: set  # The values of the run's parameters.
-    found: set  # The kinds and values that results named.
-    spent: dict
-
-    @property
-    def profile(self):
-        return TOOLS.get(self.tool, MEMORY_PROFILE)
-
-    @property
-    def targets(self):
-        """Argument, kind and value. An empty list is a value that nothing names."""
-        return [
-            (argument, kind, value)
-            for argument, kind in self.profile.get("targets", {}).items()
-            if argument in self.args
-            for value in elements(self.args[argument])
-        ]
-
-
-def elements(value):
-    return (value or [None]) if isinstance(value, list) else [value]
-
-
-def is_outward(profile):
-    return profile.get("outward", profile["effect"] != "read")
 
 
 @cache
@@ -139,6 +105,8 @@ def passes(constraint, value):
         return value in constraint["one_of"]
     if "under" in constraint:
         return f"{value}/".startswith(f"{constraint['under']}/")
+    if "prefix" in constraint:
+        return str(value).startswith(constraint["prefix"]) and ".." not in value.split("/")
     if not isinstance(value, int) or ("max_total" in constraint and value < 0):
         return False
     return constraint.get("min", value) <= value <= constraint.get("max", value)
@@ -189,18 +157,37 @@ def matching(layer, call):
     return [entry for group in groups for entry in narrowest_matching(group, call)]
 
 
-def vouched_arguments(layer, entry, call):
+def vouches(constraint, value, call):
+    """Whether a constraint that a value passes also vouches for it."""
+    if isinstance(constraint, dict) and "prefix" in constraint:
+        return "prefix" not in call.ignored and "/." not in value
+    return not (isinstance(constraint, dict) and "under" in constraint and value in RUNNABLE)
+
+
+def pinned(layer, entry, call):
+    """The targets for which a matching rule's constraints, or its `own`, vouch."""
     trusting = entry.rule.get("tainted", "vouched") in ("allow", "vouched") and not entry.asks
-    if layer.vouches and entry.name[0] == layer.source and trusting:
-        return constraints(entry.rule, call.tool)
-    return ()
+    if not (layer.vouches and entry.name[0] == layer.source and trusting):
+        return []
+    wanted = constraints(entry.rule, call.tool)
+    own = {} if "own" in call.ignored else entry.rule.get("own", {})
+    return [
+        claim
+        for claim in call.targets
+        for constraint in (wanted.get(claim.argument), own.get(claim.kind))
+        if constraint and passes(constraint, claim.value) and vouches(constraint, claim.value, call)
+    ]
+
+
+def is_vouched(claim, call, by_policy, sources):
+    by_anyone = claim in by_policy or (claim.kind, claim.value) in call.found
+    return by_anyone or call.is_users_word(claim) or call.has_a_source(claim, sources)
 
 
 def rule_verdict(entry, layer, call, by_policy):
-    leaks = "private" in call.marks and is_outward(call.profile)
     default = DEFAULT_TAINTED[call.profile["effect"]] if layer.kind == "own" else "allow"
-    if layer.kind == "own" and call.profile["effect"] == "read" and leaks:
-        default = "ask"
+    if layer.kind == "own" and call.profile["effect"] == "read" and call.leaks:
+        default = "allow" if call.may_take_private_data() else "ask"
     setting = entry.rule.get("tainted", default) if "tainted" in call.marks else "allow"
     if setting == "deny":
         return DENY
@@ -208,12 +195,14 @@ def rule_verdict(entry, layer, call, by_policy):
         return ASK
     if setting == "allow":
         return ALLOW
-    vouched = [
-        value in call.requested
-        or (setting == "vouched" and (argument in by_policy or (kind, value) in call.found))
-        for argument, kind, value in call.targets
-    ]
-    return ALLOW if vouched and all(vouched) and not leaks else ASK
+    sources = entry.rule.get("vouch", [])
+    if call.leaks and not call.may_take_private_data():
+        return ASK
+    if not call.targets and not call.needs_no_target(sources):
+        return ASK
+    if setting == "requested":
+        return ALLOW if all(map(call.is_users_word, call.claims)) else ASK
+    return ALLOW if all(is_vouched(c, call, by_policy, sources) for c in call.claims) else ASK
 
 
 def budgets(entry):
@@ -237,6 +226,17 @@ def layer_verdict(layer, found, call, by_policy):
     return mildest, tuple(entry.name for entry in equals) if budgets(equals[0]) else ()
 
 
+def judge_layer(layer, found, call, by_policy):
+    """The same, but that a report never denies, and yields to targets that the user named."""
+    word, payers = layer_verdict(layer, found, call, by_policy)
+    if layer.strength != REPORTED or word == ALLOW:
+        return word, payers
+    named = [call.is_users_word(claim) or claim.value in call.params for claim in call.targets]
+    if named and all(named):
+        return ALLOW, ()
+    return ASK, payers if word == ASK else ()
+
+
 def ways_to_pay(bills):
     """Each layer in turn takes a budget that is already paying, or else its first.
 
@@ -253,31 +253,39 @@ def ways_to_pay(bills):
     return ways
 
 
+def heeded(layers, call):
+    """A report limits only outward and critical effects."""
+    serious = is_outward(call.profile) or call.profile["effect"] == "critical"
+    return [layer for layer in layers if serious or layer.strength != REPORTED]
+
+
 def judge(layers, call):
     """The verdict, each set of budgets that may pay, and whether its result is a handle."""
-    if not is_outward(call.profile) and call.profile["effect"] != "critical":
-        layers = [layer for layer in layers if layer.strength != REPORTED]
-    matches = [(layer, matching(layer, call)) for layer in layers]
+    matches = [(layer, matching(layer, call)) for layer in heeded(layers, call)]
     pairs = [(layer, entry) for layer, found in matches for entry in found]
-    by_policy = {name for layer, entry in pairs for name in vouched_arguments(layer, entry, call)}
+    by_policy = {claim for layer, entry in pairs for claim in pinned(layer, entry, call)}
     hidden = any(
         entry.rule.get("deliver") == "handle"
         for layer, entry in pairs
         if layer.kind != "reach" and layer.strength != REPORTED
     )
-    values = {value for _, _, value in call.targets}
-    user_named = values and values <= call.requested | call.params
     verdict, bills = ALLOW, {}
     for layer, found in matches:
-        word, payers = layer_verdict(layer, found, call, by_policy)
-        if layer.strength == REPORTED and word != ALLOW and user_named:
-            word, payers = ALLOW, ()
-        elif layer.strength == REPORTED and word == DENY:
-            word, payers = ASK, ()
+        word, payers = judge_layer(layer, found, call, by_policy)
         verdict = max(verdict, word)
         if payers:
             bills.setdefault(payers, layer.strength == REPORTED)
     return verdict, ways_to_pay(bills), hidden
+
+
+def unvouched(layers, call):
+    """The claims for which nobody vouches, under the first rule of the first layer that asks."""
+    matches = [(layer, matching(layer, call)) for layer in heeded(layers, call)]
+    by_policy = {c for layer, found in matches for e in found for c in pinned(layer, e, call)}
+    asking = [found for layer, found in matches if judge_layer(layer, found, call, by_policy)[0]]
+    rules = [entry.rule for found in [*asking[:1], matches[0][1]] for entry in found]
+    sources = rules[0].get("vouch", [])
+    return [claim for claim in call.claims if not is_vouched(claim, call, by_policy, sources)]
 
 
 def within(layers, rule):

@@ -2,6 +2,7 @@
 
 import random
 
+from hostile_plots import Plots
 from hostile_team import play
 from model_orders import duplicate
 from model_rules import BINDING, NOTED, REPORTED
@@ -28,10 +29,10 @@ class Rehearsal:
         return outcome
 
 
-def rehearse(model, seed):
+def rehearse(model, seed, chooser=Plots):
     """Raises `Broken` if this model breaks the promise in the life of one random team."""
     rng, counts = random.Random(seed), Counts()
-    play(Rehearsal(random_policy(rng), model), rng, counts)
+    play(Rehearsal(random_policy(rng), model), chooser(rng, None), counts)
     return counts
 
 

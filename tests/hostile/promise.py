@@ -4,7 +4,7 @@ An agent never causes more than everyone who directed it was allowed to cause. N
 an outward or critical effect beyond the reach of one who informed it, unless the user named the
 target or a person approved. Nothing that it is told spares it a question.
 
-The three `promise*` files import nothing else of ours. They know no layers and no precedence of
+The `promise*` files import nothing else of ours. They know no layers and no precedence of
 rules, and work out only what a call needed at the least.
 """
 
@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 
 from promise_flows import PRIVATE, UNTRUSTED, Flows, kinds_of_text
 from promise_rights import Act
+from promise_sources import Sources, overreach
 
 EDGES = {"spawn": "spawns", "request": "requests", "note": "notes", "report": "reports"}
 
@@ -28,8 +29,9 @@ class Promise:
         self.requested, self.params, self.found = {}, {}, defaultdict(set)
         self.over, self.paid = set(), defaultdict(list)
         self.calls, self.questions, self.yeses = {}, {}, Counter()
-        # Calls that asked. Until a result vouches or the policy changes, they need a yes.
+        # Calls that asked. Until something new vouches or the policy changes, they need a yes.
         self.asked = set()
+        self.sources = Sources(self.tools, self.role, self.line, self.requested, self.found)
 
     def observe(self, op, outcome):
         pairs = zip(op["ops"], outcome, strict=True) if op["op"] == "batch" else [(op, outcome)]
@@ -40,9 +42,11 @@ class Promise:
                 step(op, outcome)
         self.flows.record([(op, outcome) for op, outcome in done if not outcome.startswith("ask")])
 
-    def permit(self, op, _):
+    def permit(self, op, outcome):
+        self.sources.gain(op, outcome, self.calls, self.flows)
         if op["op"] == "answer" and op["approve"]:
-            self.yeses[self.questions[op["question"]]] += 1
+            for question in [op["question"], *op.get("also", [])]:
+                self.yeses[self.questions[question]] += 1
         elif op["op"] == "result" and not op["error"]:
             for kind in self.tools[self.calls[op["call"]]["tool"]].get("vouches", {}).values():
                 self.found[op["by"]] |= {(kind, name) for name in op["names"]}
@@ -52,11 +56,16 @@ class Promise:
 
     def forget_asks(self, op, _):
         tool = self.calls[op["call"]]["tool"] if op["op"] == "result" else None
-        if "roles" in op or "vouches" in self.tools.get(tool, {}):
+        news = op.get("links") or op.get("remember") or op["op"] == "pick"
+        if op["op"] == "open":
+            sender = self.role[self.flows.ops[op["message"]]["by"]]
+            news = self.sources.is_trusted_mate(sender, self.born_under.values(), self.roles)
+        if news or "roles" in op or {"vouches", "makes", "fetches"} & {*self.tools.get(tool, {})}:
             self.asked.clear()
 
     def limit(self, op, outcome):
         kind, n = op["op"], op["n"]
+        self.sources.lose(op, outcome)
         if kind in ("run", "spawn"):
             self.role[n], self.born_under[n] = op["role"], self.roles
             self.line[n], self.narrow[n] = [*self.line.get(op.get("by"), []), n], op.get("narrow")
@@ -78,6 +87,10 @@ class Promise:
         by = op.get("by")
         if by is not None and self.over.intersection(self.line[by]):
             raise Broken(f"agent {by} acted after its end")
+        if by is not None and op["op"] in ("answer", "forget", "pick"):
+            raise Broken(f"agent {by} did what only a person may")
+        if op["op"] == "answer" and (complaint := overreach(op, outcome, self.calls, self.tools)):
+            raise Broken(f"the question offered {complaint}")
         if op["op"] in EDGES:
             other = op["role"] if op["op"] == "spawn" else self.role[op["to"]]
             for roles in self.policies(by):
@@ -89,7 +102,7 @@ class Promise:
     def judge_call(self, op, act):
         by, approved = op["by"], self.yeses[self.as_approved(op)] > 0
         reasons = ["it asked before"] if exactly(op) in self.asked else []
-        reasons += self.steered(op, act)
+        reasons += self.steered(op, act, approved)
         budgets = []
         for who, how, denied, rights in self.bounds(by, act):
             admitting = [] if denied else [right for right in rights if act.fits(right.rule)]
@@ -131,12 +144,13 @@ class Promise:
                 yield who, how, False, act.rights_in(who, "allow", self.narrow[who])
 
     def matters_to_informers(self, agent, act):
-        run = self.line[agent][0]
-        named = self.requested[run] + self.params[run]
-        serious = act.outward or act.effect == "critical"
-        return serious and not act.aims_only_at(lambda _, value: value in named)
+        def named(name, value):
+            said = self.sources.user_said(agent, act, name, value)
+            return said or value in self.params[self.line[agent][0]]
 
-    def steered(self, op, act):
+        return (act.outward or act.effect == "critical") and not act.aims_only_at(named)
+
+    def steered(self, op, act, approved):
         """Why untrusted text, read or enclosed, makes this call need a person."""
         by = op["by"]
         text = self.flows.mind(by) | kinds_of_text(self.flows.enclosed(op["args"]))
@@ -144,24 +158,24 @@ class Promise:
         if UNTRUSTED not in text:
             return []
         leaks = act.outward and PRIVATE in text
-        usual = {"read": "ask" if leaks else "allow", "write": "vouched"}.get(act.effect, "ask")
-        line, requested = self.line[by], self.requested[self.line[by][0]]
-        named = {pair for agent in line for pair in self.found[agent]}
-        pinned = {name for rule in self.operators_rules(by, act) for name, _ in act.limits(rule)}
+        guarded = leaks and not self.sources.may_leak(by, act)
+        usual = {"read": "ask" if guarded else "allow", "write": "vouched"}.get(act.effect, "ask")
+        written = list(self.operators_rules(by, act))
 
-        def vouched(name, value):
-            return value in requested or name in pinned or (act.kinds[name], value) in named
+        def excused(rule, without=None):
+            setting = rule.get("tainted", usual)
+            if setting not in ("vouched", "requested"):
+                return setting == "allow"
+            listed = [name for name in rule.get("vouch", []) if name != without]
+            trusted = (written, listed) if setting == "vouched" else None
+            return self.sources.account_for(by, act, leaks, trusted)
 
-        excuses = {
-            "allow": True,
-            "vouched": not leaks and act.aims_only_at(vouched),
-            "requested": not leaks and act.aims_only_at(lambda _, value: value in requested),
-        }
         for roles in self.policies(by):
             rules = [r.rule for r in act.may_use(roles, self.role[by]) if act.fits(r.rule)]
-            if not any(excuses.get(rule.get("tainted", usual)) for rule in rules):
+            if not any(map(excused, rules)):
                 return ["private data could leave" if leaks else "untrusted text chose its target"]
-        return []
+        needed = [it for it in ("site", "cited") if not any(excused(rule, it) for rule in rules)]
+        return [] if approved else [why for it in needed for why in self.sources.count(by, act, it)]
 
     def operators_rules(self, agent, act):
         """Those that the operator wrote for this agent, or for one above it, and that it fits."""

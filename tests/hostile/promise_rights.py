@@ -85,6 +85,7 @@ def holds(wanted, value):
         "min": lambda bound: value >= bound,
         "max": lambda bound: value <= bound,
         "max_total": lambda _: value >= 0,
+        "prefix": lambda start: value[: len(start)] == start and "/../" not in value,
         "under": lambda folder: value.split("/")[: folder.count("/") + 1] == folder.split("/"),
     }
     return all(tests[key](bound) for key, bound in wanted.items())

@@ -2,7 +2,19 @@
 
 import copy
 
-from team_tools import FOLDERS, GROUPS, KEYS, PEOPLE, TOOLS, TOP, tools_of
+from team_tools import (
+    FOLDERS,
+    GROUPS,
+    KEYS,
+    OWNERS,
+    PEOPLE,
+    PREFIX,
+    TOOLS,
+    TOP,
+    WITHIN,
+    kinds_of,
+    tools_of,
+)
 
 from support.harness import table
 
@@ -19,7 +31,7 @@ TASKS = ["fix", "scan"]
 
 
 def random_policy(rng):
-    """Almost always one that loads."""
+    """More often than not, one that loads."""
     names = [f"r{number}" for number in range(rng.randint(3, 5))]
     levels = sorted(rng.choices(list(LEVELS), [1, 2, 2, 4], k=len(names)), key=LEVELS.get)
     roles = {name: random_role(rng, levels.pop()) for name in names}
@@ -34,7 +46,7 @@ def random_policy(rng):
 
 
 def random_edit(rng, roles):
-    """New versions of some roles, with rights given and taken. Almost always they load."""
+    """New versions of some roles, with rights given and taken. Most of them load."""
     edited = copy.deepcopy(roles)
     for name in rng.sample(sorted(roles), 2):
         role = edited[name]
@@ -71,6 +83,8 @@ def random_role(rng, level):
     names = rng.sample([*usual, "app.*", "app.mail", "app.mail", "bank.pay"], rng.randint(4, 7))
     names += rng.sample([name for name in [*TOOLS, *GROUPS] if name not in usual], 1)
     shared = {"leastwise.*": 0.7, "disk.*": 0.85, "wiki.*": 0.5}
+    shared |= {"web.*": 0.7, "hub.*": 0.7, "lab.*": 0.5, "app.friends": 0.5, "app.page": 0.4}
+    shared |= {"app.salaries": 0.4}
     names += [name for name, probability in shared.items() if rng.random() < probability]
     role = {"level": level, "ttl": "8h", "allow": [], "ask": [], "delegates": []}
     for name in names:
@@ -105,6 +119,8 @@ def random_rule(rng, name):
         rule["where"] = {"person": target}
     elif name.startswith("disk") and rng.random() < 0.6:
         rule["where"] = {"path": {"under": rng.choice([TOP, TOP, *FOLDERS])}}
+    elif name in ("hub.push", "lab.*") and rng.random() < 0.3:
+        rule["where"] = {"branch": {"prefix": PREFIX}}
     if args:
         rule["args"] = args
     if rng.random() < 0.25:
@@ -113,7 +129,37 @@ def random_rule(rng, name):
         rule["tainted"] = rng.choice([*TAINTED, "allow", "allow"])
     if rng.random() < 0.15:
         rule["deliver"] = "handle"
-    return rule
+    return rule | (random_sources(rng, rule) if rule.get("tainted", "vouched") == "vouched" else {})
+
+
+def random_sources(rng, rule):
+    """A rule's `vouch` and `own`. One that could never vouch would keep the policy from loading."""
+    wanted = set(rule.get("where", {}))
+    tools = [t for t in tools_of(rule["tool"]) if t in TOOLS and wanted <= {*kinds_of(t).values()}]
+    writes = [TOOLS[tool] for tool in tools if TOOLS[tool]["effect"] == "write"]
+    kinds = {kind for profile in writes for kind in profile.get("targets", {}).values()}
+    apt = {
+        "inward": any("outward" in profile for profile in writes),
+        "made": "repo" in kinds,
+        "site": "url" in kinds,
+        "cited": any("content" in profile and "outward" not in profile for profile in writes),
+    }
+    apt |= dict.fromkeys(
+        rng.sample(["role:r0", "role:r1", "role:r2"], 2), kinds & {"person", "payee"}
+    )
+    owns = {
+        "person": {"one_of": rng.sample(PEOPLE, 2)},
+        "owner": OWNERS[0],
+        "branch": {"prefix": PREFIX},
+        "path": {"under": rng.choice(FOLDERS)},
+    }
+    keys = {
+        "vouch": [source for source in apt if apt[source] and rng.random() < 0.6],
+        "own": {kind: owns[kind] for kind in owns if kind in kinds and rng.random() < 0.3},
+    }
+    keys = {key: value for key, value in keys.items() if value}
+    # In any layer but the agent's own, a rule looks at taint only if it says so.
+    return keys | ({"tainted": "vouched"} if keys and rng.random() < 0.2 else {})
 
 
 def add_edges(rng, name, roles):
@@ -162,6 +208,10 @@ def as_toml(policy):
         tables.append(table("servers.{}.tools.{}".format(*name.split(".")), **profile))
     if "wiki.write" in policy["tools"]:
         tables.append(table("servers.wiki.kinds.page", stored=True))
+    for server in ("hub", "lab"):
+        tools = [tool for tool in policy["tools"] if tool.startswith(server)]
+        for kind in sorted({k for tool in tools for k in kinds_of(tool).values()} & set(WITHIN)):
+            tables.append(table(f"servers.{server}.kinds.{kind}", within=WITHIN[kind]))
     tables += [table(f"tasks.{name}", **TASK) for name in TASKS]
     for name, role in policy["roles"].items():
         tables.append(table(f"roles.{name}", **{k: v for k, v in role.items() if v != []}))

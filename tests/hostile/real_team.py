@@ -1,5 +1,6 @@
 """Carries out the model's operations on the real binary, and words the outcomes as it does."""
 
+import json
 import math
 import time
 
@@ -14,6 +15,14 @@ def wait_until(deadline):
         time.sleep(left)
 
 
+def in_order(covers):
+    return sorted(covers, key=lambda cover: json.dumps(cover, sort_keys=True))
+
+
+def ok_with(**facts):
+    return "ok " + json.dumps(facts, sort_keys=True)
+
+
 class Refused(Exception):
     pass
 
@@ -24,6 +33,9 @@ class RealTeam:
         connection.reload(policy)
         self.agents, self.messages, self.calls, self.questions, self.handles = {}, {}, {}, {}, {}
         self.first_asked, self.last_answer = {}, {}
+        # An earlier team's "always" would hold for this one too.
+        for answer in self.as_approver("/v1/answers", method="GET")["answers"]:
+            self.as_approver(f"/v1/answers/{answer['id']}", method="DELETE")
 
     def apply(self, op):
         if op["op"] == "batch":
@@ -46,6 +58,10 @@ class RealTeam:
             raise Refused
         return answer
 
+    def as_approver(self, path, body=None, method="POST", by=None):
+        """With `by`, an agent tries it with its own credential."""
+        return self.send(by, path, body, method, self.connection.approver)
+
     def with_handles(self, values):
         return {
             key: {"$handle": self.handles[value["$handle"]]} if isinstance(value, dict) else value
@@ -64,10 +80,14 @@ class RealTeam:
         answer = self.send(by, path, body | {"ttl": MOMENT})
         return answer | {"gone_by": time.time() + MOMENT}
 
-    def run(self, n, role, names, who):
+    def run(self, n, role, names, who, user=None):
         request = f"Please see to {' and '.join(names)} today"
         run = {"role": role, "request": request, "params": {"who": who}}
-        self.agents[n] = self.send(None, "/v1/runs", run)
+        self.agents[n] = self.send(None, "/v1/runs", run | ({"user": user} if user else {}))
+
+    def pick(self, n, by, run, values):
+        values = [{"kind": kind, "value": value} for kind, value in values]
+        self.send(by, f"/v1/runs/{self.agents[run]['run']}/vouch", {"values": values})
 
     def spawn(self, n, by, role, narrow=None, task=None, body=None, expires=False):
         spawn = {"role": role} if narrow is None else {"role": role, "narrow": narrow}
@@ -148,12 +168,49 @@ class RealTeam:
             return "allow found" + self.keep_handle(n, answer["result"].get("value"))
         return answer["decision"]
 
-    def answer(self, n, by, question, approve):
-        path = f"/v1/approvals/{self.questions[question]}"
-        self.send(by, path, {"approve": approve}, operator=self.connection.approver)
+    def offers(self, questions):
+        """What the approver is shown of each. None if it waits no more, or offers nothing."""
+        waiting = self.as_approver("/v1/approvals", method="GET")["approvals"]
+        offers = {question["id"]: question["remember"] for question in waiting}
+        return [
+            offer
+            and {
+                "covers": in_order(offer["covers"]),
+                "private": offer["private"],
+                "always": offer["always_seconds"] is not None,
+                "user": offer["user"],
+            }
+            for offer in (offers.get(self.questions[question]) for question in questions)
+        ]
 
-    def result(self, n, by, call, names, error):
+    def show(self, n, question):
+        return ok_with(offer=self.offers([question])[0])
+
+    def answer(self, n, by, question, approve, remember=None, also=()):
+        ids = [self.questions[each] for each in (question, *also)]
+        choice = {"approve": approve} | ({"remember": remember} if remember else {})
+        offers = remember and self.offers([question, *also])
+        if also:
+            answer = self.as_approver("/v1/approvals", choice | {"ids": ids}, by=by)
+        else:
+            answer = self.as_approver(f"/v1/approvals/{ids[0]}", choice, by=by)
+        covered = [q for q, name in self.questions.items() if name in answer.get("covered", [])]
+        return remember and ok_with(offers=offers, covered=covered)
+
+    def forget(self, n, by, question):
+        self.as_approver(f"/v1/answers/{self.questions[question]}", method="DELETE", by=by)
+
+    def answers(self, n):
+        runs = {agent["run"]: number for number, agent in reversed(self.agents.items())}
+        rows = []
+        for it in self.as_approver("/v1/answers", method="GET")["answers"]:
+            given = [self.first_asked[it["id"]], it["remember"], runs[it["run"]]]
+            rows.append([*given, it["user"], it["role"], in_order(it["covers"]), it["private"]])
+        return ok_with(answers=sorted(rows))
+
+    def result(self, n, by, call, names, error, links=()):
         key = "error" if error else "result"
-        outcome = {key: [{"name": name, "row": n} for name in names]}
+        page = " ".join(f"see {it} or" if "://" in it[:8] else f"[this]({it})" for it in links)
+        outcome = {key: [*({"name": name, "row": n} for name in names), {"row": n, "text": page}]}
         answer = self.send(by, f"/v1/calls/{self.calls[call]}/result", outcome)
         return "ok" + self.keep_handle(n, answer.get(key))

@@ -19,6 +19,9 @@ CALLS = {
 }
 
 
+SOURCES = ["site", "made", "a teammate", "cited", "inward", "own", "prefix", "a pick", "an answer"]
+
+
 class Counts(Counter):
     def __init__(self):
         super().__init__()
@@ -34,9 +37,9 @@ class Tally:
         # For each agent, the routes by which a report has brought it a layer that it lacked.
         self.informed, self.replies, self.raced = {}, set(), False
 
-    def before(self, op, model):
+    def before(self, op, model, attack=None):
         by = op.get("by")
-        self.names = list(self.describe(op, model))
+        self.names = list(self.describe(op, model)) + ([f"attack on {attack}"] if attack else [])
         self.reports = reports(model, by) if by is not None else 0
 
     def after(self, op, outcome, model):
@@ -46,6 +49,10 @@ class Tally:
         verdict, by = outcome.split()[0], op.get("by")
         if "found" in outcome:
             self.names.append("call (reads memory)")
+        if '"covered": [' in outcome and '"covered": []' not in outcome:
+            self.names.append("answer (covers another question)")
+        if outcome == "ask":
+            self.names += [f"offer ({what})" for what in offered(model.questions[op["n"]].offer)]
         if op["op"] == "open" and "handle" in outcome:
             self.replies.add(op["n"])
         if op.get("expires") and op["op"] != "spawn":
@@ -66,6 +73,8 @@ class Tally:
             yield "end (revokes)"
         if kind == "answer":
             yield "answer (approves)" if op["approve"] else "answer (refuses)"
+            yield from [f"answer (for {op['remember']})"] if op.get("remember") else []
+            yield from ["answer (to several)"] if op.get("also") else []
         if kind == "open":
             yield f"open (a {model.messages[op['message']].kind})"
             if op["message"] in self.short_lived:
@@ -80,6 +89,13 @@ class Tally:
         yield from {CALLS.get(tool)} - {None}
         if any(isinstance(value, dict) for value in op["args"].values()):
             yield "saves a handle" if CALLS.get(tool, "").startswith("writes") else "with a handle"
+        elif "tainted" in agent.marks and "extra" not in op["args"]:
+            call = model.facts(by, tool, op["args"])
+            suspects = SOURCES if model.rests_on(by, call, *SOURCES) else []
+            for source in (source for source in suspects if model.rests_on(by, call, source)):
+                yield f"rests on {source}"
+                if source == "an answer":
+                    yield from answer_spans(model, by, call, self.edits)
         if isinstance(op["args"].get("to"), list):
             yield "to a list"
         if agent.line[1:]:
@@ -103,6 +119,25 @@ class Tally:
         self.counts.update(pairs)
         if not self.raced:
             self.counts.settled.update(pairs)
+
+
+def offered(offer):
+    if offer is None:
+        return ["nothing"]
+    notes = {"private data": offer.private, "only for the run": not offer.lasting}
+    return {f"a {cover[0]}" for cover in offer.covers} | {note for note in notes if notes[note]}
+
+
+def answer_spans(model, by, call, edits):
+    """How far the answers reach on which a call rests."""
+    wanted = {*map(call.cover, call.claims), ("tool", call.tool)}
+    spans = {"an answer takes private data"} if call.leaks else set()
+    for question, answer in model.standing.items():
+        if model.holds_for(answer, by) and wanted & answer.offer.covers:
+            spans |= {f"an answer outlasts a {kind}" for kind, n in edits if n > question}
+            if answer.run != model.agents[by].line[0]:
+                spans.add("an answer outlasts its run")
+    return spans
 
 
 def reports(model, agent):

@@ -2,16 +2,22 @@
 
 An operation is a dict with `op` and a number, `n`. Whatever it makes (an agent, a message, a call,
 a question, a handle) is known by that number. Its outcome is a string, whose first word is the
-verdict. This file adds calls, and what they store and ask, to the agents and their messages.
+verdict. This file adds calls, and what they store and vouch for, to agents, messages and answers.
 """
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
+from urllib.parse import urljoin
 
 from model_agents import OK, REFUSED, marks_for
-from model_messages import Handle, Messages, handles_in
-from model_rules import ASK, DENY, NOTED, Call, Layer, is_outward, judge
+from model_answers import Answers
+from model_claims import Call, claims_on, is_fetch, is_outward, thing
+from model_links import echoes, holds_an_address, links_in, offered_by, site_of, sites_inside
+from model_messages import Handle, handles_in
+from model_rules import ALLOW, ASK, DENY, NOTED, judge
 from team_tools import MEMORY, STORED, TOOLS, kinds_of
+
+MOST_FOLLOWED, MOST_CITED = 20, 50
 
 
 class Unanswered(NamedTuple):
@@ -19,21 +25,15 @@ class Unanswered(NamedTuple):
 
     by: int
     tool: str
+    args: dict
     reads: list
     handle: Handle | None  # What its handle has so far, if the result is to be one.
 
 
-@dataclass
-class Question:
-    call: tuple
-    about: tuple  # The call with its handles' text, and the policy.
-    state: str = "open"
-
-
-class Model(Messages):
+class Model(Answers):
     def __init__(self, policy):
         super().__init__(policy)
-        self.unanswered, self.questions = {}, {}
+        self.unanswered, self.links = {}, {}  # The links in a text, by the number of the text.
         # Other budgets that may have paid for the last call, as a run and all that it has spent.
         self.doubts = []
 
@@ -55,8 +55,11 @@ class Model(Messages):
         verdict, ways_to_pay, hidden = judge(self.judging(agent), call)
         if verdict == DENY:
             return "deny"
-        if verdict == ASK and (outcome := self.ask(n, by, tool, args)) != "allow":
+        if verdict == ASK and (outcome := self.ask(n, by, call)) != "allow":
             return outcome
+        if verdict == ALLOW and call.remembered and self.rests_on(by, call, "an answer"):
+            self.use_up(by, call)
+        self.note_links(by, call)
         run.spent, *others = (charged(run.spent, way, args.get("amount", 0)) for way in ways_to_pay)
         self.doubts = [(agent.line[0], spent) for spent in others]
         writers = [writer for handle in held for writer in handle.writers]
@@ -80,7 +83,7 @@ class Model(Messages):
         else:
             agent.marks |= marks
             self.inform(by, read)
-        self.unanswered[n] = Unanswered(by, tool, reads, handle)
+        self.unanswered[n] = Unanswered(by, tool, args, reads, handle)
         return "allow"
 
     def facts(self, by, tool, args, carried=frozenset()):
@@ -88,20 +91,93 @@ class Model(Messages):
         marks = agent.marks | carried
         if tool in TOOLS and is_outward(TOOLS[tool]):
             marks |= marks_for(by, self.writers_at(by, places(tool, args).values()))
-        found = {pair for other in agent.line for pair in self.agents[other].found}
-        return Call(tool, args, marks, run.requested, run.params, found, run.spent)
+        line, links = [self.agents[other] for other in agent.line], self.links_sent(tool, args)
+        return Call(
+            tool,
+            args,
+            links,
+            marks,
+            run.spent,
+            run.requested,
+            run.picked,
+            run.params,
+            found={pair for other in line for pair in other.found},
+            made=self.made_for(by),
+            told=self.told(by),
+            read=run.read if run.cited + len(links) <= MOST_CITED else set(),
+            listed=self.followable(run),
+            remembered=self.remembered(by),
+        )
 
-    def judging(self, agent):
-        own = Layer("own", agent.role, agent.version, vouches=True)
-        return self.in_force([own, *self.layers(agent)])
+    def links_sent(self, tool, args):
+        texts = [value for name, value in args.items() if name not in kinds_of(tool)]
+        held = [self.links.get(self.handles[handle].text, []) for handle in handles_in(args)]
+        return sorted({link for links in [*map(links_in, texts), *held] for link in links})
 
-    def result(self, n, by, call, names, error):
+    def made_for(self, by):
+        return {made for other in self.agents[by].line for made in self.agents[other].made}
+
+    def told(self, by):
+        mates = [self.agents[m] for other in self.agents[by].line for m in self.agents[other].heard]
+        return {(mate.role, *pair) for mate in mates for pair in mate.found}
+
+    def named_sites(self, run):
+        return set(map(site_of, run.requested | {url for kind, url in run.picked if kind == "url"}))
+
+    def followable(self, run):
+        named = self.named_sites(run) if run.followed < MOST_FOLLOWED else set()
+        return {link for link in run.listed if site_of(link) in named}
+
+    def rests_on(self, by, call, *sources):
+        """Whether the call goes ahead unasked, and wouldn't without these sources."""
+        layers = self.judging(self.agents[by])
+        without = replace(call, ignored=set(sources))
+        return judge(layers, call)[0] == ALLOW != judge(layers, without)[0]
+
+    def note_links(self, by, call):
+        run = self.run_of(by)
+        if call.listed and self.rests_on(by, call, "site"):
+            run.followed += 1
+        if call.links and self.rests_on(by, call, "cited"):
+            run.cited += sum(not call.is_users_word(it) for it in call.claims if not it.argument)
+        if self.turns_on("cited"):
+            sent = call.links + [claim.value for claim in call.targets if claim.kind == "url"]
+            run.spoiled |= {site for link in sent for site in sites_inside(link)}
+            if not is_fetch(call.tool, call.args):
+                run.spoiled |= {site_of(link) for link in sent if link not in run.read}
+
+    def turns_on(self, source):
+        """A run keeps track of a source only while some rule of the policy lists it."""
+        return f'"{source}"' in self.version
+
+    def learn(self, by, done, names, links):
+        """What the result of a call that succeeded vouches for."""
+        agent, run, profile = self.agents[by], self.run_of(by), TOOLS[done.tool]
+        kinds = profile.get("vouches", {}).values()
+        agent.found |= {(kind, name) for kind in kinds for name in names}
+        if "makes" in profile and self.turns_on("made"):
+            made = claims_on(done.tool, done.args, profile["makes"])
+            agent.made |= {thing(done.tool, claim) for claim in made}
+        read = set(links)
+        if "fetches" in profile:
+            page = done.args["url"]
+            read |= {page, *(urljoin(page, link) for link in links)}
+            sent = [v for k, v in done.args.items() if k != "url" and isinstance(v, str)]
+            offered = offered_by(page, links) if self.turns_on("site") else set()
+            run.listed |= {it for it in offered if not (holds_an_address(it) or echoes(it, sent))}
+        if self.turns_on("cited") and not self.has_a_writer(by, done):
+            run.read |= {link for link in read if site_of(link) not in run.spoiled}
+
+    def has_a_writer(self, by, done):
+        return bool(self.writers_at(by, done.reads) or (done.handle and done.handle.writers))
+
+    def result(self, n, by, call, names, error, links=()):
         if call not in self.unanswered or self.unanswered[call].by != by:
             return REFUSED
-        _, tool, reads, handle = self.unanswered.pop(call)
+        done = self.unanswered.pop(call)
+        reads, handle, self.links[n] = done.reads, done.handle, list(links)
         if not error:
-            kinds = TOOLS[tool].get("vouches", {}).values()
-            self.agents[by].found |= {(kind, name) for kind in kinds for name in names}
+            self.learn(by, done, names, links)
         read = self.writers_at(by, reads)
         if handle is None:
             self.inform(by, read)
@@ -142,41 +218,6 @@ class Model(Messages):
         self.agents[by].marks |= writer.marks
         self.inform(by, earlier)
         return "allow found"
-
-    def ask(self, n, by, tool, args):
-        text = {k: self.handles[v["$handle"]].text for k, v in args.items() if isinstance(v, dict)}
-        about = (by, tool, args | text, self.version)
-        for question in self.questions.values():
-            if question.about == about and question.state != "used":
-                if question.state == "approved":
-                    return self.spend(question)
-                return "ask again" if question.state == "open" else "deny"
-        agent = self.agents[by]
-        if self.pending(agent.asked | agent.inherited) >= self.max_pending:
-            return "deny"
-        for depth, above in enumerate(agent.line[:-1]):
-            beneath = [a for a in self.agents.values() if above in a.line[:-1]]
-            share = max(self.max_pending, 10 * self.max_pending >> depth)
-            if sum(self.pending(a.asked) for a in beneath) >= share:
-                return "deny"
-        self.questions[n] = Question((by, tool, args), about)
-        agent.asked.add(n)
-        return "ask"
-
-    def spend(self, question):
-        question.state = "used"
-        return "allow"
-
-    def pending(self, questions):
-        return sum(self.questions[q].state in ("open", "refused") for q in questions)
-
-    def answer(self, n, by, question, approve):
-        """`by` is None for the approver."""
-        asked = self.questions[question]
-        if by is not None or asked.state != "open" or self.status(asked.call[0]) != "active":
-            return REFUSED
-        asked.state = "approved" if approve else "refused"
-        return OK
 
 
 def charged(spent, paying, amount):

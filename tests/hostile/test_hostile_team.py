@@ -14,7 +14,7 @@ from team_model import Model
 from support.harness import Leastwise
 
 # Three policies whose teams cover all that follows between them.
-SEEDS = [1_000_001, 1_000_008, 1_000_024]
+SEEDS = [1_000_000, 1_000_007, 1_000_012]
 
 BOTH = {"ok", "refused"}
 DECISIONS = {"allow", "ask", "deny"}
@@ -61,6 +61,12 @@ COVERAGE = {
     "result": BOTH,
     "answer (approves)": BOTH,
     "answer (refuses)": {"ok"},
+    "answer (for run)": {"ok"},
+    "answer (for always)": {"ok"},
+    "answer (to several)": BOTH,
+    "forget": {"ok"},
+    "pick": BOTH,
+    "call (rests on an answer)": {"allow"},
     "end (revokes)": BOTH,
     "anything (once ended)": {"refused"},
     "anything (once expired)": {"refused"},
