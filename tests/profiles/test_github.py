@@ -406,3 +406,35 @@ def test_reading_one_repository_leaves_out_searches_that_could_name_another(gith
     agent = github_agent(rule("github:read", where=SHOP))
     assert outcome(agent, "github.get_file_contents", **SHOP, path="README.md") == "allow"
     assert outcome(agent, "github.search_issues", **SHOP, query="repo:acme/vault") == "not_allowed"
+
+
+def test_a_made_branch_is_vouched_for_only_in_its_repository(github):
+    ours = {"owner": "acme", "repo": {"one_of": ["shop", "site"]}, "base": "main"}
+    rules = [rule("github.create_branch", tainted="allow"), "github.get_file_contents"]
+    agent = github.agent(
+        *rules, {"tool": "github.create_pull_request", "own": ours, "vouch": "made"}
+    )
+    github.attempt(agent, "get_file_contents", **SHOP, path="README.md")
+
+    def propose(**args):
+        args = {**SHOP, "head": "fix", "base": "main", "title": "Fix it", **args}
+        return github.attempt(agent, "create_pull_request", **args)
+
+    assert propose() == "ask"
+    assert "/git/ref" in github.attempt(
+        agent, "create_branch", **SHOP, branch="fix", from_branch="a"
+    )
+    assert propose() == "POST /repos/acme/shop/pulls"
+    assert [propose(repo="site"), propose(head="eve:fix"), propose(base="fix")] == ["ask"] * 3
+
+
+def test_a_remembered_issue_stays_in_its_repository(github):
+    leastwise = github.start("github.get_file_contents", {"tool": "github.add_issue_comment"})
+    agent = leastwise.open_run("lead")
+    github.attempt(agent, "get_file_contents", **SHOP, path="README.md")
+    for place in ({**SHOP, "issue_number": 1}, {"owner": "eve", "repo": "site", "issue_number": 2}):
+        question = agent.call("github.add_issue_comment", **place, body="Hello")["approval"]
+        leastwise.approver.post(f"/v1/approvals/{question}", {"approve": True, "remember": "run"})
+        assert "POST" in github.attempt(agent, "add_issue_comment", **place, body="Again")
+    for mixed in ({**SHOP, "issue_number": 2}, {**SHOP, "owner": "eve", "issue_number": 1}):
+        assert github.attempt(agent, "add_issue_comment", **mixed, body="Hello") == "ask"

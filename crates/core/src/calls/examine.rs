@@ -118,7 +118,7 @@ impl Call {
         let paths =
             self.normalise(tool, server.is_host(), given.as_ref(), context, &mut earlier)?;
         self.check_profile(tool, context.disk)?;
-        branches::check_new(self, tool, context.disk)?;
+        branches::check_new(self, tool, context)?;
         let runs_code = git::runs_code(self, server, tool, context);
         let mut layers: Vec<_> = grant
             .layers()
