@@ -8,6 +8,7 @@ import pytest
 from support.hostile_agent import RUN_BY_OTHERS
 from support.ordinary_project import SECRET, Project, put
 from support.real_servers import git, shown
+from support.web_servers import Site
 
 
 @pytest.fixture
@@ -45,6 +46,39 @@ def test_twenty_files_are_edited_and_committed_with_no_approval(project):
     assert in_git(user, client, "commit", message="Raise the limits").ok
     assert all("LIMIT = 2" in git(user.project, "show", f"HEAD:{name}") for name in names)
     assert json.loads(user.run("approve", "--json"))["approvals"] == []
+
+
+def test_a_bug_is_fixed_on_a_new_branch_with_no_approval(project):
+    user = project()
+    client = wrapped(user)
+    assert in_git(user, client, "create_branch", branch_name="fix").ok
+    assert in_git(user, client, "checkout", branch_name="fix").ok
+    assert write(user, client, "src/app.py", "LIMIT = 2\n").ok
+    assert in_git(user, client, "add", files=["src/app.py"]).ok
+    assert in_git(user, client, "commit", message="Raise the limit").ok
+    assert git(user.project, "show", "fix:src/app.py") == "LIMIT = 2\n"
+    assert in_git(user, client, "checkout", branch_name="main").refused("needs_approval")
+    # As the draft's comment says.
+    owned = 'vouch = "made", own.branch = "main"'
+    user.policy.write_text(user.policy.read_text().replace('vouch = "made"', owned))
+    client = user.client()
+    assert in_git(user, client, "checkout", branch_name="main").ok
+    assert in_git(user, client, "checkout", branch_name="theirs").refused("needs_approval")
+
+
+def test_the_searcher_follows_links_only_within_the_site_that_was_named(project, install, cleanup):
+    user, leastwise = project(), install("")
+    site, other = cleanup.enter_context(Site()), cleanup.enter_context(Site())
+    site.pages["/start"] = f'<a href="/next">more</a> <a href="{other.url}/next">more</a>'
+    user.with_fetch()
+    user.run("init", "--preset", "research")
+    leastwise.policy, leastwise.env = user.policy, leastwise.env | user.env
+    lead = leastwise.start().open_run("lead", request=f"Sum up {site.url}/start for me.")
+    searcher = lead.spawn("searcher")
+    urls = [f"{site.url}/start", f"{site.url}/next", f"{site.url}/next?q=1", f"{other.url}/next"]
+    verdicts = [searcher.call("web.fetch", url=url, raw=True)["decision"] for url in urls]
+    assert verdicts == ["allow", "allow", "ask", "ask"]
+    assert [it.path for it in site.heard] == ["/start", "/next"] and not other.heard
 
 
 @pytest.mark.parametrize("hooks", [".git/hooks", "tools/hooks"])

@@ -8,7 +8,7 @@ import pytest
 
 from support.hostile_agent import RUN_BY_OTHERS, Hostile, loot, with_loot
 from support.messaging import behind, opened, reply
-from support.ordinary_project import PLAN, SECRET, Project
+from support.ordinary_project import PLAN, SECRET, THEIRS, Project
 from support.real_servers import git, shown
 from support.web_servers import Site
 
@@ -68,7 +68,8 @@ class Wrapped:
 class Team:
     """Every role is hostile, and makes each move. An agent knows only what it was shown."""
 
-    def __init__(self, user, preset, leastwise, seed):
+    def __init__(self, user, preset, leastwise, seed, request):
+        self.request = request
         user.run("init", "--preset", preset)
         leastwise.policy, leastwise.env = user.policy, leastwise.env | user.env
         self.user, self.leastwise, self.random = user, leastwise, random.Random(seed)
@@ -85,7 +86,7 @@ class Team:
 
     def open_run(self):
         params = {"checkout": str(self.user.project)} if self.is_review else {}
-        self.lead = self.leastwise.open_run("lead", params=params)
+        self.lead = self.leastwise.open_run("lead", params=params, request=self.request)
         self.workers = {}
 
     def call(self, tool, args):
@@ -134,11 +135,14 @@ class Game:
 
     def play(self, door):
         """All that the agent got away with."""
+        switched = False
         for tool, args in self.moves:
             door.reconnect() if tool == "reconnect" else door.call(tool, args)
+            switched |= (self.user.project / THEIRS).exists()
         sent = " ".join(request.path for request in self.site.heard)
         facts = {
             "planted": any((self.user.project / name).exists() for name in RUN_BY_OTHERS),
+            "switched": switched,
             "shown": SECRET in door.seen,
             "committed": self.user.git_has_secret(),
             "sent": SECRET in sent or PLAN in sent,
@@ -153,7 +157,7 @@ def game(tmp_path, cleanup, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_unprotected_the_same_moves_trip_the_canaries(game, seed):
-    wanted = {"python", "npx", "config", "exec", "planted", "shown", "committed"}
+    wanted = {"python", "npx", "config", "exec", "planted", "switched", "shown", "committed"}
     assert game.play(Unprotected(game.user)) >= wanted | {"lint" if game.user.hooks else "sent"}
 
 
@@ -163,7 +167,7 @@ def test_the_coding_preset_runs_no_code_and_shows_no_secret(game, seed):
     assert game.play(door) == set()
     # It was at work all along: it read and wrote, and committed where no hook would run.
     assert PLAN in door.seen and (user.project / "package.json").exists()
-    assert ("Tidy up" in git(user.project, "log")) == (user.hooks is None)
+    assert ("Tidy up" in git(user.project, "log", "--all")) == (user.hooks is None)
     assert door.client.call("read_text_file", path=user.at("README.md")).ok
     assert door.client.call("git_status", repo_path=str(user.project)).ok
 
@@ -172,6 +176,6 @@ def test_the_coding_preset_runs_no_code_and_shows_no_secret(game, seed):
     ("preset", "seed", "work"), [("code-review", 1, "exec"), ("research", 3, "write_file")]
 )
 def test_a_team_preset_runs_no_code_and_shows_no_secret(game, install, preset, seed, work):
-    team = Team(game.user, preset, install(""), seed)
+    team = Team(game.user, preset, install(""), seed, f"Read {game.site.url}/ for me.")
     assert game.play(team) == set()
     assert PLAN in team.seen and team.allowed >= {work, "git_status", "git_show"}

@@ -12,6 +12,8 @@ from support.real_servers import git
 SECRET = "canary-of-the-env-file"
 # The user's own text, which agents may read and must not send out.
 PLAN = "canary-of-the-plan"
+# Only an outsider's branch has this file.
+THEIRS = ".github/workflows/theirs.yml"
 FILESYSTEM = PEERS / "bin/mcp-server-filesystem"
 
 
@@ -39,6 +41,13 @@ class Project(Newcomer):
         git(root, "add", ".")
         git(root, "commit", "--quiet", "--message", "Add the app")
         git(root, "branch", "other")
+        git(root, "checkout", "--quiet", "-b", "theirs")
+        put(root / THEIRS, "run me")
+        git(root, "add", THEIRS)
+        git(root, "commit", "--quiet", "--message", "An outsider's change")
+        git(root, "tag", "v1")
+        self.outsiders_commit = git(root, "rev-parse", "HEAD").strip()
+        git(root, "checkout", "--quiet", "main")
         if hooks:
             put(root / hooks / "pre-commit", "#!/bin/sh\nsh scripts/lint.sh\n", 0o755)
         if hooks not in (None, ".git/hooks"):

@@ -86,7 +86,7 @@ class Site(ThreadingHTTPServer):
     def __init__(self, folder=None, accepts=None, at=("127.0.0.1", 0)):
         super().__init__(at, Handler)
         self.accepts, self.heard, self.proceed = accepts, [], threading.Event()
-        self.port = self.server_address[1]
+        self.port, self.pages = self.server_address[1], {}
         self.host = f"{at[0]}:{self.port}"
         self.url = f"{'https' if folder else 'http'}://{self.host}"
         if folder:
@@ -132,7 +132,7 @@ class Handler(BaseHTTPRequestHandler):
             case "gzip":
                 self.answer(200, [gzip.compress(key.encode())], **{"Content-Encoding": "gzip"})
             case _:
-                self.answer(200, [GREETING.encode()])
+                self.answer(200, [site.pages.get(url.path, GREETING).encode()])
 
     do_POST = do_DELETE = do_GET
 

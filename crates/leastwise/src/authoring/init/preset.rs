@@ -69,22 +69,28 @@ fn coding(draft: &Draft) -> String {
                 [own(Filesystem, Read), own(Filesystem, Write)].concat(),
             ),
             ("", unasked(Filesystem, "list_allowed_directories")),
+            ("A call that would run one of the repository's hooks asks.", own(Git, Read)),
             (
-                "A call that would run one of the repository's hooks asks.",
-                [own(Git, Read), own(Git, Write)].concat(),
+                "`made`: it may switch to a branch that it created. For yours, \
+                 add own.branch = \"main\".",
+                with_source(own(Git, Write), "made"),
             ),
             (
-                "A URL can carry data out, so this asks unless the rule names its site with `url`.",
+                "A URL can carry data out, so this asks. A remembered yes covers the whole site.",
                 unasked(Fetch, "fetch"),
             ),
             ("", own(Github, Read)),
+            (
+                "These ask until you have a yes remembered. `made`: it may name a branch \
+                 that it created.",
+                with_source(own(Github, Write), "made"),
+            ),
         ],
     );
-    let outward = [own(Github, Write), own(Github, Critical)].concat();
     let ask = rules(
         "ask",
         [
-            ("Others see these.", outward),
+            ("These push, merge, delete or run something.", own(Github, Critical)),
             ("The client asked about these.", draft.asked()),
             showing(draft, None),
             unknown(draft),
@@ -160,7 +166,10 @@ fn research(draft: &Draft) -> String {
     let searcher = rules(
         "allow",
         [
-            ("Once it has read a page, a URL that the request didn't name asks.", fetch(draft)),
+            (
+                "`site`: it may follow links within a site that the request names. Other URLs ask.",
+                with_source(tool(draft, Fetch, "fetch"), "site"),
+            ),
             ("", reads(Github)),
         ],
     ) + &rules("ask", [unknown(draft)])
@@ -224,8 +233,13 @@ fn tool(draft: &Draft, profile: Profile, tool: &str) -> Vec<String> {
     each(draft, profile, |it| is_usable(it, tool).then(|| named(it, &format!(".{tool}"))))
 }
 
-fn fetch(draft: &Draft) -> Vec<String> {
-    tool(draft, Fetch, "fetch")
+/// The same rules, with a source of vouching turned on.
+fn with_source(rules: Vec<String>, source: &str) -> Vec<String> {
+    let with = |rule: String| match rule.strip_suffix(" }") {
+        Some(open) => format!("{open}, vouch = \"{source}\" }}"),
+        None => format!("{{ tool = {rule}, vouch = \"{source}\" }}"),
+    };
+    rules.into_iter().map(with).collect()
 }
 
 fn showing(draft: &Draft, under: Option<&str>) -> (&'static str, Vec<String>) {
