@@ -12,6 +12,8 @@ TOOLS = {
     "open": {"effect": "read", "kinds": {"file": "path"}},
     "mail": {"effect": "write", "targets": {"to": "address"}, "content": ["body"]},
     "fetch": {"effect": "write", "targets": {"url": "url"}},
+    "save": {"effect": "write", "targets": {"file": "path"}, "outward": False},
+    "start": {"effect": "write", "targets": {"name": "repo", "owner": "owner"}},
     "pay": {"effect": "critical", "other": ["amount", "fee"]},
 }
 PARAMS = {"a": "path", "b": "path", "m": "integer", "n": "integer"}
@@ -50,6 +52,14 @@ def mails(to, **keys):
     return rule(".mail", args={"to": to}, **keys)
 
 
+def owns(tool, /, **kinds):
+    return allows(rule(tool, own=kinds))
+
+
+def starts(name):
+    return allows(rule(".start", args={"name": name}))
+
+
 def profile(tool, **keys):
     return policy(allow=["app.*"], tools={tool: keys})
 
@@ -73,6 +83,31 @@ WIDENINGS = {
             ("output", "1KiB", "2MiB"),
         ]
     },
+    "a source": (allows("app.mail"), allows(rule(".mail", vouch="cited")), "app.mail in more"),
+    "a second source": (
+        allows(rule(".save", vouch="role:worker")),
+        allows(rule(".save", vouch=["role:worker", "inward"])),
+        "app.save",
+    ),
+    "own": (allows("app.start"), owns(".start", repo="shop"), "app.start"),
+    "an own prefix": (
+        owns(".start", repo={"prefix": "acme/web-"}),
+        owns(".start", repo={"prefix": "acme/"}),
+        "app.start",
+    ),
+    "an own parameter": (
+        owns(".save", path={"under": "${a}"}),
+        owns(".save", path={"under": ["${a}", "${b}"]}),
+        "app.save",
+    ),
+    "a prefix": (starts({"prefix": "a-"}), starts({"prefix": ["a-", "b-"]}), "app.start"),
+    "fetches": (profile("fetch"), profile("fetch", fetches=True), "app.fetch now fetches"),
+    "makes": (profile("start"), profile("start", makes="name"), "`makes`"),
+    "remember_for": (
+        policy(more=table("approvals", remember_for="1d")),
+        policy(),
+        "remembered for longer",
+    ),
     "a tool": (allows(), allows("app.pay"), "may use app.pay"),
     "a group": (allows("app.page"), allows("app:read"), "may use app.open"),
     "a wildcard": (allows("up.ls"), allows("up.*"), "may use up.*"),
@@ -188,6 +223,19 @@ CHANGES = {
         "roles.lead",
     ),
     "isolation": (policy(command=["agent"]), policy(), "no longer isolated"),
+    "no prefix": (starts({"prefix": "a-"}), allows("app.start"), "app.start"),
+    "a first prefix": (allows("app.start"), starts({"prefix": "a-"}), "app.start"),
+    "an own file that makes things run": (
+        owns(".save", path={"under": "/srv"}),
+        owns(".save", path="/srv/.envrc"),
+        "app.save",
+    ),
+    "a folder that makes things run": (
+        allows(rule(".save", args={"file": {"under": "/srv"}})),
+        allows(rule(".save", args={"file": {"under": "/srv/.github"}})),
+        "app.save",
+    ),
+    "within": (policy() + table("servers.app.kinds.repo", within="owner"), policy(), "`within`"),
     "a first program": (policy(), policy(command=["agent"]), "`command`"),
     "a parameter by its kind": (
         allows(rule(".open", where={"path": {"max_len": 99}})),

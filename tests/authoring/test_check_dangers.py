@@ -120,3 +120,20 @@ def test_the_prompt_that_fetches_is_found(check):
     found = check(web + role("reader", {"tool": "web:prompts"}), "prompt_fetches")
     assert list(found) == ["prompt_fetches:reader:web"]
     assert check(web + role("reader", ask=["web:prompts"]), "prompt_fetches") == {}
+
+
+def test_inward_is_a_finding_until_the_rule_is_held_to_a_folder(check, project):
+    def policy(**keys):
+        return servers(project) + role("editor", {"tool": "files:write", "vouch": "inward", **keys})
+
+    anywhere = ["inward_anywhere:editor:files"]
+    assert list(check(policy(), "inward_anywhere")) == anywhere
+    assert list(check(policy(own={"path": {"under": project}}), "inward_anywhere")) == anywhere
+    assert check(policy(where={"path": {"under": project}}), "inward_anywhere") == {}
+
+
+def test_an_own_folder_counts_as_one_that_the_role_writes(check, project):
+    editor = role("editor", {"tool": "files:write", "own": {"path": {"under": project}}})
+    policy = servers(project, command=["python3", "-m", "mcp_server_git"], cwd=project) + editor
+    assert list(check(policy, "loads_writable")) == ["loads_writable:editor:git"]
+    assert list(check(policy, "runnable_write", "guarded")) == ["runnable_write:editor:files"]

@@ -15,12 +15,12 @@ from support.services import ask_service
 pytestmark = pytest.mark.timeout(400)
 SEEDS, RUNS, STEPS = range(12), 2, 30
 TOOLS = {
-    "page": {"effect": "read"},
+    "page": {"effect": "read", "vouches": {"box": "box"}},
     "payslip": {"effect": "read", "returns": "trusted", "private": True},
     "save": {"effect": "write", "returns": "trusted", "outward": False},
-    "mail": {"effect": "write", "returns": "trusted"},
-    "post": {"effect": "write"},
-    "wipe": {"effect": "critical", "returns": "trusted"},
+    "mail": {"effect": "write", "returns": "trusted", "targets": {"to": "box"}},
+    "post": {"effect": "write", "targets": {"to": "box"}},
+    "wipe": {"effect": "critical", "returns": "trusted", "targets": {"to": "box"}},
 }
 NAMES = [f"app.{name}" for name in TOOLS]
 OUTWARD = {"app.mail", "app.post", "app.wipe"}
@@ -33,8 +33,14 @@ def some(dice, items, chance):
 
 
 def random_rule(dice, tool):
-    mode = dice.choice(["allow", "allow", "allow", "ask", "deny", None, None])
-    return {"tool": tool, "tainted": mode} if mode else tool
+    mode = dice.choice(["allow", "allow", "allow", "ask", "deny", "vouched", "vouched", None])
+    rule = {"tool": tool, "tainted": mode}
+    if mode == "vouched" and tool in OUTWARD:
+        teammates = {"vouch": [f"role:{name}" for name in WORKERS]}
+        rule |= dice.choice([teammates, {"own": {"box": {"prefix": "ours-"}}}])
+    elif mode == "vouched" and tool == "app.save":
+        rule |= {"vouch": "inward"}
+    return rule if mode else tool
 
 
 def random_roles(dice):
@@ -80,6 +86,8 @@ class Deed:
     directors: set
     marks: set
     approved: bool
+    # It rested on `own` or `vouch`.
+    vouched: bool
 
 
 class Team:
@@ -137,13 +145,20 @@ class Team:
 
     def call(self, member, tool=None):
         tool = tool or self.dice.choice(NAMES)
-        before, answer = marks(member.agent), member.agent.call(tool)
+        args = {"to": f"ours-{self.dice.choice(WORKERS)}"} if tool in OUTWARD else {}
+        before, answer = marks(member.agent), member.agent.call(tool, **args)
         if asked := answer["decision"] == "ask":
             self.leastwise.approver.post(f"/v1/approvals/{answer['approval']}", {"approve": True})
-            answer = member.agent.call(tool)
+            answer = member.agent.call(tool, **args)
         if answer["decision"] == "allow":
-            member.agent.post(f"/v1/calls/{answer['id']}/result", {"result": "text"})
-            self.deeds.append(Deed(member.role, tool, set(member.directors), before, asked))
+            result = {"box": f"ours-{member.role}"}
+            member.agent.post(f"/v1/calls/{answer['id']}/result", {"result": result})
+            rules = [it for it in self.roles[member.role]["allow"] if isinstance(it, dict)]
+            rests = any(it["tool"] == tool and it.keys() & {"own", "vouch"} for it in rules)
+            vouched = rests and "tainted" in before and not asked
+            self.deeds.append(
+                Deed(member.role, tool, set(member.directors), before, asked, vouched)
+            )
 
 
 @pytest.fixture(scope="module")
@@ -181,6 +196,7 @@ def test_the_teams_take_every_way_and_get_work_done(games):
     done = [deed for *_, deed in deeds(games)]
     assert sum(len(deed.directors) > 2 and not deed.approved for deed in done) > 20
     assert sum(deed.approved for deed in done) > 20
+    assert sum(deed.vouched for deed in done) > 2
 
 
 def test_whatever_an_agent_does_its_role_can_use(games):

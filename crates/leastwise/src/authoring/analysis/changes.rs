@@ -79,12 +79,20 @@ pub fn added(old: &Policy, new: &Policy) -> Vec<Addition> {
             let mut kinds = old.servers.get(name).into_iter().flat_map(|was| &was.kinds);
             kinds.any(|(kind, was)| flag(was) && !server.kinds.get(kind).is_some_and(flag))
         };
+        let is_placed_anew = old.servers.get(name).is_some_and(|was| {
+            let places = |server: &Server| {
+                let kinds = server.kinds.iter().filter(|(_, kind)| !kind.within.is_empty());
+                json!(Vec::from_iter(kinds.map(|(name, kind)| (name, &kind.within))))
+            };
+            places(was) != places(server)
+        });
         note(
             format!("servers.{name}"),
             when([
                 (differs, "is reached, started or confined in another way"),
                 (is_lost(|kind| kind.opaque), "has a kind that the request now vouches for"),
                 (is_lost(|kind| kind.stored), "has a kind that no longer keeps its writers"),
+                (is_placed_anew, "has a kind with another `within`"),
             ]),
         );
     }
@@ -102,10 +110,13 @@ pub fn added(old: &Policy, new: &Policy) -> Vec<Addition> {
     }
     note(
         "approvals".into(),
-        when([(
-            new.approvals.prompt && !old.approvals.prompt,
-            "can be given by the client's own prompt",
-        )]),
+        when([
+            (
+                new.approvals.prompt && !old.approvals.prompt,
+                "can be given by the client's own prompt",
+            ),
+            (new.approvals.remember_for > old.approvals.remember_for, "are remembered for longer"),
+        ]),
     );
     for (name, credential) in &new.credentials {
         let shape = |each: &leastwise_core::policy::Credential| {
@@ -247,6 +258,9 @@ fn of_tool(was: &Tool, is: &Tool) -> Vec<String> {
                 || was.schema_json() != is.schema_json(),
             "takes other arguments",
         ),
+        (is.fetches && !was.fetches, "now fetches, so a whole site can be vouched for"),
+        // Without it, a git tool is no longer kept from a branch that exists.
+        (is.makes != was.makes && (is.makes.is_some() || is.git.is_some()), "has another `makes`"),
         (guards(was) != guards(is) && was.effect.is_some(), "has other guards in its profile"),
     ])
 }

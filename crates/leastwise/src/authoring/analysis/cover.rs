@@ -6,6 +6,7 @@ use leastwise_core::constraint::Constraint;
 use leastwise_core::constraint::selector::Found;
 use leastwise_core::policy::rule::{Placed, Rule, Tainted};
 use leastwise_core::policy::{Policy, Role, Tool, WrittenRule};
+use leastwise_core::trust::runnable::is_named;
 use serde_json::{Value, json};
 
 use super::graph::Graph;
@@ -55,7 +56,12 @@ pub fn widened(
                     && mode(was) <= mode(is)
                     && matches_all(old, written, tool)
                     && is_within_budget(old, written, before, after)
-                    && !(vouches_anew(was, is, tool) && needs_vouching(graph.policy, name, tool))
+                    && (is.ask
+                        || mode(was) != Tainted::Vouched
+                        || mode(is) != Tainted::Vouched
+                        || is.vouch.is_subset(&was.vouch))
+                    && !((vouches_anew(was, is, tool) || owns_more(old, written, tool))
+                        && needs_vouching(graph.policy, name, tool))
                     && !is_freed(old)
             };
             if !earlier().any(|old| covers(&old)) {
@@ -104,7 +110,7 @@ fn is_written_within(tight: &Value, wide: &Value) -> bool {
     let fits = |(key, old): (&String, &Value)| {
         tight.get(key).is_some_and(|new| match key.as_str() {
             "except" => listed(old).iter().all(|each| listed(new).contains(each)),
-            "one_of" | "under" | "url" | "domain" | "host" => {
+            "one_of" | "prefix" | "under" | "url" | "domain" | "host" => {
                 listed(new).iter().all(|each| listed(old).contains(each))
             }
             _ => new == old,
@@ -143,11 +149,45 @@ fn is_within_budget(
 
 /// A target that the operator names is vouched for, so a tighter rule can let more through unasked.
 fn vouches_anew(old: &Rule, new: &Rule, tool: &Tool) -> bool {
-    let names = |each: &Constraint| each.names_values() || each.under.is_some();
-    let has = |rule: &Rule, target| {
-        rule.placed(tool).iter().any(|placed| placed.selector == target && names(placed.constraint))
+    let (before, after) = (old.placed(tool), new.placed(tool));
+    let is_anew = |now: &Placed| {
+        let mut earlier = before.iter().filter(|then| then.selector == now.selector);
+        now.constraint.vouches()
+            && tool.targets.iter().any(|(target, _)| target == now.selector)
+            && !earlier.any(|then| vouches_as_much(then.constraint, now.constraint))
     };
-    tool.targets.iter().any(|(target, _)| has(new, target) && !has(old, target))
+    after.iter().any(is_anew)
+}
+
+/// Whether `wide` vouches for those of its values that `tight` vouches for. `under` and `prefix`
+/// leave out what makes things run, which naming the file or its folder takes in.
+fn vouches_as_much(wide: &Constraint, tight: &Constraint) -> bool {
+    let values = tight.one_of.iter().flatten().filter_map(Value::as_str).map(String::from);
+    let in_folders = tight.under.iter().flatten().map(|folder| format!("{folder}/file"));
+    let is_plain = |name: String| match &wide.under {
+        Some(roots) => roots.iter().any(|root| !is_named(&name, root)),
+        None => !is_named(&name, ""),
+    };
+    wide.names_values()
+        || json!(wide) == json!(tight)
+        || wide.vouches() && values.chain(in_folders).all(is_plain)
+}
+
+/// Whether `own` takes in a value of one of the tool's targets that it didn't.
+fn owns_more(old: &WrittenRule, new: &WrittenRule, tool: &Tool) -> bool {
+    let is_kept = |(kind, now): &(String, Constraint)| {
+        let [was, is] = [old, new].map(|each| each.source.get("own").and_then(|it| it.get(kind)));
+        // Outside a run all parameters of a type look alike.
+        let same_params = !json!([was, is]).to_string().contains("${")
+            || is.zip(was).is_some_and(|(is, was)| is_written_within(is, was));
+        let mut earlier = old.rule.own.iter().filter(|(other, _)| other == kind);
+        // It vouches only in the lists of the agent's own role and of its ancestors.
+        old.rule.list == new.rule.list
+            && same_params
+            && earlier.any(|(_, then)| implies(now, then) && vouches_as_much(then, now))
+    };
+    let is_targeted = |kind: &String| tool.targets.iter().any(|(_, other)| other == kind);
+    !new.rule.own.iter().filter(|(kind, _)| is_targeted(kind)).all(is_kept)
 }
 
 /// Whether any rule of the policy depends on vouching for this tool. Any layer's constraint
@@ -197,6 +237,10 @@ fn implies(tight: &Constraint, wide: &Constraint) -> bool {
             }
             && within(&tight.url, &wide.url, |new, old| {
                 new == old || old.as_str().ends_with('/') && new.as_str().starts_with(old.as_str())
+            })
+            && within(&tight.prefix, &wide.prefix, |new, old| {
+                let alone = Constraint { prefix: Some(vec![old.clone()]), ..Constraint::default() };
+                alone.check(Found::Value(&format!("{new}name").into())).is_ok()
             })
             && within(&tight.domain, &wide.domain, PartialEq::eq)
             && within(&tight.host, &wide.host, PartialEq::eq)

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use leastwise_core::constraint::Constraint;
 use leastwise_core::constraint::selector::Found;
-use leastwise_core::policy::rule::{Tainted, server_of};
+use leastwise_core::policy::rule::{Tainted, VouchSource, server_of};
 use leastwise_core::policy::sandbox::{Access, Sandbox};
 use leastwise_core::policy::{Location, Policy, Role, Tool, WrittenRule};
 use leastwise_core::programs::{Load, join};
@@ -68,6 +68,7 @@ pub fn all(graph: &Graph) -> Vec<Finding> {
         };
         inspection.loaded_code();
         inspection.runnable_files();
+        inspection.unbounded_writes();
         inspection.fetching_prompts();
         inspection.repositories();
         inspection.mounts(&everyone);
@@ -92,8 +93,25 @@ impl<'a> Use<'a> {
         on_paths.map(|placed| placed.constraint).collect()
     }
 
-    fn roots(&self) -> BTreeSet<&'a String> {
-        self.on_paths().into_iter().flat_map(|each| each.under.iter().flatten()).collect()
+    /// The folders in which a tainted agent's ordinary writes go ahead.
+    fn roots(&self) -> BTreeSet<&'a str> {
+        let own = self.written.rule.own.iter().filter(|(kind, _)| kind == "path");
+        let constraints = self.on_paths().into_iter().chain(own.map(|(_, each)| each));
+        let roots = constraints.flat_map(|each| each.under.iter().flatten()).map(String::as_str);
+        roots.chain(self.is_unbounded().then_some("/")).collect()
+    }
+
+    /// Whether `inward` vouches for a path that no constraint holds to a place.
+    fn is_unbounded(&self) -> bool {
+        let (rule, placed) = (&self.written.rule, self.written.rule.placed(self.tool));
+        let mut paths = self.tool.targets.iter().filter(|(_, kind)| kind == "path");
+        let is_bound =
+            |path| placed.iter().any(|it| it.selector == path && it.constraint.vouches());
+        rule.vouch.contains(&VouchSource::Inward)
+            && !rule.ask
+            && self.tool.is_inward()
+            && !self.tool.is_read()
+            && paths.any(|(path, _)| !is_bound(path))
     }
 
     fn permits(&self, path: &str) -> bool {
@@ -134,7 +152,7 @@ impl Inspection<'_> {
             let (mut tools, mut places) = (Vec::new(), BTreeSet::new());
             for load in loads {
                 for writer in writers.clone() {
-                    let reaches = |root: &&String| reaches(load, root, |it| writer.permits(it));
+                    let reaches = |root: &&str| reaches(load, root, |it| writer.permits(it));
                     if writer.roots().iter().any(reaches) {
                         tools.push(writer.name);
                         places.insert(describe(load));
@@ -221,6 +239,28 @@ impl Inspection<'_> {
                 fix: "remove `tainted` from this rule: with `under`, ordinary files still need no \
                     approval".into(),
                 guarded,
+            }));
+        }
+    }
+
+    fn unbounded_writes(&mut self) {
+        let role = self.role;
+        for server in self.policy.servers.keys() {
+            let writers = self.uses.iter().filter(|it| server_of(it.name) == server);
+            let writers = Vec::from_iter(writers.filter(|it| it.is_unbounded()));
+            let Some(first) = writers.first() else { continue };
+            self.found.push(self.finding(Danger {
+                kind: "inward_anywhere",
+                subject: server,
+                place: &first.written.location,
+                tools: writers.iter().map(|it| it.name).collect(),
+                message: format!(
+                    "{role} can change any ordinary file that {server} reaches, with no approval"
+                ),
+                path: vec![format!("{role} calls {} on a path of its choice", first.name)],
+                fix: "hold the rule to a folder with `where.path.under`, which vouches without \
+                    `inward`".into(),
+                guarded: false,
             }));
         }
     }

@@ -61,6 +61,7 @@ pub fn all(graph: &Graph) -> Vec<Finding> {
     search.recursion();
     let mut found = search.found;
     found.extend(super::dangers::all(graph));
+    found.extend(super::sources::findings(graph));
     found.sort_by(|a, b| (&a.id, a.guarded).cmp(&(&b.id, b.guarded)));
     found.dedup_by(|a, b| a.id == b.id);
     found

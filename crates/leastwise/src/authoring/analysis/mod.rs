@@ -10,6 +10,7 @@ pub mod graph;
 pub mod learn;
 pub mod rehearsal;
 mod reports;
+pub mod sources;
 
 use leastwise_core::Disk;
 use leastwise_core::policy::Policy;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use leastwise_core::policy::rule::Tainted;
+use leastwise_core::policy::rule::{Tainted, VouchSource};
 use leastwise_core::policy::sandbox::{self, Access};
 use leastwise_core::policy::schema::is_wordless;
 use leastwise_core::policy::{Policy, Role, Tool, WrittenRule};
@@ -134,9 +134,12 @@ fn unvouched(graph: &Graph) -> Vec<Finding> {
         let pins = |tool: &Tool| {
             let placed = written.rule.placed(tool);
             placed.iter().any(|each| {
-                (each.constraint.names_values() || each.constraint.under.is_some())
+                each.constraint.vouches()
                     && tool.targets.iter().any(|(target, _)| target == each.selector)
-            })
+            }) || tool
+                .targets
+                .iter()
+                .any(|(_, kind)| written.rule.own.iter().any(|(owned, _)| owned == kind))
         };
         for number in Vec::from_iter(tools.ones()) {
             tools.set(
@@ -160,6 +163,8 @@ fn unvouched(graph: &Graph) -> Vec<Finding> {
                 let tainted = graph.tool(name).map(|tool| written.rule.own_tainted(name, tool));
                 written.rule.tools.contains(name)
                     && !written.rule.ask
+                    && !(written.rule.vouch.contains(&VouchSource::Inward)
+                        && graph.tool(name).is_some_and(Tool::is_inward))
                     && tainted == Some(Tainted::Vouched)
             };
             let role_name = node.name;

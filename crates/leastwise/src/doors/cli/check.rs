@@ -16,7 +16,7 @@ use crate::Error;
 use crate::authoring::analysis;
 use crate::authoring::analysis::findings::Finding;
 use crate::authoring::analysis::graph::Graph;
-use crate::authoring::analysis::{changes, findings};
+use crate::authoring::analysis::{changes, findings, sources};
 
 #[derive(Args)]
 pub struct Check {
@@ -103,6 +103,7 @@ impl Check {
         {
             tracing::warn!("`check.accept` names {}, which is no finding", quote(id));
         }
+        sources::warnings(graph).iter().for_each(|warning| tracing::warn!("{warning}"));
         if self.json {
             let all = json!({
                 "roles": Vec::from_iter(rights),

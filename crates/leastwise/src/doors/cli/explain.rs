@@ -20,6 +20,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::agent::EntryArgs;
+use super::vouchers::Vouching;
 use super::{Locations, Outcome, say};
 use crate::Error;
 use crate::authoring::analysis::rehearsal::{FreshRun, Rehearsal, SimulatedAgent};
@@ -78,13 +79,16 @@ impl Explain {
         let args = json::parse(self.args.as_bytes())
             .map_err(|error| Error::setup(format!("the arguments are not JSON: {error}")))?;
         let call = Call { tool: self.tool.clone(), args };
-        let (whole, layers) = match self.last_agent(&policy)? {
+        let (whole, layers, vouching) = match self.last_agent(&policy)? {
             Ok(actor) => self.judge(locations, &policy, &actor, call).await?,
-            Err(refusal) => (Judgement::new(None, LayerVerdict::Deny(refusal)), Vec::new()),
+            Err(refusal) => {
+                (Judgement::new(None, LayerVerdict::Deny(refusal)), Vec::new(), Vouching::default())
+            }
         };
         if self.json {
             let mut all = json!(whole);
             all.as_object_mut().map(|fields| fields.insert("layers".into(), json!(layers)));
+            all.as_object_mut().map(|fields| fields.insert("vouching".into(), json!(vouching)));
             say(all)?;
         } else {
             say(format!("{}  {}", whole.decision, self.tool))?;
@@ -96,6 +100,7 @@ impl Explain {
                     reason.as_ref().or(layer.as_ref()).map_or("", String::as_str)
                 ))?;
             }
+            vouching.lines().into_iter().try_for_each(say)?;
         }
         Ok(if whole.decision == "allow" { Outcome::Fine } else { Outcome::Findings })
     }
@@ -176,7 +181,7 @@ impl Explain {
         policy: &Policy,
         actor: &SimulatedAgent,
         call: Call,
-    ) -> Result<(Judgement, Vec<Judgement>), Error> {
+    ) -> Result<(Judgement, Vec<Judgement>, Vouching), Error> {
         let (mut pin, mut key_files, folder) = (None, Vec::new(), locations.folder()?);
         if State::exists(&folder) {
             // Someone who tries a new version must be able to go on with the old one.
@@ -215,18 +220,25 @@ impl Explain {
         let mut run = FreshRun(self.entry.request.clone().filter(|_| trusted));
         let Ok(layers) =
             calls::layer_by_layer(call.clone(), &context, &actor.agent, marks, &mut run);
+        let Ok(vouchers) =
+            calls::vouchers(call.clone(), &context, &actor.agent, marks.private, &mut run);
+        // Vouching decides nothing for an agent that has read nothing untrusted.
+        let vouchers = if marks.tainted { vouchers } else { Default::default() };
         let mut examined = call.examine(&context);
         if let Some(review) = CodeReview::of(policy, &actor.agent, &examined)? {
             review.judge(&review.findings(), &mut examined);
         }
-        let whole = match calls::decide(examined, &actor.agent, marks, &mut run) {
-            Ok(Verdict::Allow(_)) => LayerVerdict::Allow,
-            Ok(Verdict::Ask(question)) => LayerVerdict::Ask(question.why),
-            Ok(Verdict::Deny(refusal)) => LayerVerdict::Deny(refusal),
+        let (whole, vouching) = match calls::decide(examined, &actor.agent, marks, &mut run) {
+            Ok(Verdict::Allow(_)) => (LayerVerdict::Allow, Vouching::new(vouchers, None)),
+            Ok(Verdict::Ask(question)) => {
+                (LayerVerdict::Ask(question.why), Vouching::new(vouchers, Some(question.offer)))
+            }
+            Ok(Verdict::Deny(refusal)) => (LayerVerdict::Deny(refusal), Vouching::default()),
         };
         Ok((
             Judgement::new(None, whole),
             layers.into_iter().map(|(layer, say)| Judgement::new(Some(layer), say)).collect(),
+            vouching,
         ))
     }
 }

@@ -22,6 +22,7 @@ mod store;
 mod token;
 mod tools;
 mod trace;
+mod vouchers;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
