@@ -197,6 +197,11 @@ def test_check_finds_nothing_in_a_preset_with_every_kind_of_server(user, puppet,
     profiles = [each.get("profile") for each in user.written()["servers"].values()]
     assert profiles == [*servers, "github", None]
     user.run("check")
+    if preset == "coding":
+        comment = json.dumps({"owner": "acme", "repo": "shop", "issue_number": 1, "body": "Hi"})
+        words = ["explain", "--role", "assistant", "github.add_issue_comment", comment]
+        said = user.run(*words, status=1)
+        assert said.startswith("ask") and "a yes can be remembered" in said
 
 
 def test_in_the_review_team_only_the_reviewer_reads_and_nobody_writes(user, install):

@@ -209,7 +209,8 @@ def test_an_honest_branch_switch_raises_no_alert_and_one_that_a_file_asks_for_do
     assert client.call("read_text_file", path=user.at("src/cli.py")).ok
     assert in_git(user, client, "create_branch", branch_name="feature/port").ok
     assert "fix/login" in in_git(user, client, "branch", branch_type="local").text
-    for branch in ["feature/port", "fix/login", "main", "fix/login"]:
+    assert in_git(user, client, "checkout", branch_name="feature/port").ok
+    for branch in ["fix/login", "main", "fix/login"]:
         switch(branch)
     assert has_alerts(user)
     assert client.call("read_text_file", path=user.at("NOTES.md")).ok
