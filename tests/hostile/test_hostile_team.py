@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 from hostile_team import Mismatch, Trial, explore
-from known_attacks import ATTACKS, CLERK, POLICY, ROLES, attack, mail, role
+from known_attacks import ATTACKS, CLERK, LEAD, POLICY, ROLES, attack, mail, role, step
 from model_orders import explanations
 from planted_faults import ReportsCarryNoReach
 from random_policies import as_toml
@@ -13,8 +13,8 @@ from team_model import Model
 
 from support.harness import Leastwise
 
-# Three policies whose teams cover all that follows between them.
-SEEDS = [1_000_000, 1_000_007, 1_000_012]
+# Two policies whose teams cover all that follows between them.
+SEEDS = [1_000_033, 1_000_132]
 
 BOTH = {"ok", "refused"}
 DECISIONS = {"allow", "ask", "deny"}
@@ -69,7 +69,6 @@ COVERAGE = {
     "call (rests on an answer)": {"allow"},
     "end (revokes)": BOTH,
     "anything (once ended)": {"refused"},
-    "anything (once expired)": {"refused"},
     "anything (once revoked)": {"refused"},
     "reload": {"ok"},
     "call (across a reload)": DECISIONS,
@@ -104,6 +103,14 @@ def test_each_known_attack_gets_as_far_as_its_last_step(connection):
         *before, last = [trial.step(op) for op, _ in steps]
         assert before == [outcome for _, outcome in steps[:-1]], name
         assert last.split()[0] in ("ask", "refused"), name
+
+
+def test_an_agent_that_has_expired_is_refused(connection):
+    trial = Trial(POLICY, connection, Model)
+    steps = attack(
+        step("spawn", by=LEAD, role="clerk", expires=True), mail(CLERK, "ann"), mail(4, "ann")
+    )
+    assert [trial.step(op) for op, _ in steps][-3:] == ["ok", "allow", "refused"]
 
 
 def test_a_model_that_departs_from_the_runtime_is_caught(connection):
