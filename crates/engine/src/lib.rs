@@ -20,6 +20,7 @@ pub mod operators;
 pub mod pins;
 pub mod proofs;
 pub mod sandboxes;
+pub mod shell;
 pub mod team;
 pub mod telemetry;
 pub mod upstream;

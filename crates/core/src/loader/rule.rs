@@ -154,7 +154,9 @@ fn described<'a>(
     server: &'a Server,
 ) -> impl Iterator<Item = (String, &'a Arc<Tool>)> {
     let all = server.tools.iter().map(|(tool, spec)| (format!("{}.{tool}", server_of(name)), spec));
-    all.filter(|(tool, _)| rule.tools.contains(tool))
+    let rights =
+        server.rights.iter().map(|(right, spec)| (format!("{}:{right}", server_of(name)), spec));
+    all.chain(rights).filter(|(tool, _)| rule.tools.contains(tool))
 }
 
 fn keep_tools_with_kinds(

@@ -15,6 +15,12 @@ pub const MOUNT: &str = "sandbox:mount";
 pub const EGRESS: &str = "sandbox:egress";
 pub const CREDENTIAL: &str = "sandbox:credential";
 
+/// The rights of a coding client's shell, which a role lists in `allow` or `ask`.
+pub const CONNECT: &str = "sandbox:connect";
+pub const FETCH: &str = "sandbox:fetch";
+pub const WIDEN: &str = "sandbox:widen";
+pub const UNCONFINED: &str = "sandbox:unconfined";
+
 /// After a role's name, it names the list of the rules that its table stands for.
 pub(crate) const LIST_SUFFIX: &str = ".sandbox";
 

@@ -27,7 +27,7 @@ use crate::upstream::Connection;
 /// How often a waiting call looks for its answer, which another process may give.
 const POLL: Duration = Duration::from_millis(100);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     /// How long a call that asks waits for the answer.
     pub wait: Option<Duration>,
