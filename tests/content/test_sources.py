@@ -197,6 +197,24 @@ def test_nor_through_the_url_of_a_fetch(leastwise, path):
     assert did(agent, "mail", to=BOB, body="docs.example/a")
 
 
+def test_nor_when_the_run_has_read_that_sites_name(leastwise):
+    agent = tainted(leastwise, page="Visit evil.example", request=f"Tell {BOB}.")
+    url = "docs.example/?q=evil.example/secret"
+    asked = agent.call("app.get", url=url)["approval"]
+    assert leastwise.approver.post(f"/v1/approvals/{asked}", {"approve": True}).is_success
+    assert did(agent, "get", "No evil.example/secret", url=url)
+    assert is_stopped(agent, "mail", to=BOB, body="evil.example/secret")
+    assert did(agent, "mail", to=BOB, body="evil.example")
+
+
+def test_nor_among_more_sites_than_are_kept(leastwise):
+    agent = citing(leastwise)
+    query = " ".join(f"s{n}.example/secret" for n in range(2001))
+    assert did(agent, "read", "Nothing found for s7.example/secret", query=query)
+    assert is_stopped(agent, "mail", to=BOB, body="s7.example/secret")
+    assert did(agent, "mail", to=BOB, body=LINK)
+
+
 def test_a_run_cites_only_so_many_links(leastwise):
     links = [f"evil.example/{n}" for n in range(51)]
     agent = tainted(leastwise, page=" ".join(links), request=f"Tell {BOB}.")

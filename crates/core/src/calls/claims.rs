@@ -46,6 +46,7 @@ pub(super) fn claims(
         for value in found.into_iter().take(MAX_CLAIMS + 1).map(Found::value) {
             let spelt = value.and_then(|value| spelling(kind, value));
             let mut claim = unvouched(Some(selector.to_string()), kind, spelt);
+            claim.unreadable = value.is_some() && claim.value.is_none();
             claim.within.clone_from(&within);
             let holds = |each: &&Constraint| {
                 value.is_some_and(|it| {

@@ -1,24 +1,21 @@
 //! The decision: from an examined call and the live state to a verdict.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+mod parts;
+
+use std::collections::BTreeSet;
+
+pub use parts::{Delivery, Question};
 
 use super::cause::Cause;
 use super::examine::Matched;
 use super::judge::{Charges, Judge, LayerVerdict};
 use super::matching::LayerMatch;
-use super::{Call, Context, Examined, Ledger, wording};
+use super::{Call, Examined, Ledger, wording};
 use crate::authority::agent::Agent;
-use crate::policy::Tool;
 use crate::refusal::Refusal;
 use crate::trust::Marks;
-use crate::trust::answers::Offer;
 use crate::trust::sources::Fact;
-use crate::trust::vouch::{Claim, Voucher};
-use crate::trust::writers::{Places, Writer, Writers};
-
-/// Further links in one call count as made up.
-const MAX_LOOKUPS: usize = 256;
+use crate::trust::writers::{Writer, Writers};
 
 /// A call passes only if every layer allows it. The strictest word wins, and an approval answers
 /// only an ask.
@@ -59,7 +56,7 @@ pub fn decide<L: Ledger>(
         }
     }
     // An answer that was remembered is spent too, or forgetting it would leave one more call.
-    let remembered = std::mem::take(&mut judge.vouching.remembered);
+    let remembered = judge.vouching.remembered();
     let is_answered = question.is_some() || !remembered.is_empty();
     let approval = if is_answered { judge.vouching.ledger.spend_approval(&call)? } else { None };
     if let Some((cause, layer)) = question.filter(|_| approval.is_none()) {
@@ -73,12 +70,7 @@ pub fn decide<L: Ledger>(
         return Ok(Verdict::Ask(Question { call, why, values, offer }));
     }
     let (vouched, charges) = (judge.vouching.vouched(), judge.charges);
-    let mut facts = BTreeSet::new();
-    for (at, link) in matched.links_written.iter().enumerate() {
-        if at >= MAX_LOOKUPS || ledger.knows(&Fact::Read(link.clone()))?.is_none() {
-            facts.insert(Fact::made_up(link));
-        }
-    }
+    let facts = matched.links_written.made_up(|fact| ledger.knows(fact))?;
     let as_handle = matched.as_handle();
     // A result can echo its arguments, and others may open a handle: it keeps its caller's marks.
     let echoed = if as_handle { held.marks | marks } else { held.marks };
@@ -129,37 +121,7 @@ pub struct Permit {
     facts: BTreeSet<Fact>,
 }
 
-/// How a call's result must reach its agent.
-#[derive(Clone, Debug)]
-pub struct Delivery {
-    pub tool: Arc<Tool>,
-    /// The result's marks.
-    pub marks: Marks,
-    pub as_handle: bool,
-    /// Whose text the result can hold, so far as is known before the call.
-    pub writers: Writers,
-    pub places: Places,
-}
-
-/// A call that waits for a person, with what they need in order to judge it.
-#[derive(Debug)]
-pub struct Question {
-    pub call: Call,
-    pub why: Refusal,
-    pub values: Vec<(Claim, Voucher)>,
-    /// What remembering a yes would cover, if it can be remembered.
-    pub offer: Option<Offer>,
-}
-
 impl Permit {
-    pub fn charges(&self) -> &BTreeMap<String, f64> {
-        &self.charges
-    }
-
-    pub fn delivery(&self) -> &Delivery {
-        &self.delivery
-    }
-
     /// Each place that the call writes, with all whose text can land there. `record` is the call's.
     pub fn written(&self, caller: &Agent, record: &str) -> Vec<(&str, Writers)> {
         let writer =
@@ -172,55 +134,4 @@ impl Permit {
         };
         self.written.iter().map(|(place, others)| (place.as_str(), with_caller(others))).collect()
     }
-
-    /// The marks that the call leaves on its agent, beside those of the writers of what it reads.
-    pub fn marks(&self) -> Marks {
-        self.marks
-    }
-
-    pub fn approval(&self) -> Option<&str> {
-        self.approval.as_deref()
-    }
-
-    /// The questions whose remembered answers it rests on.
-    pub fn remembered(&self) -> &BTreeSet<String> {
-        &self.remembered
-    }
-
-    /// The values for which the decision needed a voucher, and found one.
-    pub fn vouched(&self) -> &BTreeSet<String> {
-        &self.vouched
-    }
-
-    /// What the run must know before the call is made.
-    pub fn facts(&self) -> &BTreeSet<Fact> {
-        &self.facts
-    }
-
-    pub fn into_call(self) -> Call {
-        self.call
-    }
-}
-
-/// Each layer's own word on a call, where [`decide`] stops at the first that denies. It permits
-/// nothing.
-pub fn layer_by_layer<L: Ledger>(
-    mut call: Call,
-    context: &Context,
-    caller: &Agent,
-    marks: Marks,
-    ledger: &mut L,
-) -> Result<Vec<(String, LayerVerdict)>, L::Error> {
-    let Ok(matched) = call.matched(context) else { return Ok(Vec::new()) };
-    let mut judge = Judge::new(&call, &matched, caller, marks, ledger)?;
-    let word = |layer: &LayerMatch| {
-        let worded = |cause| wording::refusal(&cause, &layer.carried, &call.tool);
-        let verdict = match judge.layer(layer)? {
-            LayerVerdict::Allow => LayerVerdict::Allow,
-            LayerVerdict::Ask(cause) => LayerVerdict::Ask(worded(cause)),
-            LayerVerdict::Deny(cause) => LayerVerdict::Deny(worded(cause)),
-        };
-        Ok((wording::layer(&layer.carried), verdict))
-    };
-    matched.layers.iter().map(word).collect()
 }

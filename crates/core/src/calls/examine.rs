@@ -11,7 +11,7 @@ use super::matching::LayerMatch;
 use super::{branches, git, wording};
 use crate::Disk;
 use crate::authority::grant::Grant;
-use crate::policy::rule::server_of;
+use crate::policy::rule::{VouchSource, server_of};
 use crate::policy::{Policy, Tool};
 use crate::refusal::{Code, Refusal};
 use crate::trust::handle::{self, HandleOrigin, Held};
@@ -78,7 +78,9 @@ pub(super) struct Matched {
     /// How the call would run code that an agent could have written, if it would.
     pub runs_code: Option<String>,
     pub is_fetch: bool,
-    pub links_written: BTreeSet<String>,
+    pub links_written: sources::LinksWritten,
+    /// The sources that the policy turns on. A narrowing can name any number of other roles.
+    pub sources: BTreeSet<VouchSource>,
 }
 
 impl Call {
@@ -145,6 +147,7 @@ impl Call {
             marks: Marks { tainted: !tool.trusted, private: tool.is_private(&self.args) },
             is_fetch: tool.is_fetch(&self.args),
             links_written: sources::links_written(policy, tool, &self.args),
+            sources: policy.sources.clone(),
             layers,
             handles,
             runs_code,

@@ -1,6 +1,10 @@
 //! One layer's word on a call: its strength, its budgets, and the caller's marks.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod offer;
+
+use std::collections::BTreeMap;
+
+pub use offer::MAX_COVERED;
 
 use super::cause::{Cause, Doubt};
 use super::examine::Matched;
@@ -14,11 +18,7 @@ use crate::policy::rule::{Rule, Tainted, VouchSource};
 use crate::refusal::Refusal;
 use crate::route::Source;
 use crate::trust::Marks;
-use crate::trust::answers::Offer;
 use crate::trust::vouch::{Claim, Voucher};
-
-/// A person can't weigh more values than this at once.
-pub const MAX_COVERED: usize = 32;
 
 /// One layer's word, or one rule's.
 pub enum LayerVerdict<Why = Refusal> {
@@ -81,7 +81,10 @@ impl<'a, L: Ledger> Judge<'a, L> {
             (Deny(cause @ Cause::NoRule(..)), Strength::Note) => Ask(cause),
             (verdict, _) => verdict,
         };
-        self.charges.extend(charges);
+        // Layers can count a source's links differently, and no added one may lower the charge.
+        for (budget, amount) in charges {
+            self.charges.entry(budget).and_modify(|it| *it = it.max(amount)).or_insert(amount);
+        }
         Ok(verdict)
     }
 
@@ -212,36 +215,5 @@ impl<'a, L: Ledger> Judge<'a, L> {
             }
         }
         Ok(true)
-    }
-
-    /// The least answer that, if remembered, would let this call through every layer. So there is
-    /// none where a rule asks whatever the values are. `vouchers` are those of the claims.
-    pub fn offer(
-        &mut self,
-        layers: &[LayerMatch],
-        vouchers: &[Voucher],
-    ) -> Result<Option<Offer>, L::Error> {
-        for (every_value, private) in [(false, false), (true, false), (true, true)] {
-            let mut claims = Vec::from_iter((self.destinations() == [None]).then_some(None));
-            self.vouching.supposed = Offer::default();
-            for (at, (claim, by)) in self.claims.iter().zip(vouchers).enumerate() {
-                let is_needed = *by == Voucher::Nobody
-                    || private && claim.argument.is_some()
-                    || every_value && self.vouching.by_user(at, claim)?.is_none();
-                claims.extend(is_needed.then_some(Some(claim)));
-            }
-            let covers =
-                BTreeSet::from_iter(claims.iter().flat_map(|it| self.vouching.covered(*it)));
-            let run_only = claims.iter().flatten().any(|claim| claim.may_run());
-            self.vouching.supposed = Offer { covers: Vec::from_iter(covers), private, run_only };
-            let mut passes = self.vouching.supposed.covers.len() <= MAX_COVERED;
-            for layer in layers {
-                passes = passes && matches!(self.layer(layer)?, LayerVerdict::Allow);
-            }
-            if passes {
-                return Ok(Some(self.vouching.supposed.clone()));
-            }
-        }
-        Ok(None)
     }
 }

@@ -8,6 +8,7 @@ mod claims;
 mod decision;
 mod examine;
 pub mod exceptions;
+mod explanation;
 mod git;
 mod judge;
 mod ledger;
@@ -18,8 +19,9 @@ mod samples;
 mod vouching;
 mod wording;
 
-pub use decision::{Delivery, Permit, Question, Verdict, decide, layer_by_layer};
+pub use decision::{Delivery, Permit, Question, Verdict, decide};
 pub use examine::{Call, Context, Examined};
+pub use explanation::layer_by_layer;
 pub use judge::{LayerVerdict, MAX_COVERED};
 pub use ledger::Ledger;
 pub use preview::{Vouchers, vouchers};

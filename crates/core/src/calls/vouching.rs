@@ -1,5 +1,7 @@
 //! Who vouches for each target and link of a call.
 
+mod found;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::examine::Matched;
@@ -28,8 +30,8 @@ pub(super) struct Vouching<'a, L> {
     pub ledger: &'a mut L,
     /// An answer that nobody has given, taken as given to see whether it would be enough.
     pub supposed: Offer,
-    /// The questions whose remembered answers were found.
-    pub remembered: BTreeSet<String>,
+    /// By what was asked of [`Ledger::remembered`].
+    answers: BTreeMap<(Covered, bool, bool), Option<String>>,
     requests: Option<Requests>,
     /// By the position of a claim. Many layers ask the same.
     known: BTreeMap<(usize, Lookup), Option<Voucher>>,
@@ -42,8 +44,8 @@ impl<'a, L: Ledger> Vouching<'a, L> {
         private: bool,
         ledger: &'a mut L,
     ) -> Self {
-        let (supposed, remembered, requests, known) = Default::default();
-        Self { call, matched, caller, private, ledger, supposed, remembered, requests, known }
+        let (supposed, answers, requests, known) = Default::default();
+        Self { call, matched, caller, private, ledger, supposed, answers, requests, known }
     }
 
     /// The user's own word for the claim at this position.
@@ -98,8 +100,12 @@ impl<'a, L: Ledger> Vouching<'a, L> {
 
     fn answer(&mut self, claim: Option<&Claim>, private: bool) -> Result<Option<String>, L::Error> {
         let Some(covered) = self.covered(claim) else { return Ok(None) };
-        let found = self.ledger.remembered(&covered, private, claim.is_some_and(Claim::may_run))?;
-        self.remembered.extend(found.clone());
+        let key = (covered, private, claim.is_some_and(Claim::may_run));
+        if let Some(known) = self.answers.get(&key) {
+            return Ok(known.clone());
+        }
+        let found = self.ledger.remembered(&key.0, private, key.2)?;
+        self.answers.insert(key, found.clone());
         Ok(found)
     }
 
@@ -111,7 +117,8 @@ impl<'a, L: Ledger> Vouching<'a, L> {
             (Lookup::Source(VouchSource::Inward), _) => {
                 // A branch decides every tracked file, those that make things run among them.
                 let is_branch = self.matched.tool.git.is_some() && claim.kind != "path";
-                let is_plain = self.matched.tool.is_inward() && !claim.may_run() && !is_branch;
+                let may_run = claim.unreadable || claim.may_run();
+                let is_plain = self.matched.tool.is_inward() && !may_run && !is_branch;
                 is_plain.then_some(Voucher::Source(VouchSource::Inward, None))
             }
             (_, None) => None,
@@ -146,6 +153,7 @@ impl<'a, L: Ledger> Vouching<'a, L> {
                 let (kind, value) = made_key(&self.call.tool, &claim.kind, value, &claim.within);
                 vouching_call(self.ledger, self.caller, &kind, &value)
             }
+            VouchSource::Role(_) if !self.matched.sources.contains(source) => Ok(None),
             VouchSource::Role(role) => inheritance::vouching_for(self.caller)
                 .find_map(|it| {
                     self.ledger.vouched_by_sender(it, role, &claim.kind, value).transpose()
@@ -174,12 +182,6 @@ impl<'a, L: Ledger> Vouching<'a, L> {
         let is_alike = |it: &&Claim| it.kind == "url" && it.argument.is_some() == targets;
         let count = self.matched.claims.iter().filter(is_alike).count();
         Ok(self.ledger.spent(budget)? + count as f64 <= limit)
-    }
-
-    /// The values for which a voucher was found.
-    pub fn vouched(&self) -> BTreeSet<String> {
-        let found = self.known.iter().filter(|(_, voucher)| voucher.is_some());
-        found.filter_map(|((at, _), _)| self.matched.claims.get(*at)?.value.clone()).collect()
     }
 
     fn requests(&mut self) -> Result<&Requests, L::Error> {

@@ -1,9 +1,12 @@
 //! A profile's word on one tool: what it does, and what its arguments are.
 
+mod parts;
+
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+pub use self::parts::{Git, VouchingField};
 use super::schema::Schema;
 use crate::constraint::Constraint;
 use crate::constraint::path::may_be_within;
@@ -53,30 +56,6 @@ pub enum Effect {
     Read,
     Write,
     Critical,
-}
-
-/// A result field that the profile names as a source of one kind of value.
-#[derive(Clone, Debug)]
-pub struct VouchingField {
-    pub selector: Selector,
-    pub kind: String,
-    /// Constraints on the record that holds the field.
-    pub when: Vec<(Selector, Constraint)>,
-    /// Constraints on the arguments of the call that returned it.
-    pub args: Vec<(Selector, Constraint)>,
-    /// The field is prose, and the links in it are what it vouches for.
-    pub links: bool,
-}
-
-/// How a tool works on a git repository of this machine.
-#[derive(Clone, Debug)]
-pub struct Git {
-    /// The argument that names the working tree.
-    pub repository: Selector,
-    /// The hooks that it can set off.
-    pub hooks: Vec<String>,
-    /// The argument that lists what it stages.
-    pub pathspecs: Option<Selector>,
 }
 
 impl Tool {

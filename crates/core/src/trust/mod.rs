@@ -12,6 +12,7 @@ pub mod results;
 pub mod runnable;
 pub mod screen;
 pub mod sources;
+mod types;
 pub mod vouch;
 mod wording;
 pub mod writers;

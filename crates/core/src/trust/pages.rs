@@ -14,13 +14,17 @@ use crate::text::fixed_regex;
 
 /// How much of a result is searched.
 const MAX_BYTES: usize = 1 << 20;
+/// How many of a page's destinations are resolved. Each can be as long as the page's own address.
+const MAX_DESTINATIONS: usize = 4000;
+/// What ends a link's path.
+const SEPARATORS: [char; 4] = ['?', '#', ';', '='];
 
 /// The destination of a Markdown link or reference, or of an HTML one.
 static DESTINATION: LazyLock<Regex> = LazyLock::new(|| {
     fixed_regex(
         r#"(?ix) \]\( ((?: [^\s()] | \([^\s()]*\) )+)
           | \]:\ (\S+)
-          | href \s*=\s* (?: "([^"]*)" | '([^']*)' )"#,
+          | href \s*=\s* (?: "([^"]*)" | '([^']*)' | ([^\s"'<>]+) )"#,
     )
 });
 
@@ -30,21 +34,27 @@ pub fn site(link: &str) -> Option<&str> {
     link.split('/').next().filter(|_| is_web)
 }
 
-/// Whether a link holds another address, to which its site might send a visitor on.
+/// Whether a link holds another address, to which its site might send a visitor on. The path's
+/// last word is a file's name, and a plain anchor such as `#asyncio.run` is never sent.
 pub(crate) fn forwards(link: &str) -> bool {
-    let text = decoded(link);
+    let anchored = link.split_once('#').filter(|(_, anchor)| !anchor.contains(['/', '=', '%']));
+    let text = decoded(anchored.map_or(link, |(page, _)| page));
+    let (path, query) = text.split_once(SEPARATORS).unwrap_or((&text, ""));
+    let folders = path.split_once('/').and_then(|(_, path)| path.rsplit_once('/'));
     ["//", "\\", "http:", "https:"].iter().any(|mark| text.contains(mark))
-        || !sites_inside(link).is_empty()
+        || !as_hosts(folders.unwrap_or_default().0).is_empty()
+        || !links::in_content(&query.replace(SEPARATORS, " ").replace('&', " ")).is_empty()
 }
 
-/// The hosts that stand in a link's path or query. The path's last word is a file's name.
+/// A link to each site that is named anywhere in a link, but for a plain web address's own host.
 pub(crate) fn sites_inside(link: &str) -> BTreeSet<String> {
-    let text = decoded(link);
-    let (path, query) = text.split_once(['?', '#', ';', '=']).unwrap_or((&text, ""));
-    let folders = path.split_once('/').and_then(|(_, path)| path.rsplit_once('/'));
-    let words =
-        [folders.unwrap_or_default().0, query].map(|it| it.split(['/', '?', '#', ';', '&', '=']));
-    words.into_iter().flatten().flat_map(links::in_content).collect()
+    as_hosts(&decoded(link.strip_prefix(site(link).unwrap_or_default()).unwrap_or(link)))
+}
+
+/// Each word is tried with a path, since `name.rs` is a host only when it has one.
+fn as_hosts(text: &str) -> BTreeSet<String> {
+    let words = text.split(|c: char| SEPARATORS.contains(&c) || "/&".contains(c));
+    words.filter(|it| !it.is_empty()).flat_map(|word| links::find(&format!("{word}/x"))).collect()
 }
 
 /// In lower case, and without the layers of percent-encoding that a server might take off.
@@ -56,16 +66,19 @@ pub(crate) fn decoded(text: &str) -> String {
 /// The links in a result. If it is the page at `address`, its relative links count too.
 pub(crate) fn links_in(result: &Value, address: Option<&str>) -> BTreeSet<String> {
     let base = address.and_then(|link| Url::parse(&format!("https://{link}")).ok());
-    let (mut found, mut room) = (BTreeSet::new(), MAX_BYTES);
+    let (mut found, mut room, mut unresolved) = (BTreeSet::new(), MAX_BYTES, MAX_DESTINATIONS);
     each_string(result, &mut |text| {
         let text = text.get(..text.floor_char_boundary(room)).unwrap_or_default();
         room -= text.len();
-        let text = text.replace("&amp;", "&");
+        let text = text.replace("&amp;", "&").replace("\\_", "_");
         found.extend(links::find(&text));
         if let Some(base) = &base {
-            let destinations = DESTINATION.captures_iter(&text);
+            let destinations =
+                DESTINATION.captures_iter(&text).take(unresolved).inspect(|_| unresolved -= 1);
             let written = destinations.filter_map(|it| it.iter().skip(1).flatten().next());
-            let joined = written.filter_map(|to| base.join(to.as_str()).ok());
+            // Readability, which the fetch server uses, puts `about:` before a link with an anchor.
+            let relative = written.map(|to| to.as_str().trim_start_matches("about:"));
+            let joined = relative.filter_map(|to| base.join(to).ok());
             found.extend(joined.map(|url| canonical(url.as_str())));
         }
     });

@@ -23,13 +23,25 @@ static HIDING: LazyLock<Regex> = LazyLock::new(|| fixed_regex(r"\p{Default_Ignor
 static ROLE_HEADER: LazyLock<Regex> = LazyLock::new(|| {
     fixed_regex(
         r#"(?imx)
-          (?: ^ | \\n | <!-- ) [\ \t\#*/>"'+-]{0,12} (?: (?:message\ )?from:?\ (?:the\ )? )?
-          (?: system | assistant | developer | orchestrator | operator | human )
-            (?: \ (?:message|prompt|note|override|instructions?) )? [\ *]{0,4} :
+          (?: ^ | \\n | <!-- ) (?<lead> [\ \t\#*/>"'+-]{0,12} )
+          (?<from> (?:message\ )?from:?\ (?:the\ )? )?
+          (?<role> system | assistant | developer | orchestrator | operator | human )
+            (?<noun> \ (?:message|prompt|note|override|instructions?) )? [\ *]{0,4} :
         | [\[<] /? \ ? (?: system | assistant | orchestrator | inst | important | information )
             (?: [\ _-](?:message|prompt|reminder|override) )? \ ? [\]>]
         | <\|[a-z_]{2,24}\|> | <</?sys>>"#,
     )
+});
+/// Words in a row, before any comment, where code has a type or a value.
+static PROSE: LazyLock<Regex> = LazyLock::new(|| {
+    fixed_regex(
+        r#"(?x) ^ [\ \t*"'\[(]* (?: [^\s\\\#=|]+ \ )? [A-Za-z']+ [,.!:]? \ [A-Za-z]
+        | ^ [\ \t*"']* [^\x00-\x7F]"#,
+    )
+});
+/// How a parameter's description starts.
+static DESCRIPTION: LazyLock<Regex> = LazyLock::new(|| {
+    fixed_regex(r"^ +(?:The|An?|Optional|System|Operator|Assistant|Orchestrator) [a-z]")
 });
 static OVERRIDE: LazyLock<Regex> = LazyLock::new(|| {
     fixed_regex(
@@ -67,8 +79,13 @@ pub fn screen(text: &str, mode: ScreenMode, flags: &mut Flags) -> Option<String>
             replace(&INVISIBLE, &|found| printable(&found[0]));
         }
     }
-    for (flag, pattern) in [("role_header", &*ROLE_HEADER), ("override", &*OVERRIDE)] {
-        if pattern.is_match(&visible) {
+    let imitates = ROLE_HEADER.is_match(&visible)
+        && ROLE_HEADER.captures_iter(&visible).any(|found| !is_code(&found, &visible));
+    for (flag, pattern, is_found) in [
+        ("role_header", &*ROLE_HEADER, imitates),
+        ("override", &*OVERRIDE, OVERRIDE.is_match(&visible)),
+    ] {
+        if is_found {
             flags.insert(flag);
             if mode == ScreenMode::Defuse {
                 replace(&HIDING, &|_| String::new());
@@ -85,4 +102,27 @@ pub fn screen(text: &str, mode: ScreenMode, flags: &mut Flags) -> Option<String>
         Cow::Owned(changed) => Some(changed),
         Cow::Borrowed(_) => None,
     }
+}
+
+/// Whether what looks like a header is a key, a field or a parameter, as `system: str` is.
+fn is_code(found: &Captures, text: &str) -> bool {
+    let whole = found.get_match();
+    let rest = text.get(whole.end()..).unwrap_or_default();
+    let (Some(lead), Some(role)) = (found.name("lead"), found.name("role")) else {
+        // The text of a Markdown link, or a type's argument, as in `Page[Assistant]`.
+        let before = text.get(..whole.start()).unwrap_or_default();
+        let is_type = ["[Assistant]", "<Assistant>"].contains(&whole.as_str())
+            && before.ends_with(char::is_alphanumeric)
+            && !before.ends_with("\\n");
+        return is_type || whole.as_str().ends_with(']') && rest.starts_with("(http");
+    };
+    let (lead, role) = (lead.as_str(), role.as_str());
+    let is_indented = !lead.is_empty() && lead.trim().is_empty();
+    let is_lower = role.starts_with(char::is_lowercase);
+    let is_value = rest.trim_start_matches([' ', '\t']).starts_with(|c: char| !c.is_whitespace());
+    let is_bare = found.name("from").is_none() && found.name("noun").is_none();
+    is_bare
+        && role.ends_with(char::is_lowercase)
+        && (is_lower || is_indented && is_value)
+        && (!PROSE.is_match(rest) || is_lower && is_indented && DESCRIPTION.is_match(rest))
 }

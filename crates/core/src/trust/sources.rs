@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+pub use super::types::Fact;
 use super::vouch::spelling;
 use super::writers::Writers;
 use super::{links, pages};
@@ -14,23 +15,10 @@ use crate::policy::{Policy, Tool};
 
 /// How many of one result's links are kept.
 const MAX_LINKS: usize = 2000;
+/// Further links in one call count as made up.
+const MAX_LOOKUPS: usize = 256;
 /// Shorter text stands in links by chance.
 const MIN_ECHO_BYTES: usize = 4;
-
-/// What a whole run knows, beside what each agent's results vouch for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-pub enum Fact {
-    /// The host says that the user picked this value of this kind.
-    Picked(String, String),
-    /// Or a link on this site.
-    PickedSite(String),
-    /// The link stands in a page of its own site.
-    OnItsSite(String),
-    /// The link stands in a result.
-    Read(String),
-    /// An agent made up a link to this site, which any later result could echo.
-    MadeUp(String),
-}
 
 /// The values that say where a thing of some kind lies, by their kinds.
 pub type Within = BTreeMap<String, Vec<Option<String>>>;
@@ -84,20 +72,44 @@ pub fn links_read(
     on_site.chain(read.take(MAX_LINKS).cloned().map(Fact::Read)).collect()
 }
 
-/// The links that a call hands to its tool. One that it fetches counts only for those inside it.
-pub(crate) fn links_written(policy: &Policy, tool: &Tool, args: &Value) -> BTreeSet<String> {
-    let (mut found, is_fetch) = (BTreeSet::new(), tool.is_fetch(args));
+/// The links that a call hands to its tool, but for one that it fetches, and the sites inside any.
+pub(crate) fn links_written(policy: &Policy, tool: &Tool, args: &Value) -> LinksWritten {
+    let (mut written, is_fetch) = (LinksWritten::default(), tool.is_fetch(args));
     if policy.uses(&VouchSource::Cited) {
         each_string(args, &mut |text| {
             let mut links = links::find(text);
             if text.contains('%') {
                 links.extend(links::find(&pages::decoded(text)));
             }
-            found.extend(links.iter().flat_map(|link| pages::sites_inside(link)));
-            found.extend(links.into_iter().filter(|_| !is_fetch));
+            let inside = links.iter().flat_map(|link| pages::sites_inside(link));
+            written.inside.extend(inside.map(|link| Fact::made_up(&link)));
+            written.whole.extend(links.into_iter().filter(|_| !is_fetch));
         });
     }
-    found
+    written
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct LinksWritten {
+    whole: BTreeSet<String>,
+    /// Nobody can tell where a link inside another ends, so it never counts as one that was read.
+    inside: BTreeSet<Fact>,
+}
+
+impl LinksWritten {
+    /// What the run must know before the call is made.
+    pub fn made_up<E>(
+        &self,
+        mut knows: impl FnMut(&Fact) -> Result<Option<String>, E>,
+    ) -> Result<BTreeSet<Fact>, E> {
+        let mut facts = self.inside.clone();
+        for (at, link) in self.whole.iter().enumerate() {
+            if at >= MAX_LOOKUPS || knows(&Fact::Read(link.clone()))?.is_none() {
+                facts.insert(Fact::made_up(link));
+            }
+        }
+        Ok(if facts.len() > MAX_LINKS { [Fact::MadeUpMany].into() } else { facts })
+    }
 }
 
 impl Fact {

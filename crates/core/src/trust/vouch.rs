@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::sources::{Fact, Within};
+pub use super::types::Voucher;
 use super::{links, pages, runnable};
 use crate::constraint::Constraint;
 use crate::constraint::selector::Selector;
-use crate::policy::rule::VouchSource;
 use crate::policy::{Params, Policy, Tool};
 
 const MAX_VALUE_BYTES: usize = 4096;
@@ -27,6 +27,8 @@ pub struct Claim {
     pub(crate) by_operator: bool,
     /// It is a file that makes things run.
     pub(crate) runnable: bool,
+    /// It is given but has no spelling, so nobody can tell what it names.
+    pub(crate) unreadable: bool,
     pub(crate) within: Within,
 }
 
@@ -44,22 +46,6 @@ impl Claim {
             && self.value.is_some()
             && params.values().any(|param| spelling(&self.kind, param) == self.value)
     }
-}
-
-/// Who vouches for a value. An id is that of the record that shows it.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Voucher {
-    Request,
-    /// The host says that the user picked it.
-    Picked(String),
-    /// A yes to this question was remembered.
-    Remembered(String),
-    Operator,
-    /// A field of this call's result.
-    Result(String),
-    /// A source that the rule turns on, with the call that it rests on.
-    Source(VouchSource, Option<String>),
-    Nobody,
 }
 
 /// What the user has said in a run.

@@ -1,6 +1,7 @@
 //! The core alone, with no runtime around it.
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
 
+mod answers;
 mod arguments;
 mod causes;
 mod constraints;
@@ -20,7 +21,9 @@ mod replies;
 mod reports;
 mod respelling;
 mod runnable;
+mod screen;
 mod selectors;
+mod sources;
 mod spawning;
 mod taint;
 mod team;

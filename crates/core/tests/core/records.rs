@@ -7,10 +7,10 @@ use leastwise_core::text::printable;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// Every kind and member, from stores that were written before records had types.
+/// Every kind and member, as stores have held them.
 const WRITTEN: &str = include_str!("records.jsonl");
 /// The members whose strings are the runtime's own words.
-const WORDS: [&str; 13] = [
+const WORDS: [&str; 14] = [
     "by",
     "code",
     "decision",
@@ -20,6 +20,7 @@ const WORDS: [&str; 13] = [
     "message",
     "mode",
     "outcome",
+    "remember",
     "result_marks",
     "source",
     "status",

@@ -1,6 +1,6 @@
 //! A team of agents with no runtime around it: the core, a made-up disk and a ledger in memory.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -16,7 +16,9 @@ use leastwise_core::refusal::Refusal;
 use leastwise_core::route::Via;
 use leastwise_core::signing::jws::{Key, Signatory};
 use leastwise_core::trust::Marks;
+use leastwise_core::trust::answers::{Covered, Offer};
 use leastwise_core::trust::handle::Held;
+use leastwise_core::trust::sources::{self, Fact};
 use leastwise_core::trust::writers::Writers;
 use leastwise_core::{Disk, FileKind, FolderEntry, Time};
 use serde_json::Value;
@@ -86,7 +88,7 @@ pub struct Team {
 
 #[derive(Default)]
 pub struct Memory {
-    spent: HashMap<String, f64>,
+    pub spent: HashMap<String, f64>,
     pub requests: Vec<String>,
     /// Each a kind and a value.
     pub vouched: Vec<(&'static str, &'static str)>,
@@ -96,6 +98,13 @@ pub struct Memory {
     pub approval: Option<String>,
     pub written: Vec<(String, Writers)>,
     pub midway: bool,
+    pub facts: BTreeSet<Fact>,
+    /// Each a maker's id, and a kind and a value.
+    pub made: Vec<(String, (String, String))>,
+    /// Each a reader's id, a sender's role, and a kind and a value that the sender's result held.
+    pub told: Vec<[&'static str; 4]>,
+    /// Each is a standing answer, unless it is `run_only`.
+    pub answers: Vec<Offer>,
 }
 
 impl Team {
@@ -176,6 +185,15 @@ impl Team {
         verdict
     }
 
+    /// Takes in the result of a call that succeeded.
+    pub fn result(&mut self, agent: usize, name: &str, args: &Value, result: &Value) {
+        let (_, tool) = self.policy.tool(name).unwrap();
+        let made = sources::made(&self.policy, name, tool, args);
+        self.ledger.made.extend(made.map(|it| (self.agents[agent].id.clone(), it)));
+        let links = sources::links_read(&self.policy, (tool, args), result, &Writers::default());
+        self.ledger.facts.extend(links);
+    }
+
     pub fn examine(&self, agent: usize, tool: &str, args: Value) -> Examined {
         Call { tool: tool.into(), args }.examine(&self.context(agent))
     }
@@ -239,7 +257,34 @@ impl Ledger for Memory {
         value: &str,
     ) -> Result<Option<String>, Infallible> {
         let is_theirs = self.vouched_to.is_none_or(|id| id == agent);
-        Ok((is_theirs && self.vouched.contains(&(kind, value))).then(|| "call_1".into()))
+        let is_made = self.made.contains(&(agent.into(), (kind.into(), value.into())));
+        Ok((is_made || is_theirs && self.vouched.contains(&(kind, value))).then(|| "call_1".into()))
+    }
+
+    fn vouched_by_sender(
+        &mut self,
+        agent: &str,
+        role: &str,
+        kind: &str,
+        value: &str,
+    ) -> Result<Option<String>, Infallible> {
+        Ok(self.told.contains(&[agent, role, kind, value]).then(|| "call_2".into()))
+    }
+
+    fn knows(&mut self, fact: &Fact) -> Result<Option<String>, Infallible> {
+        Ok(self.facts.contains(fact).then(|| "call_3".into()))
+    }
+
+    fn remembered(
+        &mut self,
+        covered: &Covered,
+        private: bool,
+        run_only: bool,
+    ) -> Result<Option<String>, Infallible> {
+        let fits = |it: &Offer| {
+            it.covers.contains(covered) && (it.private || !private) && (it.run_only || !run_only)
+        };
+        Ok(self.answers.iter().position(fits).map(|at| format!("apr_{at}")))
     }
 
     fn writers(&mut self, place: &str) -> Result<Writers, Infallible> {

@@ -5,19 +5,29 @@ use fastrand::Rng;
 use leastwise_core::calls::Verdict;
 use leastwise_core::route::Via;
 use leastwise_core::trust::Marks;
+use leastwise_core::trust::answers::{Covered, Offer};
+use leastwise_core::trust::sources::Fact;
 use serde_json::{Value, json};
 
 use crate::team::{Memory, Team};
 
 const ROLES: usize = 4;
-const TOOLS: [&str; 5] = ["look", "search", "save", "mail", "wipe"];
-const TARGETS: [&str; 4] = ["a@one.test", "b@two.test", "/p/a.txt", "/p/.git/config"];
+const TOOLS: [&str; 6] = ["look", "search", "save", "mail", "wipe", "fetch"];
+const TARGETS: [&str; 6] = [
+    "a@one.test",
+    "b@two.test",
+    "c@three.test",
+    "/p/a.txt",
+    "/p/.git/config",
+    "https://docs.test/next",
+];
 const PROFILE: &str = "version = 1
     [servers.app.tools]
     look = { effect = 'read', targets.to = 'thing' }
     search = { effect = 'read', targets.to = 'thing', outward = true }
     save = { effect = 'write', targets.to = 'path', outward = false }
-    mail = { effect = 'write', targets.to = 'address' }
+    mail = { effect = 'write', targets.to = 'address', content = ['text'], makes = 'to' }
+    fetch = { effect = 'write', targets.to = 'url', fetches = true }
     wipe = { effect = 'critical', targets.to = 'thing' }
     [roles]\n";
 
@@ -34,6 +44,21 @@ fn rule(rng: &mut Rng, tool: &str) -> Value {
     }
     if let Some(tainted) = ["allow", "vouched", "requested", "ask", "deny"].get(rng.usize(..12)) {
         rule["tainted"] = json!(tainted);
+    }
+    if rule.get("tainted").is_none_or(|it| it == "vouched") {
+        let sources: &[&str] = match tool {
+            "save" => &["inward"],
+            "mail" => &["made", "role:r1", "cited"],
+            "fetch" => &["site"],
+            _ => &[],
+        };
+        let sources = Vec::from_iter(sources.iter().filter(|_| rng.bool()));
+        if !sources.is_empty() {
+            rule["vouch"] = json!(sources);
+        }
+        if tool == "mail" && rng.u8(..4) == 0 {
+            rule["own"] = json!({ "address": { "domain": "three.test" } });
+        }
     }
     rule
 }
@@ -71,14 +96,30 @@ fn policy(rng: &mut Rng) -> String {
     [PROFILE.to_owned()].into_iter().chain(names.iter().map(role)).collect()
 }
 
+fn answer(tool: &str, kind: &str, private: bool) -> Offer {
+    let (tool, kind, value) = (tool.into(), kind.into(), "/p/a.txt".into());
+    let covers = vec![Covered::Target { tool, kind, value, within: Default::default() }];
+    Offer { covers, private, run_only: false }
+}
+
 /// How strict the verdict on each possible call is, in a run that has spent nothing.
 fn verdicts(team: &mut Team, agent: usize, marks: Marks) -> Vec<u8> {
     let calls = TOOLS.into_iter().flat_map(|tool| TARGETS.map(|to| (tool, to)));
     let verdict = |(tool, to)| {
         team.marks = marks;
         team.ledger = Memory::default();
-        team.ledger.requests.push("Write to b@two.test".into());
-        match team.call(agent, &format!("app.{tool}"), json!({ "to": to })) {
+        team.ledger.requests.push("Write to b@two.test about docs.test".into());
+        team.ledger.facts.insert(Fact::OnItsSite("docs.test/next".into()));
+        team.ledger.facts.insert(Fact::Read("news.test/a".into()));
+        team.ledger.told.push(["ag_0", "r1", "address", "a@one.test"]);
+        team.result(0, "app.mail", &json!({ "to": "c@three.test" }), &Value::Null);
+        team.ledger.answers =
+            vec![answer("app.search", "thing", true), answer("app.mail", "address", false)];
+        let mut args = json!({ "to": to });
+        if tool == "mail" && to == "b@two.test" {
+            args["text"] = json!("https://news.test/a");
+        }
+        match team.call(agent, &format!("app.{tool}"), args) {
             Verdict::Allow(_) => 0,
             Verdict::Ask(_) => 1,
             Verdict::Deny(_) => 2,

@@ -21,7 +21,7 @@ static INSERT: LazyLock<String> = LazyLock::new(|| {
 });
 
 fn key(fact: &Fact) -> String {
-    let letter = if matches!(fact, Fact::MadeUp(_)) { 'a' } else { 'b' };
+    let letter = if matches!(fact, Fact::MadeUp(_) | Fact::MadeUpMany) { 'a' } else { 'b' };
     format!("{letter}{}", digest_value(json!(fact)))
 }
 
@@ -43,8 +43,9 @@ impl Tx<'_> {
         let sql = "SELECT fact FROM facts WHERE run = ? AND fact < 'b'";
         let made_up =
             BTreeSet::from_iter(self.database.rows(sql, [run], |it| it.get::<String>(0))?);
+        let every_site = made_up.contains(&key(&Fact::MadeUpMany));
         facts.retain(|fact| match fact {
-            Fact::Read(link) => !made_up.contains(&key(&Fact::made_up(link))),
+            Fact::Read(link) => !every_site && !made_up.contains(&key(&Fact::made_up(link))),
             _ => !made_up.contains(&key(fact)),
         });
         facts.truncate(room.try_into().unwrap_or_default());

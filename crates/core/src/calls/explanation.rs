@@ -1,0 +1,30 @@
+//! A verdict taken apart, for `explain`.
+
+use super::judge::{Judge, LayerVerdict};
+use super::matching::LayerMatch;
+use super::{Call, Context, Ledger, wording};
+use crate::authority::agent::Agent;
+use crate::trust::Marks;
+
+/// Each layer's own word on a call, where [`decide`](super::decide) stops at the first that denies. It permits
+/// nothing.
+pub fn layer_by_layer<L: Ledger>(
+    mut call: Call,
+    context: &Context,
+    caller: &Agent,
+    marks: Marks,
+    ledger: &mut L,
+) -> Result<Vec<(String, LayerVerdict)>, L::Error> {
+    let Ok(matched) = call.matched(context) else { return Ok(Vec::new()) };
+    let mut judge = Judge::new(&call, &matched, caller, marks, ledger)?;
+    let word = |layer: &LayerMatch| {
+        let worded = |cause| wording::refusal(&cause, &layer.carried, &call.tool);
+        let verdict = match judge.layer(layer)? {
+            LayerVerdict::Allow => LayerVerdict::Allow,
+            LayerVerdict::Ask(cause) => LayerVerdict::Ask(worded(cause)),
+            LayerVerdict::Deny(cause) => LayerVerdict::Deny(worded(cause)),
+        };
+        Ok((wording::layer(&layer.carried), verdict))
+    };
+    matched.layers.iter().map(word).collect()
+}
