@@ -137,3 +137,13 @@ def test_an_own_folder_counts_as_one_that_the_role_writes(check, project):
     policy = servers(project, command=["python3", "-m", "mcp_server_git"], cwd=project) + editor
     assert list(check(policy, "loads_writable")) == ["loads_writable:editor:git"]
     assert list(check(policy, "runnable_write", "guarded")) == ["runnable_write:editor:files"]
+
+
+def test_a_command_that_could_get_more_unasked_is_found(check):
+    rights = ["sandbox:unconfined", "sandbox:widen"]
+    free = table("roles.coder", entry="trusted", allow=rights)
+    assert sorted(check(free, "unasked_command")) == [
+        "unasked_command:coder:unconfined",
+        "unasked_command:coder:widen",
+    ]
+    assert check(table("roles.coder", entry="trusted", ask=rights), "unasked_command") == {}

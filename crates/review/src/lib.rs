@@ -7,6 +7,7 @@
 //! This crate is internal to `leastwise` and makes no promise of stability.
 
 mod bash;
+pub mod command;
 mod places;
 pub mod project;
 mod python;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::cause::ruled_out;
 use super::claims::claims;
 use super::matching::LayerMatch;
-use super::{branches, git, wording};
+use super::{branches, git, widening, wording};
 use crate::Disk;
 use crate::authority::grant::Grant;
 use crate::policy::rule::{VouchSource, server_of};
@@ -121,6 +121,7 @@ impl Call {
             self.normalise(tool, server.is_host(), given.as_ref(), context, &mut earlier)?;
         self.check_profile(tool, context.disk)?;
         branches::check_new(self, tool, context)?;
+        widening::check_paths(self, context)?;
         let runs_code = git::runs_code(self, server, tool, context);
         let mut layers: Vec<_> = grant
             .layers()

@@ -17,6 +17,7 @@ mod preview;
 pub mod questions;
 mod samples;
 mod vouching;
+mod widening;
 mod wording;
 
 pub use decision::{Delivery, Permit, Question, Verdict, decide};

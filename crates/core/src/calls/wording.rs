@@ -4,6 +4,7 @@
 use super::cause::{Cause, Doubt};
 use crate::authority::grant::Carried;
 use crate::policy::rule::Mismatch;
+use crate::policy::sandbox::{CREDENTIAL, EGRESS, MOUNT, UNCONFINED, WIDEN};
 use crate::policy::{Citation, Effect};
 use crate::refusal::{Code, Refusal};
 use crate::route::{Source, Via};
@@ -102,11 +103,15 @@ fn unmatched(code: Code, carried: &Carried, tool: &str, mismatch: Option<&Mismat
 }
 
 fn way_in(carried: &Carried, tool: &str, cited: &Citation) -> String {
+    let name = tool.trim_matches('`');
     let fix = match carried.layer.source() {
         _ if carried.layer.is_nobodys() => {
             return "to permit it: give the call to a fresh agent".into();
         }
-        Source::Own if tool.starts_with("`sandbox:") => format!("add it to `sandbox` of {cited}"),
+        Source::Own if [MOUNT, EGRESS, CREDENTIAL].contains(&name) => {
+            format!("add it to `sandbox` of {cited}")
+        }
+        Source::Own if [WIDEN, UNCONFINED].contains(&name) => format!("add it to `ask` of {cited}"),
         Source::Own => format!("add it to `allow` of {cited}"),
         Source::Reach => format!("add it to `delegates` of {cited}"),
         Source::Narrow => "spawn with a wider `narrow`".into(),

@@ -23,8 +23,8 @@ pub(crate) use awaited::Awaited;
 pub use endings::revoke_from;
 pub(crate) use endings::{Ender, end_in, end_subtree};
 pub(crate) use pace::{ActionGuard, Use};
-pub(crate) use principal::Attempt;
 pub use principal::Principal;
+pub(crate) use principal::{Attempt, RefusedHost};
 use roster::Roster;
 
 pub struct Agents {

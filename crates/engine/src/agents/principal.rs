@@ -29,6 +29,18 @@ use super::seen::Seen;
 /// again.
 pub(crate) type Attempt<T> = Option<T>;
 
+/// A question about a host that one of an agent's shell commands met.
+#[derive(Clone)]
+pub(crate) struct RefusedHost {
+    /// The command's digest.
+    pub command: String,
+    /// Of the call that asked.
+    pub args: Value,
+    pub question: String,
+    /// It has stopped the command once.
+    pub was_put: bool,
+}
+
 pub struct Principal {
     pub id: String,
     pub run: String,
@@ -46,6 +58,7 @@ pub struct Principal {
     pub(crate) informed: Mutex<Writers>,
     /// What its sandboxes have had mounted.
     pub(crate) mounted: Mutex<Places>,
+    pub(crate) refused_hosts: Mutex<Vec<RefusedHost>>,
     /// Rung when this process puts a message in its inbox.
     pub(crate) mail: Notify,
     pub(crate) receiving: tokio::sync::Mutex<()>,
@@ -74,6 +87,7 @@ impl Principal {
             marks: Mutex::new(row.marks),
             informed: Mutex::default(),
             mounted: Mutex::default(),
+            refused_hosts: Mutex::default(),
             current: watch::Sender::new(agent.clone()),
             signed: Mutex::new(agent),
             mail: Notify::new(),

@@ -1,6 +1,7 @@
 //! A person's side of approvals: seeing the open questions, and answering them.
 
 mod arguments;
+mod commands;
 mod lines;
 mod question;
 mod readings;

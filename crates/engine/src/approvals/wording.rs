@@ -23,6 +23,9 @@ const MAX_CHARS: usize = 160;
 
 /// What a call would do, by its tool's profile.
 pub(super) fn summary(role: &str, name: &str, tool: &Tool, args: &Value) -> String {
+    if let Some(act) = super::commands::act(name, args) {
+        return format!("The agent {role} wants to {act}.");
+    }
     let mut targets = Vec::new();
     for (selector, kind) in &tool.targets {
         let values = selector.select(args).into_iter().filter_map(Found::value);
@@ -174,7 +177,7 @@ fn thing(kind: &str, value: &str) -> String {
     format!("the {kind} {}", quoted(value))
 }
 
-fn list(items: impl Iterator<Item = String>) -> String {
+pub(super) fn list(items: impl Iterator<Item = String>) -> String {
     let mut items = Vec::from_iter(items);
     let last = items.pop().unwrap_or_default();
     if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }

@@ -33,7 +33,7 @@ pub(crate) struct Receipt {
     pub record: CallResult,
     pub flags: Flags,
     vouches: Vec<String>,
-    facts: Vec<Fact>,
+    pub facts: Vec<Fact>,
     handle: Option<(String, Handle)>,
 }
 

@@ -21,11 +21,16 @@ impl Scrubber {
     ) -> impl Stream<Item = Result<Vec<u8>, E>> {
         chunks.map(Some).chain(stream::iter([None])).map(move |chunk| match chunk {
             Some(chunk) => chunk.map(|chunk| self.pass(&chunk)),
-            None => Ok(std::mem::take(&mut self.held)),
+            None => Ok(self.rest()),
         })
     }
 
-    fn pass(&mut self, chunk: &[u8]) -> Vec<u8> {
+    /// What was held back, once the stream has ended.
+    pub fn rest(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.held)
+    }
+
+    pub fn pass(&mut self, chunk: &[u8]) -> Vec<u8> {
         let all = [&self.held, chunk].concat();
         let (mut out, mut rest) = (Vec::new(), all.as_slice());
         while let Some(at) = memmem::find(rest, &self.secret) {

@@ -10,7 +10,7 @@ use std::path::Path;
 use leastwise_core::constraint::Constraint;
 use leastwise_core::constraint::selector::Found;
 use leastwise_core::policy::rule::{Tainted, VouchSource, server_of};
-use leastwise_core::policy::sandbox::{Access, Sandbox};
+use leastwise_core::policy::sandbox::{Access, Sandbox, UNCONFINED, WIDEN};
 use leastwise_core::policy::{Location, Policy, Role, Tool, WrittenRule};
 use leastwise_core::programs::{Load, join};
 use leastwise_core::text::printable;
@@ -70,6 +70,7 @@ pub fn all(graph: &Graph) -> Vec<Finding> {
         inspection.runnable_files();
         inspection.unbounded_writes();
         inspection.fetching_prompts();
+        inspection.unasked_commands();
         inspection.repositories();
         inspection.mounts(&everyone);
         found.extend(inspection.found);
@@ -260,6 +261,32 @@ impl Inspection<'_> {
                 path: vec![format!("{role} calls {} on a path of its choice", first.name)],
                 fix: "hold the rule to a folder with `where.path.under`, which vouches without \
                     `inward`".into(),
+                guarded: false,
+            }));
+        }
+    }
+
+    /// Under `allow`, even a critical right is free to an agent that is not yet tainted.
+    fn unasked_commands(&mut self) {
+        for Use { written, name, .. } in self.uses.iter().filter(|it| !it.written.rule.ask) {
+            let gain = match *name {
+                UNCONFINED => "run a command outside the sandbox",
+                WIDEN => "give a command more hosts, paths and the user's logins",
+                _ => continue,
+            };
+            let role = self.role;
+            let when = match written.rule.tainted {
+                Some(Tainted::Allow) => "whatever it has read",
+                _ => "until it is tainted",
+            };
+            self.found.push(self.finding(Danger {
+                kind: "unasked_command",
+                subject: name.trim_start_matches("sandbox:"),
+                place: &written.location,
+                tools: vec![name],
+                message: format!("{role} can {gain} with no approval"),
+                path: vec![format!("{role} uses {name} unasked, {when}")],
+                fix: "move this rule from `allow` to `ask`".into(),
                 guarded: false,
             }));
         }
