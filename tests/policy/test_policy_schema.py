@@ -31,6 +31,7 @@ PLACES = {
     "check": "check = @",
     "rule": APP + "roles.r.allow = [@]",
     "constraint": APP + 'roles.r.allow = [{ tool = "app.t", args.a = @ }]',
+    "sparing": APP + 'roles.r.allow = [{ tool = "app.t", args.a = { under = "/", except = [@] } }]',
     "roleSandbox": "roles.r.sandbox = @",
     "mount": "roles.r.sandbox.read = [@]",
     "host": "roles.r.sandbox.egress = [@]",

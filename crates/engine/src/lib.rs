@@ -10,6 +10,7 @@ pub mod base;
 pub mod calls;
 pub mod console;
 pub mod content;
+pub mod conversation;
 pub mod egress;
 mod engine;
 pub mod execution;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::examine::Matched;
 use super::{Call, Ledger};
 use crate::authority::agent::Agent;
-use crate::policy::rule::VouchSource;
+use crate::policy::rule::{VouchSource, server_of};
 use crate::trust::answers::{Covered, Offer};
 use crate::trust::sources::{Fact, made_key};
 use crate::trust::vouch::{self, Claim, Requests, Voucher};
@@ -90,9 +90,10 @@ impl<'a, L: Ledger> Vouching<'a, L> {
     /// What an answer would have to cover. None for a call that must be asked about every time.
     pub fn covered(&self, claim: Option<&Claim>) -> Option<Covered> {
         let Matched { tool, runs_code, is_fetch, .. } = self.matched;
+        let group = tool.group.as_ref().map(|it| format!("{}:{it}", server_of(&self.call.tool)));
         match claim {
             _ if tool.is_critical() || runs_code.is_some() => None,
-            Some(claim) => Covered::of(&self.call.tool, claim, *is_fetch),
+            Some(claim) => Covered::of(group.as_ref().unwrap_or(&self.call.tool), claim, *is_fetch),
             None if tool.has_loose_path() => None,
             None => Some(Covered::Tool { tool: self.call.tool.clone() }),
         }

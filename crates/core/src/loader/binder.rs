@@ -170,10 +170,18 @@ impl Binder<'_> {
     /// A path as the disk spells it. A relative one starts from the policy's folder.
     pub fn folder(&self, node: &Node) -> Result<String, Problem> {
         let written = node.str()?;
-        if written.is_empty() || written.starts_with('~') || written.contains('*') {
-            return Err(node.expected("a plain path, with no `~` or `*`", "\"/srv/app\""));
+        let is_at_home = written.starts_with("~/");
+        if written.is_empty() || written.starts_with('~') && !is_at_home || written.contains('*') {
+            return Err(
+                node.expected("a plain path, with no `*`, and `~` only as `~/`", "\"/srv/app\"")
+            );
         }
-        let path = self.text(node, Syntax::Path)?;
+        let mut path = self.text(node, Syntax::Path)?;
+        if is_at_home {
+            let home = self.disk.environment().remove("HOME").or_else(|| self.disk.home());
+            let missing = || node.problem("there is no home folder", "set HOME, or write it out");
+            path.replace_range(..1, &home.filter(|it| it.starts_with('/')).ok_or_else(missing)?);
+        }
         // A string could be absolute at run time, and so move the whole path.
         if written.starts_with("${") && !path.starts_with('/') {
             return Err(node.problem(

@@ -82,6 +82,7 @@ impl Policy {
         // A process's files show its environment and memory, and so the runtime's secrets.
         let mut protected = vec![file.to_owned(), "/proc".to_owned()];
         protected.extend(servers.values().flat_map(Server::files).cloned());
+        protected.extend(servers.values().flat_map(|server| &server.protected).cloned());
         protected.extend(
             credentials
                 .values()

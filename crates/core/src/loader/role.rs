@@ -27,6 +27,7 @@ const KEYS: &[&str] = &[
     "entry",
     "params",
     "spawns",
+    "subagents",
     "requests",
     "notes",
     "reports",
@@ -72,6 +73,7 @@ impl Role {
             entry: node.read("entry", trust)?,
             params: params(node)?,
             spawns: node.each("spawns", edge)?.into_iter().collect(),
+            subagents: BTreeMap::new(),
             requests: BTreeMap::new(),
             notes: node.each("notes", edge)?.into_iter().collect(),
             reports: node.each("reports", edge)?.into_iter().collect(),
@@ -114,6 +116,11 @@ impl Role {
                 .collect::<Result<_, _>>()?;
             role.requests
                 .insert(known(&tasks, to, "role", &scope.roles)?, (names, tasks.location()));
+        }
+        for (kind, item) in node.entries_at("subagents")? {
+            let (to, location) = edge(&item)?;
+            role.spawns.entry(to.clone()).or_insert(location);
+            role.subagents.insert(kind.into(), to);
         }
         role.read_own(name, node, scope, binder)?;
         let confinement =

@@ -117,18 +117,25 @@ pub(super) fn expand<'a>(
         }
         Some((":", right)) if server.rights.contains_key(right) => (Breadth::Tool, itself),
         Some((":", group)) => {
-            let Some((_, effect)) = Effect::NAMES.iter().find(|(known, _)| *known == group) else {
+            let effect = Effect::NAMES.iter().find(|(known, _)| *known == group).map(|it| it.1);
+            let named =
+                BTreeSet::from_iter(server.tools.values().flat_map(|it| it.group.as_deref()));
+            if effect.is_none() && !named.contains(group) {
                 let known = Effect::NAMES
                     .iter()
                     .map(|(known, _)| *known)
+                    .chain(named)
                     .chain(FEATURES.into_iter().filter(|_| !server.is_host()))
                     .chain(server.rights.keys().map(String::as_str));
                 return Err(node.problem(
                     format!("`{name}` has no group {}", quote(group)),
                     suggest(group, known),
                 ));
-            };
-            let members = server.tools.iter().filter(|(_, tool)| tool.effect == Some(*effect));
+            }
+            let members = server.tools.iter().filter(|(_, tool)| match effect {
+                Some(_) => tool.effect == effect,
+                None => tool.group.as_deref() == Some(group),
+            });
             (Breadth::Group, members.map(|(tool, _)| full(tool)).collect())
         }
         _ => {

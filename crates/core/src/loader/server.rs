@@ -16,7 +16,8 @@ use crate::policy::sandbox::Sandbox;
 use crate::policy::{Effect, Endpoint, Problem, Server, Setting, Tool};
 use crate::text::{quote, suggest};
 
-const PROFILES: [(&str, &str); 4] = [
+const PROFILES: &[(&str, &str)] = &[
+    ("claude-code", include_str!("../../../../profiles/claude-code.toml")),
     ("fetch", include_str!("../../../../profiles/fetch.toml")),
     ("filesystem", include_str!("../../../../profiles/filesystem.toml")),
     ("git", include_str!("../../../../profiles/git.toml")),
@@ -55,6 +56,7 @@ impl Server {
             feature: Arc::new(Tool { trusted, effect: Some(Effect::Read), ..Tool::default() }),
             described: node.get("profile").is_some(),
             profile_file: None,
+            protected: Vec::new(),
             kinds: BTreeMap::new(),
             prefix: node.read("prefix", prefix)?.unwrap_or_default(),
             timeout: node.read("timeout", Node::duration)?.unwrap_or(Duration::from_secs(60)),
@@ -64,7 +66,8 @@ impl Server {
         };
         if let Some(profile) = node.get("profile") {
             let document = server.open_profile(&profile, binder)?;
-            document.root().table(&["version", "tools", "kinds"])?;
+            document.root().table(&["version", "tools", "kinds", "protected"])?;
+            server.protected = document.root().each("protected", |item| binder.folder(item))?;
             document.root().read("version", super::version)?;
             server.describe(&document.root(), binder)?;
         }
@@ -87,7 +90,7 @@ impl Server {
         if !name.contains(['/', '.']) {
             let help = format!(
                 "{} (or give a file's path)",
-                suggest(name, PROFILES.map(|(known, _)| known))
+                suggest(name, PROFILES.iter().map(|(known, _)| known))
             );
             return Err(node.problem(format!("there is no built-in profile {}", quote(name)), help));
         }

@@ -4,7 +4,7 @@ use super::binder::Binder;
 use super::node::Node;
 use crate::constraint::selector::Selector;
 use crate::policy::schema::Schema;
-use crate::policy::{Effect, Git, Problem, Tool, VouchingField};
+use crate::policy::{Effect, FEATURES, Git, Problem, Tool, VouchingField};
 use crate::text::{is_name, quote, suggest};
 
 const KEYS: &[&str] = &[
@@ -29,6 +29,7 @@ const KEYS: &[&str] = &[
     "fetches",
     "makes",
     "also",
+    "group",
 ];
 
 impl Effect {
@@ -71,6 +72,7 @@ impl Tool {
             git: node.read("git", Git::parse)?.or(base.git),
             fetches: flag("fetches", base.fetches)?,
             makes: node.read("makes", selector)?.or(base.makes),
+            group: node.read("group", group)?.or(base.group),
         };
         tool.check(node)?;
         Ok(tool)
@@ -165,6 +167,13 @@ fn vouches(tool: &Node, binder: Binder) -> Result<Vec<VouchingField>, Problem> {
     let fields =
         entries.iter().map(|(selector, node)| node.one_or_more(|each| field(selector, each)));
     Ok(fields.collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+fn group(node: &Node) -> Result<String, Problem> {
+    let is_taken = |name| FEATURES.contains(&name) || Effect::NAMES.iter().any(|it| it.0 == name);
+    let name = node.value.as_str().filter(|name| is_name(name) && !is_taken(name));
+    name.map(String::from)
+        .ok_or_else(|| node.expected("a name that no other group has", "\"edit\""))
 }
 
 fn kind(node: &Node) -> Result<String, Problem> {

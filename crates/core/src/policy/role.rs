@@ -24,6 +24,8 @@ pub struct Role {
     pub entry: Option<bool>,
     pub params: BTreeMap<String, ParamType>,
     pub spawns: BTreeMap<String, Location>,
+    /// The role of each type of a coding client's subagents, and with `*` of any other.
+    pub(crate) subagents: BTreeMap<String, String>,
     /// The tasks that it may ask of each role.
     pub requests: BTreeMap<String, (BTreeSet<String>, Location)>,
     pub notes: BTreeMap<String, Location>,
@@ -69,6 +71,11 @@ pub struct Service {
 impl Role {
     pub fn denies(&self, tool: &str) -> bool {
         self.deny.iter().any(|entry| bars(entry, tool))
+    }
+
+    /// The role that a coding client's subagent of this type gets, if it may start one.
+    pub fn subagent(&self, kind: &str) -> Option<&String> {
+        self.subagents.get(kind).or(self.subagents.get("*"))
     }
 
     /// Whether the runtime launches its agents, each into a sandbox.

@@ -26,6 +26,8 @@ pub struct Server {
     pub described: bool,
     /// The profile's file, if it has one.
     pub profile_file: Option<String>,
+    /// The files and folders that its profile keeps from agents, such as a client's own settings.
+    pub protected: Vec<String>,
     pub kinds: BTreeMap<String, ValueKind>,
     pub prefix: String,
     pub timeout: Duration,

@@ -49,6 +49,8 @@ pub struct Tool {
     pub fetches: bool,
     /// The argument that names what it creates. It fails if that exists already.
     pub makes: Option<Selector>,
+    /// Names it and the tools that do the same job, for rules and remembered answers.
+    pub group: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

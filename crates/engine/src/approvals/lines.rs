@@ -1,5 +1,6 @@
 //! A question as plain text, for a terminal or a client's dialog. What matters most comes first.
 
+use leastwise_core::record::Remember;
 use leastwise_core::text::printable;
 use serde_json::json;
 
@@ -11,6 +12,23 @@ impl Question {
     /// Which question this is, and whose.
     pub fn heading(&self) -> String {
         printable(&format!("{}  {}  by {} ({})", self.id, self.tool, self.role, self.agent))
+    }
+
+    /// For a client's dialog that has only yes and no, and shows the call itself.
+    pub fn for_dialog(&self) -> String {
+        let mut lines = vec![format!("Leastwise: {}", self.summary), format!("Why: {}", self.why)];
+        if let Some(offer) =
+            self.remember.as_ref().filter(|_| self.remembered_by_dialog().is_some())
+        {
+            let covers = super::wording::permission(&self.role, &offer.covers, offer.private);
+            lines.push(format!("A yes holds for this conversation: {covers}"));
+        }
+        Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n")
+    }
+
+    /// How a yes in such a dialog is remembered. It never lets private data go a second time.
+    pub fn remembered_by_dialog(&self) -> Option<Remember> {
+        self.remember.as_ref().filter(|offer| !offer.private).map(|_| Remember::Run)
     }
 
     /// All else. Only the unchanged lines of an edit that nobody else sees are left out.

@@ -6,6 +6,7 @@ mod lines;
 mod question;
 mod readings;
 mod remembered;
+mod watching;
 pub mod wording;
 
 use leastwise_core::record::{Answer, AnswerStatus, Event, Remember};
@@ -20,6 +21,7 @@ pub use arguments::{Change, Edit, Label, Shown, Stretch};
 pub use question::{Provenance, Question};
 pub use readings::Reading;
 pub use remembered::{Rememberable, RememberedAnswer, forget, remembered};
+pub use watching::{is_watched, note_watching};
 
 /// How many questions one answer may be given to.
 pub const MAX_TOGETHER: usize = 100;

@@ -31,6 +31,8 @@ const POLL: Duration = Duration::from_millis(100);
 pub struct Options {
     /// How long a call that asks waits for the answer.
     pub wait: Option<Duration>,
+    /// Without a `wait`, it waits for as long as a person is watching for questions.
+    pub while_watched: bool,
     /// The message that led to the call. By default it is the last one that directed the agent.
     pub cause: Option<String>,
     /// Set where the runtime asks on behalf of a sandbox, for one of its rights.
@@ -74,7 +76,10 @@ impl Calls {
         options: &Options,
     ) -> Admission<AdmittedCall> {
         let first = self.admit(principal, &call, options).await;
-        let Some(wait) = options.wait else { return first };
+        let Some(wait) = options.wait.or(options.while_watched.then_some(Duration::MAX)) else {
+            return first;
+        };
+        let is_worth_waiting = || options.wait.is_some() || approvals::is_watched(&self.state);
         let (Err(Stop { approval: Some(id), .. }), Ok(slot)) =
             (&first.outcome, self.agents.slot(principal, Use::Wait))
         else {
@@ -90,7 +95,7 @@ impl Calls {
             };
             loop {
                 match self.state.store.run(Mode::Read, is_open(id.clone())).await {
-                    Ok(Some((true, _))) => tokio::time::sleep(POLL).await,
+                    Ok(Some((true, _))) if is_worth_waiting() => tokio::time::sleep(POLL).await,
                     // An expired question is not asked again on the caller's behalf.
                     Ok(Some((false, expires))) => return ids::now() < expires,
                     _ => return false,

@@ -124,6 +124,7 @@ impl Console {
     }
 
     /// The calls that wait, oldest first, and the answers that were given to `answered`.
+    /// Whoever looks at this is watching for questions.
     pub async fn queue(
         &self,
         after: Option<String>,
@@ -131,6 +132,7 @@ impl Console {
         max_bytes: usize,
         answered: Vec<String>,
     ) -> Result<(Vec<WaitingCall>, Vec<Record>), Refusal> {
+        approvals::note_watching(&self.state);
         let work = move |tx: &mut Tx| {
             let ids = tx.waiting_ids(ids::now(), after.as_deref().unwrap_or_default(), limit)?;
             let waiting = ids.into_iter().map(|id| waiting_call(tx, id, max_bytes));

@@ -21,6 +21,9 @@ pub struct NewRun {
     pub(crate) user: Option<String>,
     /// The agent's own public key, as a JWK.
     pub(crate) key: Option<Value>,
+    /// Text reaches its agent by ways that the runtime can't see, so that agent starts tainted.
+    #[serde(skip)]
+    pub(crate) exposed: bool,
 }
 
 /// A child to spawn. Its rights come from its role: nothing here can add to them.
@@ -34,6 +37,9 @@ pub struct NewAgent {
     pub(crate) body: Option<Value>,
     /// The child's own public key, as a JWK.
     pub(crate) key: Option<Value>,
+    /// By which any process can find it again.
+    #[serde(skip)]
+    pub(crate) name: Option<String>,
     draft: Option<String>,
     signed: Option<Vec<String>>,
 }
@@ -47,7 +53,14 @@ pub(crate) struct Signing<'a> {
 impl NewRun {
     /// A run that starts at this entry role.
     pub fn role(role: impl Into<String>) -> Self {
-        Self { role: role.into(), params: None, request: None, user: None, key: None }
+        Self {
+            role: role.into(),
+            params: None,
+            request: None,
+            user: None,
+            key: None,
+            exposed: false,
+        }
     }
 
     /// Binds one of the role's `params`.
@@ -77,6 +90,7 @@ impl NewAgent {
             task: None,
             body: None,
             key: None,
+            name: None,
             draft: None,
             signed: None,
         }

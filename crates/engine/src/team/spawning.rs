@@ -57,6 +57,13 @@ impl IssuedAgent {
     }
 }
 
+fn check_free(tx: &Tx, name: Option<&str>) -> store::Result<Result<(), Refusal>> {
+    Ok(match name.map(|name| tx.agent_by_name(name)).transpose()?.flatten() {
+        Some(_) => Err(Refusal::new(Code::Conflict, "an agent already has this name")),
+        None => Ok(()),
+    })
+}
+
 impl Spawner {
     /// Opens a run, and launches its agent if the role has a `command`.
     pub async fn open_run(&self, new: &NewRun) -> Result<Spawned, Refusal> {
@@ -94,6 +101,7 @@ impl Spawner {
             .await?;
         let trusted = inheritance::trusts_request(self.policies.current(), &new.role)?;
         issued_agent.event.details.name = name.map(String::from);
+        issued_agent.row.marks.tainted |= new.exposed;
         let details = record::Run {
             role: Some(new.role.clone()),
             params: params.into_iter().collect(),
@@ -107,8 +115,8 @@ impl Spawner {
             (issued_agent.row.id.clone(), issued_agent.credential.clone(), name.map(String::from));
         let redactor = self.state.redactor.clone();
         let work = move |tx: &mut Tx| {
-            if name.as_ref().map(|name| tx.agent_by_name(name)).transpose()?.flatten().is_some() {
-                return Ok(Err(Refusal::new(Code::Conflict, "an agent already has this name")));
+            if let Err(refusal) = check_free(tx, name.as_deref())? {
+                return Ok(Err(refusal));
             }
             tx.insert_run(&run, issued_agent.row.expires, opening.details.user.as_deref())?;
             record_turn(tx, &redactor, opening, trusted)?;
@@ -293,9 +301,13 @@ impl Spawner {
             parent.clone(),
             draft.id("msg"),
         );
-        let policy = self.policies.current().clone();
+        let (policy, name) = (self.policies.current().clone(), new.name.clone());
+        issued_agent.event.details.name.clone_from(&name);
         let work = move |tx: &mut Tx| {
             parent.clone().act(tx, &keys.roots, &above, |tx, row| {
+                if let Err(refusal) = check_free(tx, name.as_deref())? {
+                    return Ok(Err(refusal));
+                }
                 if above.own_key
                     && (tx.agent(&issued_agent.row.id)?.is_some() || tx.record(&sent)?.is_some())
                 {
@@ -311,7 +323,7 @@ impl Spawner {
                 };
                 (issued_agent.row.marks, issued_agent.event.cause) =
                     (inheritance::child_marks(issued_agent.row.marks, row.marks), Some(row.cause));
-                issued_agent.commit(tx, None)?;
+                issued_agent.commit(tx, name.as_deref())?;
                 sealed.map(|sealed| sealed.post_first(tx)).transpose().map(Ok)
             })
         };

@@ -2,6 +2,7 @@
 
 pub mod cli;
 mod console;
+mod hooks;
 mod http;
 pub mod library;
 mod mcp;

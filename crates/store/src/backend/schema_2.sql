@@ -76,3 +76,11 @@ CREATE INDEX covered_by_answer ON covered (answer);
 -- The record that first gave an agent each mark, unless it started with it.
 ALTER TABLE agents ADD COLUMN tainted_by TEXT;
 ALTER TABLE agents ADD COLUMN private_by TEXT;
+
+-- Which agent a coding client's hook saw make a call, for the gateway that gets that call.
+CREATE TABLE tickets (
+    digest TEXT PRIMARY KEY,
+    agent TEXT NOT NULL,
+    expires INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX tickets_by_expiry ON tickets (expires);

@@ -13,6 +13,7 @@ mod messages;
 mod pins;
 mod records;
 mod runs;
+mod tickets;
 mod trust;
 mod writers;
 

@@ -79,7 +79,7 @@ fn key(name: &str) -> String {
     if leastwise_core::text::is_name(name) { name.into() } else { string(name) }
 }
 
-fn shell_word(word: &str) -> String {
+pub fn shell_word(word: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "@%+=:,./_-".contains(c);
     match !word.is_empty() && word.chars().all(is_plain) {
         true => word.into(),

@@ -19,6 +19,7 @@ use tokio::signal::unix::SignalKind;
 
 use super::serve::stop_signal;
 use super::{Locations, Outcome};
+use crate::doors::hooks::ClientName;
 use crate::doors::mcp;
 use crate::{Error, NewRun};
 
@@ -81,6 +82,9 @@ pub struct Mcp {
     /// Resume the agent of this name after a restart, with its marks and budgets
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
+    /// Judge each call as the agent that this coding client's hooks saw make it
+    #[arg(long, value_enum, conflicts_with_all = ["agent", "params", "request"])]
+    client: Option<ClientName>,
 }
 
 impl Mcp {
@@ -91,7 +95,7 @@ impl Mcp {
         let serve = async {
             engine.spawner.join_midway(&principal).await?;
             check_upstreams(&engine, &principal).await?;
-            mcp::stdio::serve(&engine, &principal).await
+            mcp::stdio::serve(&engine, &principal, self.client.map(ClientName::name)).await
         };
         let served = tokio::select! {
             served = serve => served,
@@ -111,6 +115,9 @@ impl Mcp {
             return Err(Error::setup(format!(
                 "{role} has a `command`, so it runs only isolated; use `leastwise run`"
             )));
+        }
+        if self.client.is_some() {
+            return Ok(engine.open_conversation(role, None).await?);
         }
         let Some(name) = &self.agent else {
             return Ok(engine.spawner.begin_run(&new, None, Custody::Caller).await?.principal);

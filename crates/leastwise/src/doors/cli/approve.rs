@@ -50,7 +50,17 @@ impl Approve {
     pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         let state = locations.open()?;
         if self.watch {
-            return watch(&state).await.map(|()| Outcome::Fine);
+            let be_seen = async {
+                loop {
+                    approvals::note_watching(&state);
+                    tokio::time::sleep(POLL * 4).await;
+                }
+            };
+            return tokio::select! {
+                biased;
+                never = be_seen => never,
+                watched = watch(&state) => watched.map(|()| Outcome::Fine),
+            };
         }
         let wanted = self.id.clone();
         let is_unwanted = move |id: &str| !wanted.is_empty() && !wanted.iter().any(|it| it == id);

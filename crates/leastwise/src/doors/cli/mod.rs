@@ -10,6 +10,7 @@ mod console;
 mod doctor;
 mod editing;
 mod explain;
+mod hook;
 mod init;
 mod keys;
 mod learn;
@@ -79,6 +80,14 @@ enum Command {
     Mcp(agent::Mcp),
     /// Run a program as an isolated agent, in a sandbox
     Run(agent::Run),
+    /// Answer one event of a coding client's hooks, on standard input and output
+    Hook(hook::Hook),
+    /// Run a command that a hook has admitted
+    #[command(hide = true)]
+    Shell(hook::Shell),
+    /// Serve one coding client's hooks for as long as it runs
+    #[command(hide = true)]
+    Keeper(hook::Keeper),
     /// Say what of the sandbox works on this machine, and how to mend the rest
     Doctor(doctor::Doctor),
     /// Show what each role can use and cause, and the policy's weak points
@@ -167,6 +176,12 @@ pub fn main() -> ExitCode {
             .map(|program| leastwise_engine::sandboxes::OWN_PROGRAM.set(program)),
     );
     let Cli { locations, command } = Cli::parse();
+    // These run for each call of a coding client's, so they start nothing that they don't need.
+    let command = match command {
+        Command::Hook(command) => return command.run(&locations),
+        Command::Shell(command) => return command.run(),
+        command => command,
+    };
     // Other crates' logs can hold whole messages, and so secrets.
     let ours = Targets::new().with_target("leastwise", LevelFilter::INFO);
     let log = tracing_subscriber::fmt::layer()
@@ -201,6 +216,8 @@ async fn run(locations: &Locations, command: Command) -> Result<Outcome, Error> 
         Command::Serve(command) => command.run(locations).await,
         Command::Mcp(command) => command.run(locations).await,
         Command::Run(command) => command.run(locations).await,
+        Command::Keeper(command) => command.run(locations).await,
+        Command::Hook(_) | Command::Shell(_) => Ok(Outcome::Fine),
         Command::Doctor(command) => command.run().await,
         Command::Approve(command) => command.run(locations).await,
         Command::Answers(command) => command.run(locations).await,

@@ -181,8 +181,11 @@ impl Gateway {
         let settings = &self.engine.policy().approvals;
         let mut may_prompt =
             self.engine.may_prompt(&self.principal) && client.takes("elicitation", &Value::Null);
-        let mut options =
-            Options { wait: settings.wait.filter(|_| !may_prompt), ..Options::default() };
+        let mut options = Options {
+            wait: settings.wait.filter(|_| !may_prompt),
+            while_watched: self.client.is_some() && !may_prompt,
+            ..Options::default()
+        };
         if let Some(CallPhase::Asking(approval)) = earlier {
             self.take_answer(&approval, client.input.take()).await;
             (may_prompt, options.wait) = (false, None);

@@ -17,6 +17,7 @@ use leastwise_core::refusal::Refusal;
 use leastwise_core::trust::{handle, label};
 use leastwise_engine::agents::Principal;
 use leastwise_engine::calls::Listing;
+use leastwise_engine::conversation::Ticket;
 use leastwise_engine::upstream::Failure;
 use leastwise_engine::{Engine, traceparent};
 use rmcp::model::*;
@@ -33,7 +34,7 @@ use notifications::Session;
 type ServerContext = RequestContext<RoleServer>;
 
 /// Serves one client connection of one agent. Who the agent is was settled before this exists,
-/// so nothing that the client says can change it.
+/// or by a coding client's hook, so nothing that a model says can change it.
 struct Gateway {
     engine: Arc<Engine>,
     principal: Arc<Principal>,
@@ -41,6 +42,8 @@ struct Gateway {
     session: Session,
     /// Fires when the client will send no more.
     leaving: CancellationToken,
+    /// The coding client whose hooks say which of its agents makes each call of a tool.
+    client: Option<&'static str>,
 }
 
 impl Gateway {
@@ -51,7 +54,25 @@ impl Gateway {
             parked,
             session: Session::default(),
             leaving: CancellationToken::new(),
+            client: None,
         }
+    }
+
+    /// This gateway, as the agent that the client's hook saw make a call.
+    async fn as_caller(
+        &self,
+        client: &'static str,
+        request: &CallToolRequestParams,
+        meta: &RequestMetaObject,
+    ) -> Result<Self, Refusal> {
+        let args = request.arguments.clone().unwrap_or_default().into();
+        let mut tickets = Vec::from_iter(meta.values().filter_map(Value::as_str).map(Ticket::Id));
+        tickets.push(Ticket::Call(&request.name, &args));
+        let caller = self.engine.ticket_holder(client, &tickets).await?;
+        Ok(Self {
+            client: Some(client),
+            ..Self::new(self.engine.clone(), caller, self.parked.clone())
+        })
     }
 
     async fn check_alive(&self) -> Result<(), ErrorData> {
@@ -178,7 +199,16 @@ impl ServerHandler for Gateway {
     ) -> Result<CallToolResponse, ErrorData> {
         let header =
             || context.extensions.get::<Parts>()?.headers.get(traceparent::KEY)?.to_str().ok();
-        self.traced_call(request, &Requester::from(&context), header()).await
+        let requester = Requester::from(&context);
+        let Some(client) = self.client else {
+            return self.traced_call(request, &requester, header()).await;
+        };
+        match self.as_caller(client, &request, &context.meta).await {
+            Ok(gateway) => gateway.traced_call(request, &requester, header()).await,
+            Err(refusal) => {
+                Ok(CallToolResult::error(vec![ContentBlock::text(refusal.told())]).into())
+            }
+        }
     }
 
     async fn list_resources(

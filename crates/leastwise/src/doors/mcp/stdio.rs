@@ -20,9 +20,14 @@ use super::{Gateway, Parked};
 use crate::Error;
 
 /// Serves until the client closes its end.
-pub async fn serve(engine: &Arc<Engine>, principal: &Arc<Principal>) -> Result<(), Error> {
+pub async fn serve(
+    engine: &Arc<Engine>,
+    principal: &Arc<Principal>,
+    client: Option<&'static str>,
+) -> Result<(), Error> {
     let (output, written) = lines::Writer::start(tokio::io::stdout());
-    let gateway = Gateway::new(engine.clone(), principal.clone(), Parked::default());
+    let gateway =
+        Gateway { client, ..Gateway::new(engine.clone(), principal.clone(), Parked::default()) };
     let transport = Stdio {
         input: lines::read(tokio::io::stdin(), MAX_REQUEST_BYTES),
         output,

@@ -1,0 +1,109 @@
+//! `hook` and `shell`, which a coding client starts, and the `keeper` that serves them.
+
+use std::io::{Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use clap::Args;
+use leastwise_engine::base::disk;
+
+use super::{Locations, Outcome};
+use crate::Error;
+use crate::doors::hooks::{self, Address, ClientName, Reply, Request};
+
+/// An event can hold a whole file, twice.
+const MAX_EVENT_BYTES: u64 = 64 << 20;
+
+#[derive(Args)]
+pub struct Hook {
+    #[arg(value_enum)]
+    client: ClientName,
+    /// The entry role that a conversation acts as
+    #[arg(long, default_value = "assistant")]
+    role: String,
+}
+
+impl Hook {
+    pub(super) fn run(self, locations: &Locations) -> ExitCode {
+        let mut event = String::new();
+        let read = std::io::stdin().take(MAX_EVENT_BYTES).read_to_string(&mut event);
+        let read = read.map_err(|error| Error::setup(format!("can't read the event: {error}")));
+        let reply = read.and_then(|_| self.ask(locations, event.clone()));
+        finish(reply.unwrap_or_else(|error| self.client.failure(&event, &error)))
+    }
+
+    fn ask(&self, locations: &Locations, event: String) -> Result<Reply, Error> {
+        let (policy, state) = (disk::resolve(&locations.policy)?, locations.folder()?);
+        let owner = hooks::client_process();
+        let mut keeper = Command::new(hooks::own_program()?);
+        keeper.args(["keeper", self.client.name(), "--role", &self.role, "--policy", &policy]);
+        keeper.arg("--state").arg(&state).arg("--owner").arg(owner.to_string());
+        keeper.envs(locations.store.iter().map(|url| ("LEASTWISE_STORE", url)));
+        let address = Address::new(&state, self.client, &self.role, owner);
+        address.ask(&Request::Hook { event }, Some(keeper))
+    }
+}
+
+#[derive(Args)]
+pub struct Shell {
+    /// The keeper's socket, and the command's number there
+    socket: PathBuf,
+    ticket: String,
+    /// Write the folder in which the command ends to this file
+    #[arg(long, value_name = "FILE")]
+    folder_to: Option<PathBuf>,
+    /// The command, for people and for the client's own rules. What runs is what was admitted
+    #[arg(last = true)]
+    shown: Vec<String>,
+}
+
+impl Shell {
+    pub(super) fn run(self) -> ExitCode {
+        let cwd = std::env::current_dir().unwrap_or_default();
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            name.into_string().ok().zip(value.into_string().ok())
+        };
+        let env = std::env::vars_os().filter_map(text).collect();
+        let request = Request::Shell { ticket: self.ticket, cwd: cwd.clone(), env };
+        let reply = Address::at(self.socket).ask(&request, None).unwrap_or_else(Reply::not_run);
+        if let Some(command) = &reply.unconfined {
+            let error = Command::new("bash").current_dir(cwd).args(["-c", command]).exec();
+            return finish(Reply::not_run(error));
+        }
+        if let Some((file, folder)) = self.folder_to.zip(reply.cwd.as_ref()) {
+            // The next command then starts where this one did.
+            drop(std::fs::write(file, folder.as_os_str().as_encoded_bytes()));
+        }
+        finish(reply)
+    }
+}
+
+fn finish(Reply { stdout, stderr, code, .. }: Reply) -> ExitCode {
+    drop(std::io::stderr().write_all(stderr.as_bytes()));
+    match std::io::stdout().write_all(stdout.as_bytes()).and_then(|()| std::io::stdout().flush()) {
+        Ok(()) => code.into(),
+        Err(_) => 2.into(),
+    }
+}
+
+#[derive(Args)]
+pub struct Keeper {
+    #[command(flatten)]
+    hook: Hook,
+    /// The client's process
+    #[arg(long)]
+    owner: i32,
+}
+
+impl Keeper {
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
+        let Hook { client, role } = self.hook;
+        let stop = super::serve::stop_signal()?;
+        let engine = locations.engine().await?;
+        let served =
+            hooks::keep(&engine, (client, role), &locations.policy, self.owner, stop).await;
+        engine.stop().await;
+        served.map(|()| Outcome::Fine)
+    }
+}

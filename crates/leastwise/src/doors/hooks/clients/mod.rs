@@ -1,0 +1,68 @@
+//! The adapters: each reads one client's events, and writes its answers.
+
+mod claude;
+
+use clap::ValueEnum;
+use leastwise_core::json;
+use serde_json::Value;
+
+use super::Reply;
+use super::event::{Event, Response};
+use super::session::Session;
+use crate::Error;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum ClientName {
+    ClaudeCode,
+}
+
+trait Adapter: Sync {
+    /// As on the command line, and as its profile is called.
+    fn name(&self) -> &'static str;
+
+    /// The policy's name for the server that has its built-in tools.
+    fn server(&self) -> &'static str {
+        self.name()
+    }
+
+    /// None if the event lacks something that it must have.
+    fn read(&self, event: &Value) -> Option<Event>;
+
+    /// `event` may be anything, if it could not be read. A denial must then still block.
+    fn write(&self, event: &Value, response: Response) -> Reply;
+}
+
+impl ClientName {
+    fn adapter(self) -> &'static dyn Adapter {
+        match self {
+            Self::ClaudeCode => &claude::Claude,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.adapter().name()
+    }
+
+    pub fn server(self) -> &'static str {
+        self.adapter().server()
+    }
+
+    pub(super) async fn answer(self, event: &str, session: &Session) -> Result<Reply, Error> {
+        let unreadable = |cause: String| Error::setup(format!("can't read the event: {cause}"));
+        let event = json::parse(event.as_bytes()).map_err(|error| unreadable(error.to_string()))?;
+        let read =
+            self.adapter().read(&event).ok_or_else(|| unreadable("it is incomplete".into()))?;
+        Ok(self.adapter().write(&event, session.respond(read).await))
+    }
+
+    /// A hook that fails blocks.
+    pub fn failure(self, event: &str, error: &Error) -> Reply {
+        let text = format!("Leastwise can't check this, so it is blocked: {error}");
+        self.adapter().write(&serde_json::from_str(event).unwrap_or_default(), Response::Deny(text))
+    }
+}
+
+/// Words as one line for a POSIX shell.
+fn shell_line(words: &[String]) -> String {
+    Vec::from_iter(words.iter().map(|word| crate::authoring::init::shell_word(word))).join(" ")
+}
