@@ -1,17 +1,14 @@
 """The built-in profiles, against the real servers where those run offline."""
 
-import http.server
 import json
-import threading
 import tomllib
 
 import pytest
 
 from support.harness import ROOT, role, rule
 from support.host_tools import outcome
+from support.pages import FETCH_FROM_LOOPBACK, Pages
 from support.real_servers import direct, git, repository, server_table, shown
-
-FETCH_FROM_LOOPBACK = ("--allow-private-ips", "--ignore-robots-txt")
 
 
 def named_arguments(tool):
@@ -132,21 +129,8 @@ def test_git_cannot_show_a_state_folder_inside_the_repository(git_agent, tmp_pat
 
 @pytest.fixture
 def site():
-    """A web server on loopback that keeps the paths it was asked for."""
-
-    class Page(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.paths.append(self.path)
-            self.send_response(200)
-            self.send_header("Content-Type", "text/plain")
-            self.end_headers()
-            self.wfile.write(b"a plain page")
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Page) as server:
-        server.paths, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
+    with Pages() as pages:
+        yield pages
 
 
 def test_fetch_reaches_only_the_permitted_prefix(serve, site):

@@ -29,6 +29,7 @@ SUITE = {
         "a_run_can_put_only_so_many_questions_to_a_person",
     ],
     "calls/test_questions.py": ["a_question_names_what_an_ancestor_read_before_the_spawn"],
+    "clients/test_hook_door.py": ["the_gateway_judges_a_call_as_the_agent_that_the_hook_saw"],
     "records/test_archive.py": ["old_records_move_to_the_file_and_a_live_run_carries_on"],
     "policy/test_budgets.py": ["max_total_sums_every_place_that_its_selector_names"],
     "monitor/test_console.py": [

@@ -27,12 +27,16 @@ class Script:
 
 
 class Model:
-    """`requests` has every request's body. A test may set `before_turn`, to look at effects."""
+    """`requests` has every request's body, and `calls` every call of a script's.
+
+    A test may set `before_turn`, to look at effects.
+    """
 
     def __init__(self, client):
         self.client = client
         self.scripts = {}
         self.requests = []
+        self.calls = []
         self.before_turn = lambda: None
         self.numbers = itertools.count()
         self.lock = threading.Lock()
@@ -62,6 +66,7 @@ class Model:
         except StopIteration:
             call = None
         script.waits_for = call and call_id
+        self.calls += [call] if call else []
         return call or self.client.finish(request)
 
 
