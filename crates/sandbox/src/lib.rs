@@ -12,6 +12,9 @@
 //! 5. Process 1 exits when the program does, when a limit is passed, or when its socket to the
 //!    launcher closes. The kernel then kills all that is left.
 //!
+//! A shell's sandbox lasts. After step 3 its process 1 takes on Landlock itself, and starts each
+//! command that its [`Shell`] is given. Files are covered while it runs, by a helper from outside.
+//!
 //! This crate is internal to `leastwise` and makes no promise of stability.
 
 #[cfg(not(target_os = "linux"))]
@@ -21,10 +24,10 @@ mod linux;
 mod spec;
 
 #[cfg(not(target_os = "linux"))]
-pub use elsewhere::{Launcher, Workspace, help};
+pub use elsewhere::{Launcher, Running, Shell, Watcher, Workspace, help, open_unlinked};
 #[cfg(target_os = "linux")]
-pub use linux::{Launcher, Workspace, help};
-pub use spec::{Access, Ending, Limit, Limits, Mount, Spec};
+pub use linux::{Launcher, Running, Shell, Watcher, Workspace, help, open_unlinked};
+pub use spec::{Access, Cover, Ending, Limit, Limits, Mount, ShellCommand, ShellEnding, ShellLayout, Spec};
 
 use tokio::net::TcpListener;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
@@ -51,6 +54,8 @@ pub struct Sandbox {
     pub pipes: Option<(ChildStdin, ChildStdout, ChildStderr)>,
     /// One for each of [`Spec::listen`].
     pub listeners: Vec<TcpListener>,
+    /// Present if [`Spec::shell`] was.
+    pub shell: Option<Shell>,
 }
 
 /// Dropping it kills everything in the sandbox.

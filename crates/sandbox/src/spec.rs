@@ -26,6 +26,54 @@ pub struct Spec {
     pub limits: Limits,
     /// Use the launcher's standard streams, in place of pipes.
     pub inherit: bool,
+    /// With this, there is no `command`: the sandbox lasts, and runs what its `Shell` is given.
+    pub shell: Option<ShellLayout>,
+}
+
+/// What makes a sandbox look like the user's own shell.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShellLayout {
+    pub user: String,
+    /// It is empty scratch space, but for the mounts that lie in it.
+    pub home: PathBuf,
+    /// Symbolic links to make outside the mounts, each with its target.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// Whether [`Limits::disk`] holds for any one file too.
+    pub limits_files: bool,
+}
+
+/// One command in a sandbox that lasts.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ShellCommand {
+    /// For bash.
+    pub text: String,
+    /// The whole environment.
+    pub env: Vec<(String, String)>,
+    pub cwd: PathBuf,
+    /// Files to write first, with no more rights than the command has.
+    pub files: Vec<(PathBuf, String)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ShellEnding {
+    pub exit_code: i32,
+    /// Where the command says that it ended.
+    pub cwd: Option<PathBuf>,
+    /// Whether any process still runs in the sandbox.
+    pub others_run: bool,
+}
+
+/// What is mounted over a path in a running sandbox.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Cover {
+    /// A file is seen as spaces, with its own size, time and mode. A folder is seen as empty, but
+    /// for such stand-ins for the files that are listed, by their paths within it.
+    Blank(Vec<String>),
+    ReadOnly,
+    /// Lifts the `ReadOnly` of a folder above.
+    Writable,
+    /// A folder that can't be renamed or removed.
+    Pin,
 }
 
 /// A file or folder of the host's, at the same path inside. The path must hold no link.
@@ -53,6 +101,11 @@ pub struct Limits {
     /// For each of the workspace, `/tmp` and `/dev/shm`, and for any one file.
     pub disk: u64,
     pub subprocesses: bool,
+}
+
+impl Limits {
+    /// As `memory`, for no limit.
+    pub const NONE: u64 = u64::MAX;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

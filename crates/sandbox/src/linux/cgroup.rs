@@ -76,10 +76,12 @@ impl Cgroups {
         let Self { version, memory, pids } = &cgroup.0;
         let set =
             |file: PathBuf, value: u64| fs::write(file, value.to_string()).step("limit the cgroup");
-        set(memory.join(version.memory), limits.memory)?;
-        let (swap, with_memory) = (memory.join(version.swap.0), version.swap.1);
-        if swap.exists() {
-            set(swap, if with_memory { limits.memory } else { 0 })?;
+        if limits.memory != Limits::NONE {
+            set(memory.join(version.memory), limits.memory)?;
+            let (swap, with_memory) = (memory.join(version.swap.0), version.swap.1);
+            if swap.exists() {
+                set(swap, if with_memory { limits.memory } else { 0 })?;
+            }
         }
         // Bubblewrap and process 1 are in it too.
         set(pids.join("pids.max"), limits.processes.saturating_add(2))?;

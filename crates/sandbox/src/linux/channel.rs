@@ -3,7 +3,7 @@
 
 use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
@@ -11,22 +11,24 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::process::Command;
 
-use super::{Step, init, workspace};
-use crate::{Ending, Error};
+use super::{Step, init, live_covers, workspace};
+use crate::Error;
 
 /// Names the helper's end of the socket.
 const VARIABLE: &str = "LEASTWISE_SANDBOX_FD";
-const SPACE: usize = rustix::cmsg_space!(ScmRights(8));
+const SPACE: usize = rustix::cmsg_space!(ScmRights(32));
 
 #[derive(Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "there is one for each process")]
 pub enum Order {
     Workspace(workspace::Plan),
     Init(init::Plan),
+    Cover(live_covers::Plan),
 }
 
 /// The launcher's end.
@@ -46,26 +48,13 @@ impl Channel {
 
     pub async fn order(&mut self, order: &Order) -> io::Result<Vec<OwnedFd>> {
         self.0.write_all((serde_json::to_string(order)? + "\n").as_bytes()).await?;
-        let receive = || {
-            let (mut byte, mut space) = ([0], [MaybeUninit::uninit(); SPACE]);
-            let mut extra = RecvAncillaryBuffer::new(&mut space);
-            let mut into = [IoSliceMut::new(&mut byte)];
-            if recvmsg(&self.0, &mut into, &mut extra, RecvFlags::CMSG_CLOEXEC)?.bytes == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-            let rights = extra.drain().filter_map(|message| match message {
-                RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),
-                _ => None,
-            });
-            Ok(rights.flatten().collect())
-        };
-        self.0.async_io(Interest::READABLE, receive).await
+        self.0.async_io(Interest::READABLE, || take_descriptors(&self.0)).await
     }
 
-    /// `None` if process 1 was killed before it could say.
-    pub async fn ending(&mut self) -> Option<Ending> {
+    /// The helper's last words. `None` if it was killed before it could say them.
+    pub async fn report<T: DeserializeOwned>(&mut self) -> Option<T> {
         let mut line = Vec::new();
-        (&mut self.0).take(1024).read_to_end(&mut line).await.ok()?;
+        (&mut self.0).take(4096).read_to_end(&mut line).await.ok()?;
         serde_json::from_slice(&line).ok()
     }
 }
@@ -88,11 +77,29 @@ pub fn receive() -> Result<(Order, UnixStream), Error> {
 }
 
 pub fn say_ready(socket: &UnixStream, descriptors: &[BorrowedFd]) -> Result<(), Error> {
+    give_descriptors(socket, descriptors).step("answer the launcher")
+}
+
+pub fn give_descriptors(socket: impl AsFd, descriptors: &[BorrowedFd]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut extra = SendAncillaryBuffer::new(&mut space);
     if !extra.push(SendAncillaryMessage::ScmRights(descriptors)) {
-        return Err("there are too many").step("pass descriptors");
+        return Err(io::Error::other("there are too many descriptors"));
     }
-    let sent = sendmsg(socket, &[IoSlice::new(b".")], &mut extra, SendFlags::NOSIGNAL);
-    sent.map(drop).step("answer the launcher")
+    sendmsg(socket, &[IoSlice::new(b".")], &mut extra, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+pub fn take_descriptors(socket: impl AsFd) -> io::Result<Vec<OwnedFd>> {
+    let (mut byte, mut space) = ([0], [MaybeUninit::uninit(); SPACE]);
+    let mut extra = RecvAncillaryBuffer::new(&mut space);
+    let mut into = [IoSliceMut::new(&mut byte)];
+    if recvmsg(socket, &mut into, &mut extra, RecvFlags::CMSG_CLOEXEC)?.bytes == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    let rights = extra.drain().filter_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),
+        _ => None,
+    });
+    Ok(rights.flatten().collect())
 }

@@ -7,16 +7,35 @@ use landlock::{
     RulesetStatus, Scope, path_beneath_rules,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use seccompiler::BpfProgram;
 
 use super::{Step, seccomp};
 use crate::{Access, Error, Limits, Spec, WORKSPACE};
 
 pub fn confine(spec: &Spec, in_cgroup: bool) -> Result<(), Error> {
+    restrict_files(spec)?;
+    restrict_process(spec, &filter(spec, in_cgroup)?, in_cgroup)
+}
+
+pub fn restrict_files(spec: &Spec) -> Result<(), Error> {
     if landlock(spec).step("apply Landlock")? == RulesetStatus::NotEnforced {
         return Err("this kernel has none, or it is switched off").step("apply Landlock");
     }
-    seccomp::apply(spec.limits.subprocesses, in_cgroup).step("apply seccomp")?;
-    rlimits(&spec.limits, in_cgroup).step("set rlimits")
+    Ok(())
+}
+
+pub fn filter(spec: &Spec, in_cgroup: bool) -> Result<BpfProgram, Error> {
+    let allowed = seccomp::Allowed {
+        subprocesses: spec.limits.subprocesses,
+        shared_memory: in_cgroup || spec.limits.memory == Limits::NONE,
+        unix_sockets: spec.shell.is_some(),
+    };
+    seccomp::filter(&allowed).step("apply seccomp")
+}
+
+pub fn restrict_process(spec: &Spec, filter: &BpfProgram, in_cgroup: bool) -> Result<(), Error> {
+    seccompiler::apply_filter(filter).step("apply seccomp")?;
+    rlimits(spec, in_cgroup).step("set rlimits")
 }
 
 /// The mounts say the same. This holds too for what is reached around them, as through
@@ -30,8 +49,10 @@ fn landlock(spec: &Spec) -> Result<RulesetStatus, RulesetError> {
             .map(Path::new)
             .into_iter();
     let writable = writable.chain(mounts.map(|mount| mount.path.as_path()));
+    let writable = writable.chain(spec.shell.iter().map(|shell| shell.home.as_path()));
+    // No rule grants it, so only sockets that were made in the sandbox can be connected to.
     let restriction = Ruleset::default()
-        .handle_access(AccessFs::from_all(VERSION))?
+        .handle_access(AccessFs::from_all(VERSION) | AccessFs::ResolveUnix)?
         .scope(Scope::from_all(VERSION))?
         .create()?
         .add_rules(path_beneath_rules(["/"], AccessFs::from_read(VERSION)))?
@@ -40,12 +61,12 @@ fn landlock(spec: &Spec) -> Result<RulesetStatus, RulesetError> {
     Ok(restriction.ruleset)
 }
 
-fn rlimits(limits: &Limits, in_cgroup: bool) -> rustix::io::Result<()> {
+fn rlimits(Spec { limits, shell, .. }: &Spec, in_cgroup: bool) -> rustix::io::Result<()> {
     let without_cgroup = |limit| (!in_cgroup).then_some(limit);
     let all = [
         (Resource::Core, Some(0)),
-        (Resource::Fsize, Some(limits.disk)),
-        (Resource::Nofile, Some(4096)),
+        (Resource::Fsize, shell.as_ref().is_none_or(|it| it.limits_files).then_some(limits.disk)),
+        (Resource::Nofile, Some(if shell.is_some() { 65_536 } else { 4096 })),
         // Process 1 keeps the total. This is for one that it can't see the time of.
         (Resource::Cpu, limits.cpu.map(|cpu| cpu.as_secs() + 2)),
         // Not the address space, of which Node.js, Go and Java reserve far more than they use.

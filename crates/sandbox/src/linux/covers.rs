@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -103,29 +103,49 @@ impl Covers {
 }
 
 /// If the path ends in a link, this is the link itself.
-fn open(path: &CStr) -> io::Result<OwnedFd> {
+pub fn open(path: &CStr) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
 }
 
 /// It may have been removed since it was found, or in an overlay.
-fn if_there(path: &CStr) -> io::Result<Option<OwnedFd>> {
+pub fn if_there(path: &CStr) -> io::Result<Option<OwnedFd>> {
     match open(path) {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
         opened => opened.map(Some),
     }
 }
 
-fn is_folder(file: &OwnedFd) -> bool {
+pub fn is_folder(file: &OwnedFd) -> bool {
     fstat(file).is_ok_and(|file| FileType::from_raw_mode(file.st_mode) == FileType::Directory)
 }
 
-fn bind(source: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
+pub fn bind(source: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
+    attach(&copy_of(source, OpenTreeFlags::AT_RECURSIVE)?, target)
+}
+
+/// A mount of this file or folder, which is attached nowhere yet.
+pub fn copy_of(source: &OwnedFd, more: OpenTreeFlags) -> io::Result<OwnedFd> {
     let copy = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_EMPTY_PATH
-        | OpenTreeFlags::AT_RECURSIVE;
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    open_tree(source, c"", copy | more)
+}
+
+pub fn attach(mount: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
     let by_descriptor =
         MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    move_mount(open_tree(source, c"", copy)?, c"", target, c"", by_descriptor)
+    move_mount(mount, c"", target, c"", by_descriptor)
+}
+
+pub fn set_read_only(mount: &OwnedFd, on: bool, flags: libc::c_int) -> std::io::Result<()> {
+    let (set, clear) = if on { (libc::MOUNT_ATTR_RDONLY, 0) } else { (0, libc::MOUNT_ATTR_RDONLY) };
+    let attributes: [u64; 4] = [set, clear, 0, 0];
+    let (mount, path, flags) = (mount.as_raw_fd(), c"".as_ptr(), flags | libc::AT_EMPTY_PATH);
+    let size = size_of_val(&attributes);
+    // SAFETY: both pointers outlive the call, and the array has the layout of `mount_attr`.
+    let status = unsafe {
+        libc::syscall(libc::SYS_mount_setattr, mount, path, flags, attributes.as_ptr(), size)
+    };
+    if status == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
 }

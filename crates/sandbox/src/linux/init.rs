@@ -15,11 +15,11 @@ use rustix::process::{self, DumpableBehavior, Pid, PidfdFlags, WaitOptions, Wait
 use serde::{Deserialize, Serialize};
 
 use super::confine::confine;
-use super::{Step, channel, layout, usage};
+use super::{Step, channel, layout, shell_init, usage};
 use crate::{Ending, Error, Limit, Spec, WORKSPACE};
 
 /// How often the totals over all processes are looked at.
-const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
+pub const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
@@ -44,20 +44,28 @@ impl Plan {
         };
         let listeners = self.spec.listen.iter().map(listen).collect::<io::Result<Vec<_>>>();
         let listeners = listeners.step("listen inside the sandbox")?;
-        let program = self.spawn()?;
-        channel::say_ready(socket, &Vec::from_iter(listeners.iter().map(AsFd::as_fd)))?;
-        drop(listeners);
-        let ending = self.watch(program, socket).step("watch the program")?;
+        let ending = if self.spec.shell.is_some() {
+            shell_init::serve(&self, socket, listeners)?
+        } else {
+            let program = self.spawn()?;
+            channel::say_ready(socket, &Vec::from_iter(listeners.iter().map(AsFd::as_fd)))?;
+            drop(listeners);
+            self.watch(program, socket).step("watch the program")?
+        };
         // The launcher may have left, which is one way to end.
         drop(socket.write_all(&serde_json::to_vec(&ending).step("report")?));
         Ok(())
     }
 
     fn write_files(&self) -> io::Result<()> {
-        let [(_, hosts), (_, passwd)] = layout::GENERATED;
+        let [(_, hosts), (_, passwd)] = layout::generated(&self.spec);
         let (user, group) = (process::getuid().as_raw(), process::getgid().as_raw());
         fs::write(hosts, "127.0.0.1 localhost sandbox\n::1 localhost\n")?;
-        fs::write(passwd, format!("agent:x:{user}:{group}::{WORKSPACE}:/bin/sh\n"))?;
+        let (name, home, program) = match &self.spec.shell {
+            Some(shell) => (shell.user.as_str(), shell.home.to_string_lossy(), "/bin/bash"),
+            None => ("agent", WORKSPACE.into(), "/bin/sh"),
+        };
+        fs::write(passwd, format!("{name}:x:{user}:{group}::{home}:{program}\n"))?;
         self.spec.script.iter().try_for_each(|(path, text)| fs::write(path, text))
     }
 
@@ -106,7 +114,7 @@ impl Plan {
     }
 }
 
-fn ending(status: WaitStatus) -> Ending {
+pub fn ending(status: WaitStatus) -> Ending {
     let signal = status.terminating_signal().unwrap_or(0);
     let limit = match signal {
         libc::SIGXCPU => Some(Limit::Cpu),

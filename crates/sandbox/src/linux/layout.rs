@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, fstat, openat2};
 
-use super::{Step, Workspace, covers};
+use super::{Step, Workspace, covers, live_covers};
 use crate::{Access, Error, Mount, Spec, WORKSPACE};
 
 /// Of `/etc`, only what programs need in order to run. Root could read the rest, `shadow` included.
@@ -21,6 +21,18 @@ const SYSTEM: &[&str] = &[
     "/etc/pki/tls/cert.pem",
 ];
 
+/// What a shell has besides. None of these is a place for secrets.
+#[rustfmt::skip]
+const SHELL_SYSTEM: &[&str] = &[
+    "/opt", "/nix/store", "/etc/bash.bashrc", "/etc/debian_version", "/etc/fonts", "/etc/gai.conf",
+    "/etc/group", "/etc/inputrc", "/etc/ld.so.conf", "/etc/ld.so.conf.d", "/etc/locale.alias",
+    "/etc/localtime", "/etc/lsb-release", "/etc/magic", "/etc/maven/logging", "/etc/maven/m2.conf",
+    "/etc/mime.types", "/etc/networks", "/etc/os-release", "/etc/protocols", "/etc/services",
+    "/etc/shells", "/etc/ssl/openssl.cnf", "/etc/terminfo", "/etc/timezone", "/etc/crypto-policies",
+];
+/// And what starts so in `/etc`, since these have a version in their names.
+const SHELL_ETC: [&str; 4] = ["java", "perl", "python", "ruby"];
+
 /// Scratch space beside the workspace, which is new for each program.
 pub const TEMPORARY: [&str; 2] = ["/tmp", "/dev/shm"];
 
@@ -28,9 +40,27 @@ pub const TEMPORARY: [&str; 2] = ["/tmp", "/dev/shm"];
 const OWN: [&str; 4] = ["/proc", "/dev", "/sys", HELPER];
 const HELPER: &str = "/.leastwise";
 
-/// Files that process 1 writes in `/tmp`, and that these names link to.
-pub const GENERATED: [(&str, &str); 2] =
-    [("/etc/hosts", "/tmp/.hosts"), ("/etc/passwd", "/tmp/.passwd")];
+/// A shell's `/tmp` outlasts it, so process 1 writes its files here, where no code has been.
+const SHELL_FILES: &str = "/dev/.etc";
+
+/// Names in `/etc`, and the files that they link to, which process 1 writes.
+pub fn generated(spec: &Spec) -> [(String, String); 2] {
+    let folder = if spec.shell.is_some() { SHELL_FILES } else { "/tmp" };
+    ["hosts", "passwd"].map(|name| (format!("/etc/{name}"), format!("{folder}/.{name}")))
+}
+
+fn system(spec: &Spec) -> Vec<PathBuf> {
+    let mut paths = Vec::from_iter(SYSTEM.iter().map(PathBuf::from));
+    if spec.shell.is_some() {
+        paths.extend(SHELL_SYSTEM.iter().map(PathBuf::from));
+        let entries = std::fs::read_dir("/etc").into_iter().flatten().flatten();
+        let is_wanted = |name: &str| SHELL_ETC.iter().any(|start| name.starts_with(start));
+        paths.extend(
+            entries.filter(|it| is_wanted(&it.file_name().to_string_lossy())).map(|it| it.path()),
+        );
+    }
+    paths
+}
 
 #[derive(Default)]
 struct Arguments(Vec<OsString>);
@@ -61,8 +91,16 @@ pub fn arguments(
     all.add("--hostname", &[&"sandbox"]);
     all.add("--proc", &[&"/proc"]);
     all.add("--dev", &[&"/dev"]);
-    for folder in TEMPORARY {
-        all.add("--size", &[&spec.limits.disk.to_string(), &"--tmpfs", &folder]);
+    // Where the workspace's files are seen.
+    let scratch = Path::new(if spec.shell.is_some() { "/tmp" } else { WORKSPACE });
+    let size = spec.limits.disk.to_string();
+    for folder in TEMPORARY.into_iter().filter(|folder| Path::new(folder) != scratch) {
+        all.add("--size", &[&size, &"--tmpfs", &folder]);
+    }
+    if spec.shell.is_some() {
+        all.add("--tmpfs", &[&SHELL_FILES]);
+        all.add("--perms", &[&"0000", &"--tmpfs", &live_covers::FOLDER]);
+        all.add("--remount-ro", &[&live_covers::FOLDER]);
     }
     if spec.excepted.is_empty() {
         all.add("--ro-bind", &[&helper, &HELPER]);
@@ -71,36 +109,54 @@ pub fn arguments(
         all.add("--ro-bind", &[&OsStr::from_bytes(covers::PINS.to_bytes()), &"/dev/.pins"]);
     }
 
-    let mut binds = Binds::from([(WORKSPACE.into(), (Workspace::files(), true))]);
+    let mut binds = Binds::from([(scratch.into(), (Workspace::files(), true))]);
     let is_mounted = |path: &Path| spec.mounts.iter().any(|mount| path.starts_with(&mount.path));
-    for path in SYSTEM.iter().map(Path::new).filter(|path| !is_mounted(path)) {
+    for path in system(spec).into_iter().filter(|path| !is_mounted(path)) {
         match path.read_link() {
             Ok(target) => all.add("--symlink", &[&target, &path]),
-            Err(_) => binds.extend(path.exists().then(|| (path.into(), (path.into(), false)))),
+            Err(_) => binds.extend(path.exists().then(|| (path.clone(), (path, false)))),
         }
     }
-    for (name, file) in GENERATED.into_iter().filter(|(name, _)| !is_mounted(Path::new(name))) {
+    for (name, file) in generated(spec).iter().filter(|(name, _)| !is_mounted(Path::new(name))) {
         all.add("--symlink", &[&file, &name]);
     }
     for mount @ Mount { path, access } in &spec.mounts {
-        check(path, spec).step(mounting(path))?;
+        check(path, spec, scratch).step(mounting(path))?;
         binds.insert(path.clone(), (workspace.source(mount)?, *access != Access::Read));
     }
-    let mut hidden = showing(&spec.hidden, &binds);
-    hidden.retain(|path| !spec.excepted.iter().any(|above| path.starts_with(above)));
-    for path in spec.mounts.iter().map(|mount| mount.path.as_path()).chain(hidden.iter().copied()) {
-        pin(path, &mut binds);
+    // A shell's paths are covered and pinned once it runs.
+    let mut hidden = BTreeSet::new();
+    if spec.shell.is_none() {
+        hidden = showing(&spec.hidden, &binds);
+        hidden.retain(|path| !spec.excepted.iter().any(|above| path.starts_with(above)));
+        for path in spec.mounts.iter().map(|it| it.path.as_path()).chain(hidden.iter().copied()) {
+            pin(path, &mut binds);
+        }
     }
+    let home = spec.shell.as_ref().map(|shell| &shell.home);
+    let is_bound = |link: &Path| {
+        let top = link.ancestors().find(|it| binds.contains_key(*it) || home.is_some_and(|home| home == it));
+        top.is_some_and(|top| top == link || top != scratch && binds.contains_key(top))
+    };
+    let links = spec.shell.iter().flat_map(|shell| &shell.links).filter(|(at, _)| !is_bound(at));
+    let links = BTreeMap::from_iter(links.map(|(at, target)| (at, target)));
     // Bubblewrap makes the folders on the way to a mount, and would follow a link that code had
     // left in the workspace to the host's files. So it makes them in a `tmpfs` of their own.
     let mut stubs = BTreeSet::new();
-    for (path, (source, writable)) in &binds {
-        let top = path.ancestors().skip(1).find(|above| above.parent() == Some(WORKSPACE.as_ref()));
-        if let Some(top) = top.filter(|top| !binds.contains_key(*top) && stubs.insert(*top)) {
-            all.add("--tmpfs", &[&top]);
+    for path in BTreeSet::from_iter(binds.keys().chain(home).chain(links.keys().copied())) {
+        let top = path.ancestors().skip(1).find(|above| above.parent() == Some(scratch));
+        let is_own = |top: &Path| binds.contains_key(top) || home.is_some_and(|home| home == top);
+        if let Some(top) = top.filter(|top| !is_own(top) && stubs.insert(*top)) {
+            all.add("--size", &[&size, &"--tmpfs", &top]);
         }
-        all.add(if *writable { "--bind" } else { "--ro-bind" }, &[source, path]);
+        match (binds.get(path), links.get(path)) {
+            (Some((source, true)), _) => all.add("--bind", &[source, path]),
+            (Some((source, false)), _) => all.add("--ro-bind", &[source, path]),
+            (None, Some(target)) => all.add("--symlink", &[target, path]),
+            (None, None) => all.add("--size", &[&size, &"--tmpfs", path]),
+        }
     }
+    stubs.retain(|_| spec.shell.is_none());
     for path in hidden {
         match path.is_dir() {
             true => all.add("--tmpfs", &[&path, &"--remount-ro", &path]),
@@ -114,10 +170,13 @@ pub fn arguments(
     Ok(all.0)
 }
 
-fn check(path: &Path, spec: &Spec) -> Result<(), &'static str> {
+fn check(path: &Path, spec: &Spec, scratch: &Path) -> Result<(), &'static str> {
     let overlaps = |own: &&str| path.starts_with(own) || Path::new(own).starts_with(path);
-    if OWN.iter().any(overlaps) || [WORKSPACE, "/tmp"].map(Path::new).contains(&path) {
+    if OWN.iter().any(overlaps) || [scratch, Path::new("/tmp")].contains(&path) {
         return Err("the sandbox has its own; name a folder elsewhere, or one inside it");
+    }
+    if spec.shell.as_ref().is_some_and(|shell| shell.home == path) {
+        return Err("a shell is never given the whole home folder; name a folder inside it");
     }
     if spec.excepted.iter().any(|other| path.starts_with(other)) {
         return Err("it is excepted, or can't be searched for what is");
@@ -168,6 +227,7 @@ pub fn identities(mounts: &[Mount]) -> Result<Vec<(PathBuf, u64, u64)>, Error> {
     mounts.iter().filter(|mount| mount.access != Access::Overlay).map(identify).collect()
 }
 
+/// A handle on a path that holds no symbolic link.
 pub fn open(path: &Path) -> io::Result<OwnedFd> {
     Ok(openat2(
         CWD,

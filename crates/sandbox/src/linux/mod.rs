@@ -6,8 +6,13 @@ mod confine;
 mod covers;
 mod init;
 mod layout;
+mod live_covers;
 mod seccomp;
+mod shell;
+mod shell_init;
+mod streams;
 mod usage;
+mod watcher;
 mod workspace;
 
 use std::fmt::Display;
@@ -26,6 +31,9 @@ use crate::{Ending, Error, HELPER_ARGUMENT, Mount, Process, Sandbox, Spec};
 use cgroup::{Cgroup, Cgroups};
 use channel::{Channel, Order};
 use covers::Covers;
+pub use layout::open as open_unlinked;
+pub use shell::{Running, Shell};
+pub use watcher::Watcher;
 pub use workspace::Workspace;
 
 /// How long process 1 has to exit by itself once it is told to.
@@ -54,13 +62,22 @@ impl Launcher {
 
     /// Scratch space of `disk` bytes, with a view of each overlay among `mounts`.
     pub async fn workspace(&self, disk: u64, mounts: &[Mount]) -> Result<Workspace, Error> {
-        let plan = workspace::Plan::new(disk, mounts);
+        self.make_workspace(workspace::Plan::new(disk, mounts)).await
+    }
+
+    /// As [`Self::workspace`], but it goes without an overlay that the kernel refuses.
+    pub async fn shell_workspace(&self, disk: u64, mounts: &[Mount]) -> Result<Workspace, Error> {
+        self.make_workspace(workspace::Plan::new(disk, mounts).lenient()).await
+    }
+
+    async fn make_workspace(&self, plan: workspace::Plan) -> Result<Workspace, Error> {
         let mut command = Command::new(&self.helper);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
         let order = Order::Workspace(plan.clone());
-        let (mut child, _, namespaces) = start(command, &order, "make a workspace").await?;
+        let (mut child, mut channel, namespaces) = start(command, &order, "make a workspace").await?;
+        let refused = channel.report().await.ok_or("its helper left").step("make a workspace")?;
         drop(child.wait().await);
-        Workspace::new(plan, namespaces)
+        Workspace::new(plan, namespaces, refused)
     }
 
     pub async fn launch(&self, workspace: &Workspace, spec: Spec) -> Result<Sandbox, Error> {
@@ -82,8 +99,10 @@ impl Launcher {
         unsafe { command.pre_exec(enter) };
 
         let expected = layout::identities(&spec.mounts)?;
+        let is_shell = spec.shell.is_some();
         let order = Order::Init(init::Plan { spec, expected, in_cgroup: cgroup.is_some() });
-        let (mut child, channel, sockets) = start(command, &order, "start the sandbox").await?;
+        let (mut child, channel, mut sockets) = start(command, &order, "start the sandbox").await?;
+        let shell = is_shell.then(|| Shell::new(&self.helper, workspace, &mut sockets));
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((stop, stopped), (ended, ending)) = (oneshot::channel(), watch::channel(None));
         tokio::spawn(
@@ -93,6 +112,7 @@ impl Launcher {
         let listeners = sockets.into_iter().map(|socket| TcpListener::from_std(socket.into()));
         Ok(Sandbox {
             process,
+            shell: shell.transpose()?,
             pipes: pipes.map(|((input, output), errors)| (input, output, errors)),
             listeners: listeners.collect::<Result<_, _>>().step("take the listeners")?,
         })
@@ -126,7 +146,7 @@ async fn attend(
     stopped: oneshot::Receiver<()>,
 ) -> Ending {
     let ending = tokio::select! {
-        ending = channel.ending() => ending,
+        ending = channel.report() => ending,
         _ = stopped => None,
     };
     drop(channel);
@@ -145,6 +165,7 @@ pub fn help() -> ExitCode {
     let done = channel::receive().and_then(|(order, socket)| match order {
         Order::Workspace(plan) => plan.carry_out(&socket),
         Order::Init(plan) => plan.carry_out(&socket),
+        Order::Cover(plan) => plan.carry_out(&socket),
     });
     done.map_or_else(
         |error| {

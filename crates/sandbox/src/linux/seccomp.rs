@@ -75,15 +75,25 @@ fn has(argument: u8, bits: c_int) -> Condition {
     (argument, MaskedEq(bits as u64), bits)
 }
 
-pub fn apply(subprocesses: bool, in_cgroup: bool) -> Result<(), seccompiler::Error> {
+/// What a sandbox's programs may do beyond the least.
+pub struct Allowed {
+    pub subprocesses: bool,
+    /// Memory that only a cgroup can count.
+    pub shared_memory: bool,
+    pub unix_sockets: bool,
+}
+
+pub fn filter(allowed: &Allowed) -> Result<BpfProgram, seccompiler::Error> {
     let mut rules = Rules::default();
     rules.bar_wholly(BARRED);
     // A Unix socket in a mount could be connected to, however the mount is set, and so could one
     // from half of a datagram pair. `vsock` has no namespace at all.
-    rules.bar(SYS_socket, &[(0, Ne, AF_INET), (0, Ne, AF_INET6), (0, Ne, AF_NETLINK)])?;
+    let mut others = vec![(0, Ne, AF_INET), (0, Ne, AF_INET6), (0, Ne, AF_NETLINK)];
+    others.extend(allowed.unix_sockets.then_some((0, Ne, AF_UNIX)));
+    rules.bar(SYS_socket, &others)?;
     rules.bar(SYS_socket, &[(0, Eq, AF_NETLINK), (2, Ne, NETLINK_ROUTE)])?;
     rules.bar(SYS_socketpair, &[(0, Ne, AF_UNIX)])?;
-    for kind in [SOCK_DGRAM, SOCK_RAW] {
+    for kind in [SOCK_DGRAM, SOCK_RAW].into_iter().filter(|_| !allowed.unix_sockets) {
         rules.bar(SYS_socketpair, &[(1, MaskedEq(0xf), kind)])?;
     }
     for request in [TIOCSTI, TIOCLINUX] {
@@ -104,18 +114,18 @@ pub fn apply(subprocesses: bool, in_cgroup: bool) -> Result<(), seccompiler::Err
             rules.bar(*call, &[has(*flags, O_TMPFILE), has(flags + 1, bit)])?;
         }
     }
-    if !in_cgroup {
+    if !allowed.shared_memory {
         rules.bar(SYS_mmap, &[has(3, MAP_SHARED | MAP_ANONYMOUS)])?;
     }
-    if !subprocesses {
+    if !allowed.subprocesses {
         rules.bar(SYS_clone, &[(0, MaskedEq(CLONE_THREAD as u64), 0)])?;
         rules.bar_wholly(older::FORKS);
     }
     let (refuse, machine) =
         (SeccompAction::Errno(EPERM as u32), std::env::consts::ARCH.try_into()?);
     let filter = SeccompFilter::new(rules.0, SeccompAction::Allow, refuse, machine)?;
-    let missing = OPAQUE.iter().chain(UNCOUNTED.iter().filter(|_| !in_cgroup));
-    seccompiler::apply_filter(&[as_missing(missing), BpfProgram::try_from(filter)?].concat())
+    let missing = OPAQUE.iter().chain(UNCOUNTED.iter().filter(|_| !allowed.shared_memory));
+    Ok([as_missing(missing), BpfProgram::try_from(filter)?].concat())
 }
 
 /// A start for the filter that answers these calls with `ENOSYS`, which `seccompiler` can't mix

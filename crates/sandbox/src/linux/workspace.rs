@@ -5,7 +5,7 @@
 
 use std::ffi::CString;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -25,19 +25,27 @@ pub struct Workspace {
     plan: Plan,
     user: Arc<OwnedFd>,
     mount: Arc<OwnedFd>,
+    /// The overlays that it lacks, by their places in the plan.
+    refused: Vec<usize>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Plan {
     disk: u64,
     overlays: Vec<PathBuf>,
+    is_lenient: bool,
 }
 
 impl Workspace {
-    pub(super) fn new(plan: Plan, namespaces: Vec<OwnedFd>) -> Result<Self, Error> {
+    pub(super) fn new(plan: Plan, namespaces: Vec<OwnedFd>, refused: Vec<usize>) -> Result<Self, Error> {
         let both = <[OwnedFd; 2]>::try_from(namespaces).map_err(|_| "its namespaces are missing");
         let [user, mount] = both.step("make a workspace")?.map(Arc::new);
-        Ok(Self { plan, user, mount })
+        Ok(Self { plan, user, mount, refused })
+    }
+
+    /// Whether this is an overlay of which it has no view.
+    pub fn lacks(&self, mount: &Mount) -> bool {
+        self.source(mount).is_err()
     }
 
     pub(super) fn namespaces(&self) -> (Arc<OwnedFd>, Arc<OwnedFd>) {
@@ -55,6 +63,7 @@ impl Workspace {
             return Ok(folder.clone());
         }
         let index = self.plan.overlays.iter().position(|other| other == folder);
+        let index = index.filter(|index| !self.refused.contains(index));
         let index = index.ok_or("the workspace was made without it");
         Ok(format!("{SCRATCH}/view{}", index.step(overlaying(folder))?).into())
     }
@@ -63,10 +72,14 @@ impl Workspace {
 impl Plan {
     pub fn new(disk: u64, mounts: &[Mount]) -> Self {
         let overlays = mounts.iter().filter(|mount| mount.access == Access::Overlay);
-        Self { disk, overlays: overlays.map(|mount| mount.path.clone()).collect() }
+        Self { disk, overlays: overlays.map(|mount| mount.path.clone()).collect(), is_lenient: false }
     }
 
-    pub fn carry_out(self, socket: &UnixStream) -> Result<(), Error> {
+    pub fn lenient(self) -> Self {
+        Self { is_lenient: true, ..self }
+    }
+
+    pub fn carry_out(self, mut socket: &UnixStream) -> Result<(), Error> {
         enter_namespaces().step("make a user namespace")?;
         let follow = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
         mount_change("/", follow).step("detach from the host's mounts")?;
@@ -75,11 +88,16 @@ impl Plan {
         mount_new("tmpfs", SCRATCH, options).step("mount the scratch space")?;
         fs::create_dir(Workspace::files()).step("make the workspace")?;
         rustix::fs::mkdir(covers::FOLDER, rustix::fs::Mode::RWXU).step("make the workspace")?;
+        let mut refused = Vec::new();
         for (index, folder) in self.overlays.iter().enumerate() {
-            overlay(index, folder).step(overlaying(folder))?;
+            match overlay(index, folder) {
+                Err(_) if self.is_lenient => refused.push(index),
+                made => made.step(overlaying(folder))?,
+            }
         }
         let open = |name| File::open(format!("/proc/self/ns/{name}")).step("hold the namespaces");
-        channel::say_ready(socket, &[open("user")?.as_fd(), open("mnt")?.as_fd()])
+        channel::say_ready(socket, &[open("user")?.as_fd(), open("mnt")?.as_fd()])?;
+        socket.write_all(&serde_json::to_vec(&refused).step("report")?).step("report")
     }
 }
 
@@ -106,13 +124,7 @@ fn enter_namespaces() -> io::Result<()> {
 /// Bubblewrap passes on the host's own `/dev/null`, which code run by root could `chmod`. On a
 /// read-only mount a device still works.
 fn protect_devices() -> io::Result<()> {
-    let attributes: [u64; 4] = [libc::MOUNT_ATTR_RDONLY, 0, 0, 0];
-    let (path, size) = (c"/dev".as_ptr(), size_of_val(&attributes));
-    // SAFETY: both pointers outlive the call, and the array has the layout of `mount_attr`.
-    let status = unsafe {
-        libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path, 0, attributes.as_ptr(), size)
-    };
-    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    covers::set_read_only(&layout::open(Path::new("/dev"))?, true, 0)
 }
 
 fn overlay(index: usize, folder: &Path) -> io::Result<()> {
