@@ -27,7 +27,9 @@ mod spec;
 pub use elsewhere::{Launcher, Running, Shell, Watcher, Workspace, help, open_unlinked};
 #[cfg(target_os = "linux")]
 pub use linux::{Launcher, Running, Shell, Watcher, Workspace, help, open_unlinked};
-pub use spec::{Access, Cover, Ending, Limit, Limits, Mount, ShellCommand, ShellEnding, ShellLayout, Spec};
+pub use spec::{
+    Access, Cover, Ending, Limit, Limits, Mount, ShellCommand, ShellEnding, ShellLayout, Spec,
+};
 
 use tokio::net::TcpListener;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};

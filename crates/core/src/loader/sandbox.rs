@@ -53,6 +53,10 @@ impl Sandbox {
             timeout: node.read("timeout", Node::duration)?,
             cpu: node.read("cpu", Node::duration)?,
             review: node.read("review", review)?.unwrap_or_default(),
+            stated: ["memory", "disk", "processes"]
+                .into_iter()
+                .filter(|key| matches!(node.read(key, |_| Ok(())), Ok(Some(()))))
+                .collect(),
             ..usual
         };
         let mut rights = Rights::new();

@@ -45,6 +45,8 @@ pub struct Sandbox {
     pub subprocesses: bool,
     pub timeout: Option<Duration>,
     pub cpu: Option<Duration>,
+    /// The limits that the table writes out.
+    pub(crate) stated: Vec<&'static str>,
     /// By concern, where it is not [`Review::Report`].
     pub(crate) review: BTreeMap<&'static str, Review>,
 }
@@ -96,12 +98,18 @@ impl Default for Sandbox {
             subprocesses: true,
             timeout: None,
             cpu: None,
+            stated: Vec::new(),
             review: BTreeMap::new(),
         }
     }
 }
 
 impl Sandbox {
+    /// Whether the policy sets this limit. A shell has wider ones where it doesn't.
+    pub fn states(&self, limit: &str) -> bool {
+        self.stated.contains(&limit)
+    }
+
     pub fn review(&self, concern: &str) -> Review {
         self.review.get(concern).copied().unwrap_or(Review::Report)
     }

@@ -174,7 +174,7 @@ pub fn worktrees<'a>(path: &'a str, disk: &'a dyn Disk) -> impl Iterator<Item = 
     folders.filter(|folder| disk.kind(&join(folder, ".git")).is_some())
 }
 
-pub(crate) fn git_folders(worktree: &str, disk: &dyn Disk) -> Vec<String> {
+pub fn git_folders(worktree: &str, disk: &dyn Disk) -> Vec<String> {
     let line = |file: &str| Some(disk.head(file, 4096)?.trim_end_matches(['\r', '\n']).to_owned());
     let entry = join(worktree, ".git");
     let named = line(&entry).and_then(|line| Some(join(worktree, line.strip_prefix("gitdir: ")?)));

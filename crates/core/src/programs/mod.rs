@@ -3,7 +3,7 @@
 
 mod command;
 pub mod git;
-mod git_config;
+pub mod git_config;
 mod script;
 
 use std::collections::BTreeSet;

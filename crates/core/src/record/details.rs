@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::kinds::{
     Acknowledge, Answer, Archive, Call, CallResult, End, Exit, External, Forget, Keys, Launch,
-    List, Login, Mark, Message, Open, Operator, Question, Receive, Reload, Run, Secret, Spawn,
-    ToolAccepted, ToolChanged, ToolRestored, Turn, Vouch,
+    List, Login, Mark, Message, Open, Operator, Question, Receive, Reload, Run, Secret, SetAside,
+    Spawn, ToolAccepted, ToolChanged, ToolRestored, Turn, Vouch,
 };
 use super::layout::{Layout, Output};
 use super::member::{Edit, Member, Object};
@@ -96,6 +96,7 @@ kinds! {
     "end" => End(End),
     "launch" => Launch(Launch),
     "exit" => Exit(Exit),
+    "set_aside" => SetAside(SetAside),
     "secret" => Secret(Secret),
     "tool_changed" => ToolChanged(ToolChanged),
     "tool_restored" => ToolRestored(ToolRestored),

@@ -232,6 +232,14 @@ layouts! {
         reason: Option<String>,
     }
 
+    /// A shell's command made a file that makes things run, which was moved out of its way.
+    struct SetAside {
+        path: String,
+        moved_to: Option<String>,
+        /// In place of that: why it couldn't be moved.
+        reason: Option<String>,
+    }
+
     /// A credential's secret was fetched for an agent.
     struct Secret {
         credential: String,

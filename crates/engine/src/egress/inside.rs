@@ -11,7 +11,7 @@ use axum::response::Response;
 use futures::FutureExt;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -43,6 +43,20 @@ pub fn serve<F>(
 where
     F: Future<Output = Response> + Send + 'static,
 {
+    accept(listener, move |stream, lease| {
+        let (held, answer) = (lease.clone(), answer.clone());
+        let service = hyper::service::service_fn(move |request: Request<_>| {
+            answer(request.map(Body::new), held.clone()).map(Ok::<_, Infallible>)
+        });
+        let served = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+        lease.spawn(served.with_upgrades());
+    })
+}
+
+pub fn accept(
+    listener: TcpListener,
+    take: impl Fn(TcpStream, Lease) + Send + 'static,
+) -> DropGuard {
     let (closing, room) = (CancellationToken::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
     let guard = closing.clone().drop_guard();
     tokio::spawn(closing.clone().run_until_cancelled_owned(async move {
@@ -52,16 +66,7 @@ where
                 continue;
             };
             drop(stream.set_nodelay(true));
-            let (lease, answer) = (Lease(Arc::new(permit), closing.clone()), answer.clone());
-            let held = lease.clone();
-            let service = hyper::service::service_fn(move |request: Request<_>| {
-                answer(request.map(Body::new), held.clone()).map(Ok::<_, Infallible>)
-            });
-            lease.spawn(
-                http1::Builder::new()
-                    .serve_connection(TokioIo::new(stream), service)
-                    .with_upgrades(),
-            );
+            take(stream, Lease(Arc::new(permit), closing.clone()));
         }
     }));
     guard

@@ -38,6 +38,27 @@ pub(crate) fn serve(listener: TcpListener, gate: impl Gate + 'static) -> DropGua
     })
 }
 
+/// Carries each connection to a listener inside the sandbox on to one host, as a tunnel would.
+pub(crate) fn forward(
+    listener: TcpListener,
+    gate: impl Gate + 'static,
+    host: String,
+    port: u16,
+) -> DropGuard {
+    let gate = Arc::new(gate);
+    inside::accept(listener, move |mut client, lease| {
+        let (gate, host) = (gate.clone(), host.clone());
+        lease.spawn(async move {
+            let Opening { id, lost, .. } = gate.admit(connection(&host, port)).await?;
+            let mut server = connect(&*gate, &id, &host, port).await?;
+            tokio::select! {
+                _ = tokio::io::copy_bidirectional(&mut client, &mut server) => Ok(()),
+                refusal = lost => Err::<(), Refusal>(refusal),
+            }
+        });
+    })
+}
+
 async fn answer(
     gate: Arc<dyn Gate>,
     mut request: Request,

@@ -1,4 +1,4 @@
-//! Agents' sandboxes: running code, and launching isolated agents.
+//! Agents' sandboxes: running code and shell commands, and launching isolated agents.
 
 mod code;
 mod isolation;
@@ -42,6 +42,7 @@ pub struct Execution {
     resources: Mutex<HashMap<String, ResourceCell>>,
     /// By isolated agent: the mounts that its program has.
     launch_mounts: Mutex<HashMap<String, Vec<RightInUse>>>,
+    shells: shell::Shells,
     /// Ends every agent's sandboxes, and `tasks` are what has to finish then.
     stopping: CancellationToken,
     tasks: TaskTracker,
@@ -64,6 +65,7 @@ impl Execution {
             door,
             resources: Mutex::default(),
             launch_mounts: Mutex::default(),
+            shells: shell::Shells::default(),
             stopping,
             tasks: TaskTracker::new(),
         })

@@ -12,6 +12,7 @@ use leastwise_store::{Mode, ids};
 use tokio::sync::{Mutex, Semaphore, oneshot};
 
 use super::Execution;
+use super::shell::AgentShell;
 use crate::agents::Principal;
 use crate::audit::trace;
 use crate::base::disk::LocalDisk;
@@ -32,6 +33,7 @@ pub(crate) struct SandboxResources {
     /// Each with what has its secret revoked when it is dropped.
     pub routes: Vec<(Route, oneshot::Sender<()>)>,
     pub turns: Semaphore,
+    pub(super) shell: Mutex<AgentShell>,
     workspaces: Mutex<HashMap<Secrecy, Arc<Workspace>>>,
 }
 
@@ -83,8 +85,14 @@ impl Execution {
             })?);
         }
         let turns = Semaphore::new(MAX_EXECUTIONS);
-        let resources =
-            SandboxResources { settings, command, routes, turns, workspaces: Mutex::default() };
+        let resources = SandboxResources {
+            settings,
+            command,
+            routes,
+            turns,
+            shell: Mutex::default(),
+            workspaces: Mutex::default(),
+        };
         Ok(known.insert(resources.into()).clone())
     }
 

@@ -39,6 +39,8 @@ pub struct SandboxSession {
     pub principal: Arc<Principal>,
     pub(crate) resources: Arc<SandboxResources>,
     within: Within,
+    /// Whether a use that asks waits while a person is watching.
+    waits: bool,
 }
 
 /// An allowed use of a right, which lasts for a while.
@@ -50,7 +52,7 @@ pub struct RightInUse {
     /// The agent, as it was just before.
     basis: Arc<Agent>,
     /// For a mount, the paths that it doesn't show.
-    hidden: Vec<PathBuf>,
+    pub(super) hidden: Vec<PathBuf>,
     /// And the exceptions that its sandbox was launched with.
     exceptions: Arc<Exceptions>,
 }
@@ -91,6 +93,15 @@ pub(crate) struct SessionSpec {
     pub withheld: Vec<Withheld>,
 }
 
+/// The mounts that every layer allows.
+#[derive(Default)]
+pub(super) struct DecidedMounts {
+    pub mounts: Vec<Mount>,
+    pub rights: Vec<RightInUse>,
+    pub withheld: Vec<Withheld>,
+    pub exceptions: Arc<Exceptions>,
+}
+
 impl SandboxSession {
     /// `cause` is the record that its calls hang from, or none for the agent's own cause. They are
     /// judged with `marks` beside the agent's.
@@ -106,13 +117,23 @@ impl SandboxSession {
             principal: principal.clone(),
             resources,
             within: Within { cause, marks },
+            waits: false,
         })
+    }
+
+    /// For what a shell does during the command with this record.
+    pub(super) fn for_command(&self, call: String) -> Self {
+        Self { within: Within { cause: Some(call), ..self.within }, waits: true, ..self.clone() }
     }
 
     /// Decides and records a use of one of the sandbox's rights.
     async fn use_right(&self, call: Call) -> Result<(RightInUse, RecordedPermit), Refusal> {
         let basis = self.principal.agent();
-        let options = Options { within: Some(self.within.clone()), ..Options::default() };
+        let options = Options {
+            within: Some(self.within.clone()),
+            wait: self.waits.then_some(Duration::ZERO),
+            ..Options::default()
+        };
         let Admission { id, outcome } =
             self.execution.calls.admit_within(&self.principal, call, &options).await;
         let permit = outcome.map_err(|stop| stop.refusal)?.permit;
@@ -144,7 +165,11 @@ impl SandboxSession {
         }
     }
 
-    fn check_again(&self, agent: &Arc<Agent>, rights: &[RightInUse]) -> Result<(), Refusal> {
+    pub(super) fn check_again(
+        &self,
+        agent: &Arc<Agent>,
+        rights: &[RightInUse],
+    ) -> Result<(), Refusal> {
         let (guards, given) =
             (self.guards()?, Vec::from_iter(rights.iter().filter_map(RightInUse::mount)));
         for right in rights {
@@ -157,7 +182,7 @@ impl SandboxSession {
         Ok(())
     }
 
-    fn routes(&self) -> impl Iterator<Item = &Route> {
+    pub(super) fn routes(&self) -> impl Iterator<Item = &Route> {
         self.resources.routes.iter().map(|(route, _)| route)
     }
 
@@ -166,6 +191,18 @@ impl SandboxSession {
         command: Vec<String>,
         cwd: &Path,
     ) -> Result<SessionSpec, Refusal> {
+        let settings = &self.resources.settings;
+        let DecidedMounts { mounts, mut rights, withheld, exceptions } =
+            self.decide_mounts().await?;
+        let mut spec =
+            self.execution.sandboxes.spec(settings, &mounts, &exceptions, command, cwd).await?;
+        let hidden = [spec.hidden.as_slice(), &spec.excepted].concat();
+        rights.iter_mut().for_each(|right| right.hidden = hidden.clone());
+        spec.env.extend(self.routes().flat_map(|route| route.env.clone()));
+        Ok(SessionSpec { spec, mounts: rights, withheld })
+    }
+
+    pub(super) async fn decide_mounts(&self) -> Result<DecidedMounts, Refusal> {
         let settings = &self.resources.settings;
         let call = |path: &str, access| {
             let access = if access == Access::Write { "write" } else { "read" };
@@ -206,12 +243,7 @@ impl SandboxSession {
                 }
             }
         }
-        let mut spec =
-            self.execution.sandboxes.spec(settings, &mounts, &exceptions, command, cwd).await?;
-        let hidden = [guards.hidden.as_slice(), &spec.excepted].concat();
-        rights.iter_mut().for_each(|right| right.hidden = hidden.clone());
-        spec.env.extend(self.routes().flat_map(|route| route.env.clone()));
-        Ok(SessionSpec { spec, mounts: rights, withheld })
+        Ok(DecidedMounts { mounts, rights, withheld, exceptions })
     }
 
     /// Like rules, guards bind as they were at the agent's spawn and as they are now.

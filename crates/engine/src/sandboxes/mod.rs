@@ -111,22 +111,25 @@ pub fn spec(settings: &Sandbox, command: Vec<String>) -> Spec {
         listen: vec![inside::PROXY],
         limits: Limits { time, cpu, memory, processes, disk, subprocesses },
         inherit: false,
+        shell: None,
     }
 }
 
 fn environment(settings: &Sandbox) -> Vec<(String, String)> {
     // The sandbox has a loopback of its own, unless the policy lists the host's.
-    let own = if settings.egress.iter().any(|entry| address::is_loopback(&entry.host)) {
-        ""
-    } else {
-        ",localhost,127.0.0.1"
-    };
+    let is_own = !settings.egress.iter().any(|entry| address::is_loopback(&entry.host));
+    let usual =
+        [("PATH", "/usr/local/bin:/usr/bin:/bin"), ("HOME", WORKSPACE), ("LANG", "C.UTF-8")];
+    [usual.map(|(name, value)| (name.into(), value.into())).into(), proxy_variables(is_own)]
+        .concat()
+}
+
+/// Without `own_loopback`, clients take every loopback address to the proxy.
+pub fn proxy_variables(own_loopback: bool) -> Vec<(String, String)> {
+    let own = if own_loopback { ",localhost,127.0.0.1" } else { "" };
     let (proxy, direct) =
         (format!("http://{}", inside::PROXY), format!("{}{own}", inside::PROXY.ip()));
     let variables = [
-        ("PATH", "/usr/local/bin:/usr/bin:/bin"),
-        ("HOME", WORKSPACE),
-        ("LANG", "C.UTF-8"),
         ("http_proxy", &proxy),
         ("HTTP_PROXY", &proxy),
         ("https_proxy", &proxy),

@@ -53,6 +53,7 @@ pub fn summary(event: &Event) -> String {
         Details::Vouch(vouch) => {
             format!("the user picked {}", shorten(&wording::picked(&vouch.values), 300))
         }
+        Details::SetAside(aside) => format!("set aside {}", brief(&aside.path)),
         Details::Launch(launch) => format!("launched {}", brief(&launch.command)),
         Details::Turn(turn) => format!("later turn {}", brief(&turn.request)),
         Details::End(end) => format!("{} {}{by}", end.status.name(), brief(&end.agents)),

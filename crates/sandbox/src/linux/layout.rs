@@ -135,7 +135,9 @@ pub fn arguments(
     }
     let home = spec.shell.as_ref().map(|shell| &shell.home);
     let is_bound = |link: &Path| {
-        let top = link.ancestors().find(|it| binds.contains_key(*it) || home.is_some_and(|home| home == it));
+        let top = link
+            .ancestors()
+            .find(|it| binds.contains_key(*it) || home.is_some_and(|home| home == it));
         top.is_some_and(|top| top == link || top != scratch && binds.contains_key(top))
     };
     let links = spec.shell.iter().flat_map(|shell| &shell.links).filter(|(at, _)| !is_bound(at));

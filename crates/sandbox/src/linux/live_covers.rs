@@ -76,7 +76,11 @@ fn lay(path: &Path, cover: &Cover, device: u64, pins: &mut BTreeSet<String>) -> 
     match cover {
         _ if file.st_dev == device => {}
         Cover::Blank(kept) => {
-            let name = format!("blank{}-{}", file.st_ino, UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
+            let name = format!(
+                "blank{}-{}",
+                file.st_ino,
+                UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()
+            );
             blank(path, Path::new(&name), kept)?;
             bind(&own(&name)?, &target)?;
         }
@@ -114,7 +118,8 @@ fn blank(real: &Path, at: &Path, kept: &[String]) -> io::Result<()> {
     let like = real.symlink_metadata()?;
     if like.is_dir() {
         fs::create_dir(at)?;
-        let is_file = |name: &&String| real.join(name).symlink_metadata().is_ok_and(|it| it.is_file());
+        let is_file =
+            |name: &&String| real.join(name).symlink_metadata().is_ok_and(|it| it.is_file());
         for name in kept.iter().filter(is_file) {
             at.join(name).parent().map_or(Ok(()), fs::create_dir_all)?;
             blank(&real.join(name), &at.join(name), &[])?;

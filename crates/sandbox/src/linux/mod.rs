@@ -74,7 +74,8 @@ impl Launcher {
         let mut command = Command::new(&self.helper);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
         let order = Order::Workspace(plan.clone());
-        let (mut child, mut channel, namespaces) = start(command, &order, "make a workspace").await?;
+        let (mut child, mut channel, namespaces) =
+            start(command, &order, "make a workspace").await?;
         let refused = channel.report().await.ok_or("its helper left").step("make a workspace")?;
         drop(child.wait().await);
         Workspace::new(plan, namespaces, refused)

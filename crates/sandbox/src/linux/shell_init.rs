@@ -64,7 +64,8 @@ impl Server<'_> {
             let sockets = self.jobs.iter().filter(|job| !job.is_killed).map(|job| &job.socket);
             let all = [launcher, commands].into_iter().chain(sockets).map(AsFd::as_fd);
             let all = all.chain(self.jobs.iter().map(|job| job.exit.as_fd()));
-            let mut events = Vec::from_iter(all.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)));
+            let mut events =
+                Vec::from_iter(all.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)));
             rustix::io::retry_on_intr(|| poll(&mut events, is_busy.then_some(&TICK)))?;
             let ready = Vec::from_iter(events.iter().map(|event| !event.revents().is_empty()));
             let [false, has_command, given_up @ ..] = ready.as_slice() else {
@@ -98,7 +99,10 @@ impl Server<'_> {
             }
             Err(error) => {
                 drop(writeln!(errors, "leastwise: {error}"));
-                self.report(socket, ShellEnding { exit_code: NOT_RUN, cwd: None, others_run: true });
+                self.report(
+                    socket,
+                    ShellEnding { exit_code: NOT_RUN, cwd: None, others_run: true },
+                );
             }
         }
         Ok(())
@@ -171,7 +175,8 @@ fn write_file(path: &Path, text: &str) -> io::Result<()> {
 
 fn take_cwd(path: &Path) -> Option<PathBuf> {
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-    let (file, mut text) = (File::options().read(true).custom_flags(flags).open(path), String::new());
+    let (file, mut text) =
+        (File::options().read(true).custom_flags(flags).open(path), String::new());
     drop(fs::remove_file(path));
     file.ok()?.take(4096).read_to_string(&mut text).ok()?;
     Some(text.strip_suffix('\n')?.into())

@@ -37,7 +37,11 @@ pub(super) struct Plan {
 }
 
 impl Workspace {
-    pub(super) fn new(plan: Plan, namespaces: Vec<OwnedFd>, refused: Vec<usize>) -> Result<Self, Error> {
+    pub(super) fn new(
+        plan: Plan,
+        namespaces: Vec<OwnedFd>,
+        refused: Vec<usize>,
+    ) -> Result<Self, Error> {
         let both = <[OwnedFd; 2]>::try_from(namespaces).map_err(|_| "its namespaces are missing");
         let [user, mount] = both.step("make a workspace")?.map(Arc::new);
         Ok(Self { plan, user, mount, refused })
@@ -72,7 +76,11 @@ impl Workspace {
 impl Plan {
     pub fn new(disk: u64, mounts: &[Mount]) -> Self {
         let overlays = mounts.iter().filter(|mount| mount.access == Access::Overlay);
-        Self { disk, overlays: overlays.map(|mount| mount.path.clone()).collect(), is_lenient: false }
+        Self {
+            disk,
+            overlays: overlays.map(|mount| mount.path.clone()).collect(),
+            is_lenient: false,
+        }
     }
 
     pub fn lenient(self) -> Self {

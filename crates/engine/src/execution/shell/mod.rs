@@ -1,16 +1,39 @@
-//! A coding client's shell commands, each in a sandbox that looks like the user's own shell.
+//! A coding client's shell commands, in a sandbox that looks like the user's own shell.
+//!
+//! An agent's commands share one sandbox, so that a server outlasts the command that started it.
+//! A command that is given more has a sandbox of its own, which ends with it.
+
+mod aside;
+mod environment;
+mod gate;
+mod git;
+mod harmless;
+mod home;
+mod index;
+mod names;
+mod notes;
+mod opening;
+mod sandbox;
+mod watch;
 
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 
+use leastwise_core::policy::sandbox::Sandbox;
 use leastwise_core::refusal::Refusal;
+use leastwise_sandbox::Workspace;
 use leastwise_store::RecordedPermit;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use super::Execution;
+use super::session::SandboxSession;
 use crate::agents::Principal;
-use crate::sandboxes::unavailable;
+use crate::sandboxes::{self, unavailable};
+use sandbox::ShellSandbox;
+use watch::Watch;
 
 /// Where the client would have run the command.
 pub struct Terminal {
@@ -41,22 +64,94 @@ pub struct CommandEnding {
     pub notes: Vec<String>,
 }
 
+impl Widening {
+    fn is_empty(&self) -> bool {
+        let Self { hosts, read, write, env, bare } = self;
+        hosts.is_empty() && read.is_empty() && write.is_empty() && env.is_empty() && !bare
+    }
+}
+
+/// What all of a runtime's shells share.
+#[derive(Default)]
+pub(super) struct Shells {
+    watches: Mutex<Vec<Weak<Watch>>>,
+    is_possible: OnceCell<bool>,
+}
+
+/// What lasts between one agent's commands.
+#[derive(Default)]
+pub(super) struct AgentShell {
+    scratch: Option<Arc<Workspace>>,
+    /// Its own task keeps it, for as long as it runs.
+    sandbox: Weak<ShellSandbox>,
+}
+
 impl Execution {
-    /// Whether a sandbox can be made here.
+    /// Whether a sandbox can be made here. It is tried once.
     pub async fn has_sandbox(&self) -> bool {
-        self.sandboxes.launcher().is_ok()
+        let attempt = async || {
+            let launcher = self.sandboxes.launcher().ok()?;
+            let spec = sandboxes::spec(&Sandbox::default(), vec!["true".into()]);
+            let workspace = launcher.workspace(spec.limits.disk, &[]).await.ok()?;
+            Some(launcher.launch(&workspace, spec).await.ok()?.process.wait().await.exit_code)
+        };
+        *self.shells.is_possible.get_or_init(async || attempt().await == Some(0)).await
     }
 
-    /// Runs a command whose call was allowed.
-    pub async fn run_shell(
-        self: &Arc<Self>,
-        _principal: &Arc<Principal>,
-        _permit: &RecordedPermit,
-        _command: &str,
-        _widening: Widening,
-        _terminal: Terminal,
-        _stop: CancellationToken,
-    ) -> Result<CommandEnding, Refusal> {
-        Err(unavailable("the shell can't run in a sandbox yet"))
+    /// A tool was allowed to write this path, so it isn't set aside as a running command's work.
+    pub fn expect_write(&self, path: &Path) {
+        let watches = Vec::from_iter(self.shells.watches.lock().iter().filter_map(Weak::upgrade));
+        watches.iter().for_each(|watch| watch.expect(path));
     }
+
+    /// Runs a command whose call was allowed. It is a task of its own, so that a caller who leaves
+    /// ends the command, and what it planted is still set aside.
+    pub(crate) async fn run_shell(
+        self: &Arc<Self>,
+        principal: &Arc<Principal>,
+        permit: &RecordedPermit,
+        command: &str,
+        widening: Widening,
+        terminal: Terminal,
+        stop: CancellationToken,
+    ) -> Result<CommandEnding, Refusal> {
+        let (call, marks) = (permit.id().to_owned(), permit.delivery().marks);
+        let session = SandboxSession::new(self, principal, Some(call.clone()), marks).await?;
+        let (command, stop) = ((call, command.to_owned()), stop.child_token());
+        let _on_leaving = stop.clone().drop_guard();
+        let task = self.tasks.spawn(async move {
+            let sandbox = sandbox_for(&session, &widening, &terminal).await?;
+            let is_only = !widening.is_empty();
+            let ending = sandbox.run(command, widening.env, terminal, stop, is_only).await;
+            if is_only {
+                sandbox.close().await;
+            }
+            session.execution.content.follow_mounts(&session.principal).await?;
+            session.principal.ending().map_or(ending, Err)
+        });
+        task.await.map_err(unavailable)?
+    }
+}
+
+async fn sandbox_for(
+    session: &SandboxSession,
+    widening: &Widening,
+    terminal: &Terminal,
+) -> Result<Arc<ShellSandbox>, Refusal> {
+    // An earlier command may have changed a toolchain, which must not get a credential.
+    if widening.bare || !widening.env.is_empty() {
+        return opening::open(session, widening, terminal, &mut None).await;
+    }
+    let mut shell = session.resources.shell.lock().await;
+    if let Some(sandbox) = shell.sandbox.upgrade().filter(|_| widening.is_empty()) {
+        if sandbox.is_usable().await {
+            return Ok(sandbox);
+        }
+        sandbox.close().await;
+    }
+    let sandbox = opening::open(session, widening, terminal, &mut shell.scratch).await?;
+    if widening.is_empty() {
+        shell.sandbox = Arc::downgrade(&sandbox);
+    }
+    Ok(sandbox)
 }
