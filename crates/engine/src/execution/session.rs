@@ -131,7 +131,7 @@ impl SandboxSession {
         let basis = self.principal.agent();
         let options = Options {
             within: Some(self.within.clone()),
-            wait: self.waits.then_some(Duration::ZERO),
+            while_watched: self.waits,
             ..Options::default()
         };
         let Admission { id, outcome } =
