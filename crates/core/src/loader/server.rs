@@ -18,6 +18,7 @@ use crate::text::{quote, suggest};
 
 const PROFILES: &[(&str, &str)] = &[
     ("claude-code", include_str!("../../../../profiles/claude-code.toml")),
+    ("codex", include_str!("../../../../profiles/codex.toml")),
     ("fetch", include_str!("../../../../profiles/fetch.toml")),
     ("filesystem", include_str!("../../../../profiles/filesystem.toml")),
     ("git", include_str!("../../../../profiles/git.toml")),

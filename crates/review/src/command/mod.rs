@@ -12,7 +12,7 @@ mod remotes;
 
 pub use asking::{Asked, asked};
 pub use fetch::{Fetch, fetch};
-pub use plain::quoted;
+pub use plain::{Command, commands, quoted};
 pub use reading::{Read, ReadOnly, read_only};
 pub use remotes::{GitUse, Remotes, remotes};
 

@@ -14,6 +14,8 @@ use crate::doors::hooks::{self, Address, ClientName, Reply, Request};
 
 /// An event can hold a whole file, twice.
 const MAX_EVENT_BYTES: u64 = 64 << 20;
+const NESTED: &str = "\nLeastwise's sandbox can't start inside Codex's. To ask the user, make the \
+    call again with `sandbox_permissions: \"require_escalated\"`.";
 
 #[derive(Args)]
 pub struct Hook {
@@ -53,6 +55,9 @@ pub struct Shell {
     /// Write the folder in which the command ends to this file
     #[arg(long, value_name = "FILE")]
     folder_to: Option<PathBuf>,
+    /// Refuse a socket that isn't in this folder, so that a client's rule can allow any words after
+    #[arg(long, value_name = "FOLDER", conflicts_with = "folder_to")]
+    within: Option<PathBuf>,
     /// The command, for people and for the client's own rules. What runs is what was admitted
     #[arg(last = true)]
     shown: Vec<String>,
@@ -60,13 +65,18 @@ pub struct Shell {
 
 impl Shell {
     pub(super) fn run(self) -> ExitCode {
+        if self.within.as_deref().is_some_and(|it| self.socket.parent() != Some(it)) {
+            return finish(Reply::not_run("Leastwise: that is not a keeper's socket."));
+        }
         let cwd = std::env::current_dir().unwrap_or_default();
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             name.into_string().ok().zip(value.into_string().ok())
         };
         let env = std::env::vars_os().filter_map(text).collect();
         let request = Request::Shell { ticket: self.ticket, cwd: cwd.clone(), env };
-        let reply = Address::at(self.socket).ask(&request, None).unwrap_or_else(Reply::not_run);
+        let reply = Address::at(self.socket).ask(&request, None).unwrap_or_else(|error| {
+            Reply::not_run(format!("{error}{}", self.within.map_or("", |_| NESTED)))
+        });
         if let Some(command) = &reply.unconfined {
             let error = Command::new("bash").current_dir(cwd).args(["-c", command]).exec();
             return finish(Reply::not_run(error));

@@ -69,6 +69,17 @@ impl Address {
         &self.0
     }
 
+    /// The client's process.
+    pub(super) fn owner(&self) -> Option<i32> {
+        self.0.file_name()?.to_str()?.rsplit('-').nth(1)?.parse().ok()
+    }
+
+    /// The first words of a `shell` that reaches only the keepers of this state folder.
+    pub fn shell_within(&self, program: &str) -> [String; 4] {
+        let folder = self.0.parent().unwrap_or(&self.0).to_string_lossy();
+        [program, "shell", "--within", &folder].map(String::from)
+    }
+
     /// Enters the socket's folder, and returns its name there. A whole path may be too long for one.
     pub(super) fn enter(&self) -> io::Result<&Path> {
         let (folder, name) =

@@ -1,6 +1,9 @@
 //! The adapters: each reads one client's events, and writes its answers.
 
 mod claude;
+mod codex;
+mod codex_patch;
+mod codex_rules;
 
 use clap::ValueEnum;
 use leastwise_core::json;
@@ -14,6 +17,7 @@ use crate::Error;
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum ClientName {
     ClaudeCode,
+    Codex,
 }
 
 trait Adapter: Sync {
@@ -36,6 +40,7 @@ impl ClientName {
     fn adapter(self) -> &'static dyn Adapter {
         match self {
             Self::ClaudeCode => &claude::Claude,
+            Self::Codex => &codex::Codex,
         }
     }
 
