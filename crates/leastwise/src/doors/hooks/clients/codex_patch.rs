@@ -85,7 +85,9 @@ impl Patch {
 
     /// As the profile describes them. A question shows `oldText` and `newText` as a diff.
     pub fn arguments(&self) -> Value {
-        json!({ "files": Vec::from_iter(self.files.iter().map(File::arguments)) })
+        let paths = self.files.iter().flat_map(|it| [Some(&it.path), it.move_to.as_ref()]);
+        let edits = Vec::from_iter(self.files.iter().map(File::edit));
+        json!({ "paths": Vec::from_iter(paths.flatten()), "edits": edits })
     }
 
     /// A command that Codex takes for this patch, and hands to a hook. A shell would stop at `cd`.
@@ -96,13 +98,13 @@ impl Patch {
 }
 
 impl File {
-    fn arguments(&self) -> Value {
+    fn edit(&self) -> Value {
         let side = |other: char| {
             let lines = self.lines.iter().filter(|it| !it.starts_with([other, '*']));
             let bare = lines.map(|line| line.strip_prefix(['+', '-', ' ']).unwrap_or(line));
             Vec::from_iter(bare).join("\n")
         };
-        let mut members = vec![("path", self.path.clone()), ("change", self.change.into())];
+        let mut members = vec![(self.change, self.path.clone())];
         members.extend(self.move_to.clone().map(|path| ("move_to", path)));
         if !self.lines.is_empty() {
             members.extend([("oldText", side('+')), ("newText", side('-'))]);
