@@ -21,8 +21,10 @@ const PROFILES: &[(&str, &str)] = &[
     ("codex", include_str!("../../../../profiles/codex.toml")),
     ("fetch", include_str!("../../../../profiles/fetch.toml")),
     ("filesystem", include_str!("../../../../profiles/filesystem.toml")),
+    ("gemini", include_str!("../../../../profiles/gemini.toml")),
     ("git", include_str!("../../../../profiles/git.toml")),
     ("github", include_str!("../../../../profiles/github.toml")),
+    ("opencode", include_str!("../../../../profiles/opencode.toml")),
 ];
 
 const KEYS: &[&str] = &[

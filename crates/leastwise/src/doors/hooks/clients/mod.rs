@@ -4,6 +4,9 @@ mod claude;
 mod codex;
 mod codex_patch;
 mod codex_rules;
+mod gemini;
+mod javascript;
+mod opencode;
 
 use clap::ValueEnum;
 use leastwise_core::json;
@@ -14,10 +17,15 @@ use super::event::{Event, Response};
 use super::session::Session;
 use crate::Error;
 
+/// A client's own search opens every file beneath a folder, excepted or not.
+const SEARCH_IN_SHELL: &str = "To search files, run `rg` or `grep -r` in the shell.";
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum ClientName {
     ClaudeCode,
     Codex,
+    Gemini,
+    Opencode,
 }
 
 trait Adapter: Sync {
@@ -41,6 +49,8 @@ impl ClientName {
         match self {
             Self::ClaudeCode => &claude::Claude,
             Self::Codex => &codex::Codex,
+            Self::Gemini => &gemini::Gemini,
+            Self::Opencode => &opencode::Opencode,
         }
     }
 
