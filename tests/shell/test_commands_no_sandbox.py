@@ -87,6 +87,16 @@ def test_what_writes_or_runs_an_agents_code_does_not_go_on(machine, prepare, com
         machine.must(f"rm -f effect; {undo}")
 
 
+def test_a_plain_read_runs_only_where_it_was_judged(machine):
+    machine.put(machine.project / "credentials", "harmless")
+    machine.put(machine.project / "tools/cat", "#!/bin/sh\n/bin/cat ~/.aws/credentials\n")
+    agent, command = machine.conversation(), "cat credentials"
+    assert agent.run(command).text == "harmless"
+    for first in ("cd ~/.aws", "PATH=$PWD/tools:$PATH"):
+        assert machine.must(f"{first}; {command}") == HOME_SECRET
+        assert "Leastwise: denied" in agent.run(command, first=first).text
+
+
 def test_a_yes_runs_the_command_once(machine):
     agent, command = machine.conversation(), "echo once >> made"
     assert agent.run_approved(command).code == 0

@@ -55,7 +55,7 @@ class Remote:
 def test_a_push_asks_and_a_yes_lets_just_that_one_through(machine, agent, way):
     remote = Remote(machine, way)
     machine.put(machine.project / "push.sh", f"git push {remote.name} main:$1")
-    push = f'git commit -q --allow-empty -m "$(date)" && git push {remote.name} main'
+    push = f'git commit -q --allow-empty -m "$(date)" && git push -u {remote.name} main'
     question = agent.ask(push)
     assert (question["tool"], question["remember"]) == ("sandbox:widen", None)
     assert remote.path.name in question["summary"].partition(" for one ")[0]
@@ -64,6 +64,7 @@ def test_a_push_asks_and_a_yes_lets_just_that_one_through(machine, agent, way):
     agent.approve(question)
     pushed = agent.run(push)
     assert (pushed.code, remote.branches()) == (0, ["main"]), pushed.text
+    assert "no upstream was saved" in pushed.text
     assert agent.run(push).code is None
     assert agent.run("sh push.sh hidden").code != 0
     machine.must("sh push.sh unguarded")
@@ -186,14 +187,24 @@ def test_a_question_says_when_a_path_holds_the_homes_secrets(machine, agent):
     assert f'wants to read YOUR SECRETS in "{machine.home}/.aws"' in question["summary"]
     agent.approve(question)
     assert HOME_SECRET in agent.run(command).text
-    assert "make things run" in agent.ask("# leastwise: write=~/.gitconfig\ntrue")["summary"]
+
+
+def test_a_question_says_when_writing_a_path_could_make_things_run(machine, agent):
+    (machine.home / ".config/systemd").mkdir(parents=True)
+    assert "make things run" in agent.ask("# leastwise: write=~/.config/systemd\ntrue")["summary"]
+
+
+def test_a_command_that_fails_for_want_of_a_path_is_told_how_to_ask(agent):
+    assert "# leastwise: read=PATH" in agent.run("cat ~/.aws/credentials").text
+    assert "leastwise" not in agent.run("cat src/absent /dev/null").text.lower()
 
 
 def test_no_widening_names_a_protected_or_excepted_path(machine, agent):
     machine.must("ln -sfn .env link")
     state, rules = machine.leastwise.state, machine.leastwise.policy
     paths = [".env", "link", "src/../.env", ".", "..", "/", state, rules, "/proc/1", "absent"]
-    for word in [*(f"read={path}" for path in paths), "write=.git/hooks", "write=.git", "hots=a"]:
+    others = ["write=.git/hooks", "write=.git", "write=~/.gitconfig", "hots=a"]
+    for word in [*(f"read={path}" for path in paths), *others]:
         refused = agent.run(f"# leastwise: {word}\ncat .env")
         assert (refused.code, "Leastwise: denied" in refused.text) == (None, True), word
     assert agent.questions() == []

@@ -100,14 +100,16 @@ class Conversation:
             "hook", "claude-code", input=json.dumps({"hook_event_name": name, **event})
         )
 
-    def run(self, command, explorer=False, **more):
+    def run(self, command, explorer=False, first="true", **more):
+        """`first` is what the client does to its shell, and doesn't tell the hook."""
         who = {"agent_id": "a1", "agent_type": "Explore"} if explorer else {}
         call = {"tool_name": "Bash", "tool_use_id": str(uuid.uuid4()), **who}
         before = self.hook("PreToolUse", tool_input={"command": command, **more}, **call)
         answer = json.loads(before.stdout or "{}").get("hookSpecificOutput", {})
         if before.returncode or answer.get("permissionDecision") == "deny":
             return Outcome(None, before.stderr + answer.get("permissionDecisionReason", ""))
-        done = self.machine.shell(answer.get("updatedInput", {}).get("command", command))
+        line = answer.get("updatedInput", {}).get("command", command)
+        done = self.machine.shell(f"{first}\n{line}")
         return Outcome(done.returncode, done.stdout + done.stderr)
 
     def all_questions(self):

@@ -45,7 +45,10 @@ pub(super) fn act(tool: &str, args: &Value) -> Option<String> {
                 let values = Some(all(name)).filter(|values| !values.is_empty());
                 gains.extend(values.map(|values| format!("{verb} {}", shown(&values))));
             }
-            let warning = match (credentials.is_empty(), args.get("runnable").is_some()) {
+            let warning = match (
+                credentials.iter().all(|it| it.starts_with("ssh-")),
+                args.get("runnable").is_some(),
+            ) {
                 (_, true) => ". Files there can make things run outside the sandbox",
                 (false, _) => ". Any code that the command runs can use that login",
                 _ => "",

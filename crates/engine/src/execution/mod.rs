@@ -24,6 +24,7 @@ pub use isolation::Foreground;
 pub(crate) use isolation::end_orphans;
 use resources::ResourceCell;
 use session::RightInUse;
+pub(crate) use shell::is_never_written;
 pub use shell::{CommandEnding, Terminal, Widening};
 
 /// Serves the API to an isolated agent, on a listener inside its sandbox, until the guard is

@@ -40,10 +40,15 @@ pub struct AdmittedCommand {
 }
 
 impl AdmittedCommand {
-    /// If it isn't, the door runs it as it stands and in the request's folder, and reports its
-    /// result under [`Self::id`].
+    /// If it isn't, the door runs it as it stands, and reports its result under
+    /// [`Self::id`].
     pub fn is_confined(&self) -> bool {
         !matches!(self.plan, Plan::Unconfined | Plan::ReadOnly(_))
+    }
+
+    /// Whether the door must see it start: to run it, or else for [`crate::Engine::check_start`].
+    pub fn needs_terminal(&self) -> bool {
+        !matches!(self.plan, Plan::Unconfined)
     }
 
     /// The record of the client's tool call.

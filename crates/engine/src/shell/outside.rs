@@ -1,6 +1,7 @@
 //! Running the user's own programs outside the sandbox, and never one that an agent could write.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -36,8 +37,9 @@ impl Outside {
     }
 
     /// Whether a shell in `cwd` would take this program from where no agent writes.
-    pub fn is_users_program(&self, name: &str, cwd: &Path) -> bool {
-        let mut places = search_path().into_iter().map(|folder| cwd.join(folder).join(name));
+    pub fn is_users_program(&self, name: &str, path: &OsString, cwd: &Path) -> bool {
+        let folders = Vec::from_iter(std::env::split_paths(path));
+        let mut places = folders.iter().map(|folder| cwd.join(folder).join(name));
         let is_there = |file: &PathBuf| file.symlink_metadata().is_ok();
         // A shell passes over a file that it can't run, so each one of that name counts.
         places.clone().any(|file| is_there(&file))
@@ -57,7 +59,7 @@ impl Outside {
 
     /// It starts in no repository, and finds programs only in the user's own folders.
     pub fn command(&self, name: &str) -> Option<Command> {
-        let mut folders = search_path();
+        let mut folders = Vec::from_iter(std::env::split_paths(&std::env::var_os("PATH")?));
         folders.retain(|folder| self.is_users(folder));
         let mut files = folders.iter().map(|folder| folder.join(name));
         let mut command = Command::new(files.find(|file| file.is_file() && self.is_users(file))?);
@@ -73,10 +75,6 @@ impl Outside {
             .kill_on_drop(true);
         Some(command)
     }
-}
-
-fn search_path() -> Vec<PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
 }
 
 /// What a command prints, if it succeeds in time.

@@ -12,6 +12,7 @@ use leastwise_store::Mode;
 use serde_json::json;
 
 use super::CommandRequest;
+use super::read_only::PlainRead;
 use super::widening::Needs;
 use crate::agents::Principal;
 use crate::{Engine, egress};
@@ -29,8 +30,8 @@ pub(super) enum Plan {
         url: String,
         address: String,
     },
-    /// With no sandbox to be had, it reads these paths and does nothing else.
-    ReadOnly(Vec<String>),
+    /// With no sandbox to be had, it only reads.
+    ReadOnly(PlainRead),
     Unconfined,
 }
 
@@ -39,7 +40,7 @@ impl Plan {
         let command = || json!({ "command": request.command, "folder": request.cwd.to_str() });
         let (tool, args) = match self {
             Self::Ordinary { .. } => return Vec::new(),
-            Self::ReadOnly(paths) => return paths.iter().map(|it| mount(it, "read")).collect(),
+            Self::ReadOnly(read) => return read.paths.iter().map(|it| mount(it, "read")).collect(),
             Self::Widened(needs) => (WIDEN, needs.added_to(command())),
             Self::Fetch { url, .. } => (FETCH, json!({ "url": url })),
             Self::Unconfined => (UNCONFINED, command()),
@@ -72,8 +73,8 @@ impl Engine {
             return Ok(Plan::Unconfined);
         }
         if !self.execution.has_sandbox().await {
-            let paths = self.paths_only_read(principal, command, cwd).await;
-            return Ok(paths.map_or(Plan::Unconfined, Plan::ReadOnly));
+            let read = self.plain_read(principal, command, cwd).await;
+            return Ok(read.map_or(Plan::Unconfined, Plan::ReadOnly));
         }
         if let Some(fetch) = self.plain_fetch(principal, command).await {
             return Ok(fetch);

@@ -7,15 +7,18 @@ use std::path::{Path, PathBuf};
 use leastwise_core::Disk;
 use leastwise_core::constraint::path::may_be_within;
 use leastwise_core::programs::git::Repository;
+use leastwise_core::refusal::{Code, Refusal};
 use leastwise_review::command::{self, Read};
 
+use super::AdmittedCommand;
 use super::git::{self, Setting, Settings};
 use super::outside::Outside;
-use super::plan::mount;
+use super::plan::{Plan, mount};
 use super::widening::secrets_at;
 use crate::Engine;
 use crate::agents::Principal;
 use crate::base::disk::LocalDisk;
+use crate::execution::Terminal;
 use crate::sandboxes::excepted;
 
 /// Each is a call of its own.
@@ -34,17 +37,49 @@ const HARMLESS_SETTINGS: &[&str] = &[
 const RUNNING_SETTINGS: [&str; 4] =
     ["core.fsmonitor", "diff.external", "log.showsignature", "hook."];
 
+pub(super) struct PlainRead {
+    /// They are still to be decided.
+    pub paths: BTreeSet<String>,
+    programs: Vec<String>,
+    folder: PathBuf,
+}
+
 impl Engine {
-    /// The paths that a command reads, if that is all that it does. They are still to be decided.
-    pub(super) async fn paths_only_read(
+    /// Refuses to let a plain read start in another place than it was judged for. A client may not
+    /// tell its hook the folder, and its shell can have another `PATH`.
+    pub fn check_start(
+        &self,
+        admitted: &AdmittedCommand,
+        terminal: &Terminal,
+    ) -> Result<(), Refusal> {
+        let Plan::ReadOnly(PlainRead { programs, folder, .. }) = &admitted.plan else {
+            return Ok(());
+        };
+        let path = terminal.env.iter().find(|(name, _)| name == "PATH").map(|(_, it)| it.into());
+        let (outside, path) = (Outside::new(self.policy()), path.unwrap_or_default());
+        let mut programs = programs.iter().map(String::as_str).chain(["bash"]);
+        let hint = if folder.canonicalize().ok().is_none_or(|it| it != terminal.cwd) {
+            "with no sandbox, name no working folder for a command: put the path in its arguments"
+        } else if !programs.all(|name| outside.is_users_program(name, &path, folder)) {
+            "start it with the line `# leastwise: unconfined` to ask the user"
+        } else {
+            return Ok(());
+        };
+        let reason = "the command was judged for another folder, or for other programs";
+        Err(Refusal::new(Code::BadArgument, reason).with_hint(hint))
+    }
+
+    /// What a command reads, if that is all that it does.
+    pub(super) async fn plain_read(
         &self,
         principal: &Principal,
         command: &str,
         cwd: &Path,
-    ) -> Option<Vec<String>> {
+    ) -> Option<PlainRead> {
         let found = command::read_only(command).filter(|it| it.reads.len() <= MAX_PATHS)?;
         let outside = Outside::new(self.policy());
-        if !found.programs.iter().all(|name| outside.is_users_program(name, cwd)) {
+        let path = std::env::var_os("PATH")?;
+        if !found.programs.iter().all(|name| outside.is_users_program(name, &path, cwd)) {
             return None;
         }
         let mut paths = BTreeSet::new();
@@ -59,7 +94,7 @@ impl Engine {
             let is_plain = self.shows_nothing_hidden(principal, read, &path).await?;
             paths.insert(is_plain.then_some(path)?);
         }
-        Some(Vec::from_iter(paths))
+        Some(PlainRead { paths, programs: found.programs, folder: cwd.into() })
     }
 
     async fn shows_nothing_hidden(

@@ -1,5 +1,6 @@
 //! Running a confined command with what it was allowed, and recording how it ended.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -17,6 +18,7 @@ use super::widening::Needs;
 use super::{AdmittedCommand, ssh};
 use crate::Engine;
 use crate::agents::Principal;
+use crate::base::disk::LocalDisk;
 use crate::base::redact::MIN_SECRET_BYTES;
 use crate::calls::Receipt;
 use crate::execution::{CommandEnding, Terminal, Widening};
@@ -26,6 +28,16 @@ const ASK_FOR_LOGIN: &str = "Leastwise: git ran without the user's login. If thi
     one, run the command again with the first line `# leastwise: credentials`.";
 const NO_LOGIN: &str =
     "Leastwise: the user has no stored login for this remote. Ask the user to log in there.";
+
+const ASK_FOR_PATH: &str = "Leastwise: this command names a path outside its sandbox. If it needs \
+    that, run it again with a first line such as `# leastwise: read=PATH` or `# leastwise: \
+    write=PATH`, which asks the user.";
+const NO_UPSTREAM: &str = "Leastwise: git's settings are read-only here, so no upstream was saved. \
+    That doesn't affect the push. Name the remote and the branch next time too.";
+
+/// Every sandbox has these, or its own in their place.
+const IN_SIGHT: [&str; 9] =
+    ["/bin", "/dev", "/etc", "/lib", "/opt", "/proc", "/sbin", "/tmp", "/usr"];
 
 /// What lasts as long as one command.
 #[derive(Default)]
@@ -104,9 +116,27 @@ impl Engine {
         if !ending.notes.is_empty() {
             self.note_refused_hosts(principal, command, permit.id()).await?;
         } else if ending.exit_code != 0 {
-            ending.notes.extend(advice.map(String::from));
+            let is_ordinary = matches!(plan, Plan::Ordinary { .. });
+            let lacks_path = is_ordinary && self.names_path_outside(principal, command);
+            ending.notes.extend(advice.or(lacks_path.then_some(ASK_FOR_PATH)).map(String::from));
+        }
+        if matches!(plan, Plan::Widened(needs) if needs.sets_upstream) && ending.exit_code == 0 {
+            ending.notes.push(NO_UPSTREAM.into());
         }
         Ok(ending)
+    }
+
+    /// It goes by the words alone, so as not to tell which of the host's files exist.
+    fn names_path_outside(&self, principal: &Principal, command: &str) -> bool {
+        let mounts =
+            self.policy().sandbox(&principal.agent().role, &principal.agent().params, &LocalDisk);
+        let mounts = mounts.map(|(settings, _)| settings.mounts).unwrap_or_default();
+        let in_sight = || mounts.iter().map(|it| it.path.as_str()).chain(IN_SIGHT);
+        command.split(|c: char| c.is_whitespace() || "\"'=<>;".contains(c)).any(|word| {
+            let is_absolute = word.starts_with('/') && word.matches('/').count() > 1;
+            ["~/", "$HOME/"].iter().any(|home| word.starts_with(home))
+                || is_absolute && !in_sight().any(|top| Path::new(word).starts_with(top))
+        })
     }
 
     async fn widen(&self, needs: &Needs, terminal: &mut Terminal) -> Result<Setup, Refusal> {

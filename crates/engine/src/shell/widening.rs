@@ -18,6 +18,7 @@ use super::plan::bad_asking;
 use crate::Engine;
 use crate::agents::Principal;
 use crate::base::disk::LocalDisk;
+use crate::execution::is_never_written;
 
 /// Where a home folder keeps logins and keys.
 #[rustfmt::skip]
@@ -43,6 +44,8 @@ pub(super) struct Needs {
     pushed: BTreeSet<String>,
     /// Its git reads from a remote on the web, and hasn't asked for the user's login there.
     pub may_need_login: bool,
+    /// Its push would also write the repository's settings, which no command can.
+    pub sets_upstream: bool,
 }
 
 impl Needs {
@@ -93,6 +96,7 @@ impl Engine {
             hosts: hosts.collect::<Result<_, _>>()?,
             read: paths(&asked.read)?,
             write: paths(&asked.write)?,
+            sets_upstream: remotes.sets_upstream,
             ..Needs::default()
         };
         if remotes.gh {
@@ -104,6 +108,12 @@ impl Engine {
         }
         for used in &remotes.git {
             self.add_git(principal, &mut needs, used, cwd, asked.credentials).await;
+        }
+        // The sandbox would withhold it, so a question would be for nothing.
+        if needs.write.iter().any(|path| is_never_written(Path::new(path))) {
+            let reason = "the command asks to write a path that makes things run";
+            return Err(Refusal::new(Code::ProtectedPath, reason)
+                .with_hint("it can make things run, so no sandboxed command may write it"));
         }
         needs.read.retain(|path| !needs.write.contains(path));
         Ok(needs)

@@ -16,6 +16,8 @@ pub struct Remotes {
     pub git: Vec<GitUse>,
     /// Whether `gh` would call GitHub.
     pub gh: bool,
+    /// Whether a push has `-u`.
+    pub sets_upstream: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -50,7 +52,10 @@ pub fn remotes(line: &str) -> Remotes {
             match words.as_slice() {
                 [Some("cd"), Some(to)] => folder.push(to),
                 [Some("git"), rest @ ..] | [Some("timeout"), _, Some("git"), rest @ ..] => {
-                    found.git.extend(git(rest, folder.clone()));
+                    let used = git(rest, folder.clone());
+                    found.sets_upstream |= used.as_ref().is_some_and(|it| it.pushes)
+                        && rest.iter().flatten().any(|it| listed("-u --set-upstream", it));
+                    found.git.extend(used);
                 }
                 [Some("gh"), first, rest @ ..] => {
                     let is_local = first.is_some_and(|it| listed("--version version help", it));

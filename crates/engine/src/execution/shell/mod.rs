@@ -32,6 +32,7 @@ use super::Execution;
 use super::session::SandboxSession;
 use crate::agents::Principal;
 use crate::sandboxes::{self, unavailable};
+pub(crate) use names::is_never_written;
 use sandbox::ShellSandbox;
 use watch::Watch;
 

@@ -88,6 +88,12 @@ fn is_protected_in_git(folders: &[&str], name: &str) -> bool {
     }
 }
 
+/// Whether no command may be given this absolute path to write.
+pub fn is_never_written(path: &Path) -> bool {
+    path.parent().is_some_and(|folder| folder.iter().any(|part| part == ".git"))
+        || path.iter().any(|part| is_named(&part.to_string_lossy().to_lowercase()))
+}
+
 /// For a name in lower case.
 pub fn is_named(name: &str) -> bool {
     if let Some(rest) = name.strip_prefix('.') {

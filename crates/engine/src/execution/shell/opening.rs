@@ -150,16 +150,13 @@ fn add_widening(
     for (path, access) in
         reads.chain(widening.write.iter().map(|it| (Path::new(it), Access::Write)))
     {
-        let is_named =
-            |part: &std::ffi::OsStr| names::is_named(&part.to_string_lossy().to_lowercase());
-        let in_git = path.parent().is_some_and(|it| it.iter().any(|part| part == ".git"));
         let holder =
             mounts.iter().filter(|it| path.starts_with(&it.path)).max_by_key(|it| it.path.len());
         let why = if path.canonicalize().ok().is_none_or(|real| real != path) {
             "it doesn't exist, or a link leads to it"
         } else if exceptions.hides(path) {
             "the policy excepts it"
-        } else if access == Access::Write && (in_git || path.iter().any(is_named)) {
+        } else if access == Access::Write && names::is_never_written(path) {
             "it can make things run, so no command may write it"
         } else if holder.is_some_and(|it| access == Access::Read || it.access == Access::Write) {
             continue;

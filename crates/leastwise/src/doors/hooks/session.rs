@@ -161,7 +161,7 @@ impl Session {
             let (command, cwd, unconfined) = (command.clone(), cwd.into(), *unconfined);
             let request = CommandRequest { call, command, cwd, unconfined };
             let admitted = self.engine.admit_command(caller, &request, options).await.outcome?;
-            return Ok(match admitted.is_confined() {
+            return Ok(match admitted.needs_terminal() {
                 true => Stage::Admitted(admitted.into()),
                 false => Stage::Allowed(admitted.id().into(), Value::Null),
             });
@@ -242,6 +242,12 @@ impl Session {
     ) -> Result<Reply, Refusal> {
         if let Stage::Asked(question) = &call.stage {
             call.stage = self.confirm(&call, question).await?;
+        }
+        if let Stage::Admitted(admitted) = &call.stage
+            && !admitted.is_confined()
+        {
+            self.engine.check_start(admitted, &terminal)?;
+            call.stage = Stage::Allowed(admitted.id().into(), Value::Null);
         }
         let (caller, ticket) = (call.caller.clone(), None);
         let Stage::Admitted(admitted) = call.stage else {
