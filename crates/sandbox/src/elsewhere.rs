@@ -64,7 +64,7 @@ impl Running {
         match *self {}
     }
 
-    pub async fn flush(&mut self) {
+    pub async fn flush(&mut self) -> bool {
         match *self {}
     }
 

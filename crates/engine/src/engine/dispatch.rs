@@ -64,6 +64,7 @@ impl Engine {
                 Started::Done(self.messages.use_memory(principal, &permit).await)
             }
             (None, _) => {
+                self.execution.expect_writes(permit.call()).await;
                 principal.expect(Awaited::new(&permit));
                 Started::ForHost(permit.into_call().args)
             }

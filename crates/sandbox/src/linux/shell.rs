@@ -86,11 +86,13 @@ impl Running {
         drop(self.socket.get_mut().shutdown().await);
     }
 
-    /// Passes on the last of its output.
-    pub async fn flush(&mut self) {
+    /// Passes on the last of its output. True if that seems to tell of a covered file.
+    pub async fn flush(&mut self) -> bool {
+        let mut complained = false;
         for relay in self.relays.drain(..) {
-            relay.flush().await;
+            complained |= relay.flush().await;
         }
+        complained
     }
 
     /// Resolves once no process is left in the sandbox, of this command or any other.

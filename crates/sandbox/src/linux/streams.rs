@@ -9,18 +9,21 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, ioctl_fionread};
 use tokio::sync::oneshot;
 
+/// What a program says when it fails to change a covered file.
+const COMPLAINTS: [&str; 2] = ["Read-only file system", "Device or resource busy"];
+
 /// Copies one of a command's outputs to where the client wants it.
 pub struct Relay {
     /// Closed when the command has ended.
     ended: PipeWriter,
-    flushed: oneshot::Receiver<()>,
+    flushed: oneshot::Receiver<bool>,
 }
 
 impl Relay {
-    /// Resolves once all that was written so far has been passed on.
-    pub async fn flush(self) {
+    /// Resolves once all that was written so far has been passed on, to whether it complained.
+    pub async fn flush(self) -> bool {
         drop(self.ended);
-        drop(self.flushed.await);
+        self.flushed.await.unwrap_or(false)
     }
 }
 
@@ -47,41 +50,53 @@ fn relay(target: OwnedFd, relays: &mut Vec<Relay>) -> io::Result<OwnedFd> {
         return Ok(target);
     }
     let ((source, inside), (ending, ended)) = (io::pipe()?, io::pipe()?);
-    let (done, flushed) = oneshot::channel::<()>();
+    let (done, flushed) = oneshot::channel();
     let is_file = kind(&target)? == FileType::RegularFile;
     std::thread::Builder::new().spawn(move || {
-        let is_open = copy_until(&source, &target, &ending).is_ok();
+        let mut complained = false;
+        let is_open = copy_until(&source, &target, &ending, &mut complained).is_ok();
         // A file goes on taking what a background process writes. Otherwise that is dropped.
         let target = Some(target).filter(|_| is_file);
-        drop(done);
-        while is_open && copy(&source, target.as_ref()).is_ok_and(|bytes| bytes > 0) {}
+        let _ = done.send(complained);
+        while is_open && copy(&source, target.as_ref(), &mut true).is_ok_and(|bytes| bytes > 0) {}
     })?;
     relays.push(Relay { ended, flushed });
     Ok(inside.into())
 }
 
-fn copy_until(source: &PipeReader, target: &OwnedFd, ending: &PipeReader) -> io::Result<()> {
+fn copy_until(
+    source: &PipeReader,
+    target: &OwnedFd,
+    ending: &PipeReader,
+    complained: &mut bool,
+) -> io::Result<()> {
     loop {
         let mut events = [PollFd::new(source, PollFlags::IN), PollFd::new(ending, PollFlags::IN)];
         rustix::io::retry_on_intr(|| poll(&mut events, None))?;
         if !events[1].revents().is_empty() {
             break;
         }
-        if copy(source, Some(target))? == 0 {
+        if copy(source, Some(target), complained)? == 0 {
             return Ok(());
         }
     }
     let mut left = ioctl_fionread(source)?;
     while left > 0 {
-        left = left.saturating_sub(copy(source, Some(target))?.max(1) as u64);
+        left = left.saturating_sub(copy(source, Some(target), complained)?.max(1) as u64);
     }
     Ok(())
 }
 
-fn copy(mut source: &PipeReader, target: Option<&OwnedFd>) -> io::Result<usize> {
+fn copy(
+    mut source: &PipeReader,
+    target: Option<&OwnedFd>,
+    complained: &mut bool,
+) -> io::Result<usize> {
     let mut buffer = [0; 16 << 10];
     let bytes = source.read(&mut buffer)?;
     let mut rest = buffer.get(..bytes).unwrap_or_default();
+    let says = |text: &str| COMPLAINTS.iter().any(|it| text.contains(it));
+    *complained = *complained || says(&String::from_utf8_lossy(rest));
     while let Some(target) = target.filter(|_| !rest.is_empty()) {
         match rustix::io::write(target, rest) {
             Ok(written) => rest = rest.get(written..).unwrap_or_default(),

@@ -1,7 +1,7 @@
 //! Moving a file out of a project, where a command may be changing the folders meanwhile.
 
 use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -25,6 +25,19 @@ pub fn set_aside(path: &Path, top: &Path, store: &Path) -> io::Result<PathBuf> {
         })
     });
     Ok(if moved.is_ok() { target } else { folder.join(id) })
+}
+
+/// Makes a file that is missing, and the folders above it. A command may hold the old one open.
+pub fn write_anew(path: &Path, text: &str) -> io::Result<()> {
+    let place = |path: &Path| {
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+        open_unlinked(folder).map(|held| (through(&held).join(name), held))
+    };
+    let missing = path.ancestors().skip(1).take_while(|it| it.symlink_metadata().is_err());
+    for folder in Vec::from_iter(missing).into_iter().rev() {
+        fs::create_dir(&place(folder)?.0)?;
+    }
+    fs::File::create_new(&place(path)?.0)?.write_all(text.as_bytes())
 }
 
 /// Gives the owner back the use of the folders down to `path`, which a command can take away.

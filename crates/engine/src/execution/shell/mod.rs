@@ -17,9 +17,10 @@ mod sandbox;
 mod watch;
 
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
+use leastwise_core::calls::Call;
 use leastwise_core::policy::sandbox::Sandbox;
 use leastwise_core::refusal::Refusal;
 use leastwise_sandbox::Workspace;
@@ -99,10 +100,23 @@ impl Execution {
         *self.shells.is_possible.get_or_init(async || attempt().await == Some(0)).await
     }
 
-    /// A tool was allowed to write this path, so it isn't set aside as a running command's work.
-    pub fn expect_write(&self, path: &Path) {
+    /// Keeps what an allowed call writes from being set aside as a running command's work.
+    pub(crate) async fn expect_writes(&self, Call { tool, args }: &Call) {
         let watches = Vec::from_iter(self.shells.watches.lock().iter().filter_map(Weak::upgrade));
-        watches.iter().for_each(|watch| watch.expect(path));
+        let policy = self.policies.current();
+        let tool = policy.tool(tool).ok().filter(|(_, it)| !watches.is_empty() && !it.is_read());
+        let Some((_, tool)) = tool else { return };
+        let found = tool.of_kind("path").flat_map(|selector| selector.select(args));
+        let paths =
+            Vec::from_iter(found.filter_map(|it| Some(PathBuf::from(it.value()?.as_str()?))));
+        let values = args.as_object().into_iter().flat_map(|members| members.values());
+        let texts = Vec::from_iter(values.filter_map(|it| it.as_str().map(String::from)));
+        let expect = move || {
+            for watch in watches {
+                paths.iter().for_each(|path| watch.expect(path, &texts));
+            }
+        };
+        drop(tokio::task::spawn_blocking(expect).await);
     }
 
     /// Runs a command whose call was allowed. It is a task of its own, so that a caller who leaves

@@ -9,7 +9,7 @@ use leastwise_sandbox::Limit;
 const MAX_NOTES: usize = 12;
 
 pub const READ_ONLY: &str = "Git's settings and hooks, CI files and agents' instructions are \
-    read-only in this shell. If that is why the command failed: change such a file with your \
+    read-only in this shell. Change such a file with your \
     editing tool, which asks the user. For a git setting use `git -c` or `git config --global`. \
     If git couldn't update such a file, it kept its old text, so leave it out of your commits.";
 

@@ -25,6 +25,13 @@ use crate::sandboxes::{self, mounts_of, unavailable};
 const USUAL_DISK: u64 = 16 << 30;
 const USUAL_PROCESSES: u64 = 16_384;
 
+/// A look for a tool's own update would be a needless question about a host.
+const VARIABLES: [(&str, &str); 3] = [
+    ("NODE_USE_ENV_PROXY", "1"),
+    ("npm_config_update_notifier", "false"),
+    ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
+];
+
 /// How many ports of the host's loopback can be served on the sandbox's.
 const MAX_FORWARDED: usize = 16;
 
@@ -76,7 +83,7 @@ pub async fn open(
     let (forwarded, is_whole) = loopback_ports(settings, widening);
     let mut own = sandboxes::proxy_variables(is_whole);
     let preload = layout.home.join(OWN).join("fetch.cjs");
-    own.push(("NODE_USE_ENV_PROXY".into(), "1".into()));
+    own.extend(VARIABLES.map(|(name, value)| (name.into(), value.into())));
     own.push(("NODE_OPTIONS".into(), format!("--require {:?}", preload.to_string_lossy())));
     own.push(("HOME".into(), layout.home.to_string_lossy().into()));
     own.extend(settings.env.iter().cloned());

@@ -51,7 +51,6 @@ struct Laid {
     versions: Option<Vec<u64>>,
     /// For the next command to write.
     files: BTreeMap<PathBuf, String>,
-    has_explained: bool,
 }
 
 impl ShellSandbox {
@@ -165,8 +164,10 @@ impl ShellSandbox {
             (cwd.is_none() && !self.parts.projects.is_empty()).then(|| notes::OUT_OF_SIGHT.into()),
         );
         let mut env = environment::harmless(&terminal.env, &session.execution.state.redactor);
-        let spelled = if cwd.is_some() { terminal.cwd.to_string_lossy() } else { "/tmp".into() };
-        env.push(("PWD".into(), spelled.into()));
+        let is_here = |path: &Path| path.canonicalize().ok() == cwd;
+        if !env.iter().any(|(name, path)| name == "PWD" && is_here(path.as_ref())) {
+            env.push(("PWD".into(), terminal.cwd.to_string_lossy().into()));
+        }
         let options = env.iter().find(|(name, _)| name == "NODE_OPTIONS").map(|(_, it)| it.clone());
         env.extend(self.parts.env.iter().cloned().map(|(name, value)| match (&*name, &options) {
             ("NODE_OPTIONS", Some(options)) => (name, format!("{value} {options}")),
@@ -188,7 +189,7 @@ impl ShellSandbox {
             writing
         };
         let writing = spawn_blocking(settle).await.map_err(unavailable)?;
-        stop.run_until_cancelled(running.flush()).await;
+        let met_a_cover = stop.run_until_cancelled(running.flush()).await == Some(true);
         if others_run {
             let this = self.clone();
             session.execution.tasks.spawn(async move {
@@ -204,10 +205,8 @@ impl ShellSandbox {
         told.extend(watches.iter().flat_map(|watch| watch.take_notes()));
         told.append(&mut gate.notes.lock());
         let exit_code = ending.as_ref().map_or(Ending::killed(None).exit_code, |it| it.exit_code);
-        if exit_code != 0 && told.is_empty() && self.may_meet_a_cover(&command.text) {
-            let is_first = !std::mem::replace(&mut self.laid.lock().await.has_explained, true);
-            told.extend(is_first.then(|| notes::READ_ONLY.into()));
-        }
+        let writes = self.parts.projects.iter().any(|mount| mount.access == Access::Write);
+        told.extend((met_a_cover && writes).then(|| notes::READ_ONLY.into()));
         let is_shown = |cwd: &PathBuf| cwd.canonicalize().is_ok_and(|it| self.shows(&it));
         Ok(CommandEnding {
             exit_code,
@@ -237,28 +236,6 @@ impl ShellSandbox {
     fn shows(&self, path: &Path) -> bool {
         self.parts.projects.iter().any(|mount| path.starts_with(&mount.path))
             && !self.parts.hidden.iter().any(|hidden| path.starts_with(hidden))
-    }
-
-    fn may_meet_a_cover(&self, command: &str) -> bool {
-        const WRITERS: [&str; 11] = [
-            "checkout",
-            "cherry-pick",
-            "config",
-            "merge",
-            "pull",
-            "rebase",
-            "remote",
-            "reset",
-            "stash",
-            "submodule",
-            "switch",
-        ];
-        let command = command.to_lowercase();
-        let words = command.split(|c: char| !c.is_alphanumeric() && !".-_".contains(c));
-        let words = Vec::from_iter(words);
-        self.parts.projects.iter().any(|mount| mount.access == Access::Write)
-            && (words.contains(&"git") && words.iter().any(|word| WRITERS.contains(word))
-                || words.iter().any(|word| *word == ".git" || names::is_named(word)))
     }
 }
 

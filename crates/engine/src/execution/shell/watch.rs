@@ -1,5 +1,6 @@
 //! Keeps watch over one mount for all the shells that have it, and sets aside what they plant.
 
+use std::collections::VecDeque;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -24,11 +25,12 @@ use crate::base::policies::Policies;
 /// In the state folder.
 pub const SET_ASIDE: &str = "set-aside";
 
+const MAX_MOVED: usize = 16;
 const TICK: Duration = Duration::from_millis(250);
 /// How long what a command has made may stay while that command still runs.
 const GRACE: Duration = Duration::from_secs(10);
 /// How long a tool has for a write that was allowed.
-const WRITE_WAIT: Duration = Duration::from_secs(300);
+const WRITE_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Watch {
     pub subject: Subject,
@@ -48,6 +50,8 @@ struct State {
     /// Who ran the last command, and its record.
     last: Option<(Arc<Principal>, String)>,
     notes: Vec<String>,
+    /// The latest paths that were set aside, and where each is now.
+    moved: VecDeque<(PathBuf, PathBuf)>,
     /// Empty folders that were made so that they could be covered.
     placeholders: Vec<PathBuf>,
 }
@@ -68,7 +72,16 @@ impl Watch {
             policies: policies.clone(),
             store: store.clone(),
             aside: state.join(SET_ASIDE),
-            state: State { index, writers: 0, commands: 0, last: None, notes, placeholders }.into(),
+            state: State {
+                index,
+                writers: 0,
+                commands: 0,
+                last: None,
+                notes,
+                moved: VecDeque::new(),
+                placeholders,
+            }
+            .into(),
             changes: watch::Sender::new(None),
         });
         let weak = Arc::downgrade(&watch);
@@ -79,6 +92,7 @@ impl Watch {
     /// Before a command. It may search the mount.
     pub fn begin(self: &Arc<Self>, by: &Arc<Principal>, call: &str) -> Result<Writing, Refusal> {
         let mut state = self.state.lock();
+        self.hold_places(&mut state);
         self.refresh(&mut state)?;
         if state.writers == 0 {
             self.adopt(&mut state.index);
@@ -102,10 +116,27 @@ impl Watch {
         }
     }
 
-    /// A tool was allowed to write this path, so it is no command's.
-    pub fn expect(&self, path: &Path) {
-        if path.starts_with(&self.subject.top) {
-            self.state.lock().index.awaited.push((path.into(), 0, Instant::now() + WRITE_WAIT));
+    /// A tool was allowed to write this path, so it is no command's. A yes in a client's dialog is
+    /// learned of only after the write. So a file that was set aside is made again, if its text is
+    /// one of the call's own `texts`.
+    pub fn expect(&self, path: &Path, texts: &[String]) {
+        let (top, mut state) = (&self.subject.top, self.state.lock());
+        if !path.starts_with(top) || state.writers == 0 {
+            return;
+        }
+        drop(self.refresh(&mut state));
+        if state.index.made.keys().any(|made| path.starts_with(made)) {
+            self.settle(&mut state, Duration::ZERO);
+        }
+        state.index.awaited.push((path.into(), 0, Instant::now() + WRITE_WAIT));
+        let written = state.moved.iter().find_map(|(was, now)| {
+            let now: PathBuf = now.join(path.strip_prefix(was).ok()?).components().collect();
+            Some((was.clone(), harmless::text(&now).filter(|text| texts.contains(text))?))
+        });
+        if let Some((was, text)) = written
+            && aside::write_anew(path, &text).is_ok()
+        {
+            state.notes.retain(|note| *note != notes::set_aside(&was, top, true));
         }
     }
 
@@ -124,7 +155,6 @@ impl Watch {
 
     fn refresh(&self, state: &mut State) -> Result<(), Refusal> {
         let mut refresh = || {
-            self.hold_places(state);
             state.index.refresh()?;
             if self.subject.is_writable && std::mem::take(&mut state.index.is_git_stale) {
                 self.follow_git(&mut state.index)?;
@@ -208,6 +238,8 @@ impl Watch {
                 moved => moved,
             };
             notes::add(&mut state.notes, notes::set_aside(&path, top, moved.is_ok()));
+            state.moved.truncate(MAX_MOVED - 1);
+            moved.iter().for_each(|to| state.moved.push_front((path.clone(), to.clone())));
             if let Some((principal, call)) = &state.last {
                 let details = record::SetAside {
                     path: path.to_string_lossy().into(),

@@ -63,8 +63,10 @@ pub async fn keep(
             }
         }
     };
-    let is_needed =
-        || Pid::from_raw(owner).is_some_and(|it| test_kill_process(it).is_ok()) && socket.exists();
+    let is_needed = || {
+        Pid::from_raw(owner).is_some_and(|it| test_kill_process(it) != Err(rustix::io::Errno::SRCH))
+            && socket.exists()
+    };
     let outlive = async {
         while is_needed() {
             tokio::time::sleep(POLL).await;
