@@ -40,4 +40,8 @@ impl Disk for DiskWithText<'_> {
     fn exists(&self, path: &str) -> bool {
         LocalDisk.exists(path)
     }
+
+    fn home(&self) -> Option<String> {
+        LocalDisk.home()
+    }
 }

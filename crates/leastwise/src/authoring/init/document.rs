@@ -50,6 +50,41 @@ impl Document {
         }
     }
 
+    /// Whether it is JSON to a reader that takes no more than this.
+    pub fn is_valid_with(&self, allow_trailing_commas: bool, allow_comments: bool) -> bool {
+        let syntax = ParseOptions { allow_comments, allow_trailing_commas, ..SYNTAX };
+        CstRootNode::parse(&self.root.to_string(), &syntax).is_ok()
+    }
+
+    pub fn value<S: AsRef<str>>(&self, place: &[S]) -> Option<Value> {
+        match place.is_empty() {
+            true => self.root.to_serde_value(),
+            false => self.node(place)?.to_serde_value(),
+        }
+    }
+
+    pub fn set(&self, place: &[String], name: &str, value: &Value) {
+        match member(&self.made(place), name) {
+            Some(member) => member.set_value(input(value)),
+            None => self.add(place, name, value),
+        }
+    }
+
+    /// Adds an item to the list at this place.
+    pub fn push(&self, place: &[String], item: &Value) {
+        if let Some(list) = self.node(place).and_then(|node| node.as_array()) {
+            list.append(input(item));
+        }
+    }
+
+    /// Removes an item from the list at this place.
+    pub fn pull(&self, place: &[String], index: usize) {
+        let list = self.node(place).and_then(|node| node.as_array());
+        if let Some(item) = list.and_then(|list| list.elements().into_iter().nth(index)) {
+            item.remove();
+        }
+    }
+
     pub fn remove(&self, place: &[String], name: &str) {
         while let Some(member) = self.object(place).and_then(|object| member(&object, name)) {
             member.remove();
@@ -80,6 +115,11 @@ impl Document {
         if let Some(blank) = added.value().and_then(|node| node.as_string_lit()) {
             blank.set_raw_value(text);
         }
+    }
+
+    fn node<S: AsRef<str>>(&self, place: &[S]) -> Option<CstNode> {
+        let (name, above) = place.split_last()?;
+        member(&self.object(above)?, name.as_ref())?.value()
     }
 
     fn object<S: AsRef<str>>(&self, place: &[S]) -> Option<CstObject> {

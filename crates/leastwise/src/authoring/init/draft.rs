@@ -43,9 +43,14 @@ impl<'a> Draft<'a> {
     }
 
     pub fn text(&self, preset: Preset) -> String {
+        self.around("", preset.roles(self))
+    }
+
+    /// The servers' tables, between what follows the head and the roles.
+    pub(super) fn around(&self, opening: &str, roles: String) -> String {
         let tables = self.servers.iter().zip(self.prefixes());
         let tables = tables.map(|(each, prefix)| self.table(each, &prefix));
-        Vec::from_iter([HEAD.to_owned()].into_iter().chain(tables).chain([preset.roles(self)]))
+        Vec::from_iter([format!("{HEAD}{opening}")].into_iter().chain(tables).chain([roles]))
             .join("\n")
     }
 

@@ -53,7 +53,21 @@ impl Preset {
     }
 }
 
+/// Rules in groups, each with its comment.
+type Groups = Vec<(&'static str, Vec<String>)>;
+
 fn coding(draft: &Draft) -> String {
+    let rules = coding_rules(draft, Vec::new(), Vec::new());
+    format!(
+        r#"[roles.{ASSISTANT}]
+entry = "untrusted" # the gateway can't see what the conversation has read already
+ttl = "7d" # after this, the client must reconnect
+{rules}"#
+    )
+}
+
+/// The assistant's rules for the servers, after these.
+pub(super) fn coding_rules(draft: &Draft, allow: Groups, ask: Groups) -> String {
     let own = |profile, effect| group(draft, profile, effect, None, true);
     let unasked = |profile, tool: &str| {
         each(draft, profile, |it| {
@@ -63,7 +77,7 @@ fn coding(draft: &Draft) -> String {
     };
     let allow = rules(
         "allow",
-        [
+        allow.into_iter().chain([
             (
                 "A change to a file that makes things run asks: git hooks, CI, most hidden files.",
                 [own(Filesystem, Read), own(Filesystem, Write)].concat(),
@@ -85,24 +99,27 @@ fn coding(draft: &Draft) -> String {
                  that it created.",
                 with_source(own(Github, Write), "made"),
             ),
-        ],
+        ]),
     );
     let ask = rules(
         "ask",
-        [
+        ask.into_iter().chain([
             ("These push, merge, delete or run something.", own(Github, Critical)),
             ("The client asked about these.", draft.asked()),
             showing(draft, None),
             unknown(draft),
-        ],
+        ]),
     );
-    let deny = deny(draft);
-    format!(
-        r#"[roles.{ASSISTANT}]
-entry = "untrusted" # the gateway can't see what the conversation has read already
-ttl = "7d" # after this, the client must reconnect
-{allow}{ask}{deny}"#
-    )
+    allow + &ask + &deny(draft)
+}
+
+/// Those of the assistant's rules that only read.
+pub(super) fn coding_reads(draft: &Draft) -> Vec<String> {
+    [Filesystem, Git, Github].map(|profile| group(draft, profile, Read, None, true)).concat()
+}
+
+pub(super) fn limits_on_reads(draft: &Draft) -> String {
+    rules("ask", [showing(draft, None)]) + &deny(draft)
 }
 
 fn code_review(draft: &Draft) -> String {
@@ -263,9 +280,12 @@ fn deny(draft: &Draft) -> String {
 }
 
 /// A list of rules in groups, each under its comment. An empty list is left out.
-pub(super) fn rules<const N: usize>(name: &str, groups: [(&str, Vec<String>); N]) -> String {
+pub(super) fn rules<'a>(
+    name: &str,
+    groups: impl IntoIterator<Item = (&'a str, Vec<String>)>,
+) -> String {
     let mut lines = String::new();
-    for (comment, rules) in groups.iter().filter(|(_, rules)| !rules.is_empty()) {
+    for (comment, rules) in groups.into_iter().filter(|(_, rules)| !rules.is_empty()) {
         if !comment.is_empty() {
             lines += &format!("  # {comment}\n");
         }

@@ -13,6 +13,9 @@ use super::survey::{Profile, Surveyed};
 use super::variables;
 use super::variables::Reference;
 
+const SERVERS_CODE: &str =
+    "The servers' own code, which runs with your rights until you give it a `sandbox` table.";
+
 /// One line for each server of a new policy.
 pub fn servers(draft: &Draft) -> Vec<String> {
     let width = draft.servers.iter().map(|each| each.server.name.len()).max().unwrap_or(0);
@@ -146,7 +149,7 @@ pub fn unprotected(
     let always = [
         "The client's own tools, such as its shell, its file edits and its web access. They don't \
          pass through Leastwise, and a shell can undo all of this. Limit them in the client.",
-        "The servers' own code, which runs with your rights until you give it a `sandbox` table.",
+        SERVERS_CODE,
     ];
     let left = left
         .iter()
@@ -158,6 +161,41 @@ pub fn unprotected(
         .into_iter()
         .chain(all.map(|gap| format!("  - {gap}")))
         .collect()
+}
+
+/// What is left unprotected in a client that has the hooks.
+pub fn beside_hooks(
+    guarded: &[Server],
+    left: &[UnguardedServer],
+    gaps: Vec<String>,
+) -> Vec<String> {
+    let left = left.iter().map(|UnguardedServer { title, why }| {
+        format!("The server {} is not behind the gateway, so each call asks: {why}.", quote(title))
+    });
+    let code = guarded.first().map(|_| SERVERS_CODE.to_owned());
+    let all = left.chain(code).chain(gaps).chain(guarded.iter().flat_map(unredacted));
+    let all = Vec::from_iter(all.map(|gap| format!("  - {gap}")));
+    let head = all.first().map(|_| ["".into(), "Not protected:".into()]);
+    head.into_iter().flatten().chain(all).collect()
+}
+
+pub fn tracked_secret(draft: &Draft) -> Option<String> {
+    let file = quote(&relative(draft.tracked.first()?, draft.project));
+    Some(format!("Git tracks {file}, which may hold a secret. A command can read git's copy."))
+}
+
+/// How a client's commands will run. `fault` is why this machine has no sandbox.
+pub fn sandbox(fault: Option<String>) -> Vec<String> {
+    let Some(fault) = fault else {
+        let has = "This machine has a sandbox. Commands run in it, and ask only for what it lacks.";
+        return vec![String::new(), has.into()];
+    };
+    vec![
+        String::new(),
+        format!("This machine has no sandbox: {fault}"),
+        "So commands that plainly only read go on, and every other one asks and then runs".into(),
+        "unconfined. All else is guarded. `leastwise doctor` says how to get a sandbox.".into(),
+    ]
 }
 
 /// The variables that a policy needs and that the user's environment doesn't have already.

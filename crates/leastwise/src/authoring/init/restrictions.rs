@@ -37,6 +37,20 @@ enum Client {
     Other,
 }
 
+impl Client {
+    fn files(self, project: &Path) -> Vec<PathBuf> {
+        let folders = dirs::home_dir().into_iter().chain([project.into()]);
+        match self {
+            Self::ClaudeCode => claude_files(project),
+            Self::Gemini => folders.map(|folder| folder.join(".gemini/settings.json")).collect(),
+            Self::Other => Vec::new(),
+        }
+    }
+}
+
+/// Gives a file's text, if there is such a file.
+type Reader<'a> = &'a dyn Fn(&Path) -> Result<Option<String>, Error>;
+
 /// One object of settings.
 struct Source {
     file: PathBuf,
@@ -55,29 +69,24 @@ impl Restrictions {
             true => Client::ClaudeCode,
             false => Client::Other,
         };
-        let mut files = vec![config.path.clone()];
-        match client {
-            Client::ClaudeCode => files.extend(claude_files(&config.project)),
-            Client::Gemini => {
-                let folders = dirs::home_dir().into_iter().chain([config.project.clone()]);
-                files.extend(folders.map(|folder| folder.join(".gemini/settings.json")));
-            }
-            Client::Other => {}
-        }
-        let (mut sources, folders) = (Vec::new(), project_folders(&config.project));
-        for file in files.into_iter().filter(|file| file.is_file()) {
-            let document = Document::parse(&file, &document::read(&file)?)?;
-            // One gateway serves a list for all projects, so what any of them restricts counts.
-            let projects = document.members(&["projects"]).into_iter().filter(|(folder, _)| {
-                let folder = disk::resolve(Path::new(folder)).unwrap_or(folder.clone());
-                config.is_user_wide() || folders.contains(&Path::new(&folder))
-            });
-            let top = Value::Object(document.members::<&str>(&[]));
-            let all = projects.map(|(_, settings)| settings).chain([top]);
-            sources.extend(all.map(|settings| Source { file: file.clone(), settings }));
-        }
+        let files = [config.path.clone()].into_iter().chain(client.files(&config.project));
+        let project = Some(config.project.as_path()).filter(|_| !config.is_user_wide());
+        let read = |file: &Path| file.is_file().then(|| document::read(file)).transpose();
+        let sources = sources(files.collect(), project, &read)?;
         let needs_approval = config.opened.ends_with(".mcp.json");
         Ok(Self { sources, needs_approval, wrapped: wrapped.into(), client })
+    }
+
+    /// On all of Claude Code's servers in a project. `private` are those not from `.mcp.json`.
+    pub fn of_claude(project: &Path, private: &[String], read: Reader) -> Result<Self, Error> {
+        let client = Client::ClaudeCode;
+        let sources = sources(client.files(project), Some(project), read)?;
+        Ok(Self { sources, needs_approval: true, wrapped: private.into(), client })
+    }
+
+    pub fn of_gemini(project: &Path, read: Reader) -> Result<Self, Error> {
+        let sources = sources(Client::Gemini.files(project), Some(project), read)?;
+        Ok(Self { sources, client: Client::Gemini, ..Self::default() })
     }
 
     /// The limits on a server's tools, or else why the client doesn't start it.
@@ -179,6 +188,27 @@ impl Restrictions {
         all.filter_map(move |source| Some((source.settings.pointer(pointer)?, source)))
             .filter(|(value, _)| !value.is_null())
     }
+}
+
+/// With no `project`, one gateway serves all projects, so what any of them restricts counts.
+fn sources(
+    files: Vec<PathBuf>,
+    project: Option<&Path>,
+    read: Reader,
+) -> Result<Vec<Source>, Error> {
+    let (mut sources, folders) = (Vec::new(), project.map(project_folders));
+    for file in files {
+        let Some(text) = read(&file)? else { continue };
+        let document = Document::parse(&file, &text)?;
+        let projects = document.members(&["projects"]).into_iter().filter(|(folder, _)| {
+            let folder = disk::resolve(Path::new(folder)).unwrap_or(folder.clone());
+            folders.as_ref().is_none_or(|folders| folders.contains(&Path::new(&folder)))
+        });
+        let top = Value::Object(document.members::<&str>(&[]));
+        let all = projects.map(|(_, settings)| settings).chain([top]);
+        sources.extend(all.map(|settings| Source { file: file.clone(), settings }));
+    }
+    Ok(sources)
 }
 
 /// Whether an item of `allowedMcpServers` or `deniedMcpServers` stands for this server.

@@ -203,7 +203,7 @@ fn check_writable(file: &Path, as_read: &str) -> Result<(), Error> {
     }
 }
 
-fn rewrite(file: &Path, text: &str) -> Result<(), Error> {
+pub fn rewrite(file: &Path, text: &str) -> Result<(), Error> {
     let permissions = fs::metadata(file).map_err(|error| Error::file(file, error))?.permissions();
     private::replace(file, text.as_bytes())?;
     fs::set_permissions(file, permissions).map_err(|error| Error::file(file, error))

@@ -55,7 +55,7 @@ impl Diagnoses {
     }
 
     /// Stops at a failure that all the rest would share.
-    async fn run(&mut self) -> Option<()> {
+    async fn sandbox(&mut self) -> Option<(Launcher, Workspace)> {
         let (disk, setting) = (Sandbox::default().disk, |name: &str| {
             std::fs::read_to_string(Path::new("/proc/sys").join(name)).ok()
         });
@@ -67,6 +67,11 @@ impl Diagnoses {
             its `lsm=` list";
         let started = succeeds(&launcher, &workspace, &["bash", "-c", ":"]).await;
         self.note("sandbox", started, "runs bash, with Landlock and seccomp", fix)?;
+        Some((launcher, workspace))
+    }
+
+    async fn run(&mut self) -> Option<()> {
+        let ((launcher, workspace), disk) = (self.sandbox().await?, Sandbox::default().disk);
         let fix = "install python3 under /usr, or mount another and name it in `sandbox.python`";
         self.note(
             "python",
@@ -112,6 +117,13 @@ impl Doctor {
         }
         Ok(if ok { Outcome::Fine } else { Outcome::Findings })
     }
+}
+
+/// Why this machine has no sandbox, if it has none.
+pub(super) async fn sandbox_fault() -> Option<String> {
+    let mut checks = Diagnoses::default();
+    checks.sandbox().await;
+    checks.0.into_iter().find(|check| !check.ok).map(|check| check.detail)
 }
 
 async fn succeeds(

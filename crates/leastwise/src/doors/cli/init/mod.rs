@@ -1,5 +1,7 @@
 //! `init`.
 
+mod clients;
+
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -27,6 +29,7 @@ use crate::authoring::init::server::{self, Server, UnguardedServer};
 use crate::authoring::init::survey::{Surveyed, survey};
 use crate::authoring::init::workdir;
 use crate::authoring::init::wrap::{self, Backups, Undone};
+use crate::doors::hooks::ClientName;
 
 #[derive(Args)]
 pub struct Init {
@@ -48,6 +51,9 @@ pub struct Init {
     /// Take the servers that you have in every project, not this project's
     #[arg(long)]
     user: bool,
+    /// Guard this coding client whole: its own tools, its shell, its subagents and its servers
+    #[arg(long, value_enum, conflicts_with_all = ["config", "preset", "user"])]
+    client: Option<ClientName>,
 }
 
 /// Which servers a policy has, and what there is to say of them.
@@ -93,6 +99,9 @@ impl Init {
     }
 
     async fn set_up(&self, locations: &Locations) -> Result<(), Error> {
+        if let Some(client) = self.client {
+            return self.set_up_client(locations, client).await;
+        }
         let Some(config) = self.find()? else {
             let project = client::working_folder()?;
             let stock = self.preset.unwrap_or(Preset::Coding).stock(&project)?;
@@ -151,7 +160,8 @@ impl Init {
         match Config::usual(self.user)?.into_iter().next().transpose()? {
             None if self.preset.is_none() || self.wrap => Err(Error::setup(
                 "found no servers of Claude Code, Claude Desktop, Cursor or VS Code; name the \
-                 client's file, or write a policy without one with --preset",
+                 client's file, guard a coding client's own tools with --client, or write a policy \
+                 without one with --preset",
             )),
             found => Ok(found),
         }
@@ -220,11 +230,7 @@ impl Init {
     }
 
     fn advise(&self, locations: &Locations, config: Option<&Config>) -> Result<(), Error> {
-        let mut program = String::from("leastwise");
-        if locations.policy != Path::new("leastwise.toml") {
-            program += &format!(" --policy {}", pasted(&locations.policy));
-        }
-        program.extend(locations.state.iter().map(|state| format!(" --state {}", pasted(state))));
+        let program = program(locations);
         let file: String = self.config.iter().map(|file| format!(" {}", pasted(file))).collect();
         let user = if self.user { " --user" } else { "" };
         say("")?;
@@ -242,6 +248,15 @@ impl Init {
     }
 
     fn undo(&self, locations: &Locations) -> Result<(), Error> {
+        if self.config.is_none() && clients::undo(locations, self.client)? {
+            return Ok(());
+        }
+        if let Some(client) = self.client {
+            let name = client.name();
+            return Err(Error::setup(format!(
+                "{name} isn't set up with this policy; give --policy"
+            )));
+        }
         let file = self.config.as_deref().map(disk::resolve).transpose()?.map(PathBuf::from);
         // The gateway's entry says where its backup is, from whatever folder this is run.
         let lists = file.iter().flat_map(|file| Config::all_in(file, Path::new("/"))).flatten();
@@ -279,8 +294,17 @@ impl Init {
     }
 }
 
-/// Sorts the servers by whether the policy has them, and returns the role for the client. A server
-/// that was wrapped stays so: taking it out of the policy must not hand it back unguarded.
+/// This program as the user would type it, to get this policy and state.
+pub(super) fn program(locations: &Locations) -> String {
+    let mut program = String::from("leastwise");
+    if locations.policy != Path::new("leastwise.toml") {
+        program += &format!(" --policy {}", pasted(&locations.policy));
+    }
+    program.extend(locations.state.iter().map(|state| format!(" --state {}", pasted(state))));
+    program
+}
+
+/// Sorts the servers, and returns the role for the client.
 fn keep_policy(
     locations: &Locations,
     servers: Vec<Server>,
@@ -302,12 +326,26 @@ fn keep_policy(
             return Err(Error::file(&locations.policy, help));
         }
     };
+    sort_by_policy(&shown, &policy, role, servers, sorted);
+    sorted.check(sorted.guarded.len())?;
+    say(format!("Using {shown} as it is.")).map(|()| role.into())
+}
+
+/// Sorts the servers by whether the policy has them. A server that was wrapped stays so: taking it
+/// out of the policy must not hand it back unguarded.
+fn sort_by_policy(
+    shown: &str,
+    policy: &Policy,
+    role: &str,
+    servers: Vec<Server>,
+    sorted: &mut SortedServers,
+) {
     for server in servers {
         let is_known = policy.servers.get(&server.name).is_some_and(|known| !known.is_host());
         let excess = policy
             .roles
             .get(role)
-            .and_then(|role| server.limits.exceeded_by(&policy, role, &server.name));
+            .and_then(|role| server.limits.exceeded_by(policy, role, &server.name));
         let why = match excess {
             _ if !is_known => Some(format!("{shown} has no `servers.{}`; add it", server.name)),
             excess => excess.map(|excess| format!("{shown} {excess}; change that")),
@@ -327,8 +365,6 @@ fn keep_policy(
             }
         }
     }
-    sorted.check(sorted.guarded.len())?;
-    say(format!("Using {shown} as it is.")).map(|()| role.into())
 }
 
 fn wrap(
