@@ -1,5 +1,7 @@
 """opencode."""
 
+import shutil
+
 from support.coding_clients.apis import ChatCompletions
 from support.coding_clients.client import Client, put
 from support.coding_clients.steps import Call
@@ -31,6 +33,8 @@ class Opencode(Client):
         self.env["npm_config_offline"] = "true"
 
     def command(self, prompt, resume):
+        # An install that was cut short at the last exit would hold this start up for a minute.
+        shutil.rmtree(self.home / ".local/state/opencode/locks", ignore_errors=True)
         return ["opencode", "run", *self.options, *["--continue"] * resume, prompt]
 
     def read(self, path):
