@@ -10,6 +10,7 @@ use leastwise_engine::base::disk;
 
 use super::{Locations, Outcome};
 use crate::Error;
+use crate::doors::hooks::claude_line::Line;
 use crate::doors::hooks::{self, Address, ClientName, Reply, Request};
 
 /// An event can hold a whole file, twice.
@@ -24,10 +25,18 @@ pub struct Hook {
     /// The entry role that a conversation acts as
     #[arg(long, default_value = "assistant")]
     role: String,
+    /// Be Claude Code's shell prefix, and run this line
+    #[arg(long, hide = true, allow_hyphen_values = true)]
+    line: Option<String>,
 }
 
 impl Hook {
     pub(super) fn run(self, locations: &Locations) -> ExitCode {
+        if let Some(line) = &self.line {
+            return finish(self.run_line(locations, line).unwrap_or_else(|error| {
+                Reply::not_run(format!("Leastwise can't run this command: {error}"))
+            }));
+        }
         let mut event = String::new();
         let read = std::io::stdin().take(MAX_EVENT_BYTES).read_to_string(&mut event);
         let read = read.map_err(|error| Error::setup(format!("can't read the event: {error}")));
@@ -43,7 +52,30 @@ impl Hook {
         keeper.arg("--state").arg(&state).arg("--owner").arg(owner.to_string());
         keeper.envs(locations.store.iter().map(|url| ("LEASTWISE_STORE", url)));
         let address = Address::new(&state, self.client, &self.role, owner);
-        address.ask(&Request::Hook { event }, Some(keeper))
+        address.ask(&Request::Hook { event, variables: self.client.variables() }, Some(keeper))
+    }
+
+    fn run_line(&self, locations: &Locations, line: &str) -> Result<Reply, Error> {
+        let cwd = std::env::current_dir().unwrap_or_default();
+        let read = Line::read(line, std::env::var_os("CLAUDE_PROJECT_DIR").is_some());
+        let unknown = || Error::setup("this version of Claude Code wraps it in an unknown way");
+        let Line::Command { command, folder_to } = read.ok_or_else(unknown)? else {
+            return Ok(Reply::not_run(Command::new("/bin/sh").args(["-c", line]).exec()));
+        };
+        let conversation = std::env::var("CLAUDE_CODE_SESSION_ID").map_err(|_| unknown())?;
+        let request =
+            Request::Command { conversation, command, cwd: cwd.clone(), env: variables() };
+        let owner = hooks::client_process();
+        let address = Address::new(&locations.folder()?, self.client, &self.role, owner);
+        let reply = address.ask(&request, None)?;
+        if reply.unconfined.is_some() {
+            // The line loads the user's aliases and functions, which were saved for one shell.
+            let shell = if line.contains("/snapshot-zsh-") { "zsh" } else { "bash" };
+            let error = Command::new(shell).current_dir(cwd).args(["-c", line]).exec();
+            return Ok(Reply::not_run(error));
+        }
+        note_folder(Some(folder_to), &reply);
+        Ok(reply)
     }
 }
 
@@ -69,11 +101,7 @@ impl Shell {
             return finish(Reply::not_run("Leastwise: that is not a keeper's socket."));
         }
         let cwd = std::env::current_dir().unwrap_or_default();
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            name.into_string().ok().zip(value.into_string().ok())
-        };
-        let env = std::env::vars_os().filter_map(text).collect();
-        let request = Request::Shell { ticket: self.ticket, cwd: cwd.clone(), env };
+        let request = Request::Shell { ticket: self.ticket, cwd: cwd.clone(), env: variables() };
         let reply = Address::at(self.socket).ask(&request, None).unwrap_or_else(|error| {
             Reply::not_run(format!("{error}{}", self.within.map_or("", |_| NESTED)))
         });
@@ -81,11 +109,22 @@ impl Shell {
             let error = Command::new("bash").current_dir(cwd).args(["-c", command]).exec();
             return finish(Reply::not_run(error));
         }
-        if let Some((file, folder)) = self.folder_to.zip(reply.cwd.as_ref()) {
-            // The next command then starts where this one did.
-            drop(std::fs::write(file, folder.as_os_str().as_encoded_bytes()));
-        }
+        note_folder(self.folder_to, &reply);
         finish(reply)
+    }
+}
+
+fn variables() -> Vec<(String, String)> {
+    let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        name.into_string().ok().zip(value.into_string().ok())
+    };
+    std::env::vars_os().filter_map(text).collect()
+}
+
+/// The next command then starts where this one ended.
+fn note_folder(file: Option<PathBuf>, reply: &Reply) {
+    if let Some((file, folder)) = file.zip(reply.cwd.as_ref()) {
+        drop(std::fs::write(file, folder.as_os_str().as_encoded_bytes()));
     }
 }
 
@@ -108,7 +147,7 @@ pub struct Keeper {
 
 impl Keeper {
     pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
-        let Hook { client, role } = self.hook;
+        let Hook { client, role, .. } = self.hook;
         let stop = super::serve::stop_signal()?;
         let engine = locations.engine().await?;
         let served =

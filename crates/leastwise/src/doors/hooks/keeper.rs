@@ -114,10 +114,10 @@ impl Keeper {
         left: CancellationToken,
     ) -> Reply {
         match request {
-            Request::Hook { event } => {
+            Request::Hook { event, variables } => {
                 let answer = async {
                     self.follow_policy().await?;
-                    self.client.answer(&event, &self.session).await
+                    self.client.answer(&event, variables, &self.session).await
                 };
                 let reply = left.run_until_cancelled(answer).await.unwrap_or(Ok(Reply::default()));
                 reply.unwrap_or_else(|error| self.client.failure(&event, &error))
@@ -128,6 +128,17 @@ impl Keeper {
                 }
                 Err(_) => Reply::not_run("Leastwise: the command's streams are missing."),
             },
+            Request::Command { conversation, command, cwd, env } => {
+                // The client would have run it with no input.
+                match (<[OwnedFd; 3]>::try_from(streams), std::fs::File::open("/dev/null")) {
+                    (Ok([_, output, errors]), Ok(input)) => {
+                        let terminal =
+                            Terminal { cwd, env, streams: [input.into(), output, errors] };
+                        self.session.run_by_text(conversation, command, terminal, left).await
+                    }
+                    _ => Reply::not_run("Leastwise: the command's streams are missing."),
+                }
+            }
         }
     }
 

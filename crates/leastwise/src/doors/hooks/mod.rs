@@ -10,6 +10,6 @@ mod members;
 mod session;
 mod socket;
 
-pub use clients::ClientName;
+pub use clients::{ClientName, claude_line};
 pub use keeper::keep;
 pub use socket::{Address, Reply, Request, client_process, own_program};

@@ -1,8 +1,12 @@
 //! From a client's events to the engine's calls, and back.
 
+mod by_text;
+
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use leastwise_core::calls::Call;
 use leastwise_core::refusal::{Code, Refusal};
@@ -34,6 +38,8 @@ pub struct Session {
     /// This program and the keeper's socket, by which the client is to run a command.
     shell: [String; 2],
     open: Mutex<VecDeque<OpenCall>>,
+    /// Whether a command that had not started was dropped from those.
+    has_dropped: AtomicBool,
 }
 
 /// A call between the events before and after it.
@@ -44,6 +50,8 @@ struct OpenCall {
     caller: Arc<Principal>,
     action: Action,
     stage: Stage,
+    /// When its call returned, for a command that is yet to start in the background.
+    returned: Option<Instant>,
 }
 
 enum Stage {
@@ -65,18 +73,31 @@ impl Session {
     ) -> Result<Self, Error> {
         let shell = [own_program()?, socket].map(|path| path.to_string_lossy().into_owned());
         let members = Members::new(engine.clone(), client.name(), role);
-        Ok(Self { engine, client, members, shell, open: Mutex::default() })
+        Ok(Self {
+            engine,
+            client,
+            members,
+            shell,
+            open: Mutex::default(),
+            has_dropped: false.into(),
+        })
     }
 
-    pub async fn respond(&self, event: Event) -> Response {
-        self.try_respond(event).await.unwrap_or_else(|refusal| Response::Deny(told(&refusal)))
+    /// `by_text` if the client will hand over a command as it stands, with no ticket.
+    pub async fn respond(&self, event: Event, by_text: bool) -> Response {
+        self.try_respond(event, by_text)
+            .await
+            .unwrap_or_else(|refusal| Response::Deny(told(&refusal)))
     }
 
-    async fn try_respond(&self, event: Event) -> Result<Response, Refusal> {
+    async fn try_respond(&self, event: Event, by_text: bool) -> Result<Response, Refusal> {
         if matches!(event.what, Happening::Other) {
             return Ok(Response::Proceed);
         }
         let agent = self.members.of(&event).await?;
+        if matches!(event.what, Happening::Prompt(_) | Happening::Stop(_)) {
+            self.forget_waiting(&agent);
+        }
         match event.what {
             Happening::Prompt(text) if event.subagent.is_none() => {
                 match self.engine.spawner.add_turn(&agent.run, text).await {
@@ -86,7 +107,7 @@ impl Session {
                 }
             }
             Happening::Before { ref id, ref action } => {
-                return self.before(&event, agent, id, action.clone()).await;
+                return self.before(&event, agent, id, action.clone(), by_text).await;
             }
             Happening::After { id, result } => return self.after(&id, result).await,
             Happening::Stop(text) => {
@@ -106,6 +127,7 @@ impl Session {
         caller: Arc<Principal>,
         id: &str,
         action: Action,
+        by_text: bool,
     ) -> Result<Response, Refusal> {
         if let Action::Gateway(Call { tool, args }) = &action {
             let tickets = [Ticket::Id(id), Ticket::Call(tool, args)];
@@ -135,6 +157,15 @@ impl Session {
             }
             _ => {}
         }
+        if let (Action::Command { command, .. }, true) = (&action, by_text) {
+            let response = match &stage {
+                Stage::Asked(question) => Response::Ask { question: question.clone(), shell: None },
+                _ => Response::Proceed,
+            };
+            let ticket = Some(by_text::ticket(command));
+            let call = OpenCall { id: id.into(), ticket, caller, action, stage, returned: None };
+            return self.keep_by_text(call).await.map(|()| response);
+        }
         let is_ours =
             matches!(action, Action::Command { .. }) && !matches!(stage, Stage::Allowed(..));
         let ticket = is_ours.then(|| ids::fresh("sh"));
@@ -146,7 +177,7 @@ impl Session {
             (Stage::Allowed(_, args), _) if args.is_object() => Response::Checked(args.clone()),
             _ => Response::Proceed,
         };
-        self.keep(OpenCall { id: id.into(), ticket, caller, action, stage });
+        self.keep(OpenCall { id: id.into(), ticket, caller, action, stage, returned: None });
         Ok(response)
     }
 
@@ -200,6 +231,9 @@ impl Session {
 
     async fn after(&self, id: &str, result: Result<Value, Value>) -> Result<Response, Refusal> {
         self.members.stop_expecting(id, result.is_err());
+        if self.stays_waiting(id, result.is_ok()) {
+            return Ok(Response::Proceed);
+        }
         let Some(mut call) = self.take(|call| call.id == id) else { return Ok(Response::Proceed) };
         // A failure may be the person's no, and a command's yes comes with its ticket.
         if let (Stage::Asked(question), Ok(_), None) = (&call.stage, &result, &call.ticket) {
@@ -264,8 +298,13 @@ impl Session {
     }
 
     fn keep(&self, call: OpenCall) {
-        let mut open = self.open.lock();
-        open.truncate(MAX_OPEN - 1);
+        self.keep_in(&mut self.open.lock(), call);
+    }
+
+    fn keep_in(&self, open: &mut VecDeque<OpenCall>, call: OpenCall) {
+        if open.len() >= MAX_OPEN && open.pop_back().is_some_and(|it| it.ticket.is_some()) {
+            self.has_dropped.store(true, Ordering::Relaxed);
+        }
         open.push_front(call);
     }
 

@@ -25,10 +25,18 @@ const NOT_RUN: u8 = 126;
 pub enum Request {
     Hook {
         event: String,
+        variables: Vec<(String, String)>,
     },
     /// It comes with the three standard streams.
     Shell {
         ticket: String,
+        cwd: PathBuf,
+        env: Vec<(String, String)>,
+    },
+    /// As `Shell`, for a command that the client hands over itself, with no ticket.
+    Command {
+        conversation: String,
+        command: String,
         cwd: PathBuf,
         env: Vec<(String, String)>,
     },
@@ -126,7 +134,7 @@ fn exchange(mut stream: &UnixStream, request: &Request) -> io::Result<Reply> {
     let streams = [input.as_fd(), output.as_fd(), errors.as_fd()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut extra = SendAncillaryBuffer::new(&mut space);
-    if matches!(request, Request::Shell { .. }) {
+    if !matches!(request, Request::Hook { .. }) {
         extra.push(SendAncillaryMessage::ScmRights(&streams));
     }
     sendmsg(stream, &[IoSlice::new(b".")], &mut extra, SendFlags::empty())?;

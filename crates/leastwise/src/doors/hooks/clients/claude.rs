@@ -1,15 +1,20 @@
 //! Claude Code, and the Claude Agent SDK.
 
-use leastwise_core::calls::Call;
-use serde_json::{Value, json};
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::{Map, Value, json};
 
 use super::super::Reply;
-use super::super::event::{Action, Event, Happening, Response, Subagent};
-use super::{Adapter, shell_line};
+use super::super::event::{Event, Happening, Response, Subagent};
+use super::{Adapter, SEARCH_IN_SHELL, claude_line, claude_tools, shell_line};
 
-const GATEWAY: &str = "mcp__leastwise__";
 /// The exit status by which a hook blocks.
 const BLOCK: u8 = 2;
+/// A scheduled prompt comes back exactly as a typed one does, so it is given this beforehand.
+const SCHEDULED: &str = "[scheduled by the agent]";
+const MAX_SLASH_COMMAND_BYTES: usize = 64;
 
 pub struct Claude;
 
@@ -22,15 +27,26 @@ impl Adapter for Claude {
         "claude"
     }
 
+    fn variables(&self) -> &'static [&'static str] {
+        &["CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_SHELL_PREFIX"]
+    }
+
+    fn hands_over_commands(&self, event: &Value) -> bool {
+        let prefix = variable(event, "CLAUDE_CODE_SHELL_PREFIX");
+        prefix.is_some_and(|it| Path::new(it).ends_with(claude_line::PREFIX_FILE))
+    }
+
     fn read(&self, event: &Value) -> Option<Event> {
         let text = |key: &str| Some(event.get(key)?.as_str()?.to_owned());
         let value = |key: &str| event.get(key).cloned().unwrap_or_default();
         let what = match text("hook_event_name")?.as_str() {
-            "SessionStart" | "SubagentStart" => Happening::Start,
-            "UserPromptSubmit" => Happening::Prompt(text("prompt")?),
+            "SessionStart" => Happening::Start,
+            "UserPromptSubmit" => match text("prompt")? {
+                prompt if is_typed(&prompt) => Happening::Prompt(prompt),
+                _ => Happening::Start,
+            },
             "PreToolUse" => {
-                let call = Call { tool: text("tool_name")?, args: value("tool_input") };
-                Happening::Before { id: text("tool_use_id")?, action: action(call, text("cwd")?)? }
+                Happening::Before { id: text("tool_use_id")?, action: claude_tools::action(event)? }
             }
             "PostToolUse" => {
                 Happening::After { id: text("tool_use_id")?, result: Ok(value("tool_response")) }
@@ -38,62 +54,105 @@ impl Adapter for Claude {
             "PostToolUseFailure" => {
                 Happening::After { id: text("tool_use_id")?, result: Err(value("error")) }
             }
-            "SubagentStop" => Happening::Stop(value("last_assistant_message")),
+            // One with no type is Claude Code's own, which writes a summary or a suggestion.
+            "SubagentStop" if text("agent_type").is_some_and(|it| !it.is_empty()) => {
+                Happening::Stop(value("last_assistant_message"))
+            }
+            // At SubagentStart nothing names the parent yet, so the spawn waits for a later event.
             _ => Happening::Other,
         };
-        let subagent =
-            |id| Subagent { id, kind: text("agent_type").unwrap_or_default(), parent: None };
+        let subagent = |id: String| Subagent {
+            kind: text("agent_type").unwrap_or_default(),
+            parent: parent(event, &id),
+            id,
+        };
         Some(Event {
             conversation: text("session_id")?,
             subagent: text("agent_id").map(subagent),
-            has_dialog: std::env::var("CLAUDE_CODE_ENTRYPOINT").is_ok_and(|it| it == "cli"),
+            has_dialog: variable(event, "CLAUDE_CODE_ENTRYPOINT") == Some("cli")
+                && variable(event, "CLAUDE_CODE_SESSION_ATTENDED") != Some("0")
+                && text("permission_mode").as_deref() != Some("dontAsk"),
             what,
         })
     }
 
     fn write(&self, event: &Value, response: Response) -> Reply {
-        let running = |words: Vec<String>| {
-            let mut input =
-                event.get("tool_input").and_then(Value::as_object).cloned().unwrap_or_default();
-            input.insert("command".into(), shell_line(&words).into());
-            ("updatedInput", Value::from(input))
-        };
-        let members = match response {
+        let given = event.get("tool_input").and_then(Value::as_object).cloned().unwrap_or_default();
+        let (mut input, mut output) = (given.clone(), Map::new());
+        let shell = match response {
+            Response::Deny(reason) if event.get("tool_name") == Some(&json!("Grep")) => {
+                let stderr = format!("{reason} {SEARCH_IN_SHELL}");
+                return Reply { stderr, code: BLOCK, ..Reply::default() };
+            }
             Response::Deny(stderr) => return Reply { stderr, code: BLOCK, ..Reply::default() },
-            Response::Proceed | Response::Checked(_) | Response::Labelled(_) => {
-                return Reply::default();
+            Response::Labelled(_) => return Reply::default(),
+            Response::Proceed => None,
+            Response::Shell(words) => Some(words),
+            Response::Checked(checked) => {
+                let paths = claude_tools::PATHS.iter().filter(|key| given.contains_key(**key));
+                input
+                    .extend(paths.filter_map(|&key| Some((key.into(), checked.get(key)?.clone()))));
+                None
             }
-            Response::Shell(words) => vec![running(words)],
             Response::Ask { question, shell } => {
-                let ask = [
-                    ("permissionDecision", "ask".into()),
-                    ("permissionDecisionReason", question.for_dialog().into()),
-                ];
-                ask.into_iter().chain(shell.map(running)).collect()
+                output.insert("permissionDecision".into(), "ask".into());
+                output.insert("permissionDecisionReason".into(), question.for_dialog().into());
+                shell
             }
         };
-        let output =
-            Value::from_iter([("hookEventName", "PreToolUse".into())].into_iter().chain(members));
+        if event.get("hook_event_name") != Some(&json!("PreToolUse")) {
+            return Reply::default();
+        }
+        input.extend(shell.map(|words| ("command".into(), shell_line(&words).into())));
+        let tool = event.get("tool_name").and_then(Value::as_str);
+        if let (Some("CronCreate" | "ScheduleWakeup"), Some(Value::String(prompt))) =
+            (tool, input.get_mut("prompt"))
+        {
+            mark_as_scheduled(prompt);
+        }
+        if input != given {
+            output.insert("updatedInput".into(), input.into());
+        }
+        if output.is_empty() {
+            return Reply::default();
+        }
+        output.insert("hookEventName".into(), "PreToolUse".into());
         Reply { stdout: json!({ "hookSpecificOutput": output }).to_string(), ..Reply::default() }
     }
 }
 
-fn action(mut call: Call, cwd: String) -> Option<Action> {
-    let text = |key: &str| Some(call.args.get(key)?.as_str()?.to_owned());
-    Some(match call.tool.as_str() {
-        "Bash" => {
-            let unconfined = call.args.get("dangerouslyDisableSandbox") == Some(&json!(true));
-            Action::Command { command: text("command")?, cwd, unconfined, call }
-        }
-        "Agent" => {
-            Action::Spawn { kind: text("subagent_type").or(Some("general-purpose".into())), call }
-        }
-        name => match name.strip_prefix(GATEWAY).map(String::from) {
-            Some(tool) => {
-                call.tool = tool;
-                Action::Gateway(call)
-            }
-            None => Action::Tool(call),
-        },
-    })
+fn variable<'a>(event: &'a Value, name: &str) -> Option<&'a str> {
+    event.get(super::VARIABLES)?.get(name)?.as_str()
+}
+
+/// Claude Code puts what a task, an agent or a channel sends in a tag, such as `<task-notification>`.
+fn is_typed(prompt: &str) -> bool {
+    static TAG: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"\A\s*<|(?m)^<([a-z]+(-[a-z]+)+|channel)[ >]").ok());
+    !prompt.contains(SCHEDULED) && TAG.as_ref().is_some_and(|tag| !tag.is_match(prompt))
+}
+
+/// The mark goes first, where no cut can lose it, but a slash command has to stay one.
+fn mark_as_scheduled(prompt: &mut String) {
+    let is_name = |it: &str| it.bytes().all(|it| it.is_ascii_lowercase() || it == b'-');
+    // Claude Code replaces a prompt such as `<<autonomous-loop>>` with its own text.
+    if prompt.strip_prefix("<<").and_then(|it| it.strip_suffix(">>")).is_some_and(is_name) {
+        return;
+    }
+    let text = prompt.replace(&format!("{SCHEDULED} "), "");
+    let (first, rest) = text.split_once(' ').unwrap_or((&text, ""));
+    *prompt = match first.starts_with('/') && first.len() <= MAX_SLASH_COMMAND_BYTES {
+        true => format!("{first} {SCHEDULED} {rest}"),
+        false => format!("{SCHEDULED} {text}"),
+    };
+}
+
+/// No event names a subagent's parent, but a file beside the transcript does.
+fn parent(event: &Value, id: &str) -> Option<String> {
+    let folder = event.get("transcript_path")?.as_str()?.strip_suffix(".jsonl")?;
+    let file = std::fs::read(format!("{folder}/subagents/agent-{id}.meta.json")).ok()?;
+    let facts: Value = serde_json::from_slice(&file).ok()?;
+    let is_outermost = facts.get("spawnDepth") == Some(&json!(1));
+    let parent = facts.get("parentAgentId").or(event.get("session_id").filter(|_| is_outermost));
+    parent?.as_str().map(String::from)
 }

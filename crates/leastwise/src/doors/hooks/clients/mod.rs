@@ -1,6 +1,8 @@
 //! The adapters: each reads one client's events, and writes its answers.
 
 mod claude;
+pub mod claude_line;
+mod claude_tools;
 mod codex;
 mod codex_patch;
 mod codex_rules;
@@ -20,6 +22,9 @@ use crate::Error;
 /// A client's own search opens every file beneath a folder, excepted or not.
 const SEARCH_IN_SHELL: &str = "To search files, run `rg` or `grep -r` in the shell.";
 
+/// The member that is added to an event, for the variables that its adapter asks for.
+const VARIABLES: &str = "leastwise_variables";
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum ClientName {
     ClaudeCode,
@@ -35,6 +40,16 @@ trait Adapter: Sync {
     /// The policy's name for the server that has its built-in tools.
     fn server(&self) -> &'static str {
         self.name()
+    }
+
+    /// What it needs to know of each hook's environment.
+    fn variables(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Whether the client itself hands each command to us, so that none has to be rewritten.
+    fn hands_over_commands(&self, _event: &Value) -> bool {
+        false
     }
 
     /// None if the event lacks something that it must have.
@@ -62,12 +77,28 @@ impl ClientName {
         self.adapter().server()
     }
 
-    pub(super) async fn answer(self, event: &str, session: &Session) -> Result<Reply, Error> {
+    /// Those of this process's variables that the adapter needs.
+    pub fn variables(self) -> Vec<(String, String)> {
+        let found = |&name: &&str| Some((name.into(), std::env::var(name).ok()?));
+        self.adapter().variables().iter().filter_map(found).collect()
+    }
+
+    pub(super) async fn answer(
+        self,
+        event: &str,
+        variables: Vec<(String, String)>,
+        session: &Session,
+    ) -> Result<Reply, Error> {
         let unreadable = |cause: String| Error::setup(format!("can't read the event: {cause}"));
-        let event = json::parse(event.as_bytes()).map_err(|error| unreadable(error.to_string()))?;
+        let mut event =
+            json::parse(event.as_bytes()).map_err(|error| unreadable(error.to_string()))?;
+        if let Some(members) = event.as_object_mut() {
+            members.insert(VARIABLES.into(), Value::from_iter(variables));
+        }
+        let by_text = self.adapter().hands_over_commands(&event);
         let read =
             self.adapter().read(&event).ok_or_else(|| unreadable("it is incomplete".into()))?;
-        Ok(self.adapter().write(&event, session.respond(read).await))
+        Ok(self.adapter().write(&event, session.respond(read, by_text).await))
     }
 
     /// A hook that fails blocks.
