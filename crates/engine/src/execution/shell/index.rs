@@ -20,6 +20,7 @@ use super::{aside, names};
 const MAX_ENTRIES: usize = 2_000_000;
 /// Each becomes a mount.
 const MAX_COVERS: usize = 2000;
+const MAX_ROUNDS: usize = 16;
 /// An editor takes a file away for a moment when it saves it.
 const RETURN_WAIT: Duration = Duration::from_secs(2);
 
@@ -63,6 +64,8 @@ pub struct Index {
     pub awaited: Vec<(PathBuf, u64, Instant)>,
     /// What links and git's settings point at.
     pointed: BTreeSet<PathBuf>,
+    /// The paths that have changed, or have come to be pointed at.
+    changed: BTreeSet<PathBuf>,
     /// By inode, the files in what is guarded, whose other names are guarded alike.
     files: HashMap<u64, (PathBuf, Guard)>,
     /// Whether a command could be writing.
@@ -85,6 +88,7 @@ impl Index {
             made: BTreeMap::new(),
             awaited: Vec::new(),
             pointed: BTreeSet::new(),
+            changed: BTreeSet::new(),
             files: HashMap::new(),
             is_active: false,
             version: 1,
@@ -98,55 +102,63 @@ impl Index {
         self.watcher.is_some()
     }
 
+    pub fn has_changed(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
     pub fn point_at(&mut self, path: PathBuf) {
-        let is_inside = path.starts_with(&self.subject.top) && path != self.subject.top;
-        self.is_stale |= is_inside && self.pointed.insert(path);
+        let top = &self.subject.top;
+        let inside =
+            Vec::from_iter(path.ancestors().take_while(|it| it.starts_with(top) && it != top));
+        let first = inside.iter().rev().find(|it| it.is_symlink()).or(inside.first());
+        if let Some(first) = first.filter(|_| !self.pointed.contains(&path)) {
+            // What is there already was no protected name when it was made.
+            if let Ok(file) = first.symlink_metadata() {
+                self.awaited.push((first.into(), file.ino(), Instant::now() + RETURN_WAIT));
+            }
+            self.changed.insert(first.into());
+            self.pointed.insert(path);
+        }
     }
 
     /// Takes in all that has changed. After a failure the next call searches afresh.
     pub fn refresh(&mut self) -> io::Result<()> {
         let changes = self.watcher.as_ref().and_then(|watcher| watcher.changes());
         self.is_stale |= changes.is_none();
-        let mut paths = BTreeSet::new();
         for (folder, name) in changes.unwrap_or_default() {
             match name {
-                Some(name) => paths.extend(self.folders.get(&folder).map(|it| it.join(name))),
+                Some(name) => {
+                    self.changed.extend(self.folders.get(&folder).map(|it| it.join(name)))
+                }
                 None => drop(self.folders.remove(&folder)),
             }
         }
-        let outcome = self.take_in(paths);
+        self.awaited.retain(|(.., until)| *until > Instant::now());
+        let outcome = self.take_in();
         self.is_stale |= outcome.is_err();
         outcome
     }
 
-    fn take_in(&mut self, paths: BTreeSet<PathBuf>) -> io::Result<()> {
-        self.awaited.retain(|(.., until)| *until > Instant::now());
-        self.entries = 0;
-        // All are forgotten first, so that what was moved is known at its new place.
-        paths.iter().for_each(|path| self.forget(path));
-        let mut last: Option<&PathBuf> = None;
-        for path in paths.iter() {
-            if !self.is_stale && !last.is_some_and(|above| path.starts_with(above)) {
-                self.look_at(path)?;
-                last = Some(path);
-            }
-        }
-        // A search can find links, which the next one follows.
-        for _ in 0..8 {
-            if !std::mem::take(&mut self.is_stale) {
-                return match self.found.len() > MAX_COVERS {
-                    true => Err(io::Error::other(format!("there are over {MAX_COVERS}"))),
-                    false => Ok(()),
-                };
-            }
-            let (top, before, version) =
-                (self.subject.top.clone(), self.found.clone(), self.version);
+    /// Each round can find links, which the next one follows.
+    fn take_in(&mut self) -> io::Result<()> {
+        for _ in 0..MAX_ROUNDS {
             self.entries = 0;
-            self.forget(&top);
-            self.search(top, Within::Open)?;
-            // Lost changes may have replaced a file by one with the same inode.
-            let is_same = before == self.found && !self.is_watched();
-            self.version = version + u64::from(!is_same);
+            let paths = std::mem::take(&mut self.changed);
+            if std::mem::take(&mut self.is_stale) {
+                let top = self.subject.top.clone();
+                self.forget(&top);
+                self.search(top, Within::Open)?;
+            } else if !paths.is_empty() {
+                // All are forgotten first, so that what was moved is known at its new place.
+                paths.iter().for_each(|path| self.forget(path));
+                let is_outermost =
+                    |path: &&PathBuf| !path.ancestors().skip(1).any(|it| paths.contains(it));
+                paths.iter().filter(is_outermost).try_for_each(|path| self.look_at(path))?;
+            } else if self.found.len() > MAX_COVERS {
+                return Err(io::Error::other(format!("there are over {MAX_COVERS}")));
+            } else {
+                return Ok(());
+            }
         }
         Err(io::Error::other("its links lead too far"))
     }

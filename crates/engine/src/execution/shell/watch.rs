@@ -211,7 +211,9 @@ impl Watch {
                 }
             }
         }
-        index.refresh()?;
+        if index.has_changed() {
+            index.refresh()?;
+        }
         index.is_git_stale = false;
         Ok(())
     }
