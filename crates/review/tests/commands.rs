@@ -69,8 +69,8 @@ fn a_request_that_could_carry_more_is_no_plain_get() {
 
 #[test]
 fn git_is_found_in_a_line_of_any_shape() {
-    let line = "git commit -m \"$(cat <<'E'\ngit push x\nE\n)\" && (cd a; git -C b fetch --depth 1) \
-                && git push -u up \"$B\" 2>&1 | tail -1";
+    let line = "git commit -m \"$(cat <<'E'\ngit push x\nE\n)\" && \
+                (cd a; git -C b fetch --depth 1) && git push -u up \"$B\" 2>&1 | tail -1";
     let found = remotes(line).git;
     let found =
         found.iter().map(|it| (it.folder.to_str().unwrap(), it.pushes, it.remote.as_deref()));

@@ -55,7 +55,8 @@ pub(super) async fn fetch(outside: &Outside, logins: &[Login]) -> Carried {
                     ["USER", "PASSWORD"].map(|it| format!("LEASTWISE_GIT_{it}_{at}"));
                 helpers.push(format!(
                     "credential.{}.helper=!f() {{ test \"$1\" != get || \
-                     printf 'username=%s\\npassword=%s\\n' \"${user_in}\" \"${password_in}\"; }}; f",
+                     printf 'username=%s\\npassword=%s\\n' \"${user_in}\" \
+                     \"${password_in}\"; }}; f",
                     origin(url)
                 ));
                 carried.env.extend(user.map(|user| (user_in, user)));

@@ -28,7 +28,8 @@ const HOME_SECRETS: &[&str] = &[
     ".config/gcloud", ".config/gh", ".config/git/credentials", ".config/google-chrome", ".docker",
     ".gemini", ".git-credentials", ".gnupg", ".kube", ".local/share/keyrings",
     ".local/share/opencode", ".m2/settings.xml", ".mozilla", ".netrc", ".npmrc", ".password-store",
-    ".pgpass", ".pypirc", ".ssh", ".terraform.d", ".vault-token", ".zsh_history", "Library/Keychains",
+    ".pgpass", ".pypirc", ".ssh", ".terraform.d", ".vault-token", ".zsh_history",
+    "Library/Keychains",
 ];
 
 /// In a repository that is pushed to, these stay as they are: git runs what they name.

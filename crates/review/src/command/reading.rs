@@ -85,7 +85,8 @@ pub(super) fn reads(words: &[String]) -> Option<Vec<Read>> {
         }
         "find" => {
             let (folder, tests) = words.split_first().filter(|(it, _)| is_name(it))?;
-            let is_test = |pair: &[String]| matches!(pair, [test, _] if listed("-name -iname -path -type -maxdepth", test));
+            let known = "-name -iname -path -type -maxdepth";
+            let is_test = |pair: &[String]| matches!(pair, [test, _] if listed(known, test));
             tests.chunks(2).all(is_test).then(|| vec![Read::Names(folder.clone())])
         }
         "git" => git(words),
