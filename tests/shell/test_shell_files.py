@@ -6,8 +6,11 @@ from pathlib import Path
 
 import psutil
 
-from support.confined import CANARY, named, user  # noqa: F401
+from support import confined
+from support.confined import CANARY, named
 from support.shells import Developer, soon
+
+user = confined.user
 
 KEPT = [".git/config", ".git/hooks/pre-push", ".github/workflows/ci.yml", "docs/CLAUDE.md"]
 KEPT += ["tools/hooks/pre-commit", "notes.md", "twin.yml", ".claude/settings.json"]
@@ -182,8 +185,8 @@ def test_changes_that_the_kernel_drops_are_found_by_a_new_search(user):
     keeper.suspend()
     try:
         for _ in range(most // 4 + 1):
-            os.rename(dev.project / "app.txt", dev.project / "many/app.txt")
-            os.rename(dev.project / "many/app.txt", dev.project / "app.txt")
+            (dev.project / "app.txt").rename(dev.project / "many/app.txt")
+            (dev.project / "many/app.txt").rename(dev.project / "app.txt")
         dev.host("cp .env many/ && touch many/CLAUDE.md")
     finally:
         keeper.resume()

@@ -10,9 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from support.confined import SYSTEM_PATH, User, named, user  # noqa: F401
+from support import confined
+from support.confined import SYSTEM_PATH, User, named
 from support.shells import Developer, soon
 from support.web_servers import Site
+
+user = confined.user
 
 PROJECTS = {
     "python": (
