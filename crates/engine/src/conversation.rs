@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::Engine;
 use crate::agents::Principal;
+use crate::base::state::State;
 use crate::team::{Custody, NewAgent, NewRun};
 
 /// Between a hook and the gateway's call may lie a dialog that a person leaves open.
@@ -36,6 +37,15 @@ impl NewRun {
     /// A client's run. Files and instructions reach its model with no hook, so it starts tainted.
     pub(crate) fn of_client(role: &str) -> Self {
         Self { exposed: true, ..Self::role(role) }
+    }
+}
+
+impl State {
+    /// The time of the newest record of this client's conversations, which are named after it.
+    pub async fn last_event_of(&self, client: &str) -> Result<Option<String>, Refusal> {
+        let start = format!("{client} ");
+        let last = self.store.run(Mode::Read, move |tx| tx.last_record_by_name(&start)).await?;
+        Ok(last.map(|record| record.time))
     }
 }
 

@@ -61,6 +61,15 @@ impl Tx<'_> {
         Ok(body.and_then(|body| serde_json::from_str(&body).ok()))
     }
 
+    /// The newest record of the runs that have an agent whose name starts so.
+    pub fn last_record_by_name(&self, start: &str) -> Result<Option<Record>> {
+        let sql = "SELECT body FROM records WHERE run IN (SELECT run FROM agents WHERE name LIKE ?)
+                   ORDER BY n DESC LIMIT 1";
+        let body: Option<String> =
+            self.database.row(sql, [format!("{start}%").as_str()], |row| row.get(0))?;
+        Ok(body.and_then(|body| serde_json::from_str(&body).ok()))
+    }
+
     pub fn position_of(&self, id: &str) -> Result<Option<i64>> {
         self.database.row("SELECT n FROM records WHERE id = ?", [id], |row| row.get(0))
     }

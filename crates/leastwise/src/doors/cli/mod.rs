@@ -88,7 +88,7 @@ enum Command {
     /// Serve one coding client's hooks for as long as it runs
     #[command(hide = true)]
     Keeper(hook::Keeper),
-    /// Say what of the sandbox works on this machine, and how to mend the rest
+    /// Say whether the sandbox and each coding client's hooks work, and how to mend them
     Doctor(doctor::Doctor),
     /// Show what each role can use and cause, and the policy's weak points
     Check(check::Check),
@@ -218,7 +218,7 @@ async fn run(locations: &Locations, command: Command) -> Result<Outcome, Error> 
         Command::Run(command) => command.run(locations).await,
         Command::Keeper(command) => command.run(locations).await,
         Command::Hook(_) | Command::Shell(_) => Ok(Outcome::Fine),
-        Command::Doctor(command) => command.run().await,
+        Command::Doctor(command) => command.run(locations).await,
         Command::Approve(command) => command.run(locations).await,
         Command::Answers(command) => command.run(locations).await,
         Command::Console(command) => command.run(locations).await,

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use leastwise_core::Disk;
 use leastwise_core::constraint::Constraint;
-use leastwise_core::policy::sandbox::{Access, Mount, Sandbox};
+use leastwise_core::policy::Role;
+use leastwise_core::policy::rule::server_of;
+use leastwise_core::policy::sandbox::{Access, EXEC, Mount, Sandbox};
 use leastwise_core::programs::{Load, join};
 use leastwise_core::trust::runnable;
 use leastwise_engine::base::disk::LocalDisk;
@@ -41,6 +43,9 @@ impl Inspection<'_> {
             );
         }
 
+        if self.mounts_only_for_shell() {
+            return;
+        }
         let written = mounts.iter().filter(|mount| mount.access == Access::Write);
         let mut places: BTreeSet<_> =
             written.flat_map(|mount| self.runnable_in(&mount.path)).collect();
@@ -68,6 +73,17 @@ impl Inspection<'_> {
                 }),
             );
         }
+    }
+
+    /// A coding client's shell is kept from the files that make things run. Other code isn't.
+    fn mounts_only_for_shell(&self) -> bool {
+        let is_clients = |each: &Use| {
+            let server = self.policy.servers.get(server_of(each.name));
+            server.is_some_and(|it| it.is_host() && !it.protected.is_empty())
+        };
+        self.uses.iter().any(is_clients)
+            && !self.uses.iter().any(|each| each.name == EXEC)
+            && !self.policy.roles.get(self.role).is_some_and(Role::has_command)
     }
 
     /// What makes things run at the top of a folder, or is pointed at anywhere in it.

@@ -1,4 +1,6 @@
-//! `doctor`: tries each part of the sandbox on this machine, and says how to mend what fails.
+//! `doctor`: tries each part of the sandbox and each client's hooks, and says how to mend what fails.
+
+mod hooks;
 
 use std::path::Path;
 
@@ -9,7 +11,7 @@ use leastwise_sandbox::{Access, Launcher, Mount, Workspace};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Outcome, say};
+use super::{Locations, Outcome, say};
 use crate::Error;
 
 const INSTALL: &str = "on Linux, install bubblewrap 0.7 or later, as with `sudo apt install \
@@ -102,9 +104,10 @@ impl Diagnoses {
 }
 
 impl Doctor {
-    pub(super) async fn run(self) -> Result<Outcome, Error> {
+    pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         let mut checks = Diagnoses::default();
         checks.run().await;
+        checks.clients(locations).await?;
         let ok = checks.0.iter().all(|check| check.ok);
         if self.json {
             say(json!({ "ok": ok, "checks": checks.0 }))?;
