@@ -42,7 +42,7 @@ impl ClientRules {
             let path = format!("{{ under = {under}, except = {except} }}");
             format!("{{ tool = \"{server}:{group}\", where.path = {path} }}")
         };
-        for (name, tool) in policy.servers.values().flat_map(|server| &server.tools) {
+        for (name, tool) in policy.servers.get("it").into_iter().flat_map(|server| &server.tools) {
             let named = string(&format!("{server}.{name}"));
             let vouched = |source: &str| format!("{{ tool = {named}, vouch = \"{source}\" }}");
             let (list, rule) = match tool.effect {
@@ -54,6 +54,8 @@ impl ClientRules {
                 Some(Effect::Write) if tool.has_kind("path") => {
                     (&mut all.write, in_project("write"))
                 }
+                // A search of a whole folder: a yes would show its excepted files too.
+                Some(Effect::Critical) if tool.recursive => continue,
                 _ if tool.fetches => (&mut all.fetch, vouched("site")),
                 Some(Effect::Write) if tool.outward == Some(false) => {
                     (&mut all.shell, vouched("inward"))
