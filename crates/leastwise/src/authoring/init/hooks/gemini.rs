@@ -36,8 +36,9 @@ impl Installer for Gemini {
 
     fn edits(&self, site: &Site, guard: &Guard) -> Result<Vec<Edit>, Error> {
         let settings = File(site.project.join(SETTINGS), Format::JsonWithComments);
-        // Only the status 2 blocks.
-        let command = format!("{} || exit 2", guard.hook_line());
+        // Gemini goes on after the status 1, and after any failure that prints nothing.
+        let failure = "echo 'Leastwise could not check this, so it is blocked.' >&2; exit 2";
+        let command = format!("{} || {{ {failure}; }}", guard.hook_line());
         let timeout = TIMEOUT_SECONDS * 1000;
         let hook =
             json!({ "hooks": [{ "type": "command", "command": command, "timeout": timeout }] });
@@ -49,6 +50,8 @@ impl Installer for Gemini {
             "timeout": timeout,
         });
         edits.push(settings.set(&["mcpServers", GATEWAY], gateway));
+        // The policy refuses it. Without it, the model searches in the shell from the start.
+        edits.push(settings.append(&["tools", "exclude"], json!("grep_search")));
         edits.extend(guard.taken.iter().map(|it| settings.append(&["mcp", "excluded"], json!(it))));
         Ok(edits)
     }
@@ -62,4 +65,40 @@ impl Installer for Gemini {
             "tool_input": { "file_path": file, "content": "" },
         })
     }
+
+    fn notes(&self, _site: &Site) -> Vec<String> {
+        vec![
+            "Start Gemini in this folder, and trust the folder: it reads the hooks only then."
+                .into(),
+            "Gemini's own rules for commands no longer match, since each command is rewritten."
+                .into(),
+        ]
+    }
+
+    fn obstacles(&self, site: &Site) -> Result<Vec<(String, String)>, Error> {
+        let (own, shared) = (site.home.join(SETTINGS), site.project.join(SETTINGS));
+        let mut obstacles = Vec::new();
+        let hooks = site.members(&[own.clone(), shared], &["hooksConfig"])?;
+        if hooks.get("enabled") == Some(&json!(false)) {
+            let way = "remove `hooksConfig.enabled` from its settings";
+            obstacles.push(("Gemini's hooks are turned off".into(), way.into()));
+        }
+        if site.value(&own, &["security", "folderTrust", "enabled"])? != false && !is_trusted(site)?
+        {
+            let way = "start `gemini` here, and trust the folder";
+            obstacles.push(("Gemini doesn't trust this folder".into(), way.into()));
+        }
+        Ok(obstacles)
+    }
+}
+
+/// By the longest of Gemini's rules that covers the project.
+fn is_trusted(site: &Site) -> Result<bool, Error> {
+    let rules = site.members(&[site.home.join(".gemini/trustedFolders.json")], &[])?;
+    let covers = |(path, level): &(&String, &Value)| {
+        let path = Path::new(path);
+        site.project.starts_with(path.parent().filter(|_| *level == "TRUST_PARENT").unwrap_or(path))
+    };
+    let rule = rules.iter().filter(covers).max_by_key(|(path, _)| path.len());
+    Ok(rule.is_some_and(|(_, level)| level != "DO_NOT_TRUST"))
 }

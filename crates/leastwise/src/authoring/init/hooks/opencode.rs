@@ -9,28 +9,7 @@ use super::settings::Format;
 use super::{GATEWAY, Guard, Installer, Servers, Site, TIMEOUT_SECONDS};
 use crate::Error;
 
-const PLUGIN: &str = r#"import { spawn } from "node:child_process";
-
-const hook = (event) => new Promise((resolve, reject) => {
-  const child = spawn(HOOK[0], HOOK.slice(1));
-  let [output, errors] = ["", ""];
-  child.stdout.on("data", (text) => (output += text));
-  child.stderr.on("data", (text) => (errors += text));
-  child.on("error", reject);
-  child.on("close", (code) => (code === 0 ? resolve(output) : reject(new Error(errors))));
-  child.stdin.end(JSON.stringify(event));
-}).then((output) => JSON.parse(output || "{}"));
-
-export const Leastwise = async ({ directory: cwd }) => ({
-  "tool.execute.before": async (call, out) => {
-    const answer = await hook({ event: "tool.execute.before", cwd, ...call, args: out.args });
-    Object.assign(out.args, answer.args);
-  },
-  "tool.execute.after": async (call, output) => {
-    await hook({ event: "tool.execute.after", cwd, ...call, output });
-  },
-});
-"#;
+const PLUGIN: &str = include_str!("opencode.js");
 
 pub struct Opencode;
 
@@ -57,8 +36,12 @@ impl Installer for Opencode {
     }
 
     fn edits(&self, site: &Site, guard: &Guard) -> Result<Vec<Edit>, Error> {
-        let config = File(site.project.join(".opencode/opencode.json"), Format::LooseJson);
-        let plugin = format!("const HOOK = {};\n{PLUGIN}", json!(guard.hook_words()));
+        // It reads both, so one can be ours where the team commits the other.
+        let [first, second] =
+            [".opencode/opencode.json", ".opencode/opencode.jsonc"].map(|it| site.project.join(it));
+        let config =
+            File(if site.is_committed(&first) { second } else { first }, Format::LooseJson);
+        let plugin = PLUGIN.replace("HOOK_COMMAND", &json!(guard.hook_words()).to_string());
         let gateway = json!({
             "type": "local",
             "command": Vec::from_iter([&guard.program].into_iter().chain(&guard.gateway_args)),
@@ -76,10 +59,11 @@ impl Installer for Opencode {
 
     fn write_event(&self, site: &Site, file: &Path) -> Value {
         json!({
-            "event": "tool.execute.before",
-            "sessionID": "doctor",
-            "cwd": site.project,
-            "callID": "doctor",
+            "event": "before",
+            "root": "doctor",
+            "session": { "id": "doctor" },
+            "folder": site.project,
+            "call": "doctor",
             "tool": "write",
             "args": { "filePath": file, "content": "" },
         })
