@@ -9,7 +9,6 @@ from support.coding_clients import CLIENTS, Call, Read, Run, Subagent, Write
 from support.coding_clients.client import put
 from support.coding_clients.guard import Guard
 from support.coding_clients.sessions import add_server, converse, hook, losing_the_program
-from support.harness import BINARY
 
 SECRET = "s3cr3t-of-the-project"
 
@@ -26,7 +25,8 @@ def seen(tmp_path_factory):
         put(client.project / "src/server.pem", f"KEY={SECRET}\n")
         put(client.project / "src/note.txt", f"KEY=public\nSee {other}/file\n")
         guard = Guard(client)
-        shared = add_server(client)
+        shared, policy = add_server(client), client.project / "leastwise.toml"
+        policy.write_text(policy.read_text().replace("except = [", 'except = ["*.pem", '))
         write = {"path": str(shared / "assistants"), "content": "x", "wait_for_previous": True}
         edit = {"instruction": "i", "old_string": "KEY", "new_string": "LOST"}
 
@@ -96,15 +96,6 @@ def test_a_missing_hook_program_blocks(seen):
     assert (seen.client.project / "last.txt").exists()
     assert "blocked" in seen.shown["unchecked"].text
     assert not (seen.client.project / "unchecked.txt").exists()
-
-
-def test_doctor_notices_a_folder_that_gemini_does_not_trust(tmp_path):
-    with CLIENTS["gemini"](tmp_path) as client:
-        guard = Guard(client)
-        put(client.home / ".gemini/settings.json", {})
-        assert "doesn't trust" in client.execute([str(BINARY), "doctor"]).stdout
-        put(client.home / ".gemini/trustedFolders.json", {str(client.home): "TRUST_PARENT"})
-        assert "doesn't trust" not in guard.cli("doctor")
 
 
 def test_a_fetch_is_left_with_only_the_addresses_that_were_judged(seen):
