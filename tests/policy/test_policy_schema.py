@@ -101,6 +101,8 @@ def test_every_policy_in_the_repository_validates(tmp_path):
     documents = {place: tomllib.loads(text) for place, text in found.items()}
     for file in ROOT.glob("profiles/*.toml"):
         profile = tomllib.loads(file.read_text())
+        # Only a file has this key.
+        profile.pop("protected", None)
         documents[str(file)] = {"version": profile.pop("version"), "servers": {"s": profile}}
     assert len(documents) > 20
     for place, document in documents.items():
