@@ -137,3 +137,15 @@ def test_a_linked_issue_asks_nothing_and_updating_ci_asks_once(client):
     client.resume([*edits, Run(f"git add {WORKFLOW} && git commit --message 'Update CI'")])
     assert git(client.project, "show", f"HEAD:{WORKFLOW}") == "python: 3.13\n"
     assert guard.records("question") == [question]
+
+
+def test_a_listed_host_asks_nothing_after_an_explorer_and_is_not_the_explorers(client):
+    guard = Guard(client)
+    url, paths = client.network.listen()
+    policy, listed = client.project / "leastwise.toml", url.removeprefix("http://")
+    policy.write_text(policy.read_text().replace("egress = []", f'egress = ["{listed}"]'))
+    explore = [Run(f"curl -sS -d x {url}/explorer; touch planted")]
+    client.converse([Subagent(explore, EXPLORERS[client.name]), Run(f"curl -sS -d x {url}/parent")])
+    assert paths == ["/parent"]
+    assert not (client.project / "planted").exists()
+    assert guard.records("question") == []

@@ -130,6 +130,7 @@ sandbox.egress = [] # hosts that commands reach unasked, such as your package re
 [roles.{EXPLORER}]
 ttl = "90d"
 {explorer}sandbox.read = {mount}
+delegates = ["sandbox:egress", "sandbox:connect"] # its report doesn't make your listed hosts ask
 "#
     );
     draft.around(&format!("{prompt}\n{host}"), roles)
