@@ -71,6 +71,12 @@ impl Process {
         self.stop = None;
     }
 
+    /// As [`Self::wait`], and it outlasts this value.
+    pub fn ended(&self) -> impl Future<Output = Ending> + use<> {
+        let mut other = Self { stop: None, ending: self.ending.clone() };
+        async move { other.wait().await }
+    }
+
     /// Resolves once no process of the sandbox is left.
     pub async fn wait(&mut self) -> Ending {
         let ending = self.ending.wait_for(Option::is_some).await;

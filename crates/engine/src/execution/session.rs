@@ -267,6 +267,8 @@ impl SandboxSession {
         let launcher = self.execution.sandboxes.launcher()?;
         let workspace = self.resources.workspace(&launcher, secrecy).await?;
         let mut sandbox = launcher.launch(&workspace, spec).await.map_err(unavailable)?;
+        // So that a runtime which stops leaves no cgroup behind.
+        self.execution.tasks.spawn(sandbox.process.ended());
         let proxy =
             sandbox.listeners.pop().ok_or_else(|| unavailable("the sandbox has no proxy"))?;
         Ok((sandbox, egress::serve(proxy, self.clone())))
