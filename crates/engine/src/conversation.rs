@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use leastwise_core::json::digest_value;
+use leastwise_core::record::External;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_store::{Mode, ids};
@@ -119,6 +120,16 @@ impl Engine {
     ) -> Result<(), Refusal> {
         let (role, from) = (writer.agent().role.clone(), vec![writer.id.clone()]);
         self.content.take_external(reader, &role, text, from).await.map(drop)
+    }
+
+    /// A fork holds the text of the conversation of this name, so it is as private as that is.
+    pub async fn inherit_marks(&self, fork: &Arc<Principal>, name: &str) -> Result<(), Refusal> {
+        let (name, content_sha256) = (name.to_owned(), digest_value(name.into()));
+        let row = self.state.store.run(Mode::Read, move |tx| tx.agent_by_name(&name)).await?;
+        let Some(row) = row.filter(|row| row.marks.private) else { return Ok(()) };
+        let (source, flags) = ("an earlier conversation".into(), Default::default());
+        let taken = External { source, content_sha256, flags, result_marks: row.marks };
+        self.content.expose(fork, taken.into()).await
     }
 
     /// Keeps what a command printed for a while, to tell a person where a value came from.

@@ -1,11 +1,12 @@
 //! A question as plain text, for a terminal or a client's dialog. What matters most comes first.
 
+use leastwise_core::policy::sandbox::{UNCONFINED, WIDEN};
 use leastwise_core::record::Remember;
-use leastwise_core::text::printable;
+use leastwise_core::text::{printable, quote};
 use serde_json::json;
 
 use super::arguments::{Label, Shown};
-use super::wording::{quoted, visible};
+use super::wording::{clipped, covered, list, quoted, visible};
 use super::{Provenance, Question, Reading};
 
 impl Question {
@@ -14,16 +15,41 @@ impl Question {
         printable(&format!("{}  {}  by {} ({})", self.id, self.tool, self.role, self.agent))
     }
 
-    /// For a client's dialog that has only yes and no, and shows the call itself.
-    pub fn for_dialog(&self) -> String {
-        let mut lines = vec![format!("Leastwise: {}", self.summary), format!("Why: {}", self.why)];
-        if let Some(offer) =
-            self.remember.as_ref().filter(|_| self.remembered_by_dialog().is_some())
-        {
-            let covers = super::wording::permission(&self.role, &offer.covers, offer.private);
-            lines.push(format!("A yes holds for this conversation: {covers}"));
+    /// For a client's dialog that has only yes and no, and shows the call itself. Paths in the
+    /// folder `project` start with `./`.
+    pub fn for_dialog(&self, project: Option<&str>) -> String {
+        let mut lines = vec![format!("Leastwise: {}", self.point())];
+        // The reason for one of these would only say that it is critical.
+        if ![WIDEN, UNCONFINED].contains(&self.tool.as_str()) && self.unknown_tool().is_none() {
+            lines.push(format!("Why: {}.", self.why));
         }
-        Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n")
+        let lasting = match self.remember.as_ref().filter(|_| self.remembered_by_dialog().is_some())
+        {
+            Some(offer) => {
+                let covers = list(offer.covers.iter().map(covered));
+                format!("lets the {} {covers}, for this conversation", self.role)
+            }
+            None => format!("holds for this one call of the {}", self.role),
+        };
+        lines.push(format!("A yes {lasting}."));
+        let text = Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n");
+        project.map_or(text.clone(), |it| text.replace(&format!(" \"{it}/"), " \"./"))
+    }
+
+    /// The summary from its verb on, and without the tool, which the dialog names.
+    fn point(&self) -> String {
+        if let Some(tool) = self.unknown_tool() {
+            return format!("use {}. Its effects are not checked.", quoted(&clipped(tool)));
+        }
+        let act = self.summary.strip_prefix(&format!("The agent {} wants to ", self.role));
+        let act = act.unwrap_or(&self.summary);
+        let local = format!(" with {}. Nobody else sees the result.", quote(&self.tool));
+        act.strip_suffix(&local).map_or(act.into(), |act| format!("{act}."))
+    }
+
+    /// The client's name for a tool that its profile lacks.
+    fn unknown_tool(&self) -> Option<&str> {
+        self.args.get("tool")?.as_str().filter(|_| self.tool.ends_with(".other"))
     }
 
     /// How a yes in such a dialog is remembered. It never lets private data go a second time.

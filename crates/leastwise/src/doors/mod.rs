@@ -2,7 +2,7 @@
 
 pub mod cli;
 mod console;
-mod hooks;
+pub(crate) mod hooks;
 mod http;
 pub mod library;
 mod mcp;

@@ -1,7 +1,8 @@
 //! Who is behind an event: a conversation's first agent, or one of its subagents.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use leastwise_core::refusal::Refusal;
 use leastwise_engine::Engine;
@@ -9,10 +10,13 @@ use leastwise_engine::agents::Principal;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::event::{Event, Subagent};
+use super::event::{Event, Happening, Subagent};
 
 /// How many calls that may start a subagent are kept in mind.
 const MAX_EXPECTED: usize = 256;
+/// A client gets this many pauses in which to write down where a conversation came from.
+const PAUSES: usize = 50;
+const PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Members {
     engine: Arc<Engine>,
@@ -21,6 +25,8 @@ pub struct Members {
     /// By name. It is locked while one is being made.
     known: tokio::sync::Mutex<HashMap<String, Arc<Principal>>>,
     expected: Mutex<Vec<Expected>>,
+    /// The conversations that have the marks of those that they were forked from.
+    has_inherited: Mutex<HashSet<String>>,
 }
 
 /// A call that may start a subagent. Few clients say whose a new subagent is.
@@ -32,7 +38,8 @@ struct Expected {
 
 impl Members {
     pub fn new(engine: Arc<Engine>, client: &'static str, role: String) -> Self {
-        Self { engine, client, role, known: Default::default(), expected: Mutex::default() }
+        let (known, expected, has_inherited) = Default::default();
+        Self { engine, client, role, known, expected, has_inherited }
     }
 
     /// The agent behind an event. One that is new is made first.
@@ -65,6 +72,34 @@ impl Members {
             self.engine.inform(&child, other, Value::Null).await?;
         }
         Ok(child)
+    }
+
+    /// Before a fork's first call, gives it the private mark of what it was forked from.
+    pub async fn inherit(
+        &self,
+        event: &Event,
+        forked_from: impl Fn() -> Option<BTreeSet<String>>,
+    ) -> Result<(), Refusal> {
+        let is_call = matches!(event.what, Happening::Before { .. });
+        if !is_call || self.has_inherited.lock().contains(&event.conversation) {
+            return Ok(());
+        }
+        let mut earlier = None;
+        for _ in 0..PAUSES {
+            earlier = forked_from();
+            if earlier.is_some() {
+                break;
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+        let conversation = event.conversation.clone();
+        let first =
+            Event { conversation, subagent: None, has_dialog: false, what: Happening::Start };
+        for id in earlier.iter().flatten().filter(|id| **id != event.conversation) {
+            self.engine.inherit_marks(&self.of(&first).await?, &self.name(id, None)).await?;
+        }
+        self.has_inherited.lock().insert(first.conversation);
+        Ok(())
     }
 
     fn possible_parents(&self, first: &Principal, subagent: &Subagent) -> Vec<Arc<Principal>> {

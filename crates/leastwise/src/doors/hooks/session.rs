@@ -34,7 +34,7 @@ const OTHER: &str = "other";
 pub struct Session {
     pub engine: Arc<Engine>,
     client: ClientName,
-    members: Members,
+    pub members: Members,
     /// This program and the keeper's socket, by which the client is to run a command.
     shell: [String; 2],
     open: Mutex<VecDeque<OpenCall>>,

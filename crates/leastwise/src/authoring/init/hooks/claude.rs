@@ -9,14 +9,14 @@ use super::settings::Format;
 use super::{GATEWAY, Guard, Installer, Servers, Site, TIMEOUT_SECONDS, git};
 use crate::Error;
 use crate::authoring::init::restrictions::Restrictions;
+use crate::doors::hooks::claude_line::{PREFIX_FILE, PREFIX_VARIABLE};
 
-const EVENTS: [&str; 7] = [
+const EVENTS: [&str; 6] = [
     "SessionStart",
     "UserPromptSubmit",
     "PreToolUse",
     "PostToolUse",
     "PostToolUseFailure",
-    "SubagentStart",
     "SubagentStop",
 ];
 const LOCAL: &str = ".claude/settings.local.json";
@@ -55,13 +55,20 @@ impl Installer for Claude {
     fn edits(&self, site: &Site, guard: &Guard) -> Result<Vec<Edit>, Error> {
         let local = File(site.project.join(LOCAL), Format::Json);
         let (own, key) = (File(own_file(site), Format::Json), project_key(site));
+        // With `args` it starts at once, and not by way of a shell and the prefix.
         let hook = json!({ "hooks": [{
             "type": "command",
-            "command": guard.hook_line(),
+            "command": guard.program,
+            "args": guard.hook_args,
             "onFailure": "block",
             "timeout": TIMEOUT_SECONDS,
         }] });
         let mut edits = Vec::from(EVENTS.map(|it| local.append(&["hooks", it], hook.clone())));
+        // The prefix has to be one word, so it is a script.
+        let prefix = site.project.join(PREFIX_FILE);
+        edits.push(local.set(&["env", PREFIX_VARIABLE], json!(prefix)));
+        let script = format!("#!/bin/sh\nexec {} --line \"$1\"\n", guard.hook_line());
+        edits.push(Edit::whole(prefix, script));
         let gateway = json!({
             "type": "stdio",
             "command": guard.program,
@@ -90,10 +97,23 @@ impl Installer for Claude {
         })
     }
 
+    fn notes(&self, site: &Site) -> Vec<String> {
+        let is_set = |place: &[&str]| {
+            let mut values =
+                settings(site).into_iter().filter_map(|it| site.value(&it, place).ok());
+            values
+                .find(|it| !it.is_null())
+                .is_some_and(|it| it != false && it != json!(site.project.join(PREFIX_FILE)))
+        };
+        let prefix = format!("Your own {PREFIX_VARIABLE} is replaced in this project.");
+        let sandbox = "Claude Code's own sandbox is on, and commands may not reach Leastwise's \
+            from inside it. Turn it off here with /sandbox.";
+        let notes = [(["env", PREFIX_VARIABLE], prefix), (["sandbox", "enabled"], sandbox.into())];
+        notes.into_iter().filter(|(place, _)| is_set(place)).map(|(_, note)| note).collect()
+    }
+
     fn obstacles(&self, site: &Site) -> Result<Vec<(String, String)>, Error> {
-        let user = site.folder("CLAUDE_CONFIG_DIR", ".claude").join("settings.json");
-        // The first that says counts.
-        for file in [site.project.join(LOCAL), site.project.join(".claude/settings.json"), user] {
+        for file in settings(site) {
             if let Some(is_off) = site.value(&file, &["disableAllHooks"])?.as_bool() {
                 let cause = format!("`disableAllHooks` in {} turns them off", file.display());
                 let fix = format!("set it to false in {LOCAL}");
@@ -102,6 +122,12 @@ impl Installer for Claude {
         }
         Ok(Vec::new())
     }
+}
+
+/// The first of these that has a setting counts.
+fn settings(site: &Site) -> [PathBuf; 3] {
+    let user = site.folder("CLAUDE_CONFIG_DIR", ".claude").join("settings.json");
+    [site.project.join(LOCAL), site.project.join(".claude/settings.json"), user]
 }
 
 fn own_file(site: &Site) -> PathBuf {

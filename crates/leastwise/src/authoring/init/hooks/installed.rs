@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use leastwise_core::json::digest;
@@ -242,7 +243,11 @@ impl Rewrite {
             (Some(text), true) => rewrite(file, text),
             (Some(text), false) => {
                 fs::create_dir_all(file.parent().unwrap_or(file)).map_err(failed)?;
-                private::replace(file, text.as_bytes())
+                private::replace(file, text.as_bytes())?;
+                if text.starts_with("#!") {
+                    fs::set_permissions(file, fs::Permissions::from_mode(0o700)).map_err(failed)?;
+                }
+                Ok(())
             }
         }
     }

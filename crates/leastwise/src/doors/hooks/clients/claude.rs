@@ -1,5 +1,8 @@
 //! Claude Code, and the Claude Agent SDK.
 
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -28,12 +31,31 @@ impl Adapter for Claude {
     }
 
     fn variables(&self) -> &'static [&'static str] {
-        &["CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_SHELL_PREFIX"]
+        &[
+            "CLAUDE_CODE_ENTRYPOINT",
+            "CLAUDE_CODE_SESSION_ATTENDED",
+            "CLAUDE_PROJECT_DIR",
+            claude_line::PREFIX_VARIABLE,
+        ]
     }
 
     fn hands_over_commands(&self, event: &Value) -> bool {
-        let prefix = variable(event, "CLAUDE_CODE_SHELL_PREFIX");
+        let prefix = variable(event, claude_line::PREFIX_VARIABLE);
         prefix.is_some_and(|it| Path::new(it).ends_with(claude_line::PREFIX_FILE))
+    }
+
+    /// A fork's transcript has the earlier turns, each with the session in which it was made.
+    fn forked_from(&self, event: &Value) -> Option<BTreeSet<String>> {
+        let Some(path) = event.get("transcript_path").and_then(Value::as_str) else {
+            return Some(BTreeSet::new());
+        };
+        let (mut sessions, mut is_written) = (BTreeSet::new(), false);
+        for line in BufReader::new(File::open(path).ok()?).lines().map_while(Result::ok) {
+            is_written |= line.contains(r#""type":"assistant""#);
+            let rest = line.rsplit_once(r#""requestSessionId":""#);
+            sessions.extend(rest.and_then(|(_, rest)| Some(rest.split_once('"')?.0.to_owned())));
+        }
+        is_written.then_some(sessions)
     }
 
     fn read(&self, event: &Value) -> Option<Event> {
@@ -81,10 +103,9 @@ impl Adapter for Claude {
         let (mut input, mut output) = (given.clone(), Map::new());
         let shell = match response {
             Response::Deny(reason) if event.get("tool_name") == Some(&json!("Grep")) => {
-                let stderr = format!("{reason} {SEARCH_IN_SHELL}");
-                return Reply { stderr, code: BLOCK, ..Reply::default() };
+                return deny(event, format!("{reason} {SEARCH_IN_SHELL}"));
             }
-            Response::Deny(stderr) => return Reply { stderr, code: BLOCK, ..Reply::default() },
+            Response::Deny(reason) => return deny(event, reason),
             Response::Labelled(_) => return Reply::default(),
             Response::Proceed => None,
             Response::Shell(words) => Some(words),
@@ -96,7 +117,10 @@ impl Adapter for Claude {
             }
             Response::Ask { question, shell } => {
                 output.insert("permissionDecision".into(), "ask".into());
-                output.insert("permissionDecisionReason".into(), question.for_dialog().into());
+                output.insert(
+                    "permissionDecisionReason".into(),
+                    question.for_dialog(variable(event, "CLAUDE_PROJECT_DIR")).into(),
+                );
                 shell
             }
         };
@@ -119,6 +143,18 @@ impl Adapter for Claude {
         output.insert("hookEventName".into(), "PreToolUse".into());
         Reply { stdout: json!({ "hookSpecificOutput": output }).to_string(), ..Reply::default() }
     }
+}
+
+/// The status blocks. Without the decision too, the model would be shown the hook's whole line.
+fn deny(event: &Value, reason: String) -> Reply {
+    let output = json!({ "hookSpecificOutput": {
+        "hookEventName": "PreToolUse",
+        "permissionDecision": "deny",
+        "permissionDecisionReason": reason,
+    } });
+    let is_before = event.get("hook_event_name") == Some(&json!("PreToolUse"));
+    let stdout = if is_before { output.to_string() } else { String::new() };
+    Reply { stdout, stderr: reason, code: BLOCK, ..Reply::default() }
 }
 
 fn variable<'a>(event: &'a Value, name: &str) -> Option<&'a str> {

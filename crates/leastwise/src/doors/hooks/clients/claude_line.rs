@@ -5,7 +5,8 @@
 
 use std::path::PathBuf;
 
-/// The script that `CLAUDE_CODE_SHELL_PREFIX` names, in the project.
+pub const PREFIX_VARIABLE: &str = "CLAUDE_CODE_SHELL_PREFIX";
+/// The script that it names, in the project.
 pub const PREFIX_FILE: &str = ".claude/leastwise-shell";
 /// Claude Code ends each command's line with this and a file, from which it takes the next folder.
 const ENDING: &str = " && pwd -P >| ";

@@ -6,6 +6,7 @@ use leastwise_core::calls::Call;
 use leastwise_engine::base::disk;
 use serde_json::{Map, Value, json};
 
+use self::Own::{Drafts, Given, Memory};
 use super::super::event::Action;
 
 /// The arguments that name a file or a folder.
@@ -18,6 +19,19 @@ const BOOKKEEPING: &[&str] = &[
     "StructuredOutput", "SubagentHandback", "TaskCreate", "TaskGet", "TaskList", "TaskOutput",
     "TaskStop", "TaskUpdate", "TodoWrite", "ToolSearch",
 ];
+
+/// The sorts of files that Claude Code keeps for its model.
+#[derive(PartialEq)]
+enum Own {
+    /// Plans and scratch files.
+    Drafts,
+    /// Notes, which later conversations take as instructions.
+    Memory,
+    /// Long results, the output of background commands, and the files of skills.
+    Given,
+}
+
+const ALL: &[Own] = &[Drafts, Memory, Given];
 
 pub fn action(event: &Value) -> Option<Action> {
     let (tool, cwd) = (event.get("tool_name")?.as_str()?, event.get("cwd")?.as_str()?);
@@ -33,12 +47,13 @@ pub fn action(event: &Value) -> Option<Action> {
     for key in PATHS.into_iter().filter(|_| !tool.starts_with("mcp__")) {
         args.extend(text(key).map(|path| (key.into(), absolute(path, cwd).into())));
     }
-    let is_own = |key: &str, may_write: bool| {
+    let is_own = |key: &str, sorts: &[Own]| {
         let path = text(key).map(|path| absolute(path, cwd));
-        path.is_some_and(|path| is_in_own_folder(event, &path, may_write))
+        path.is_some_and(|path| is_in_own_folder(event, &path, sorts))
     };
     let in_repository = |tool: &str, mut args: Map<String, Value>| {
-        args.insert("repository".into(), repository(cwd).into());
+        let folder = args.remove("path").unwrap_or(repository(cwd).into());
+        args.insert("repository".into(), folder);
         call(tool, args)
     };
     Some(match tool {
@@ -49,8 +64,9 @@ pub fn action(event: &Value) -> Option<Action> {
             unconfined: given.get("dangerouslyDisableSandbox") == Some(&json!(true)),
             call: call("Bash", args),
         },
-        "Read" if is_own("file_path", false) => Action::Tool(call("ReadOwn", args)),
-        "Write" | "Edit" if is_own("file_path", true) => Action::Tool(call("WriteOwn", args)),
+        "Read" if is_own("file_path", ALL) => Action::Tool(call("ReadOwn", args)),
+        "Write" | "Edit" if is_own("file_path", &[Drafts]) => Action::Tool(call("Draft", args)),
+        "Write" | "Edit" if is_own("file_path", &[Memory]) => Action::Tool(call("Remember", args)),
         "Glob" if leaves_its_folder(text("pattern")?) => Action::Tool(beyond("outside its folder")),
         "Grep" if text("path").is_some_and(|it| Path::new(&absolute(it, cwd)).is_file()) => {
             Action::Tool(call("GrepFile", args))
@@ -77,7 +93,7 @@ pub fn action(event: &Value) -> Option<Action> {
                 "Skill" if text("args").is_some_and(attaches) => beyond("with a file attached"),
                 // Nothing says whose a workflow's agents are, and they would be the first agent's.
                 "Workflow" if event.get("agent_id").is_some() => beyond("by a subagent"),
-                "Workflow" if given.contains_key("scriptPath") && !is_own("scriptPath", false) => {
+                "Workflow" if given.contains_key("scriptPath") && !is_own("scriptPath", ALL) => {
                     beyond("from a file")
                 }
                 _ => call(tool, args),
@@ -85,6 +101,8 @@ pub fn action(event: &Value) -> Option<Action> {
         },
         "SendMessage" => {
             let to = text("to")?;
+            // Claude Code adds copies of these under other names.
+            args.retain(|key, _| ["to", "summary", "message"].contains(&key.as_str()));
             let call = if is_here(to) { call(tool, args) } else { beyond("to another session") };
             Action::Message { call, to: to.into() }
         }
@@ -144,9 +162,8 @@ fn is_here(to: &str) -> bool {
     to == "main" || to.strip_prefix('a').is_some_and(is_id)
 }
 
-/// Whether Claude Code keeps this file for its model: a plan, a note, a long result, the output of
-/// a background command, or a part of a skill. A link is judged by where it leads.
-fn is_in_own_folder(event: &Value, path: &str, may_write: bool) -> bool {
+/// A link is judged by where it leads.
+fn is_in_own_folder(event: &Value, path: &str, sorts: &[Own]) -> bool {
     let is_in = || {
         let session = Path::new(event.get("transcript_path")?.as_str()?.strip_suffix(".jsonl")?);
         let (project, home) = (session.parent()?, session.ancestors().nth(3)?);
@@ -155,15 +172,19 @@ fn is_in_own_folder(event: &Value, path: &str, may_write: bool) -> bool {
             .join(format!("claude-{}", rustix::process::getuid().as_raw()))
             .join(project.file_name()?)
             .join(session.file_name()?);
-        let mut folders =
-            vec![home.join("plans"), project.join("memory"), temporary.join("scratchpad")];
-        if !may_write {
-            folders.extend([session.join("tool-results"), session.join("workflows")]);
-            folders.extend([temporary.join("tasks"), home.join("skills")]);
-            folders.push(home.join("plugins/cache"));
-        }
+        let folders = [
+            (Drafts, home.join("plans")),
+            (Drafts, temporary.join("scratchpad")),
+            (Memory, project.join("memory")),
+            (Given, session.join("tool-results")),
+            (Given, session.join("workflows")),
+            (Given, temporary.join("tasks")),
+            (Given, home.join("skills")),
+            (Given, home.join("plugins/cache")),
+        ];
+        let folders = folders.iter().filter(|(sort, _)| sorts.contains(sort));
         let path = disk::resolve(Path::new(path)).ok()?;
-        let mut folders = folders.iter().filter_map(|folder| disk::resolve(folder).ok());
+        let mut folders = folders.filter_map(|(_, folder)| disk::resolve(folder).ok());
         Some(folders.any(|folder| Path::new(&path).starts_with(folder)))
     };
     is_in() == Some(true)

@@ -10,6 +10,8 @@ mod gemini;
 mod javascript;
 mod opencode;
 
+use std::collections::BTreeSet;
+
 use clap::ValueEnum;
 use leastwise_core::json;
 use serde_json::Value;
@@ -50,6 +52,11 @@ trait Adapter: Sync {
     /// Whether the client itself hands each command to us, so that none has to be rewritten.
     fn hands_over_commands(&self, _event: &Value) -> bool {
         false
+    }
+
+    /// The conversations whose text this one holds. None while the client has yet to write that down.
+    fn forked_from(&self, _event: &Value) -> Option<BTreeSet<String>> {
+        Some(BTreeSet::new())
     }
 
     /// None if the event lacks something that it must have.
@@ -98,6 +105,8 @@ impl ClientName {
         let by_text = self.adapter().hands_over_commands(&event);
         let read =
             self.adapter().read(&event).ok_or_else(|| unreadable("it is incomplete".into()))?;
+        let inherited = session.members.inherit(&read, || self.adapter().forked_from(&event)).await;
+        inherited.map_err(|refusal| Error::setup(refusal.told()))?;
         Ok(self.adapter().write(&event, session.respond(read, by_text).await))
     }
 
