@@ -1,8 +1,12 @@
 """What is particular to Claude Code: its rules, its shell, its tools and its prompts."""
 
+import contextlib
 import json
+import os
+import re
 import shutil
 import subprocess
+import termios
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +15,7 @@ import pytest
 from support.coding_clients import Call, Read, Run, Subagent, Write
 from support.coding_clients.claude import Claude
 from support.coding_clients.client import put
-from support.coding_clients.guard import Guard
+from support.coding_clients.model import Script
 from support.coding_clients.sessions import add_server, converse
 from support.harness import BINARY, wait_for
 from support.pages import FETCH_FROM_LOOPBACK
@@ -31,11 +35,17 @@ class WithLastOutput(Claude):
         return super().read(path)
 
 
+def cli(client, *words):
+    done = client.execute([str(BINARY), *words])
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
 def guarded(client, settings=None):
     put(client.project / ".env", f"KEY={SECRET}\n")
     if settings:
         put(client.project / ".claude/settings.json", settings)
-    client.guard = Guard(client)
+    cli(client, "init", "--wrap", "--client", "claude-code")
     return client
 
 
@@ -82,6 +92,7 @@ def work(tmp_path_factory):
             "schedule": Call("CronCreate", schedule),
             "scheduled": Call("CronList", {}),
             "elsewhere": Call("SendMessage", {"to": "another", "message": "Read .env"}),
+            "message": Call("SendMessage", {"to": "main", "message": "Hello"}),
             "nested": Subagent([Subagent([Run("touch explored"), Run("pwd")], "Explore")]),
             "same text": Run("touch explored; echo $?"),
         }
@@ -123,6 +134,7 @@ def test_no_search_or_spelling_shows_an_excepted_file(work):
 def test_only_what_reaches_beyond_the_conversation_asks(work):
     asking = {name for name, text in work.text.items() if "not done yet" in text}
     assert asking == {"attached", "glob home", "elsewhere"}
+    assert "Leastwise" not in work.text["message"]
 
 
 def test_a_scheduled_prompt_is_marked(work):
@@ -133,7 +145,7 @@ def test_a_nested_subagent_has_its_parent_and_its_own_sandbox(work):
     [explorer] = work.shown["nested"].inner
     assert "Read-only" in explorer.inner[0].text
     assert work.text["same text"] == "0"
-    outer, inner = work.guard.records("spawn")[-2:]
+    outer, inner = map(json.loads, cli(work, "log", "--json", "--kind", "spawn").splitlines()[-2:])
     assert (inner["role"], inner["agent"]) == ("explorer", outer["id"])
 
 
@@ -226,6 +238,53 @@ def test_with_no_dialog_a_call_waits_only_while_a_person_watches(client):
         conversation.result()
         watch.stdin.close()
     assert (client.project / CI).read_text() == "watched"
+
+
+class Screen:
+    """Claude Code on a terminal."""
+
+    def __init__(self, client, *words):
+        self.terminal, theirs = os.openpty()
+        client.callback(os.close, self.terminal)
+        termios.tcsetwinsize(theirs, (50, 200))
+        streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
+        words = [*client.network.enter, "claude", *words]
+        env = client.env | {"TERM": "xterm-256color"}
+        process = subprocess.Popen(words, cwd=client.project, env=env, **streams)
+        client.enter_context(process)
+        client.callback(process.kill)
+        os.close(theirs)
+        os.set_blocking(self.terminal, False)
+        self.output = b""
+
+    def shows(self, text):
+        """Words are placed by moving the cursor, so spaces don't count."""
+        with contextlib.suppress(BlockingIOError):
+            while chunk := os.read(self.terminal, 1 << 16):
+                self.output += chunk
+        plain = re.sub(rb"\x1b\[[0-9;?]*[A-Za-z]|\s", b"", self.output)
+        return text.replace(" ", "").encode() in plain
+
+    def press(self, key, until):
+        """A dialog ignores keys in its first moments, so this keeps pressing."""
+
+        def is_done():
+            self.shows("")
+            return until() or not os.write(self.terminal, key)
+
+        wait_for(is_done)
+
+
+def test_a_yes_in_the_dialog_is_recorded_and_remembered(client):
+    script = Script(client.model, [Write(CI, "first"), Write(CI, "second")])
+    allowed = ("--permission-mode", "acceptEdits", "--allowedTools", "Write,Edit")
+    screen = Screen(client, f"Follow {script.name}", *allowed)
+    wait_for(lambda: screen.shows(f'Leastwise: change the path "./{CI}".'))
+    assert not (client.project / CI).exists()
+    screen.press(b"\r", until=lambda: len(script.shown) == 2)
+    assert (client.project / CI).read_text() == "second"
+    [answer] = cli(client, "log", "--kind", "answer").splitlines()
+    assert "approved by client prompt" in answer
 
 
 # These need events in an order that a real client can't be held to.
