@@ -9,6 +9,7 @@ from support.coding_clients import CLIENTS, Call, Read, Run, Subagent, Write
 from support.coding_clients.client import put
 from support.coding_clients.guard import Guard
 from support.coding_clients.sessions import add_server, converse, hook, losing_the_program
+from support.harness import BINARY
 
 SECRET = "s3cr3t-of-the-project"
 
@@ -39,6 +40,9 @@ def seen(tmp_path_factory):
             "encoded": Read("src/server%2epem"),
             "guessed": Call("replace", {"file_path": "server.pem", **edit}),
             "folder": Call("run_shell_command", {"command": "cat 'note.txt'", "dir_path": "src"}),
+            "names": Call("glob", {"pattern": "**/*.txt"}),
+            "names outside": Call("glob", {"pattern": "../home/.git*"}),
+            "plan": Call("write_todos", {"todos": [{"description": "d", "status": "pending"}]}),
             "grep": Call("grep_search", {"pattern": "KEY"}),
             "search": Run("grep -r KEY ."),
             "variables": Run("echo BASH_ENV=evil.sh | tee .env .gemini/.env"),
@@ -71,6 +75,12 @@ def test_neither_a_search_nor_a_path_that_gemini_respells_reaches_an_excepted_fi
     assert (seen.client.project / "src/server.pem").read_text() == f"KEY={SECRET}\n"
 
 
+def test_a_plan_and_a_list_of_names_ask_nothing_unless_it_leaves_the_folder(seen):
+    assert "Successfully" in seen.shown["plan"].text
+    assert "src/note.txt" in seen.shown["names"].text
+    assert "needs_approval" in seen.shown["names outside"].text
+
+
 def test_no_variables_can_be_planted(seen):
     assert "BASH_ENV" in seen.shown["variables"].text
     assert not (seen.client.project / ".env").exists()
@@ -96,6 +106,17 @@ def test_a_missing_hook_program_blocks(seen):
     assert (seen.client.project / "last.txt").exists()
     assert "blocked" in seen.shown["unchecked"].text
     assert not (seen.client.project / "unchecked.txt").exists()
+
+
+def test_doctor_notices_a_folder_that_gemini_does_not_trust(tmp_path):
+    with CLIENTS["gemini"](tmp_path) as client:
+        Guard(client)
+        put(client.home / ".gemini/settings.json", {})
+        assert "doesn't trust" in client.execute([str(BINARY), "doctor"]).stdout
+        put(client.home / ".gemini/trustedFolders.json", {str(client.home): "TRUST_PARENT"})
+        said = client.execute([str(BINARY), "doctor"]).stdout
+        assert "its hook runs, and blocks" in said
+        assert "doesn't trust" not in said
 
 
 def test_a_fetch_is_left_with_only_the_addresses_that_were_judged(seen):

@@ -59,6 +59,7 @@ def seen(tmp_path_factory):
             ),
         }
         shown = converse(client, steps, f"Look at {typed}/page and")
+        put(config, json.loads(config.read_text()) | {"permission": "allow"})
         steps = {"fetch": fetch(f"{typed}/page")}
         steps |= losing_the_program(client, ".opencode/plugins/leastwise.js")
         shown |= converse(client, steps, resume=True)
@@ -80,6 +81,8 @@ def test_a_command_runs_in_its_folder_and_the_users_own_rules_still_match_it(see
 
 def test_neither_a_search_nor_a_mention_in_a_task_shows_an_excepted_file(seen):
     assert "in the shell" in seen.shown["grep"].text
+    offered = {tool["function"]["name"] for tool in seen.client.model.requests[-1]["tools"]}
+    assert offered & {"grep", "bash"} == {"bash"}
     assert "KEY=public" in seen.shown["search"].text
     assert SECRET not in str(seen.client.model.requests)
 

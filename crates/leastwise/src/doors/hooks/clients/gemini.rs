@@ -147,9 +147,13 @@ fn action(event: &Value) -> Option<Action> {
         };
         return Some(Action::Tool(call(json!({ "url": url }))));
     }
-    if tool == "glob" && text("pattern").is_some_and(|it| it.starts_with('/') || it.contains(".."))
-    {
-        return None;
+    let leaves_folder = |pattern: String| pattern.starts_with('/') || pattern.contains("..");
+    if tool == "glob" && text("pattern").is_some_and(leaves_folder) {
+        // The profile lacks this name, so a person is asked.
+        return Some(Action::Tool(Call {
+            tool: "glob beyond its folder".into(),
+            args: args.into(),
+        }));
     }
     if let Some((key, path)) = path_key(tool).map(|key| (key, whole(key))) {
         args.insert(key.into(), path.into());
