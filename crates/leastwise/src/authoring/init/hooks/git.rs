@@ -18,6 +18,12 @@ pub fn top(project: &Path) -> Option<PathBuf> {
     git(project, &["rev-parse", "--show-toplevel"]).map(PathBuf::from)
 }
 
+/// The first working tree of the project's repository.
+pub fn first_tree(project: &Path) -> Option<PathBuf> {
+    let common = git(project, &["rev-parse", "--path-format=absolute", "--git-common-dir"])?;
+    Path::new(&common).parent().map(PathBuf::from)
+}
+
 pub fn is_committed(project: &Path, file: &Path) -> bool {
     git(project, &["ls-files", "--error-unmatch", "--", &file.to_string_lossy()]).is_some()
 }

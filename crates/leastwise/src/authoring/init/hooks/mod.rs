@@ -88,6 +88,8 @@ pub struct Servers {
 pub struct Guard {
     /// This program, by its whole path.
     pub program: String,
+    /// The first words of a command that a hook has admitted, for a rule of the client's.
+    pub shell_start: [String; 4],
     pub hook_args: Vec<String>,
     pub gateway_args: Vec<String>,
     /// What the servers need of the gateway's environment.

@@ -25,7 +25,7 @@ use crate::authoring::init::server::{self, Server};
 use crate::authoring::init::survey::survey;
 use crate::authoring::init::wrap::{self, Backups};
 use crate::authoring::init::{self, document, report, workdir};
-use crate::doors::hooks::{ClientName, own_program};
+use crate::doors::hooks::{Address, ClientName, own_program};
 
 /// One run of `init --client`.
 struct Setup<'a> {
@@ -195,8 +195,10 @@ impl Setup<'_> {
         let mut env =
             BTreeMap::from_iter(self.installed.clients.values().flat_map(|it| it.env.clone()));
         env.extend(servers.guarded.iter().flat_map(|server| server.variables.clone()));
+        let program = own_program()?.to_string_lossy().into_owned();
         let guard = Guard {
-            program: own_program()?.to_string_lossy().into_owned(),
+            shell_start: Address::new(&state, self.client, ASSISTANT, 0).shell_within(&program),
+            program,
             hook_args: words(&["hook", name]),
             gateway_args: words(&["mcp", "--client", name, "--role", ASSISTANT]),
             env,

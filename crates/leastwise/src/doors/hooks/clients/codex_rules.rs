@@ -59,8 +59,7 @@ fn has_rule(command: &str, turn: &Value, keeper: &Address) -> Option<bool> {
             Vec::from_iter(part.split_whitespace().map(|it| it.replace(['\'', '"'], "")))
         })),
     };
-    // The running program, since the PATH may lead into the project.
-    let codex = format!("/proc/{}/exe", keeper.owner()?);
+    let codex = program_of(keeper.owner()?)?;
     for (at, words) in simple.iter().filter(|words| !words.is_empty()).enumerate() {
         let mut check = Command::new(&codex);
         check.args(["execpolicy", "check", "--resolve-host-executables"]).stdin(Stdio::null());
@@ -72,6 +71,15 @@ fn has_rule(command: &str, turn: &Value, keeper: &Address) -> Option<bool> {
         }
     }
     Some(false)
+}
+
+/// The PATH may lead into the project, so the program is found by its process.
+fn program_of(process: i32) -> Option<PathBuf> {
+    if cfg!(target_os = "linux") {
+        return Some(format!("/proc/{process}/exe").into());
+    }
+    let listed = Command::new("/bin/ps").args(["-o", "comm=", "-p", &process.to_string()]).output();
+    Some(String::from_utf8(listed.ok()?.stdout).ok()?.trim().into())
 }
 
 /// Most files of rules only allow, and those cost no check.
