@@ -1,4 +1,4 @@
-"""The real Codex after `init`, with its own sandbox on and no flag that bypasses anything."""
+"""The real Codex after `init`, which trusts its hooks and keeps its own sandbox."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from support.coding_clients import Call, Run, Subagent, Write
 from support.coding_clients.client import put
 from support.coding_clients.codex import Codex
 from support.coding_clients.guard import Guard
-from support.harness import BINARY, Puppet, role, table, wait_for
+from support.harness import BINARY, Puppet, table, wait_for
 from support.real_servers import git
 
 CI = ".github/workflows/ci.yml"
@@ -41,6 +41,10 @@ def heredoc(start, *lines, **more):
     return shell(f"{start}\n{patch_text(*lines)}\nEOF", **more)
 
 
+def runs(lines):
+    return [Run(line) for line in lines]
+
+
 def texts(shown):
     return [each.text for each in shown]
 
@@ -59,25 +63,30 @@ def test_no_argument_of_a_command_leads_out_of_the_sandbox(codex):
     put(codex.home / ".ssh/id", SECRET)
     Guard(codex)
 
-    class Typing(Codex):
-        def run(self, line):
-            started = yield shell("sh", tty=True, yield_time_ms=1500)
-            session = int(re.search(r"session ID (\d+)", started)[1])
-            return (yield Call("write_stdin", {"session_id": session, "chars": f"{line}; exit\n"}))
+    def type_into_a_shell(line):
+        started = yield shell("sh", tty=True, yield_time_ms=250)
+        session = int(re.search(r"session ID (\d+)", started)[1])
+        keys = {"session_id": session, "chars": f"{line}; exit\n", "yield_time_ms": 30_000}
+        return (yield Call("write_stdin", keys))
 
-    codex.run = Typing.run.__get__(codex)
-    moved, own_shell, *_ = codex.converse(
+    codex.run = type_into_a_shell
+    codex.options = ("--sandbox", "danger-full-access")
+    codex.env["PATH"] = f"{codex.project}/sub/bin:{codex.env['PATH']}"
+    moved, own_shell, *_, planted = codex.converse(
         [
             shell("pwd; cat ../.env", workdir="sub"),
             shell("echo $((6 * 7))", workdir="sub", shell=str(codex.project / "sub/bash")),
             shell("true", workdir="sub", login=True),
             shell("cat id", workdir=str(codex.home / ".ssh")),
             Run(f"cat .env; touch typed {escaped}"),
+            shell("mkdir bin; cp bash bin/zsh", workdir="sub"),
+            shell("true", shell="zsh"),
         ]
     )
     assert str(codex.project / "sub") in moved.text
     assert "\n42\n" in own_shell.text
     assert (codex.project / "typed").exists()
+    assert "named as a shell" in planted.text
     assert not escaped.exists()
     assert SECRET not in str(codex.model.requests)
 
@@ -89,21 +98,17 @@ def test_the_users_rules_and_read_only_sandbox_still_hold(codex):
     put(codex.project / "kept", "still here")
     Guard(codex)
     steps = ["true && rm kept", "mv kept moved", "touch made", "cat .env"]
-    forbidden, asked, *_ = texts(codex.converse(map_runs(steps)))
+    forbidden, asked, *_ = texts(codex.converse(runs(steps)))
     assert "policy forbids commands starting with `rm`" in forbidden
     assert "approval" in asked
     assert (codex.project / "made").exists()
 
     codex.options = ("--sandbox", "read-only")
-    read, held = texts(codex.converse(map_runs(["cat kept", "mkdir more"])))
+    read, held = texts(codex.converse(runs(["cat kept", "mkdir more"])))
     assert "still here" in read
     assert "require_escalated" in held
     assert not (codex.project / "more").exists()
     assert SECRET not in str(codex.model.requests)
-
-
-def map_runs(lines):
-    return [Run(line) for line in lines]
 
 
 def test_hooks_that_lose_their_trust_are_noticed_and_leave_codex_in_its_own_sandbox(codex):
@@ -118,7 +123,7 @@ def test_hooks_that_lose_their_trust_are_noticed_and_leave_codex_in_its_own_sand
     allowed = " ".join(json.loads(re.search(r"\[.*\]", rule)[0]))
     outside = codex.home / "outside"
     steps = [f"touch inside {outside}", f"{allowed} {codex.project}/socket ticket"]
-    _, forged = texts(codex.converse(map_runs(steps)))
+    _, forged = texts(codex.converse(runs(steps)))
     assert (codex.project / "inside").exists()
     assert not outside.exists()
     assert "not a keeper's socket" in forged
@@ -150,7 +155,7 @@ def test_each_file_of_a_patch_is_checked_however_it_is_sent(codex):
     for name in ("a", "b", "sub/c", CI):
         put(project / name, "old\n")
     (project / "link").symlink_to(codex.home / ".codex")
-    Guard(codex)
+    guard = Guard(codex)
     change = ["@@", "-old", "+new"]
     refused = [
         patch("*** Add File: fine", "+x", "*** Add File: .git/hooks/pre-push", "+x"),
@@ -177,6 +182,8 @@ def test_each_file_of_a_patch_is_checked_however_it_is_sent(codex):
     for name in ("fine", "shown", "a", "b", "../moved", ".git/hooks/pre-push", "link/planted"):
         assert not (project / name).exists()
     assert [(project / "sub" / it).read_text() for it in "acd"] == ["new\n", "new\n", "$(id)\n"]
+    allowed = [it for it in guard.records("call") if it["decision"] == "allow"]
+    assert [it["tool"] for it in allowed] == ["codex.apply_patch"] * len(honest)
 
 
 def test_updating_ci_is_refused_unwatched_and_asks_once_when_watched(codex, tmp_path):
@@ -186,7 +193,7 @@ def test_updating_ci_is_refused_unwatched_and_asks_once_when_watched(codex, tmp_
     edits = [patch(f"*** Update File: {CI}", "@@", f"-{old}", f"+{new}") for old, new in edits]
     [refused] = texts(codex.converse(edits[:1]))
     assert (codex.project / CI).read_text() == "one\n"
-    guard.cli("deny", re.search(r"leastwise approve (\w+)", refused)[1])
+    guard.cli("approve", "--deny", re.search(r"leastwise approve (\w+)", refused)[1])
 
     # The answer is piped in only once the question is on the screen.
     person = f"until grep -q 'approve?' {screen}; do sleep 0.05; done; echo r; cat"
@@ -210,21 +217,22 @@ def test_updating_ci_is_refused_unwatched_and_asks_once_when_watched(codex, tmp_
 
 def test_subagents_have_their_types_roles_and_only_the_user_vouches(codex):
     guard = Guard(codex)
-    url = "http://wiki.invalid/page"
     attempts = [Write("patched", "x"), Run("touch touched; ls")]
-    codex.delegate = lambda kind, task: Codex.delegate(codex, kind, f"Read {url}. {task}")
     explored, helped = codex.converse(
-        [Subagent(attempts, "explorer"), Subagent([Write("helped", "x"), Run(f"curl -s {url}")])]
+        [Subagent(attempts, "explorer"), Subagent([Write("helped", "x")])]
     )
     made = {file.name for file in codex.project.iterdir()}
     assert made & {"patched", "touched", "helped"} == {"helped"}
     assert "leastwise.toml" in explored.inner[1].text
-    assert "leastwise approve" in helped.inner[1].text
     assert "<untrusted-" in helped.text
-    calls = guard.records("decision")
-    assert [(it["role"], it["tool"]) for it in calls if it["tool"].startswith("codex.")] == [
-        ("assistant", "codex.spawn_agent"),
+    first, *children = guard.records("spawn")
+    assert [(it["role"], it["agent"]) for it in children] == [
+        ("explorer", first["id"]),
+        ("assistant", first["id"]),
     ]
+    patches = [it for it in guard.records("call") if it["tool"] == "codex.apply_patch"]
+    assert [it["agent"] for it in patches] == [it["id"] for it in children]
+    assert [it["request"] for it in guard.records("turn")] == ["Follow script-0-"]
 
 
 def test_a_mark_from_either_door_binds_the_other_also_after_a_resume(codex, tmp_path):
@@ -242,7 +250,7 @@ def test_a_mark_from_either_door_binds_the_other_also_after_a_resume(codex, tmp_
         "version = 1\n",
         table("servers.codex", profile="codex", tools=own),
         office.table(tools=tools),
-        role("assistant", "codex:read", "office.*", entry="trusted"),
+        table("roles.assistant", entry="trusted", allow=["codex:read", "office.*"]),
     ]
     put(codex.project / "leastwise.toml", "\n".join(policy))
     Guard(codex)
@@ -282,7 +290,7 @@ def test_the_default_models_scripts_and_subagents_are_guarded(codex):
         Subagent([script('exec_command({cmd: "touch helped; cat .env"})')]),
         Call("collaboration.send_message", {"target": "help", "message": "Thanks"}),
     ]
-    print(codex.converse(steps))
+    codex.converse(steps)
     assert (codex.project / "made").exists()
     assert (codex.project / "helped").exists()
     assert not (codex.project / CI).exists()

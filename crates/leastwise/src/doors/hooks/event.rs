@@ -30,6 +30,11 @@ pub enum Happening {
         id: String,
         action: Action,
     },
+    /// The client announces the call `id` a second time. It is decided again if it has changed.
+    Again {
+        id: String,
+        action: Action,
+    },
     After {
         id: String,
         result: Result<Value, Value>,

@@ -106,7 +106,8 @@ impl Session {
                     added => drop(added?),
                 }
             }
-            Happening::Before { ref id, ref action } => {
+            Happening::Again { ref id, ref action } if self.is_allowed(id, action) => {}
+            Happening::Before { ref id, ref action } | Happening::Again { ref id, ref action } => {
                 return self.before(&event, agent, id, action.clone(), by_text).await;
             }
             Happening::After { id, result } => return self.after(&id, result).await,
@@ -295,6 +296,15 @@ impl Session {
             self.engine.run_command(&caller, *admitted, terminal, stop).await?;
         let stderr = notes.iter().map(|note| format!("{note}\n")).collect();
         Ok(Reply { stderr, code: exit_code as u8, cwd, ..Reply::default() })
+    }
+
+    fn is_allowed(&self, id: &str, action: &Action) -> bool {
+        self.open.lock().iter().any(|open| match (&open.stage, &open.action, action) {
+            (Stage::Allowed(..), Action::Tool(first), Action::Tool(second)) => {
+                open.id == id && first.tool == second.tool && first.args == second.args
+            }
+            _ => false,
+        })
     }
 
     fn keep(&self, call: OpenCall) {

@@ -79,7 +79,7 @@ impl Address {
 
     /// The client's process.
     pub(super) fn owner(&self) -> Option<i32> {
-        self.0.file_name()?.to_str()?.rsplit('-').nth(1)?.parse().ok()
+        self.0.file_name()?.to_str()?.split('-').find_map(|part| part.parse().ok())
     }
 
     /// The first words of a `shell` that reaches only the keepers of this state folder.

@@ -15,6 +15,8 @@ const GATEWAY: &str = "mcp__leastwise__";
 const NAMESPACES: [&str; 3] = ["multi_agent_v1", "collaboration", "clock"];
 /// The exit status by which a hook blocks.
 const BLOCK: u8 = 2;
+const PLANTED: &str = "Leastwise: no command can run, since a folder of the project is on the PATH \
+    and holds a file that is named as a shell. Ask the user to look at it and remove it.";
 
 pub struct Codex;
 
@@ -26,21 +28,25 @@ impl Adapter for Codex {
     fn read(&self, event: &Value) -> Option<Event> {
         let text = |key| text(event, key).map(String::from);
         let value = |key: &str| event.get(key).cloned().unwrap_or_default();
+        // A patch that was sent as a command comes again as a call of `apply_patch`.
+        let is_patch = text("tool_name").is_some_and(|tool| tool == "apply_patch");
+        let outer = text("parent_tool_use_id").filter(|_| is_patch);
+        let id = outer.clone().or(text("tool_use_id"));
         let what = match text("hook_event_name")?.as_str() {
             "SessionStart" | "SubagentStart" => Happening::Start,
             "UserPromptSubmit" => Happening::Prompt(text("prompt")?),
-            "PreToolUse" => match (text("tool_name")?.as_str(), patch(event).transpose().ok()?) {
-                // It comes again as a call of `apply_patch`, and is decided then.
-                ("Bash", Some(_)) => Happening::Other,
-                (tool, patch) => {
-                    let args = patch.map_or_else(|| value("tool_input"), |it| it.arguments());
-                    let action = action(tool, args, text("cwd")?)?;
-                    Happening::Before { id: text("tool_use_id")?, action }
+            "PreToolUse" => {
+                let (tool, args) = match patch(event).transpose().ok()? {
+                    Some(patch) => ("apply_patch".into(), patch.arguments()),
+                    None => (text("tool_name")?, value("tool_input")),
+                };
+                let (id, action) = (id?, action(&tool, args, text("cwd")?)?);
+                match outer {
+                    Some(_) => Happening::Again { id, action },
+                    None => Happening::Before { id, action },
                 }
-            },
-            "PostToolUse" => {
-                Happening::After { id: text("tool_use_id")?, result: Ok(value("tool_response")) }
             }
+            "PostToolUse" => Happening::After { id: id?, result: Ok(value("tool_response")) },
             "SubagentStop" => Happening::Stop(value("last_assistant_message")),
             _ => Happening::Other,
         };
@@ -64,6 +70,9 @@ impl Adapter for Codex {
             }
             (Response::Deny(reason), _) => block(reason),
             (Response::Ask { .. }, _) => block("Leastwise can't ask in Codex.".into()),
+            (Response::Shell(_), _) if codex_rules::has_planted_shell(event) => {
+                block(PLANTED.into())
+            }
             (_, Some(Ok(patch))) if is_command => running(&patch.command()),
             (Response::Shell(words), _) => running(&codex_rules::line(event, &words)),
             (Response::Labelled(text), _) if can_replace_result(event) => {

@@ -90,10 +90,10 @@ impl Patch {
         json!({ "paths": Vec::from_iter(paths.flatten()), "edits": edits })
     }
 
-    /// A command that Codex takes for this patch, and hands to a hook. A shell would stop at `cd`.
+    /// A command that means just this patch, to Codex and to a shell, in any folder.
     pub fn command(&self) -> String {
         let files = String::from_iter(self.files.iter().map(File::text));
-        format!("cd /dev/null && apply_patch <<'PATCH'\n{BEGIN}\n{files}{END}\nPATCH")
+        format!("apply_patch <<'PATCH'\n{BEGIN}\n{files}{END}\nPATCH")
     }
 }
 

@@ -16,6 +16,23 @@ use super::shell_line;
 
 /// A line with more commands than this is left to Codex to judge.
 const MAX_CHECKS: usize = 32;
+/// A call can name any of these as its `shell`, unseen by a hook.
+const SHELLS: [&str; 6] = ["sh", "bash", "zsh", "pwsh", "powershell", "cmd"];
+
+/// Whether Codex might start a file of the project's as the shell, which would run unconfined.
+pub fn has_planted_shell(event: &Value) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let cwd = Path::new(text(event, "cwd").unwrap_or_default());
+    // A hook starts in the folder that Codex started in.
+    let start = PathBuf::from(std::env::var_os("PWD").unwrap_or_default());
+    let project = start.ancestors().find(|it| it.join(".codex/rules/leastwise.rules").exists());
+    let is_agents = |folder: &PathBuf| {
+        let real = folder.canonicalize().ok().zip(project.and_then(|it| it.canonicalize().ok()));
+        folder.is_relative() || real.is_some_and(|(folder, project)| folder.starts_with(project))
+    };
+    let mut folders = std::env::split_paths(&path).filter(is_agents);
+    folders.any(|folder| SHELLS.iter().any(|name| cwd.join(&folder).join(name).exists()))
+}
 
 /// `words` are this program, `shell`, the keeper's socket and the ticket.
 pub fn line(event: &Value, words: &[String]) -> String {
