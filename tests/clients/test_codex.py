@@ -112,12 +112,13 @@ def test_the_users_rules_and_read_only_sandbox_still_hold(codex):
 
 
 def test_hooks_that_lose_their_trust_are_noticed_and_leave_codex_in_its_own_sandbox(codex):
-    guard = Guard(codex)
-    guard.cli("doctor")
-    edit(codex.home / ".codex/config.toml", "sha256:", "sha256:0")
+    assert "won't fire" not in Guard(codex).report
+    hooks = json.loads((codex.project / codex.settings).read_text())
+    hooks["hooks"]["PreToolUse"].insert(0, {"hooks": [{"type": "command", "command": "true"}]})
+    put(codex.project / codex.settings, hooks)
     doctor = codex.execute([str(BINARY), "doctor"])
     assert doctor.returncode != 0
-    assert "/hooks" in doctor.stdout
+    assert "Codex doesn't trust them" in doctor.stdout
 
     rule = (codex.project / ".codex/rules/leastwise.rules").read_text()
     allowed = " ".join(json.loads(re.search(r"\[.*\]", rule)[0]))
@@ -134,8 +135,7 @@ def test_a_teams_hooks_keep_running_and_a_failing_hook_of_ours_blocks(codex):
     theirs = {"hooks": [{"type": "command", "command": f"touch {ran}"}]}
     put(codex.project / codex.settings, {"hooks": {"PreToolUse": [theirs]}})
     git(codex.project, "add", codex.settings)
-    guard = Guard(codex)
-    guard.cli("doctor")
+    assert "won't fire" not in Guard(codex).report
     assert ".codex" not in git(codex.project, "ls-files", "--others", "--exclude-standard")
     codex.options += ("--dangerously-bypass-hook-trust",)
 
@@ -225,7 +225,7 @@ def test_subagents_have_their_types_roles_and_only_the_user_vouches(codex):
     assert made & {"patched", "touched", "helped"} == {"helped"}
     assert "leastwise.toml" in explored.inner[1].text
     assert "<untrusted-" in helped.text
-    first, *children = guard.records("spawn")
+    first, *children = [it for it in guard.records("spawn") if "name" in it]
     assert [(it["role"], it["agent"]) for it in children] == [
         ("explorer", first["id"]),
         ("assistant", first["id"]),
