@@ -263,12 +263,15 @@ fn check_free(site: &Site, client: &dyn Installer, [file, real]: [&Path; 2]) -> 
         );
         return Err(Error::file(file, help));
     }
-    let ours = format!(" hook {} --policy ", client.name());
-    match site.text(file)?.is_some_and(|text| text.contains(&ours)) {
+    // As a command line, or as a list of arguments.
+    let text = site.text(file)?.unwrap_or_default();
+    let words = text.split(|c: char| c.is_whitespace() || "\",".contains(c));
+    let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+    match words.windows(3).any(|words| words == ["hook", client.name(), "--policy"]) {
         true => Err(Error::file(
             file,
-            "it has hooks that weren't set up with this policy; take them out by hand, or with \
-             `leastwise init --undo` and their --policy and --state",
+            "it has hooks of a policy at another path; take them out with `leastwise init --undo` \
+             and their --policy, or by hand if the project has moved",
         )),
         false => Ok(()),
     }

@@ -3,7 +3,10 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use clap::ValueEnum;
+use leastwise_core::policy::Policy;
 use leastwise_core::text::printable;
+use leastwise_engine::base::disk::{self, LocalDisk};
 use leastwise_engine::base::state::State;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -13,6 +16,7 @@ use super::Diagnoses;
 use crate::Error;
 use crate::authoring::init::hooks::installed::{Client, Installed};
 use crate::authoring::init::hooks::{Installer, Site, installer};
+use crate::doors::hooks::ClientName;
 
 /// Only so that a hook that hangs can't hold `doctor` too.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -23,6 +27,9 @@ impl Diagnoses {
     pub(super) async fn clients(&mut self, locations: &Locations) -> Result<(), Error> {
         let Ok(state) = locations.folder() else { return Ok(()) };
         let installed = Installed::load(&state)?;
+        if installed.clients.is_empty() {
+            self.without_hooks(locations);
+        }
         for (name, client) in &installed.clients {
             let (site, installer) =
                 (Site::new(client.project.clone(), &installed)?, installer(name)?);
@@ -49,6 +56,20 @@ impl Diagnoses {
             self.note(name, seen, &works, &fix);
         }
         Ok(())
+    }
+
+    /// A policy comes with a clone, and hooks don't.
+    fn without_hooks(&mut self, locations: &Locations) -> Option<()> {
+        let policy = Policy::load("", &disk::resolve(&locations.policy).ok()?, &LocalDisk).ok()?;
+        let has = |it: &&ClientName| policy.servers.get(it.server()).is_some_and(|it| it.is_host());
+        let names = ClientName::value_variants().iter().filter(has).map(|it| it.name());
+        let names = Vec::from_iter(names);
+        let (first, program) = (names.first()?, init::program(locations));
+        let cause = format!(
+            "the policy is for {}, but `init` has installed no hooks here",
+            names.join(" or ")
+        );
+        self.note("hooks", Err(cause), "", &format!("run `{program} init --wrap --client {first}`"))
     }
 }
 
