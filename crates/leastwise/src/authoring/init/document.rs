@@ -50,10 +50,9 @@ impl Document {
         }
     }
 
-    /// Whether it is JSON to a reader that takes no more than this.
-    pub fn is_valid_with(&self, allow_trailing_commas: bool, allow_comments: bool) -> bool {
-        let syntax = ParseOptions { allow_comments, allow_trailing_commas, ..SYNTAX };
-        CstRootNode::parse(&self.root.to_string(), &syntax).is_ok()
+    pub fn has_trailing_comma(&self) -> bool {
+        let syntax = ParseOptions { allow_trailing_commas: false, ..SYNTAX };
+        CstRootNode::parse(&self.root.to_string(), &syntax).is_err()
     }
 
     pub fn value<S: AsRef<str>>(&self, place: &[S]) -> Option<Value> {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toml_edit::{DocumentMut, Item, Table};
@@ -35,8 +36,10 @@ impl Format {
         let document = Document::parse(file, text)?;
         let cause = match () {
             () if text.starts_with(BOM) => "a byte order mark (BOM)",
-            () if self == Self::Json && !document.is_valid_with(true, false) => "a comment",
-            () if !document.is_valid_with(false, true) => "a comma after a last item",
+            () if document.has_trailing_comma() => "a comma after a last item",
+            () if self == Self::Json && serde_json::from_str::<IgnoredAny>(text).is_err() => {
+                "a comment"
+            }
             () => return Ok(()),
         };
         let help = format!("it has {cause}, for which the client may skip it; take that out");
