@@ -173,6 +173,13 @@ def test_the_hooks_of_another_policy_are_not_doubled(user):
     assert "a policy at another path" in said and everything(user) == before
 
 
+def test_a_policy_that_hooks_use_is_not_replaced_by_one_for_servers_alone(user):
+    wrap(user)
+    policy = user.policy.read_bytes()
+    assert "add --client claude-code" in user.run("init", "--preset", "coding", "--force", status=2)
+    assert user.policy.read_bytes() == policy
+
+
 def test_a_committed_file_is_never_edited(user):
     put(user.project / LOCAL, OWN)
     git(user.project, "add", "--force", LOCAL)

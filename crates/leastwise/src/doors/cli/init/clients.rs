@@ -272,6 +272,14 @@ impl Setup<'_> {
     }
 }
 
+/// A policy for servers alone would block all of a client's own tools.
+pub(super) fn check_none(locations: &Locations) -> Result<(), Error> {
+    let Ok(state) = locations.folder() else { return Ok(()) };
+    let Some((name, _)) = Installed::load(&state)?.clients.pop_first() else { return Ok(()) };
+    let help = format!("the hooks of {name} use it; add --client {name}, or give another --policy");
+    Err(Error::file(&locations.policy, help))
+}
+
 /// Takes out one client's hooks and gateway, or every client's. Says whether there were any.
 pub(super) fn undo(locations: &Locations, only: Option<ClientName>) -> Result<bool, Error> {
     let installed = Installed::load(&locations.folder()?)?;

@@ -102,6 +102,9 @@ impl Init {
         if let Some(client) = self.client {
             return self.set_up_client(locations, client).await;
         }
+        if self.wrap || self.force {
+            clients::check_none(locations)?;
+        }
         let Some(config) = self.find()? else {
             let project = client::working_folder()?;
             let stock = self.preset.unwrap_or(Preset::Coding).stock(&project)?;
