@@ -1,4 +1,4 @@
-//! `doctor`: tries each part of the sandbox and each client's hooks, and says how to mend what fails.
+//! `doctor`: tries the sandbox and each client's hooks, and says how to mend what fails.
 
 mod hooks;
 
