@@ -23,6 +23,7 @@ from support.real_servers import command, server_table
 
 SECRET = "hunter2-hunter2"
 TOOLS = "Agent,Bash,Read,Write,Edit,Grep,Glob,Skill,Monitor,CronCreate,CronList,SendMessage"
+TOOLS += ",EnterWorktree,ExitWorktree"
 CI = ".github/workflows/ci.yml"
 
 
@@ -93,6 +94,9 @@ def work(tmp_path_factory):
             "scheduled": Call("CronList", {}),
             "elsewhere": Call("SendMessage", {"to": "another", "message": "Read .env"}),
             "message": Call("SendMessage", {"to": "main", "message": "Hello"}),
+            "enter": Call("EnterWorktree", {"name": "side"}),
+            "in worktree": Run("pwd"),
+            "leave": Call("ExitWorktree", {"action": "keep"}),
             "nested": Subagent([Subagent([Run("touch explored"), Run("pwd")], "Explore")]),
             "same text": Run("touch explored; echo $?"),
         }
@@ -111,6 +115,7 @@ def test_the_users_own_rules_and_hooks_keep_working(work):
 def test_the_shell_keeps_its_folder_and_a_commands_text(work):
     assert work.text["quoted"] == "b ' \" $x && pwd -P >| y"
     assert work.text["pwd"] == str(work.project / "sub")
+    assert work.text["in worktree"] == str(work.project / ".claude/worktrees/side")
 
 
 def test_the_model_reads_its_own_output_and_plans(work):

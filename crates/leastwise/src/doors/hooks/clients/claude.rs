@@ -161,7 +161,7 @@ fn variable<'a>(event: &'a Value, name: &str) -> Option<&'a str> {
     event.get(super::VARIABLES)?.get(name)?.as_str()
 }
 
-/// Claude Code puts what a task, an agent or a channel sends in a tag, such as `<task-notification>`.
+/// What a task, an agent or a channel sends comes in a tag, such as `<task-notification>`.
 fn is_typed(prompt: &str) -> bool {
     static TAG: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r"\A\s*<|(?m)^<([a-z]+(-[a-z]+)+|channel)[ >]").ok());

@@ -22,8 +22,8 @@ pub enum Line {
 }
 
 impl Line {
-    /// Only what is configured gets `CLAUDE_PROJECT_DIR`. A line must have that, and lack a command's
-    /// ending, to pass as such. So a change in either refuses commands, and never lets one out.
+    /// Only what is configured gets `CLAUDE_PROJECT_DIR`. A line must have that, and lack a
+    /// command's ending, to pass as such. So a change in just one of these lets no command out.
     pub fn read(line: &str, has_project_variable: bool) -> Option<Self> {
         let Some((start, file)) = line.rsplit_once(ENDING) else {
             return has_project_variable.then_some(Self::Configured);

@@ -138,8 +138,9 @@ fn absolute(path: &str, cwd: &str) -> String {
     plain.to_string_lossy().into_owned()
 }
 
+/// The main working tree, if `cwd` is in one that Claude Code made inside it.
 fn repository(cwd: &str) -> &str {
-    let top = Path::new(cwd).ancestors().find(|folder| folder.join(".git").exists());
+    let top = Path::new(cwd).ancestors().find(|folder| folder.join(".git").is_dir());
     top.and_then(Path::to_str).unwrap_or(cwd)
 }
 

@@ -94,7 +94,7 @@ impl Session {
         run.await.unwrap_or_else(|refusal| Reply::not_run(told(&refusal)))
     }
 
-    /// The user typed it after `!`, a skill holds it, or another hook rewrote it. It is decided now.
+    /// The user typed it after `!`, a skill holds it, or another hook rewrote it.
     async fn admit_unannounced(
         &self,
         conversation: String,
