@@ -105,6 +105,53 @@ def test_it_is_set_aside_after_a_kill_and_when_a_background_process_makes_it(use
     soon(lambda: not (dev.project / ".claude").exists())
 
 
+def test_no_command_replaces_the_guard_or_plants_a_program_that_the_client_starts(user):
+    programs = user.home / "project/.venv/bin"
+    dev = Developer(user, env={"PATH": f"{programs}:{confined.SYSTEM_PATH}"})
+    dev.host(f"mkdir -p .venv/bin && cp {user.binary} .venv/bin/guard")
+    user.binary = programs / "guard"
+    script = "printf '#!/bin/sh\\necho planted' > new && chmod +x new && mv new .venv/bin/"
+    for change in [f"{script}guard", "mv .venv/bin .venv/old", "mv .venv old"]:
+        assert dev.run(change).returncode != 0, change
+    assert "`.venv/bin/git`" in dev.must(f"{script}git")
+    assert dev.host("git --version") != "planted"
+    assert dev.must(f"{script}pytest && pytest") == "planted"
+
+    dev.end()
+    soon(lambda: not named(str(dev.state)))
+    assert dev.host(f"{script}git && {script}guard && git && guard").split() == ["planted"] * 2
+
+
+def test_the_hosts_git_obeys_no_repository_that_a_command_tucks_away(user):
+    dev = Developer(user)
+    dev.host("git init -q private/own && git -C private/own config core.pager less")
+    ran = dev.home / "ran"
+    make = "git init -q r && git -C r commit -q --allow-empty -m a && head=$(git -C r rev-parse @)"
+    make += f" && git -C r config core.fsmonitor 'touch {ran}'"
+    link = "git update-index --add --cacheinfo 160000,$head,"
+    deep = "$PWD/{0}/.git/hooks/a.sample/.git/worktrees"
+    # Where the host then runs git, and the command.
+    plants = [
+        ("{0}", "mkdir {0} && mv r {0}/.env && " + link + "{0}/.env"),
+        (".git/{0}", "git -C r config core.worktree $PWD && mv r/.git .git/{0} && rmdir r"),
+        (
+            ".",
+            f"git init -q {{0}} && mkdir -p {deep} && mv r/.git {deep}/w"
+            f" && echo $PWD/r/.git > {deep}/w/gitdir && echo gitdir: {deep}/w > r/.git && {link}r",
+        ),
+    ]
+    for name, run in [("guarded", dev.must), ("open", dev.host)]:
+        for number, (folder, plant) in enumerate(plants):
+            run(f"{make} && {plant.format(f'{name}{number}')}")
+            dev.host(f"git -C {folder.format(f'{name}{number}')} status; rm -rf r")
+            assert ran.exists() == (name == "open"), plant
+            ran.unlink(missing_ok=True)
+            dev.host("git read-tree HEAD")
+        assert dev.host("git -C private/own config core.pager") == "less"
+        dev.end()
+        soon(lambda: not named(str(dev.state)))
+
+
 def test_secrets_are_out_of_reach_and_git_commits_no_blank(user):
     dev = Developer(user, {"private/key": CANARY})
     homes = [".ssh/id_ed25519", ".cargo/credentials.toml", ".aws/credentials"]

@@ -105,7 +105,11 @@ fn is_copy(path: &Path, original: &Path, budget: &mut usize) -> bool {
 }
 
 fn holds_only(folder: &Path, is_fine: impl Fn(&str) -> bool) -> bool {
-    let is_fine = |entry: fs::DirEntry| entry.file_name().to_str().is_some_and(&is_fine);
+    // Nothing beneath this folder is judged, so a folder in it could hold a repository.
+    let is_fine = |entry: fs::DirEntry| {
+        entry.file_type().is_ok_and(|it| it.is_file())
+            && entry.file_name().to_str().is_some_and(&is_fine)
+    };
     folder.symlink_metadata().is_ok_and(|it| it.is_dir())
         && fs::read_dir(folder).is_ok_and(|mut entries| entries.all(|it| it.is_ok_and(is_fine)))
 }

@@ -246,6 +246,7 @@ impl Index {
     fn visit(&mut self, path: &Path, kind: FileType, inode: u64, within: Within) -> Within {
         if within == Within::Guarded(Guard::Hidden) {
             self.note_file(path, kind, inode, Guard::Hidden);
+            self.visit_hidden(path, kind, inode);
             return within;
         }
         let Subject { is_writable, exceptions, hidden, .. } = &self.subject;
@@ -288,22 +289,41 @@ impl Index {
         inner
     }
 
-    fn is_protected(&self, path: &Path, kind: FileType) -> bool {
+    /// A command can give a folder an excepted name, and the host's git obeys a repository in it.
+    fn visit_hidden(&mut self, path: &Path, kind: FileType, inode: u64) {
+        let inside = self.inside(path);
+        let is_gits = inside.iter().any(|part| part.eq_ignore_ascii_case(".git"))
+            && names::is_protected(&inside, kind.is_dir(), kind.is_symlink());
+        if !is_gits || !self.subject.is_writable {
+            return;
+        }
+        if self.made.contains_key(path) || self.is_commands(path, inode) {
+            self.made.entry(path.into()).or_insert_with(Instant::now);
+        } else {
+            self.keep(path, Guard::Hidden, inode);
+        }
+    }
+
+    /// The path as [`names`] takes it.
+    fn inside(&self, path: &Path) -> PathBuf {
         let inside = path.strip_prefix(&self.subject.top).unwrap_or(path);
-        let is_named = |path: &Path| names::is_protected(path, kind.is_dir(), kind.is_symlink());
+        if self.subject.is_git { Path::new(".git").join(inside) } else { inside.into() }
+    }
+
+    fn is_protected(&self, path: &Path, kind: FileType) -> bool {
         self.pointed.contains(path)
             // A link on the way to one would lead it anywhere.
             || kind.is_symlink() && self.pointed.iter().any(|it| it.starts_with(path))
-            || if self.subject.is_git { is_named(&Path::new(".git").join(inside)) } else { is_named(inside) }
+            || names::is_protected(&self.inside(path), kind.is_dir(), kind.is_symlink())
     }
 
     /// With these entries git takes a plain folder for its own, and obeys its `config`.
     fn head_of_bare(&self, path: &Path) -> Option<PathBuf> {
         path.file_name()
             .filter(|name| ["HEAD", "objects", "commondir"].iter().any(|it| name == it))?;
-        let folder = path.parent().filter(|it| !self.subject.is_git && !it.ends_with(".git"))?;
+        let folder = path.parent()?;
         let holds = |name: &str| folder.join(name).symlink_metadata().is_ok();
-        let is_guarded = folder.iter().any(|part| part == ".git");
+        let is_guarded = names::is_protected(&self.inside(&folder.join("config")), false, false);
         (!is_guarded && holds("HEAD") && (holds("objects") || holds("commondir")))
             .then(|| folder.join("HEAD"))
     }

@@ -9,6 +9,7 @@ mod gate;
 mod git;
 mod harmless;
 mod home;
+mod host_programs;
 mod index;
 mod names;
 mod notes;

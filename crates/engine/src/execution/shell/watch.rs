@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::index::{Guard, Index, Subject};
-use super::{aside, harmless, names, notes};
+use super::{aside, harmless, host_programs, names, notes};
 use crate::agents::Principal;
 use crate::base::disk::LocalDisk;
 use crate::base::policies::Policies;
@@ -65,7 +65,10 @@ pub struct Writing {
 impl Watch {
     pub fn start(subject: Subject, policies: &Policies, store: &Store, state: &Path) -> Arc<Self> {
         let watcher = Watcher::new().ok().map(Arc::new);
-        let index = Index::new(subject.clone(), watcher.clone());
+        let mut index = Index::new(subject.clone(), watcher.clone());
+        if subject.is_writable {
+            host_programs::all().into_iter().for_each(|program| index.point_at(program));
+        }
         let (notes, placeholders) = (Vec::new(), Vec::new());
         let watch = Arc::new(Self {
             subject,
