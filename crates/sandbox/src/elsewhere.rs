@@ -53,6 +53,14 @@ impl Shell {
     }
 }
 
+pub struct NameHold(());
+
+impl NameHold {
+    pub async fn take() -> Result<Self, Error> {
+        Ok(Self(()))
+    }
+}
+
 pub enum Running {}
 
 impl Running {

@@ -24,9 +24,9 @@ mod linux;
 mod spec;
 
 #[cfg(not(target_os = "linux"))]
-pub use elsewhere::{Launcher, Running, Shell, Watcher, Workspace, help, open_unlinked};
+pub use elsewhere::{Launcher, NameHold, Running, Shell, Watcher, Workspace, help, open_unlinked};
 #[cfg(target_os = "linux")]
-pub use linux::{Launcher, Running, Shell, Watcher, Workspace, help, open_unlinked};
+pub use linux::{Launcher, NameHold, Running, Shell, Watcher, Workspace, help, open_unlinked};
 pub use spec::{
     Access, Cover, Ending, Limit, Limits, Mount, ShellCommand, ShellEnding, ShellLayout, Spec,
 };

@@ -14,7 +14,7 @@ use tokio::process::Command;
 
 use super::channel::{Order, give_descriptors};
 use super::streams::{self, Relay};
-use super::{Step, Workspace, live_covers, start};
+use super::{Step, Workspace, live_covers, name_changes, start};
 use crate::{Cover, Error, ShellCommand, ShellEnding};
 
 pub struct Shell {
@@ -25,7 +25,7 @@ pub struct Shell {
 }
 
 impl Shell {
-    /// Takes the last two of the descriptors that process 1 passed out.
+    /// Takes the last three of the descriptors that process 1 passed out.
     pub(super) fn new(
         helper: &Path,
         workspace: &Workspace,
@@ -33,6 +33,10 @@ impl Shell {
     ) -> Result<Self, Error> {
         let both = descriptors.pop().zip(descriptors.pop());
         let (commands, mount_namespace) = both.ok_or("it has no socket").step("start the shell")?;
+        let changes = descriptors.pop().ok_or("it has no listener").step("start the shell")?;
+        let init = rustix::net::sockopt::socket_peercred(&commands).step("start the shell")?.pid;
+        name_changes::answer(changes, init.as_raw_nonzero().get() as u32)
+            .step("start the shell")?;
         let user_namespace = workspace.namespaces().0;
         Ok(Self { helper: helper.into(), user_namespace, mount_namespace, commands })
     }

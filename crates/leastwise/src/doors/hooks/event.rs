@@ -39,6 +39,8 @@ pub enum Happening {
         id: String,
         result: Result<Value, Value>,
     },
+    /// This agent has no call under way, not even one that the client stopped without a word.
+    CallsOver,
     /// A subagent has an answer for its parent.
     Stop(Value),
     Other,

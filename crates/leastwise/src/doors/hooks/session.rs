@@ -1,6 +1,7 @@
 //! From a client's events to the engine's calls, and back.
 
 mod by_text;
+mod holds;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -40,6 +41,7 @@ pub struct Session {
     open: Mutex<VecDeque<OpenCall>>,
     /// Whether a command that had not started was dropped from those.
     has_dropped: AtomicBool,
+    holds: holds::Holds,
 }
 
 /// A call between the events before and after it.
@@ -80,6 +82,7 @@ impl Session {
             shell,
             open: Mutex::default(),
             has_dropped: false.into(),
+            holds: holds::Holds::default(),
         })
     }
 
@@ -97,6 +100,7 @@ impl Session {
         let agent = self.members.of(&event).await?;
         if matches!(event.what, Happening::Prompt(_) | Happening::Stop(_)) {
             self.forget_waiting(&agent);
+            self.holds.end_all(&agent.id);
         }
         match event.what {
             Happening::Prompt(text) if event.subagent.is_none() => {
@@ -108,9 +112,23 @@ impl Session {
             }
             Happening::Again { ref id, ref action } if self.is_allowed(id, action) => {}
             Happening::Before { ref id, ref action } | Happening::Again { ref id, ref action } => {
-                return self.before(&event, agent, id, action.clone(), by_text).await;
+                let hold = self.hold_for(action).await?;
+                if matches!(event.what, Happening::Again { .. }) {
+                    self.holds.end_call(id);
+                }
+                let response =
+                    self.before(&event, agent.clone(), id, action.clone(), by_text).await?;
+                if let Some(hold) = hold {
+                    self.holds.keep(id, &agent.id, hold, event.has_dialog);
+                }
+                return Ok(response);
             }
-            Happening::After { id, result } => return self.after(&id, result).await,
+            Happening::After { id, result } => {
+                let response = self.after(&id, result).await;
+                self.holds.end_call(&id);
+                return response;
+            }
+            Happening::CallsOver => self.holds.end_all(&agent.id),
             Happening::Stop(text) => {
                 if let Some(parent) = agent.agent().ancestors.last() {
                     let parent = self.engine.agents.principal(parent).await?;

@@ -11,12 +11,13 @@ use crate::Error;
 use crate::authoring::init::restrictions::Restrictions;
 use crate::doors::hooks::claude_line::{PREFIX_FILE, PREFIX_VARIABLE};
 
-const EVENTS: [&str; 6] = [
+const EVENTS: [&str; 7] = [
     "SessionStart",
     "UserPromptSubmit",
     "PreToolUse",
     "PostToolUse",
     "PostToolUseFailure",
+    "PostToolBatch",
     "SubagentStop",
 ];
 const LOCAL: &str = ".claude/settings.local.json";

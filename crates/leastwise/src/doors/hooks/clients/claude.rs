@@ -76,6 +76,7 @@ impl Adapter for Claude {
             "PostToolUseFailure" => {
                 Happening::After { id: text("tool_use_id")?, result: Err(value("error")) }
             }
+            "PostToolBatch" => Happening::CallsOver,
             // One with no type is Claude Code's own, which writes a summary or a suggestion.
             "SubagentStop" if text("agent_type").is_some_and(|it| !it.is_empty()) => {
                 Happening::Stop(value("last_assistant_message"))
