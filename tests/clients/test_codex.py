@@ -97,7 +97,8 @@ def test_the_users_rules_and_read_only_sandbox_still_hold(codex):
     put(codex.home / ".codex/rules/default.rules", "".join(rules))
     put(codex.project / "kept", "still here")
     Guard(codex)
-    steps = ["true && rm kept", "mv kept moved", "touch made", "cat .env"]
+    odd = "touch 'made' \\\n  \"é $(echo x)\" *; echo `id` > it\\'s # ~ !"
+    steps = ["true && rm kept", "mv kept moved", odd, "cat .env"]
     forbidden, asked, *_ = texts(codex.converse(runs(steps)))
     assert "policy forbids commands starting with `rm`" in forbidden
     assert "approval" in asked

@@ -16,6 +16,7 @@ use super::shell_line;
 
 /// A line with more commands than this is left to Codex to judge.
 const MAX_CHECKS: usize = 32;
+const MAX_SHOWN: usize = 400;
 /// A call can name any of these as its `shell`, unseen by a hook.
 const SHELLS: [&str; 6] = ["sh", "bash", "zsh", "pwsh", "powershell", "cmd"];
 
@@ -45,8 +46,18 @@ pub fn line(event: &Value, words: &[String]) -> String {
     let is_held = is_careful(&turn) && read_only(command).is_none();
     match is_held || has_rule(command, &turn, &keeper).unwrap_or(true) {
         true => format!("{ours}\nexit\n{command}"),
-        false => ours,
+        false => format!("{ours} -- '{}'", shown(command)),
     }
+}
+
+/// The command for Codex's screen, as one plain word. Our rule would miss a line with an escape.
+fn shown(command: &str) -> String {
+    let plain = |c: char| match c {
+        '\'' => '"',
+        c if c.is_control() || c == '\\' => ' ',
+        c => c,
+    };
+    command.chars().take(MAX_SHOWN).map(plain).collect()
 }
 
 /// An event doesn't say which sandbox and approval policy are in force. The transcript does.
