@@ -112,6 +112,9 @@ impl Session {
             }
             Happening::Again { ref id, ref action } if self.is_allowed(id, action) => {}
             Happening::Before { ref id, ref action } | Happening::Again { ref id, ref action } => {
+                if matches!(action, Action::Command { .. }) && !self.client.tells_of_failures() {
+                    self.holds.overtake(&agent.id);
+                }
                 let hold = self.hold_for(action).await?;
                 if matches!(event.what, Happening::Again { .. }) {
                     self.holds.end_call(id);

@@ -25,6 +25,10 @@ impl Adapter for Codex {
         "codex"
     }
 
+    fn tells_of_failures(&self) -> bool {
+        false
+    }
+
     fn read(&self, event: &Value) -> Option<Event> {
         let text = |key| text(event, key).map(String::from);
         let value = |key: &str| event.get(key).cloned().unwrap_or_default();

@@ -39,6 +39,11 @@ trait Adapter: Sync {
     /// As on the command line, and as its profile is called.
     fn name(&self) -> &'static str;
 
+    /// Whether an event follows a file tool's call that fails.
+    fn tells_of_failures(&self) -> bool {
+        true
+    }
+
     /// The policy's name for the server that has its built-in tools.
     fn server(&self) -> &'static str {
         self.name()
@@ -82,6 +87,10 @@ impl ClientName {
 
     pub fn server(self) -> &'static str {
         self.adapter().server()
+    }
+
+    pub fn tells_of_failures(self) -> bool {
+        self.adapter().tells_of_failures()
     }
 
     /// Those of this process's variables that the adapter needs.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_sandbox::NameHold;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::super::event::Action;
 use super::Session;
@@ -14,6 +15,8 @@ use super::Session;
 const LIMIT: Duration = Duration::from_secs(30);
 /// Where the client may be asking a person first.
 const DIALOG_LIMIT: Duration = Duration::from_secs(600);
+/// Codex sends no event after a patch that fails, so its next command is taken as a sign of that.
+const OVERTAKEN_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(super) struct Holds(Arc<Mutex<Vec<Arc<Held>>>>);
@@ -21,16 +24,33 @@ pub(super) struct Holds(Arc<Mutex<Vec<Arc<Held>>>>);
 struct Held {
     call: String,
     agent: String,
+    since: Instant,
     _hold: NameHold,
 }
 
 impl Holds {
     pub fn keep(&self, call: &str, agent: &str, hold: NameHold, has_dialog: bool) {
-        let held = Arc::new(Held { call: call.into(), agent: agent.into(), _hold: hold });
-        let (all, this) = (self.0.clone(), Arc::downgrade(&held));
-        all.lock().push(held);
+        let held = Arc::new(Held {
+            call: call.into(),
+            agent: agent.into(),
+            since: Instant::now(),
+            _hold: hold,
+        });
+        self.0.lock().push(held.clone());
+        self.limit(&held, if has_dialog { DIALOG_LIMIT } else { LIMIT });
+    }
+
+    /// The agent has gone on to a command, and its client doesn't tell of calls that fail.
+    pub fn overtake(&self, agent: &str) {
+        for held in self.0.lock().iter().filter(|it| it.agent == agent) {
+            self.limit(held, OVERTAKEN_LIMIT);
+        }
+    }
+
+    fn limit(&self, held: &Arc<Held>, limit: Duration) {
+        let (all, this, end) = (self.0.clone(), Arc::downgrade(held), held.since + limit);
         tokio::spawn(async move {
-            tokio::time::sleep(if has_dialog { DIALOG_LIMIT } else { LIMIT }).await;
+            tokio::time::sleep_until(end).await;
             all.lock().retain(|it| Arc::as_ptr(it) != this.as_ptr());
         });
     }
