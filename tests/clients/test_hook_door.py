@@ -111,3 +111,9 @@ def test_a_killed_keeper_loses_no_agent_and_no_answer(door):
     edit["file_path"] = str(door.project / ".github/workflows/ci.yml")
     assert before(door, "Edit", edit).returncode == 0
     assert before(door, "Edit", edit, session_id="another").returncode == BLOCKED
+
+
+def test_a_working_tree_of_the_clients_is_judged_as_the_project_is(door):
+    assert write(door, ".claude/worktrees/fix/src/app.py").returncode == 0
+    for name in ("fix/.github/workflows/ci.yml", "fix/.git", ".mcp.json", "../agents/a.md"):
+        assert write(door, f".claude/worktrees/{name}").returncode == BLOCKED

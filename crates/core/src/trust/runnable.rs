@@ -32,7 +32,9 @@ pub(crate) fn is_runnable(
 pub fn is_named(path: &str, root: &str) -> bool {
     let path = Path::new(path);
     let inside = path.strip_prefix(root).unwrap_or(path).to_string_lossy().to_lowercase();
-    let (folders, name) = inside.rsplit_once('/').unwrap_or(("", &inside));
+    // Claude Code keeps working trees of the project there.
+    let inside = inside.strip_prefix(".claude/worktrees/").unwrap_or(&inside);
+    let (folders, name) = inside.rsplit_once('/').unwrap_or(("", inside));
     path.iter().any(|part| part.eq_ignore_ascii_case(".git"))
         || folders.split('/').any(runs)
         // With a `HEAD`, git can take a plain folder for a repository, and obey its `config`.

@@ -30,7 +30,7 @@ pub fn set_aside(path: &Path, top: &Path, is_moved: bool) -> String {
     match is_moved {
         true => format!(
             "{path} can make things run, so it was set aside, out of the project. If it is \
-             needed, write it with your editing tool, which asks the user."
+             needed, try your editing tool, or ask the user."
         ),
         false => format!("{path} can make things run, and couldn't be set aside. Tell the user."),
     }
