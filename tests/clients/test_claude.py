@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import termios
@@ -320,7 +321,13 @@ def hook(install, tmp_path):
         event = {"session_id": "s", "cwd": str(tmp_path), "hook_event_name": name, **members}
         return door.cli("hook", "claude-code", input=json.dumps(event))
 
-    hook.door = door
+    def hand_over(command):
+        """As Claude Code gives a command to its shell prefix."""
+        door.env["CLAUDE_CODE_SESSION_ID"] = "s"
+        line = f"eval {shlex.quote(command)} && pwd -P >| {tmp_path}/cwd"
+        return door.cli("hook", "claude-code", "--line", line)
+
+    hook.door, hook.hand_over = door, hand_over
     yield hook
     # A keeper ends when its socket goes.
     shutil.rmtree(door.state / "keepers", ignore_errors=True)
@@ -359,3 +366,17 @@ def test_a_command_is_never_joined_to_another_agents_call_or_to_a_question(hook)
     assert before(hook, "Bash", {"command": "id"}) == "deny"
     hook("UserPromptSubmit", prompt="No, stay in the sandbox")
     assert before(hook, "Bash", {"command": "id"}) == "allow"
+
+
+def test_a_skills_command_is_not_taken_for_a_yes(hook, tmp_path):
+    def runs(name, meanwhile):
+        command = f"touch {tmp_path / name}"
+        leaving = {"command": command, "dangerouslyDisableSandbox": True}
+        assert before(hook, "Bash", leaving) == "ask"
+        meanwhile()
+        hook.hand_over(command)
+        return (tmp_path / name).exists()
+
+    assert runs("yes", lambda: None)
+    assert not runs("no", lambda: hook("PostToolBatch"))
+    assert not runs("unanswered", lambda: before(hook, "Skill", {"skill": "run"}))

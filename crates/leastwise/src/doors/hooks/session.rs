@@ -98,7 +98,7 @@ impl Session {
             return Ok(Response::Proceed);
         }
         let agent = self.members.of(&event).await?;
-        if matches!(event.what, Happening::Prompt(_) | Happening::Stop(_)) {
+        if matches!(event.what, Happening::Prompt(_) | Happening::Stop(_) | Happening::CallsOver) {
             self.forget_waiting(&agent);
             self.holds.end_all(&agent.id);
         }
@@ -131,14 +131,13 @@ impl Session {
                 self.holds.end_call(&id);
                 return response;
             }
-            Happening::CallsOver => self.holds.end_all(&agent.id),
             Happening::Stop(text) => {
                 if let Some(parent) = agent.agent().ancestors.last() {
                     let parent = self.engine.agents.principal(parent).await?;
                     self.engine.inform(&parent, &agent, text).await?;
                 }
             }
-            Happening::Start | Happening::Prompt(_) | Happening::Other => {}
+            Happening::Start | Happening::Prompt(_) | Happening::CallsOver | Happening::Other => {}
         }
         Ok(Response::Proceed)
     }
@@ -171,6 +170,9 @@ impl Session {
             Action::Spawn { kind, .. } => {
                 kind.iter().try_for_each(|it| self.engine.subagent_role(&caller, it).map(drop))?;
                 self.members.expect(id, &caller, kind.clone());
+                if kind.is_none() {
+                    self.void_questions();
+                }
             }
             Action::Message { call, to } => {
                 for reader in self.members.recipients(&event.conversation, &caller, to).await? {

@@ -69,6 +69,18 @@ impl Session {
         self.open.lock().retain(|it| it.caller.id != agent.id || !is_stopped(it));
     }
 
+    /// A skill's command comes with no hook, and can be spelt as one that was asked about.
+    /// So no text is a yes to these any more. They stay, to tell whose a command may be.
+    pub(super) fn void_questions(&self) {
+        for call in self.open.lock().iter_mut() {
+            let is_unanswered = matches!(call.stage, Stage::Asked(_)) && call.returned.is_none();
+            if is_unanswered && call.waits_by_text() {
+                // No program's argument holds this character.
+                call.ticket = Some(ticket("\0"));
+            }
+        }
+    }
+
     /// Its call has ended, but it may start in the background, or in the place of one like it.
     pub(super) fn stays_waiting(&self, id: &str, has_succeeded: bool) -> bool {
         let mut open = self.open.lock();
