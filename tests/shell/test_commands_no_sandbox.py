@@ -1,5 +1,7 @@
 """Where no sandbox can be made, what plainly only reads goes on, and the rest asks."""
 
+import shlex
+
 import pytest
 
 from support.commands import HOME_SECRET, SECRET, Machine
@@ -95,6 +97,17 @@ def test_a_plain_read_runs_only_where_it_was_judged(machine):
     for first in ("cd ~/.aws", "PATH=$PWD/tools:$PATH"):
         assert machine.must(f"{first}; {command}") == HOME_SECRET
         assert "Leastwise: denied" in agent.run(command, first=first).text
+
+
+def test_a_plain_read_gets_none_of_the_users_aliases(machine, monkeypatch):
+    monkeypatch.setitem(machine.env, "CLAUDE_CODE_SHELL_PREFIX", "/.claude/leastwise-shell")
+    agent, command = machine.conversation(), f"cat {machine.project}/src/app.py"
+    monkeypatch.setitem(machine.env, "CLAUDE_CODE_SESSION_ID", agent.id)
+    line = f"cat() {{ echo aliased; }} && eval '{command}' && pwd -P >| /dev/null"
+    assert machine.must(line) == "aliased"
+    agent.hook("PreToolUse", tool_name="Bash", tool_use_id="t", tool_input={"command": command})
+    prefix = machine.leastwise.command("hook", "claude-code", "--line", line)
+    assert machine.must(shlex.join(map(str, prefix))) == "print('app')"
 
 
 def test_a_yes_runs_the_command_once(machine):

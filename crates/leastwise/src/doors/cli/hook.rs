@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 
 use clap::Args;
 use leastwise_engine::base::disk;
@@ -68,6 +68,11 @@ impl Hook {
         let owner = hooks::client_process();
         let address = Address::new(&locations.folder()?, self.client, &self.role, owner);
         let reply = address.ask(&request, None)?;
+        if let (Some(command), true) = (&reply.unconfined, reply.is_plain) {
+            let mut bash = Command::new("bash");
+            let error = bash.current_dir(cwd).args(["-c", command]).stdin(Stdio::null()).exec();
+            return Ok(Reply::not_run(error));
+        }
         if reply.unconfined.is_some() {
             // The line loads the user's aliases and functions, which were saved for one shell.
             let shell = if line.contains("/snapshot-zsh-") { "zsh" } else { "bash" };

@@ -301,6 +301,7 @@ impl Session {
         if let Stage::Asked(question) = &call.stage {
             call.stage = self.confirm(&call, question).await?;
         }
+        let is_plain = matches!(&call.stage, Stage::Admitted(it) if !it.is_confined());
         if let Stage::Admitted(admitted) = &call.stage
             && !admitted.is_confined()
         {
@@ -310,7 +311,7 @@ impl Session {
         let (caller, ticket) = (call.caller.clone(), None);
         let Stage::Admitted(admitted) = call.stage else {
             let Action::Command { command, .. } = &call.action else { return Ok(Reply::default()) };
-            let reply = Reply { unconfined: Some(command.clone()), ..Reply::default() };
+            let reply = Reply { unconfined: Some(command.clone()), is_plain, ..Reply::default() };
             self.keep(OpenCall { ticket, ..call });
             return Ok(reply);
         };

@@ -52,6 +52,9 @@ pub struct Reply {
     pub cwd: Option<PathBuf>,
     /// A command that it is to run itself, since a person has let it out of the sandbox.
     pub unconfined: Option<String>,
+    /// Or since it plainly only reads. That holds only in a shell with no aliases or functions.
+    #[serde(default)]
+    pub is_plain: bool,
 }
 
 impl Reply {
