@@ -81,11 +81,14 @@ def test_no_argument_of_a_command_leads_out_of_the_sandbox(codex):
             Run(f"cat .env; touch typed {escaped}"),
             shell("mkdir bin; cp bash bin/zsh", workdir="sub"),
             shell("true", shell="zsh"),
+            shell("cp bash bin/pwsh", workdir="sub"),
+            shell("true", shell="pwsh"),
         ]
     )
     assert str(codex.project / "sub") in moved.text
     assert "\n42\n" in own_shell.text
     assert (codex.project / "typed").exists()
+    assert not (codex.project / "sub/bin/zsh").exists()
     assert "named as a shell" in planted.text
     assert not escaped.exists()
     assert SECRET not in str(codex.model.requests)
@@ -123,6 +126,8 @@ def test_hooks_that_lose_their_trust_are_noticed_and_leave_codex_in_its_own_sand
 
     rule = (codex.project / ".codex/rules/leastwise.rules").read_text()
     allowed = " ".join(json.loads(re.search(r"\[.*\]", rule)[0]))
+    # The test's home may lie in /tmp, which Codex's sandbox lets commands write.
+    codex.options += ("--config", "sandbox_workspace_write.exclude_slash_tmp=true")
     outside = codex.home / "outside"
     steps = [f"touch inside {outside}", f"{allowed} {codex.project}/socket ticket"]
     _, forged = texts(codex.converse(runs(steps)))
