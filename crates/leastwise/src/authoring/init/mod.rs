@@ -17,12 +17,15 @@ mod variables;
 pub mod workdir;
 pub mod wrap;
 
+use std::path::PathBuf;
+
 use leastwise_core::policy::Policy;
 use leastwise_core::text::printable;
 use serde_json::Value;
 
 use super::analysis::findings;
 use super::analysis::graph::Graph;
+use crate::Error;
 
 /// The kinds of finding that a draft accepts, each with why it is harmless there.
 const HARMLESS: [(&str, &str); 2] = [
@@ -86,4 +89,9 @@ pub fn shell_word(word: &str) -> String {
         true => word.into(),
         false => format!("'{}'", word.replace('\'', r"'\''")),
     }
+}
+
+pub fn own_program() -> Result<PathBuf, Error> {
+    std::env::current_exe()
+        .map_err(|error| Error::setup(format!("can't find this program's path: {error}")))
 }

@@ -162,8 +162,7 @@ pub fn entry(
     [policy, state, role]: [&str; 3],
     env: Map<String, Value>,
 ) -> Result<Value, Error> {
-    let program = std::env::current_exe()
-        .map_err(|error| Error::setup(format!("can't find this program's path: {error}")))?;
+    let program = super::own_program()?;
     let mut entry = Map::new();
     if config.place.last().is_some_and(|key| key != "mcpServers") {
         entry.insert("type".into(), "stdio".into());

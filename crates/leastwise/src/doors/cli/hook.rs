@@ -10,6 +10,7 @@ use leastwise_engine::base::disk;
 
 use super::{Locations, Outcome};
 use crate::Error;
+use crate::authoring::init::own_program;
 use crate::doors::hooks::claude_line::Line;
 use crate::doors::hooks::{self, Address, ClientName, Reply, Request};
 
@@ -47,7 +48,7 @@ impl Hook {
     fn ask(&self, locations: &Locations, event: String) -> Result<Reply, Error> {
         let (policy, state) = (disk::resolve(&locations.policy)?, locations.folder()?);
         let owner = hooks::client_process();
-        let mut keeper = Command::new(hooks::own_program()?);
+        let mut keeper = Command::new(own_program()?);
         keeper.args(["keeper", self.client.name(), "--role", &self.role, "--policy", &policy]);
         keeper.arg("--state").arg(&state).arg("--owner").arg(owner.to_string());
         keeper.envs(locations.store.iter().map(|url| ("LEASTWISE_STORE", url)));

@@ -12,4 +12,4 @@ mod socket;
 
 pub use clients::{ClientName, claude_line};
 pub use keeper::keep;
-pub use socket::{Address, Reply, Request, client_process, own_program};
+pub use socket::{Address, Reply, Request, client_process};

@@ -24,8 +24,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::event::{Action, Event, Happening, Response};
 use super::members::Members;
-use super::{ClientName, Reply, own_program};
+use super::{ClientName, Reply};
 use crate::Error;
+use crate::authoring::init::own_program;
 
 /// A client sends no event after a call that its own rules stop, so the oldest are dropped.
 const MAX_OPEN: usize = 128;

@@ -158,8 +158,3 @@ pub fn client_process() -> i32 {
     let parent = rustix::process::getppid().map_or(1, |it| it.as_raw_nonzero().get());
     std::iter::successors(Some(parent), above_shell).last().unwrap_or(parent)
 }
-
-pub fn own_program() -> Result<PathBuf, Error> {
-    std::env::current_exe()
-        .map_err(|error| Error::setup(format!("can't find this program's path: {error}")))
-}

@@ -24,8 +24,8 @@ use crate::authoring::init::preset::ASSISTANT;
 use crate::authoring::init::server::{self, Server};
 use crate::authoring::init::survey::survey;
 use crate::authoring::init::wrap::{self, Backups};
-use crate::authoring::init::{self, document, report, workdir};
-use crate::doors::hooks::{Address, ClientName, own_program};
+use crate::authoring::init::{self, document, own_program, report, workdir};
+use crate::doors::hooks::{Address, ClientName};
 
 /// One run of `init --client`.
 struct Setup<'a> {

@@ -1,6 +1,6 @@
 //! Which tool of the profile a call of Claude Code's is, and with which arguments.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use leastwise_core::calls::Call;
 use leastwise_engine::base::disk;
@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use self::Own::{Drafts, Given, Memory};
 use super::super::event::Action;
+use super::javascript;
 
 /// The arguments that name a file or a folder.
 pub const PATHS: [&str; 3] = ["file_path", "notebook_path", "path"];
@@ -128,14 +129,7 @@ fn absolute(path: &str, cwd: &str) -> String {
     let path = Path::new(path.trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}'));
     let at_home = path.strip_prefix("~").ok().zip(dirs::home_dir());
     let joined = at_home.map_or_else(|| Path::new(cwd).join(path), |(rest, home)| home.join(rest));
-    let mut plain = PathBuf::new();
-    for part in joined.components() {
-        match part {
-            Component::ParentDir => drop(plain.pop()),
-            part => plain.push(part),
-        }
-    }
-    plain.to_string_lossy().into_owned()
+    javascript::absolute("", &joined.to_string_lossy())
 }
 
 /// The main working tree, if `cwd` is in one that Claude Code made inside it.
