@@ -2,10 +2,13 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import psutil
 import pytest
 
+from support.browser import login_link
 from support.harness import wait_for
 from support.real_servers import server_table, shown
 
@@ -117,3 +120,26 @@ def test_a_working_tree_of_the_clients_is_judged_as_the_project_is(door):
     assert write(door, ".claude/worktrees/fix/src/app.py").returncode == 0
     for name in ("fix/.github/workflows/ci.yml", "fix/.git", ".mcp.json", "../agents/a.md"):
         assert write(door, f".claude/worktrees/{name}").returncode == BLOCKED
+
+
+def test_the_clients_settings_at_home_are_protected_where_a_rule_covers_them(door):
+    door.env["HOME"] = str(door.project)
+    assert write(door, "notes.txt").returncode == 0
+    assert "protected_path" in write(door, ".claude/hooks/start.sh").stderr
+
+
+def test_a_call_waits_while_the_console_shows_its_approvals(door):
+    assert "not done yet" in write(door, ".github/unwatched.yml").stderr
+    door.start()
+    with httpx.Client(trust_env=False) as browser, ThreadPoolExecutor() as pool:
+        browser.get(login_link(door))
+
+        def page():
+            return browser.get(f"{door.url}/console/approvals").text
+
+        assert "unwatched.yml" in page()
+        call = pool.submit(write, door, ".github/second.yml")
+        wait_for(lambda: "second.yml" in page())
+        *_, question = (record for record in door.records() if record["kind"] == "question")
+        assert door.cli("approve", question["id"]).returncode == 0
+        assert call.result().returncode == 0
