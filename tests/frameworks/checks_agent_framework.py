@@ -335,7 +335,13 @@ def check_what_the_adapter_cannot_see_is_an_error_until_it_is_accepted(folder):
     }
     for name, subject in hidden.items():
         assert f"accept=['{name}']" in str(raised(leastwise.Unguarded, protect, subject))
-        assert protect(subject, accept=[name]) is subject
+        if name in ("bare", "Model"):
+            assert (
+                raised(leastwise.Unguarded, protect, subject, accept=[name]).code
+                == "guards_nothing"
+            )
+        else:
+            assert protect(subject, accept=[name]) is subject
     assert "once" in str(raised(leastwise.Error, protect, hidden["elsewhere"]))
     lead = agent(stage, "lead")
     assert "leed" in str(raised(leastwise.Error, protect, lead, roles={"leed": "lead"}))

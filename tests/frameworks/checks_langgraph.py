@@ -319,7 +319,13 @@ def check_what_the_adapter_cannot_see_is_an_error_until_it_is_accepted(folder):
     }
     for name, subject in hidden.items():
         assert f"accept=['{name}']" in str(raised(leastwise.Unguarded, protect, subject))
-        assert protect(subject, accept=[name]) is subject
+        if name in ("router", "chooser", "tools"):
+            assert (
+                raised(leastwise.Unguarded, protect, subject, accept=[name]).code
+                == "guards_nothing"
+            )
+        else:
+            assert protect(subject, accept=[name]) is subject
     prebuilt = create_react_agent(model, stage.tools("lead"))
     assert "protect_model" in str(raised(leastwise.Unguarded, protect, prebuilt))
     bound = model.bind(tools=[{"type": "web_search"}])

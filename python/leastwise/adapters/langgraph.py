@@ -158,7 +158,7 @@ class _Plan(Plan):
             if isinstance(part, Pregel):
                 seats += self.add_graph(part, name, parent, peers)
             elif isinstance(part, GuardedModel):
-                seats.append(part.guard.seat)
+                seats.append(self.adopt(part.guard.seat))
             elif isinstance(part, ToolNode) and (guard := ToolGuard.of(part)):
                 self.steps.append(functools.partial(setattr, guard, "peers", peers))
             elif isinstance(part, (*MODELS, ToolNode, PregelProtocol)):

@@ -1,0 +1,45 @@
+"""The agents, tools and edges that `protect` has seen in this process, for `draft`."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+
+class Outline:
+    """Kept by role, so an app that is rebuilt for each request adds nothing again."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._parents: dict[str, set[str | None]] = {}
+        self._uses: dict[str, set[str]] = {}
+        self._hearers: dict[str, set[str]] = {}
+        self._tools: dict[str, dict[str, Any]] = {}
+
+    def add_role(self, role: str, parent: str | None) -> None:
+        with self._lock:
+            self._parents.setdefault(role, set()).add(parent)
+
+    def add_tool(self, role: str, name: str, schema: Mapping[str, Any], description: str) -> None:
+        with self._lock:
+            self._uses.setdefault(role, set()).add(name)
+            self._tools[name] = {"description": description, "schema": dict(schema)}
+
+    def add_edge(self, sender: str, receiver: str) -> None:
+        with self._lock:
+            self._hearers.setdefault(sender, set()).add(receiver)
+
+    def to_json(self, entry: str) -> dict[str, Any]:
+        """What `leastwise init --outline` reads. The role `entry` spawns those with no parent."""
+        with self._lock:
+            roles = {
+                role: {
+                    "parents": sorted({parent or entry for parent in parents}),
+                    "tools": sorted(self._uses.get(role, ())),
+                    "heard_by": sorted(self._hearers.get(role, ())),
+                }
+                for role, parents in self._parents.items()
+            }
+            return {"entry": entry, "roles": roles, "tools": dict(self._tools)}
+
+
+SEEN = Outline()
