@@ -60,7 +60,7 @@ class Agent:
         # Set where only its public key was given. Whoever has the private one acts as it.
         self._elsewhere = False
         # Set on a team's lead. It keeps the run's trail for later teams.
-        self._trail: Trail[Agent] | None = None
+        self._trail: Trail | None = None
 
     @classmethod
     def _born(cls, pool: Pool, info: dict[str, Any], key: Key | str | None = None) -> "Agent":

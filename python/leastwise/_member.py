@@ -1,25 +1,22 @@
 """One framework agent in one run, and all the ways in which text reaches it."""
 
 import logging
-import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ._agent import Agent
+from ._delivery import ATTRIBUTION, Delivery
+from ._digests import digest
 from ._errors import Denied
-from ._ledger import Entry, Utterance
+from ._ledger import Entry
 from ._tools import LABEL
 
 if TYPE_CHECKING:
-    from ._team import Team
+    from ._roster import Roster
 
 WITHHELD = "[Leastwise withheld this content.]"
-# The body of a message that is sent only for the marks and the reach that it carries.
-ATTRIBUTION = "Text that reached you another way may be mine."
-# A note that is refused for one of these can never be sent, so a report has to do.
-NO_NOTE = ("no_edge", "level_too_low", "ended", "expired")
 
 log = logging.getLogger("leastwise")
 
@@ -44,38 +41,39 @@ _NOTHING = Shown(WITHHELD, "leastwise", whole=False, empty=True)
 class Member:
     """A seat in one run. Content reaches it only as the runtime delivers it."""
 
-    def __init__(self, team: "Team", name: str, agent: Agent) -> None:
-        self.team, self.name, self.agent = team, name, agent
-        self._trail = team._trail
-        self._opened: dict[int, str | Denied] = {}
-        self._externals: dict[tuple[str, str], Shown] = {}
-        # Times on the trail: when each unknown text was last shown, and when this member last took
-        # on each other agent's marks and reach.
-        self._shown_at: dict[str, int] = {}
-        self._carried: dict[Agent, int] = {}
-        self._edges: dict[Agent, list[str]] = {}
-        self._prompts: set[str] = set()
-        self._warned: set[str] = set()
-        self._labels: set[str] = set()
+    def __init__(self, roster: "Roster", name: str, agent: Agent) -> None:
+        self.name, self.agent = name, agent
+        self._roster, self._history = roster, roster.history
+        self._trail, self._view = roster.history.trail, roster.history.views[agent.id]
+        self._delivery = Delivery(roster, agent)
+        # What it was shown of each intact text, and how often that text's entry had changed.
+        self._intact: dict[str, tuple[Entry, int, Shown]] = {}
+        self._withheld: set[str] = set()
         # Held while a message is opened, so that no other thread shows its text any sooner.
         self._reading = threading.RLock()
 
-    def wrote(self, text: str, *, original: bool = True) -> Utterance:
-        self._trail.add(self.agent, text, original=original)
-        return self.team._ledger.add(text, self, self._unlabelled(text))
+    def wrote(self, *texts: str, original: bool = True) -> None:
+        history, me = self._history, self.agent.id
+        history.journal.add(*(e for it in texts for e in history.wrote(me, it, original=original)))
+
+    def is_author(self, text: str) -> bool:
+        entry = self._history.ledger.entry(text)
+        return entry is not None and self.agent.id in entry.authors
 
     def passes(self, args: object) -> int:
         """A tool is about to get these arguments, and may store them. Returns the trail's time."""
-        self._trail.add(self.agent, repr(args), original=False)
+        history, me = self._history, self.agent.id
+        entries = history.put_out(me, repr(args), original=False)
         for text in _strings(args):
             # One word is a name or an address, which other tools can well return by themselves.
-            self._trail.add(self.agent, text, original=len(text.split(maxsplit=1)) > 1)
+            entries += history.put_out(me, text, original=len(text.split(maxsplit=1)) > 1)
+        history.journal.add(*entries)
         return self._trail.now
 
     def was_given(self, text: str, *, untrusted: bool) -> None:
         """A tool's outcome, which is this member's to pass on."""
-        if untrusted:
-            self._labels.update(LABEL.findall(text))
+        for label in LABEL.findall(text) if untrusted else ():
+            self._history.journal.note(["label", label])
         # Others can get the same outcome from a tool, but not in the same label.
         self.wrote(text, original=untrusted)
 
@@ -87,25 +85,66 @@ class Member:
         """
         with self._reading:
             if writers := self._quoted(text, since):
-                # A label inside another would be screened as a forgery.
-                shown = self._external("tool", ATTRIBUTION if untrusted else text, writers)
-                if shown.empty or not untrusted:
-                    text, untrusted = shown.text, not shown.empty
+                try:
+                    # A label inside another would be screened as a forgery.
+                    body = ATTRIBUTION if untrusted else text
+                    labelled = self._delivery.external("tool", body, writers)
+                    text, untrusted = text if untrusted else labelled, True
+                except Denied as denied:
+                    text, untrusted = self._withhold(text, denied.code).text, False
         self.was_given(text, untrusted=untrusted)
         return text
 
     def prompted(self, text: str) -> None:
         """Its own prompt, which the host may have made from what another member said."""
+        key = digest(text).sha256
         with self._reading:
-            if text not in self._prompts:
+            if key not in self._view.prompts:
                 writers = self._quoted(text, self._trail.now)
-                if reporters := [writer for writer in writers if not self._take_note(writer)]:
-                    self.agent.external("prompt", ATTRIBUTION, writers=reporters)
-                self._prompts.add(text)
+                if reporters := self._delivery.take_notes(writers):
+                    self._delivery.external("prompt", ATTRIBUTION, reporters)
+                self._history.journal.note(["prompt", self.agent.id, key])
 
     def read(self, text: str) -> Shown:
+        # A long history is read again before each call of the model.
+        known = self._intact.get(text)
+        if known and known[0].changes == known[1]:
+            return known[2]
         with self._reading:
-            parts = [self._show(*part) for part in self.team._ledger.split(text)]
+            entry = self._history.ledger.entry(text)
+            changes = entry.changes if entry else 0
+            shown = self._show_parts(text) if entry else self._show_composed(text)
+            if entry:
+                self._intact[text] = entry, changes, shown
+            return shown
+
+    def open(self, author: "Member", text: str) -> Denied | None:
+        """Takes a text from the member that has just written it, and says why if it can't."""
+        with self._reading:
+            entry = self._history.ledger.entry(text)
+            number = entry.authors[author.agent.id] if entry else 0
+            opened = self._delivery.open(author.agent.id, number, text.strip())
+            return opened if isinstance(opened, Denied) else None
+
+    def _show_composed(self, text: str) -> Shown:
+        """Text that nobody said as it stands."""
+        if self._roster.unknown != "show" or not text.strip():
+            return self._show_parts(text)
+        if digest(text).sha256 not in self._view.shown_at:
+            # Another process may know it, or have a member that could have written it.
+            self._history.journal.add()
+            parts = self._history.ledger.split(text)
+            said = [entry for piece, entry in parts if piece.strip()]
+            if all(entry and (len(said) == 1 or self._can_show(entry)) for entry in said):
+                return self._show_parts(text)
+        return self._show_external(text)
+
+    def _can_show(self, entry: Entry) -> bool:
+        is_free = entry.by_user or entry.by_host or entry.sources or self.agent.id in entry.authors
+        return bool(is_free) or any(map(self._delivery.kinds_from, entry.authors))
+
+    def _show_parts(self, text: str) -> Shown:
+        parts = [self._show(*part) for part in self._history.ledger.split(text)]
         said = [part for part in parts if part.text.strip()]
         if said and all(part.empty for part in said):
             return _NOTHING
@@ -113,154 +152,97 @@ class Member:
         author = authors.pop() if len(authors) == 1 else "leastwise"
         return Shown("".join(part.text for part in parts), author, all(p.whole for p in parts))
 
-    def open(self, author: "Member", utterance: Utterance) -> str | Denied:
-        """The author's marks and reach can only have grown since it wrote, so none is missed."""
-        with self._reading:
-            if utterance.number not in self._opened:
-                try:
-                    text = self._receive(author.agent, utterance.body)
-                    self._opened[utterance.number] = self._noted(text, text != utterance.body)
-                except Denied as denied:
-                    log.info("withheld from %s what %s wrote: %s", self.name, author.name, denied)
-                    self._opened[utterance.number] = denied
-            return self._opened[utterance.number]
-
-    def _receive(self, sender: Agent, body: str) -> str:
-        """By a note, or else by a report. With neither edge, the runtime refuses the note."""
-        now, refusals = self._trail.now, []
-        for kind in list(self._kinds_from(sender)) or ["note"]:
-            try:
-                text = self._deliver(sender, kind, body)
-            except Denied as denied:
-                if denied.code != "no_edge":
-                    raise
-                refusals.append(denied)
-            else:
-                self._carried[sender] = now
-                return text
-        raise refusals[0]
-
-    def _deliver(self, sender: Agent, kind: str, body: str) -> str:
-        try:
-            sent = sender._send(kind, body, to=self.agent.id)
-        except Denied as denied:
-            # A live agent never gains an edge.
-            if denied.code == "no_edge" and kind in self._edges[sender]:
-                self._edges[sender].remove(kind)
-            raise
-        return self.agent.open(sent).text
-
-    def _kinds_from(self, sender: Agent) -> list[str]:
-        """The kinds of free text that it may have an edge for. Trying one in vain is an alert."""
-        if sender not in self._edges:
-            described, role = sender.describe(), self.agent.role
-            kinds = ("note", "report")
-            self._edges[sender] = [k for k in kinds if role in described.get(f"{k}s", [role])]
-        return self._edges[sender]
-
-    def _show(self, text: str, entry: "Entry[Member] | None") -> Shown:
+    def _show(self, text: str, entry: Entry | None) -> Shown:
         if not text.strip():
             return Shown(text, "leastwise")
         if entry is None:
-            return self._show_unknown(text)
-        if self in entry.authors:
+            is_shown = self._roster.unknown != "withhold"
+            return self._show_external(text) if is_shown else self._withhold(text, "unknown_origin")
+        me, delivery = self.agent.id, self._delivery
+        if me in entry.authors and not entry.sources:
             return Shown(text, self.name)
         # Equal text has no one author, so each that has an edge passes on its marks and reach.
-        notes = [(author, self.open(author, said)) for author, said in entry.authors.items()]
+        notes = {it: delivery.open(it, n, text) for it, n in entry.authors.items() if it != me}
+        if entry.sources:
+            return self._show_attributed(text, entry)
         if entry.by_user:
-            # A later turn of an untrusted entry marks only the lead, so it is passed on here.
-            if self.team._began_tainted and self._external("user", text).empty:
-                return _NOTHING
-            return Shown(text, "user")
+            return self._show_users(text)
         if entry.by_host:
             return Shown(text, "leastwise")
-        opened = (Shown(note, author.name) for author, note in notes if isinstance(note, str))
-        return next(opened, _NOTHING)
+        refusals = {}
+        for author, note in notes.items():
+            if isinstance(note, str):
+                return Shown(note, self._history.places[author].name)
+            refusals[author] = note.code
+        writer, code = refusals.popitem()
+        return self._withhold(text, code, writer)
 
-    def _show_unknown(self, text: str) -> Shown:
-        if self.team._unknown == "external":
-            return self._show_external(text)
-        if text not in self._warned:
-            self._warned.add(text)
-            log.warning(
-                "withheld from %s %d characters that are neither the run's request nor a member's",
-                self.name,
-                len(text),
-            )
-        return _NOTHING
+    def _show_users(self, text: str) -> Shown:
+        try:
+            # A later turn of an untrusted entry marks only the lead, so it is passed on here.
+            if self._history.began_tainted:
+                self._delivery.external("user", text)
+        except Denied as denied:
+            return self._withhold(text, denied.code)
+        return Shown(text, "user")
+
+    def _show_attributed(self, text: str, entry: Entry) -> Shown:
+        versions = [text]
+        for source, number in entry.sources.items():
+            if source != self.agent.id:
+                opened = self._delivery.open(source, number, text, needs_edge=False)
+                if isinstance(opened, Denied):
+                    return self._withhold(text, opened.code, source)
+                versions.append(opened)
+        return Shown(next(filter(LABEL.match, versions), versions[-1]), "leastwise")
 
     def _show_external(self, text: str) -> Shown:
         """It is a note from each possible writer that can send one, and a report from the rest."""
-        now = self._trail.now
-        writers = self._possible_writers(text)
+        now, key, journal = self._trail.now, digest(text).sha256, self._history.journal
+        since = self._view.shown_at.get(key)
+        writers, lead = self._possible_writers(text, since), self._roster.lead.id
         try:
-            reporters = [writer for writer in writers if not self._take_note(writer)]
+            reporters = self._delivery.take_notes(writers)
+            if since is None and lead not in (self.agent.id, *reporters):
+                # The host's own code acts as the lead, with no hook to say when.
+                reporters.append(lead)
+            labelled = self._delivery.external("external", text, reporters)
         except Denied as denied:
-            log.warning("withheld external content from %s: %s", self.name, denied)
-            return _NOTHING
-        if text not in self._shown_at and self.agent is not self.team._lead:
-            # The host's own code acts as the lead, with no hook to say when.
-            reporters = list(dict.fromkeys([*reporters, self.team._lead]))
-        shown = self._external("external", text, reporters)
-        if not shown.empty:
-            self._shown_at[text] = now
-            self._carried.update(dict.fromkeys(writers, now))
-        return shown
+            return self._withhold(text, denied.code)
+        if since is None:
+            journal.note(["shown", self.agent.id, key, now])
+        self._view.shown_at[key] = now
+        for writer in writers:
+            journal.note(["carried", self.agent.id, writer, now])
+        return Shown(labelled, "external")
 
-    def _possible_writers(self, text: str) -> list[Agent]:
+    def _possible_writers(self, text: str, since: int | None) -> list[str]:
         """Leaves out each that has put nothing out since this member took on its marks and reach.
 
         A history is shown again at each turn, and nobody wrote it by acting afterwards.
         """
-        since = self._shown_at.get(text)
         return [
             agent
             for agent, latest in self._trail.latest().items()
-            if agent is not self.agent
-            and latest > self._carried.get(agent, 0)
+            if agent != self.agent.id
+            and latest > self._view.carried.get(agent, 0)
             and (since is None or self._trail.repeats(agent, text, since))
         ]
 
-    def _quoted(self, text: str, since: int) -> list[Agent]:
-        return self._trail.quoted(
-            text, self.agent, self._carried, self.team._ledger.common(), since
-        )
+    def _quoted(self, text: str, since: int) -> list[str]:
+        known, common = self._view.carried, self._history.common
+        return self._trail.quoted(text, self.agent.id, known, common, since)
 
-    def _take_note(self, writer: Agent) -> bool:
-        try:
-            if "note" not in self._kinds_from(writer):
-                return False
-            self._deliver(writer, "note", ATTRIBUTION)
-        except Denied as denied:
-            if denied.code not in NO_NOTE:
-                raise
-            return False
-        return True
-
-    def _external(self, source: str, text: str, writers: Sequence[Agent] = ()) -> Shown:
-        if writers or (source, text) not in self._externals:
-            try:
-                labelled = self.agent.external(source, text, writers=writers).text
-            except Denied as denied:
-                log.warning("withheld external content from %s: %s", self.name, denied)
-                return _NOTHING
-            # It keeps its first label, so that a provider's cache of the history still fits.
-            self._externals.setdefault((source, text), Shown(self._noted(labelled, True), source))
-        return self._externals[source, text]
-
-    def _noted(self, text: str, labelled: bool) -> str:
-        if labelled and (label := LABEL.match(text)):
-            self._labels.add(label[1])
-        return text
-
-    def _unlabelled(self, text: str) -> str:
-        """Whoever was given a label is tainted, so its messages get a new one. Inside that, the old
-        one would be screened as a forgery."""
-
-        def drop(tag: re.Match[str]) -> str:
-            return "" if (tag[1] or tag[2]) in self._labels else tag[0]
-
-        return re.sub(rf"{LABEL.pattern}|\n</untrusted-([0-9a-f]+)>", drop, text)
+    def _withhold(self, text: str, why: str, writer: str | None = None) -> Shown:
+        key = digest(text).sha256
+        if key not in self._withheld:
+            whose = "neither the run's request nor a member's"
+            if writer or why != "unknown_origin":
+                whose = f"not to be delivered ({why})"
+            log.warning("withheld from %s %d characters that are %s", self.name, len(text), whose)
+            self._delivery.record_withheld(key, len(text), why, writer)
+            self._withheld.add(key)
+        return _NOTHING
 
 
 def _strings(value: object) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The host's and the approver's side of a runtime."""
 
 import os
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,14 @@ from ._errors import Error
 from ._http import Credential, Pool
 from ._key import Key, jwk_of
 from ._process import Process
-from ._values import Answer, Approval, Remember, from_json
+from ._roster import Roster, StoredRoster
+from ._team import Team
+from ._values import Answer, Approval, Duration, Remember, from_json
 
 StrPath = str | os.PathLike[str]
+
+# How many conversations a process keeps at hand. Another is read from the store again.
+MAX_CONVERSATIONS = 128
 
 
 def start(policy: StrPath = "leastwise.toml", state: StrPath | None = None) -> "Runtime":
@@ -68,6 +74,8 @@ class Runtime:
     def __init__(self, pool: Pool, host: Credential | None, approver: Credential | None) -> None:
         self._pool, self._host, self._approver = pool, host, approver
         self._process: Process | None = None
+        self._rosters: dict[str, StoredRoster] = {}
+        self._lock = threading.Lock()
         self.url = pool.url
 
     def run(
@@ -86,10 +94,38 @@ class Runtime:
         `user` names whose request it is. An answer that is remembered always holds only for them.
         """
         new = given(role=role, request=request, params=params, key=jwk_of(key), user=user)
-        agent = Agent._born(self._pool, self._as_host("POST", "/v1/runs", new), key)
-        agent._host = self._host
-        agent._turns.extend([] if request is None else [request])
-        return agent
+        return self._open(new, key)
+
+    def team(
+        self,
+        role: str,
+        *,
+        request: str | None = None,
+        conversation: str | None = None,
+        user: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        wait: Duration | None = None,
+        tell: Mapping[str, str] | None = None,
+    ) -> Team:
+        """The team for one request of an app. In its block, a call that asks pauses the app.
+
+        The first use of a `conversation` opens a run. A later one, in any process on the same
+        store, resumes it, and `request` is the user's next turn. With no `conversation`, the run
+        ends with the block. `tell` has what a model is told, by the code of a refusal.
+        """
+        new = given(role=role, request=request, params=params, user=user)
+        if conversation is None:
+            return Team._serving(Roster(self._open(new), "show"), wait, tell)
+        lead = self._open({**new, "conversation": conversation})
+        with self._lock:
+            roster = self._rosters.pop(lead.run, None) or StoredRoster(lead)
+            self._rosters[lead.run] = roster
+            if len(self._rosters) > MAX_CONVERSATIONS:
+                del self._rosters[next(iter(self._rosters))]
+        roster.history.journal.add()
+        if request is not None:
+            roster.history.share(request, by_user=True)
+        return Team._serving(roster, wait, tell)
 
     def attach(self, credential: str, *, key: Key | None = None) -> Agent:
         """The agent that holds this credential, as in a worker process. It needs no host key."""
@@ -156,6 +192,12 @@ class Runtime:
 
     def __repr__(self) -> str:
         return f"<Runtime {self.url}>"
+
+    def _open(self, new: dict[str, Any], key: Key | str | None = None) -> Agent:
+        agent = Agent._born(self._pool, self._as_host("POST", "/v1/runs", new), key)
+        agent._host = self._host
+        agent._turns.extend([new["request"]] if "request" in new else [])
+        return agent
 
     def _answer(self, approvals: list[Approval | str], choice: dict[str, Any]) -> None:
         ids = [getattr(each, "id", each) for each in approvals]

@@ -1,24 +1,24 @@
-"""One run's view of a framework's agents: who each is, and what each has been shown."""
+"""The scope in which a framework's protected agents act as agents of one run."""
 
+import asyncio
+import contextlib
 import contextvars
-import threading
-import weakref
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
-from . import aio
 from ._agent import Agent
-from ._errors import Error
-from ._ledger import Ledger
+from ._errors import Error, Unavailable
 from ._member import Member
-from ._trail import Trail
-from ._values import Duration
+from ._roster import Roster, StoredRoster
+from ._threads import offload
+from ._values import Approval, Duration, from_json
 
 if TYPE_CHECKING:
+    from . import aio
     from .adapters import Seat
 
-# By run, since text outlasts the team that produced it.
-_trails: weakref.WeakValueDictionary[str, Trail[Agent]] = weakref.WeakValueDictionary()
-_trails_lock = threading.Lock()
+# An app's users have no command line.
+TOLD = {"needs_approval": "Leastwise: not done yet (needs_approval). It waits for a person."}
 
 _scopes: contextvars.ContextVar[tuple["Team", ...]] = contextvars.ContextVar(
     "leastwise.teams", default=()
@@ -29,8 +29,8 @@ class Team:
     """Inside its `with` block, protected framework agents act as agents of `lead`'s run.
 
     The first to use `lead`'s role is `lead` itself, and the others are spawned at first use. The
-    block sets a context variable and nothing more, so threads and tasks can each have their own
-    team, and a team can be entered again.
+    block sets a context variable, so threads and tasks can each have their own team. One that is
+    made with `Team(lead)` lives in this process, and can be entered again. See also `Runtime.team`.
 
     `unknown` says what happens to content that neither the user nor a member produced as it stands.
     If it is shown, it carries the marks and reach of each member that could have written it. `wait`
@@ -39,70 +39,123 @@ class Team:
 
     def __init__(
         self,
-        lead: Agent | aio.Agent,
+        lead: "Agent | aio.Agent",
         *,
         unknown: Literal["withhold", "external"] = "withhold",
         wait: Duration | None = None,
     ) -> None:
         if unknown not in ("withhold", "external"):
             raise ValueError('`unknown` is "withhold" or "external"')
-        self._lead = lead.sync if isinstance(lead, aio.Agent) else lead
-        self._unknown, self._wait = unknown, wait
-        self._ledger: Ledger[Member] = Ledger()
-        with _trails_lock:
-            self._trail = self._lead._trail = _trails.setdefault(self._lead.run, Trail())
-        self._members: dict[Seat, Member] = {}
-        self._lock = threading.RLock()
-        self._turns = 0
-        self._began_tainted: bool | None = None
+        self._roster = Roster(lead if isinstance(lead, Agent) else lead.sync, unknown)
+        self._wait, self._pauses = wait, False
+        self._told: Mapping[str, str] = {}
+
+    @classmethod
+    def _serving(
+        cls, roster: Roster, wait: Duration | None, tell: Mapping[str, str] | None
+    ) -> "Team":
+        """The team of one request."""
+        team = cls.__new__(cls)
+        team._roster, team._wait, team._pauses = roster, wait, True
+        team._told = {**TOLD, **(tell or {})}
+        return team
+
+    @property
+    def lead(self) -> Agent:
+        """The run's first agent, or the one that the team was made with."""
+        return self._roster.lead
+
+    @property
+    def run(self) -> str:
+        """The run's id."""
+        return self.lead.run
 
     @property
     def agents(self) -> dict[str, Agent]:
         """The members so far, by their names in the framework."""
-        with self._lock:
-            return {seat.name: member.agent for seat, member in self._members.items()}
+        places = dict(self._roster.history.places)
+        return {place.name: self._roster.agent(id) for id, place in places.items()}
 
     def trust(self, *texts: str) -> None:
         """Lets every member read text that your own code wrote. It vouches for nothing."""
         for text in texts:
-            self._ledger.add_hosts(text)
+            self._roster.history.share(text, by_user=False)
+
+    def attribute(self, text: str, *members: str) -> None:
+        """Says that your code made this text from its own words, the user's, and these members'.
+
+        It then carries the marks and reach of just those members.
+        """
+        places = dict(self._roster.history.places)
+        names = {place.name for place in places.values()}
+        if strays := set(members) - names:
+            known = ", ".join(sorted(names)) or "none"
+            raise Error("bad_setup", f"no member is named {min(strays)!r}. So far: {known}")
+        if not members:
+            raise Error("bad_setup", "name a member, or give text that has none to `trust`")
+        sources = [id for id, place in places.items() if place.name in members]
+        self._roster.history.attribute(text, sources)
+
+    def questions(self) -> list[Approval]:
+        """The run's questions that wait, or whose answer still stands, oldest first."""
+        return [from_json(Approval, question) for question in self._questions()]
+
+    def end(self) -> None:
+        """Ends the lead and every member. Nothing resumes a conversation after this."""
+        self.lead.end()
 
     def __enter__(self) -> "Team":
         _scopes.set((*_scopes.get(), self))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *raised: object) -> None:
         _scopes.set(_scopes.get()[:-1])
+        self._close(*raised)
 
     async def __aenter__(self) -> "Team":
         return self.__enter__()
 
-    async def __aexit__(self, *_: object) -> None:
-        self.__exit__()
+    async def __aexit__(self, *raised: object) -> None:
+        _scopes.set(_scopes.get()[:-1])
+        if self._pauses:
+            # A second cancellation must not leave a run alive.
+            await asyncio.shield(offload(self._close, *raised))
 
     def __repr__(self) -> str:
-        return f"<Team of {self._lead.run}>"
+        return f"<Team of {self.run}>"
+
+    def _close(self, *raised: object) -> None:
+        if isinstance(self._roster, StoredRoster):
+            # What is still unsent only saves work later.
+            with contextlib.suppress(Unavailable):
+                self._roster.close()
+        elif self._pauses and self not in _scopes.get():
+            self.lead.__exit__(*raised or [None])
 
     def _member(self, seat: "Seat") -> Member:
-        with self._lock:
-            if self._began_tainted is None:
-                self._began_tainted = self._lead.describe()["tainted"]
-            for turn in self._lead._turns[self._turns :]:
-                self._ledger.add_users(turn)
-                self._turns += 1
-            if seat not in self._members:
-                self._members[seat] = Member(self, seat.name, self._agent_for(seat))
-            return self._members[seat]
+        return self._roster.member(seat)
 
-    def _agent_for(self, seat: "Seat") -> Agent:
-        if seat.parent:
-            return self._member(seat.parent).agent.spawn(seat.role)
-        taken = any(member.agent is self._lead for member in self._members.values())
-        return self._lead.spawn(seat.role) if taken or seat.role != self._lead.role else self._lead
+    def _questions(self) -> list[dict[str, Any]]:
+        lead = self.lead
+        if lead._host is None:
+            raise Error("bad_setup", "only the team of a run's first agent lists its questions")
+        return list(
+            lead._pool.request(lead._host, "GET", f"/v1/runs/{lead.run}/approvals")["approvals"]
+        )
+
+    def _question(self, approval: str) -> dict[str, Any] | None:
+        """What the app pauses with, in a team that pauses."""
+        if not self._pauses:
+            return None
+        found = (question for question in self._questions() if question["id"] == approval)
+        return {"approval": approval, **next(found, {})}
 
 
 def current_team() -> Team:
     """The team in scope. With none, it raises, so that nothing runs."""
     if scopes := _scopes.get():
         return scopes[-1]
-    raise Error("no_team", "a protected agent runs only inside `with leastwise.Team(lead):`")
+    raise Error(
+        "no_team",
+        "a protected agent runs only inside `with runtime.team(...):` or `leastwise.Team(lead)`",
+    )

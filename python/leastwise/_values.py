@@ -102,6 +102,7 @@ class Approval:
     outward: bool = True
     edits: list[dict[str, Any]] = field(default_factory=list)
     read: list[dict[str, Any]] = field(default_factory=list)
+    status: str = "pending"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The client for asyncio. Each method is that of the same name in `leastwise`, awaited.
 
-What `start`, `run` and `spawn` return can be awaited, or used in `async with`.
+What `start`, `run`, `team` and `spawn` return can be awaited, or used in `async with`.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from . import _agent, _runtime
 from ._agent import Handler, Rule
 from ._key import Key
 from ._runtime import StrPath
+from ._team import Team
 from ._threads import offload
 from ._values import (
     Answer,
@@ -30,7 +31,7 @@ from ._values import (
 __all__ = ["Agent", "Opening", "Runtime", "connect", "current", "start"]
 
 P = ParamSpec("P")
-T = TypeVar("T", "Agent", "Runtime")
+T = TypeVar("T", "Agent", "Runtime", Team)
 
 
 def start(policy: StrPath = "leastwise.toml", state: StrPath | None = None) -> "Opening[Runtime]":
@@ -63,6 +64,7 @@ class Opening(Generic[T]):
 
     async def __aenter__(self) -> T:
         self._made: T = await self
+        await self._made.__aenter__()
         return self._made
 
     async def __aexit__(self, *raised: object) -> None:
@@ -86,6 +88,20 @@ class Runtime:
     ) -> "Opening[Agent]":
         run = functools.partial(self.sync.run, role, request=request, params=params)
         return Opening(lambda: Agent(run(key=key, user=user)))
+
+    def team(
+        self,
+        role: str,
+        *,
+        request: str | None = None,
+        conversation: str | None = None,
+        user: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        wait: Duration | None = None,
+        tell: Mapping[str, str] | None = None,
+    ) -> "Opening[Team]":
+        team = functools.partial(self.sync.team, role, request=request, conversation=conversation)
+        return Opening(functools.partial(team, user=user, params=params, wait=wait, tell=tell))
 
     def attach(self, credential: str, *, key: Key | None = None) -> "Opening[Agent]":
         return Opening(lambda: Agent(self.sync.attach(credential, key=key)))

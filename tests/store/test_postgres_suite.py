@@ -51,6 +51,7 @@ SUITE = {
         "a_trace_draws_the_causes_and_the_effects_of_a_record",
         "a_later_turn_is_drawn_once",
     ],
+    "sdk/test_sdk_conversations.py": ["requests_at_once_share_one_run_and_one_member"],
     "messages/test_memory.py": [
         "a_read_gives_the_value_and_its_writer",
         "a_value_carries_the_limits_that_its_writer_had_taken_on",

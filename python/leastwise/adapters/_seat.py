@@ -1,6 +1,7 @@
 """A framework agent's place in whichever team is in scope."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import logging
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _tools
-from .._errors import Denied, Error, ToolError
+from .._errors import Denied, Error, NeedsApproval, ToolError
 from .._member import Member, Shown
 from .._team import current_team
 from .._values import Permit, Result
@@ -22,11 +23,16 @@ log = logging.getLogger("leastwise")
 
 @dataclass(frozen=True)
 class Outcome:
-    """A tool result for the model. `exit_code` is that of code that ran."""
+    """A tool result for the model. `exit_code` is that of code that ran.
+
+    With a `question`, the call waits for a person, and the app should pause. It is JSON, and its
+    `approval` is the question's id. On resuming, have the same call decided again.
+    """
 
     text: str
     failed: bool = False
     exit_code: int | None = None
+    question: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -78,9 +84,11 @@ class Seat:
 
     def wrote(self, *texts: str) -> None:
         """Records this agent's output. Pass only what came of content that it has `read`."""
-        member = self._member()
-        for text in texts:
-            member.wrote(text)
+        self._member().wrote(*texts)
+
+    def is_author(self, text: str) -> bool:
+        """Whether this agent wrote just this text. Unlike `read`, it changes nothing."""
+        return self._member().is_author(text)
 
     def permit(self, tool: str, args: Mapping[str, Any]) -> Ticket | Outcome:
         """Decides a call. Given an outcome, don't run the tool. It never raises.
@@ -92,7 +100,7 @@ class Seat:
             member = self._member()
             since = member.passes(args)
             try:
-                decided = member.agent._decide(name, args, member.team._wait)
+                decided = member.agent._decide(name, args, current_team()._wait)
             except ToolError as failure:
                 return _tool_failed(member, failure, since)
             if isinstance(decided, Permit):
@@ -109,7 +117,7 @@ class Seat:
             member = self._member()
             args = {"language": language, "code": code}
             since = member.passes(args)
-            result = member.agent.call("sandbox.exec", args, wait=member.team._wait)
+            result = member.agent.call("sandbox.exec", args, wait=current_team()._wait)
             exit_code = result.value["exit_code"] if isinstance(result.value, dict) else None
             return Outcome(_delivered(member, result, since).text, bool(exit_code), exit_code)
         except Exception as error:
@@ -123,8 +131,9 @@ class Seat:
         member = None
         try:
             member = self._member()
-            opened = to._member().open(member, member.wrote(text))
-            return _failed(member, opened) if isinstance(opened, Denied) else None
+            member.wrote(text)
+            denied = to._member().open(member, text)
+            return _failed(member, denied) if denied else None
         except Exception as error:
             return _failed(member, error)
 
@@ -174,6 +183,11 @@ class Seat:
     def _member(self) -> Member:
         return current_team()._member(self)
 
+    @functools.cached_property
+    def _path(self) -> tuple[str, ...]:
+        """What it is known by from one request to the next."""
+        return (*(self.parent._path if self.parent else ()), self.role, self.name)
+
 
 def call_text(name: str, args: str | Mapping[str, Any], id: str = "") -> str:
     """A model's tool call as one piece of text, the same however its arguments are spelt."""
@@ -200,14 +214,23 @@ def _tool_failed(member: Member, error: ToolError, since: int) -> Outcome:
 
 
 def _failed(member: Member | None, error: Exception, *, ran: bool = False) -> Outcome:
-    if isinstance(error, ToolError):
+    text, question = "Leastwise: failed (hook_failed).", None
+    if isinstance(error, Error):
         text = error.text
-    else:
-        who = member.name if member else "an agent"
-        log.warning("stopped %s: %s", who, error, exc_info=not isinstance(error, Error))
-        text = error.text if isinstance(error, Error) else "Leastwise: failed (hook_failed)."
+        # With no team or no runtime, the refusal's own words have to do.
+        with contextlib.suppress(Error):
+            team = current_team()
+            text = text if isinstance(error, ToolError) else team._told.get(error.code, text)
+            question = team._question(error.approval) if isinstance(error, NeedsApproval) else None
+    if not isinstance(error, ToolError):
+        who, level = (
+            member.name if member else "an agent",
+            logging.INFO if question else logging.WARNING,
+        )
+        log.log(level, "stopped %s: %s", who, error, exc_info=not isinstance(error, Error))
         if ran:
             text += " The tool ran, but its outcome is withheld."
     if member:
-        member.was_given(text, untrusted=_tools.is_labelled(text))
-    return Outcome(text, failed=True)
+        with contextlib.suppress(Error):
+            member.was_given(text, untrusted=_tools.is_labelled(text))
+    return Outcome(text, failed=True, question=question)

@@ -32,6 +32,8 @@ pub struct Agent {
     pub own_key: bool,
     pub credential_digest: String,
     pub params: Params,
+    /// Its run is a conversation.
+    pub lasting: bool,
     /// The digest of its own link, which covers the whole chain.
     pub link_digest: String,
     /// The id of its root key.
@@ -100,6 +102,7 @@ impl Agent {
             own_key: holder.own_key,
             credential_digest: holder.cred.clone(),
             params: params.clone(),
+            lasting: ancestors.first().unwrap_or(holder).lasting,
             link_digest: chain.last().map(crate::json::digest).unwrap_or_default(),
             root: token.root().into(),
             later: AcquiredLayers::default(),

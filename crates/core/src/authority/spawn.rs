@@ -22,14 +22,17 @@ impl Spawn<'_> {
     ) -> Result<Issued, Refusal> {
         let role = self.permitted_role(policy)?;
         let (parent, run, params) = match self.origin {
-            Origin::Host { run, params } => (None, run, params),
+            Origin::Host { run, params } | Origin::Conversation { run, params } => {
+                (None, run, params)
+            }
             Origin::Parent { parent, .. } | Origin::Caller(parent) => {
                 (Some(parent), parent.run.as_str(), &parent.params)
             }
         };
         let own = policy.layer(Source::Own, self.role, params, disk)?;
         let reach = policy.layer(Source::Reach, self.role, params, disk)?;
-        let ttl = self.ttl.map_or(role.ttl, |asked| asked.min(role.ttl));
+        let ttl = role.life(self.origin.is_lasting());
+        let ttl = self.ttl.map_or(ttl, |asked| asked.min(ttl));
         let expires = now
             .saturating_add(ttl.as_millis() as Time)
             .min(parent.map_or(Time::MAX, |parent| parent.exp * 1000));
@@ -54,6 +57,7 @@ impl Spawn<'_> {
             cred: self.credential_digest.into(),
             policy: policy.digest.clone(),
             params: if parent.is_some() { Params::new() } else { params.clone() },
+            lasting: parent.is_none() && self.origin.is_lasting(),
             layers: Layers {
                 added: self.added(policy, disk, &reach)?,
                 own: own.json().to_owned(),
@@ -67,8 +71,10 @@ impl Spawn<'_> {
         let (name, role) = (self.role, policy.role(self.role)?);
         let refuse = |fault: SpawnFault| Err(fault.refusal(policy, name));
         let parent = match self.origin {
-            Origin::Host { .. } if role.entry.is_none() => return refuse(SpawnFault::NotAnEntry),
-            Origin::Host { params, .. } => {
+            Origin::Host { params, .. } | Origin::Conversation { params, .. } => {
+                if role.entry.is_none() {
+                    return refuse(SpawnFault::NotAnEntry);
+                }
                 return params::check(&role.params, params).map(|()| role);
             }
             Origin::Caller(parent) => {
@@ -102,7 +108,7 @@ impl Spawn<'_> {
         reach: &Layer,
     ) -> Result<Vec<Added>, Refusal> {
         let (parent, narrow) = match self.origin {
-            Origin::Host { .. } => return Ok(Vec::new()),
+            Origin::Host { .. } | Origin::Conversation { .. } => return Ok(Vec::new()),
             Origin::Parent { parent, narrow } => (parent, narrow),
             Origin::Caller(parent) => (parent, None),
         };

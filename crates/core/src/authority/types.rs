@@ -33,6 +33,11 @@ pub enum Origin<'a> {
         run: &'a str,
         params: &'a Params,
     },
+    /// A run that the host comes back to, request after request.
+    Conversation {
+        run: &'a str,
+        params: &'a Params,
+    },
     Parent {
         parent: &'a Agent,
         narrow: Option<&'a Value>,
@@ -44,9 +49,13 @@ pub enum Origin<'a> {
 impl<'a> Origin<'a> {
     pub fn parent(self) -> Option<&'a Agent> {
         match self {
-            Self::Host { .. } => None,
+            Self::Host { .. } | Self::Conversation { .. } => None,
             Self::Parent { parent, .. } | Self::Caller(parent) => Some(parent),
         }
+    }
+
+    pub fn is_lasting(self) -> bool {
+        matches!(self, Self::Conversation { .. }) || self.parent().is_some_and(|it| it.lasting)
     }
 }
 
@@ -90,6 +99,9 @@ pub struct Link {
     /// Only the first link has them.
     #[serde(default, skip_serializing_if = "Params::is_empty")]
     pub params: Params,
+    /// The run is a conversation. Only the first link's word counts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lasting: bool,
     pub layers: Layers,
 }
 

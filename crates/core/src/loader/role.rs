@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::json;
 
@@ -81,7 +80,7 @@ impl Role {
             delegates: Vec::new(),
             delegate_roles: BTreeMap::new(),
             deny: deny.into_iter().flatten().collect(),
-            ttl: node.read("ttl", Node::duration)?.unwrap_or(Duration::from_secs(3600)),
+            ttl: node.read("ttl", Node::duration)?,
             max_children: node.read("max_children", Node::count)?.unwrap_or(64),
             max_depth: node.read("max_depth", max_depth)?.unwrap_or(8),
             sandbox: node.get("sandbox").map_or(json!({}), |item| item.value.clone()),

@@ -36,7 +36,8 @@ pub struct Role {
     /// The `role:` entries of `delegates`.
     pub delegate_roles: BTreeMap<String, Location>,
     pub deny: BTreeSet<String>,
-    pub ttl: Duration,
+    /// As it is written. See [`Self::life`].
+    pub ttl: Option<Duration>,
     pub max_children: u64,
     pub max_depth: u64,
     pub max_concurrent: u64,
@@ -69,6 +70,11 @@ pub struct Service {
 }
 
 impl Role {
+    /// How long its agents last, in a conversation or in another run.
+    pub fn life(&self, in_conversation: bool) -> Duration {
+        self.ttl.unwrap_or(Duration::from_secs(if in_conversation { 30 * 86_400 } else { 3600 }))
+    }
+
     pub fn denies(&self, tool: &str) -> bool {
         self.deny.iter().any(|entry| bars(entry, tool))
     }

@@ -5,9 +5,9 @@ use serde::ser::SerializeMap;
 use serde_json::Value;
 
 use super::kinds::{
-    Acknowledge, Answer, Archive, Call, CallResult, End, Exit, External, Forget, Keys, Launch,
-    List, Login, Mark, Message, Open, Operator, Question, Receive, Reload, Run, Secret, SetAside,
-    Spawn, ToolAccepted, ToolChanged, ToolRestored, Turn, Vouch,
+    Acknowledge, Answer, Archive, Blanked, Call, CallResult, End, Exit, External, Forget, Keys,
+    Launch, List, Login, Mark, Message, Open, Operator, Question, Receive, Reload, Run, Secret,
+    SetAside, Spawn, ToolAccepted, ToolChanged, ToolRestored, Turn, Vouch,
 };
 use super::layout::{Layout, Output};
 use super::member::{Edit, Member, Object};
@@ -88,6 +88,7 @@ kinds! {
     "receive" => Receive(Receive),
     "open" => Open(Open),
     "external" => External(External),
+    "withheld" => Blanked(Blanked),
     "mark" => Mark(Mark),
     "list" => List(List),
     "question" => Question(Question),

@@ -170,6 +170,16 @@ layouts! {
         result_marks: Marks,
     }
 
+    /// The host kept a text from an agent's model.
+    struct Blanked {
+        content_sha256: String,
+        characters: u64,
+        /// The agent that wrote it, if that is known.
+        from: Option<String>,
+        /// `unknown_origin`, or the code with which its delivery was refused.
+        why: String,
+    }
+
     /// An agent was marked for what it could now read.
     struct Mark {
         source: String,

@@ -47,6 +47,23 @@ pub async fn pending(
     store.run(Mode::Read, move |tx| open_questions(tx, skip)).await
 }
 
+/// The questions of one run that wait, or whose answer still stands, each with its status.
+pub async fn of_run(
+    State { store, .. }: &State,
+    run: String,
+) -> Result<Vec<(Question, &'static str)>, Refusal> {
+    let work = move |tx: &mut Tx| {
+        let mut questions = Vec::new();
+        for row in tx.standing_approvals(&run, ids::now())? {
+            if row.status != ApprovalStatus::Pending || is_open(tx, &row)? {
+                questions.extend(question(tx, &row.id)?.map(|it| (it, row.status.name())));
+            }
+        }
+        Ok(questions)
+    };
+    store.run(Mode::Read, work).await
+}
+
 fn open_questions(tx: &Tx, skip: impl Fn(&str) -> bool) -> store::Result<Vec<Question>> {
     let mut questions = Vec::new();
     for approval in tx.pending_approvals(ids::now())?.iter().filter(|it| !skip(&it.id)) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use leastwise_core::json::digest_value;
-use leastwise_core::record::{Details, External, Open};
+use leastwise_core::record::{Blanked, Details, External, Open};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::shorten;
 use leastwise_core::trust::Marks;
@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::Content;
 use super::reports::Carrier;
-use crate::agents::Principal;
+use crate::agents::{Principal, Use};
 use crate::content::Labelled;
 
 /// What the handles that one request mentions may weigh.
@@ -93,6 +93,22 @@ impl Content {
         };
         self.expose(principal, taken.into()).await?;
         self.take_reports(principal, &writers, Carrier::External).await.map(|()| labelled)
+    }
+
+    /// Records that the host kept a text from this agent's model.
+    pub async fn note_withheld(
+        &self,
+        principal: &Arc<Principal>,
+        mut blanked: Blanked,
+    ) -> Result<(), Refusal> {
+        let _slot = self.agents.slot(principal, Use::Action)?;
+        if let Some(writer) = &blanked.from {
+            self.agents.visible_to(writer, Some(principal)).await?;
+        }
+        for word in [&mut blanked.content_sha256, &mut blanked.why] {
+            *word = shorten(&source_name(word), 64);
+        }
+        self.expose(principal, blanked.into()).await
     }
 
     /// Commits a record and its `result_marks`, before the caller delivers what brings them.

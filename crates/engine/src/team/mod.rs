@@ -1,6 +1,8 @@
 //! How agents come to be and direct one another: runs, spawns, messages and shared memory.
 
+mod conversations;
 mod draft;
+mod journal;
 pub mod memory;
 mod picks;
 mod receiving;
@@ -20,6 +22,8 @@ use crate::calls::Foundation;
 use crate::content::Content;
 use crate::execution::Execution;
 use crate::sandboxes::Sandboxes;
+pub use conversations::NewMember;
+pub use journal::JournalPage;
 pub use leastwise_core::authority::isolation::Custody;
 pub use picks::Picked;
 pub use receiving::Received;

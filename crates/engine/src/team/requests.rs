@@ -19,6 +19,8 @@ pub struct NewRun {
     pub(crate) request: Option<String>,
     /// Whose request it is. Answers that are remembered always hold only for that user's runs.
     pub(crate) user: Option<String>,
+    /// Its first use opens a run. A later one resumes that run, and `request` is the next turn.
+    pub(crate) conversation: Option<String>,
     /// The agent's own public key, as a JWK.
     pub(crate) key: Option<Value>,
     /// Text reaches its agent by ways that the runtime can't see, so that agent starts tainted.
@@ -58,6 +60,7 @@ impl NewRun {
             params: None,
             request: None,
             user: None,
+            conversation: None,
             key: None,
             exposed: false,
         }
@@ -77,6 +80,12 @@ impl NewRun {
     /// Whose request it is. Answers that are remembered always hold only for that user's runs.
     pub fn user(self, name: impl Into<String>) -> Self {
         Self { user: Some(name.into()), ..self }
+    }
+
+    /// The first use of this id opens a run. A later one, in any process on the same store, resumes
+    /// that run, and the request is the user's next turn.
+    pub fn conversation(self, id: impl Into<String>) -> Self {
+        Self { conversation: Some(id.into()), ..self }
     }
 }
 

@@ -67,7 +67,10 @@ fn check_free(tx: &Tx, name: Option<&str>) -> store::Result<Result<(), Refusal>>
 impl Spawner {
     /// Opens a run, and launches its agent if the role has a `command`.
     pub async fn open_run(&self, new: &NewRun) -> Result<Spawned, Refusal> {
-        self.launched(self.begin_run(new, None, Custody::Caller).await?).await
+        match &new.conversation {
+            Some(id) => self.open_conversation(new, id).await,
+            None => self.launched(self.begin_run(new, None, Custody::Caller).await?).await,
+        }
     }
 
     async fn launched(&self, spawned: Spawned) -> Result<Spawned, Refusal> {
@@ -90,15 +93,12 @@ impl Spawner {
             (ids::fresh("run"), new.params.clone().unwrap_or_default(), self.state.keys.current()?);
         let mut first = NewAgent::role(&new.role);
         first.key.clone_from(&new.key);
-        let mut issued_agent = self
-            .issue_agent(
-                Origin::Host { run: &run, params: &params },
-                &first,
-                custody,
-                &keys,
-                &Draft::of_host(&keys),
-            )
-            .await?;
+        let origin = match new.conversation {
+            Some(_) => Origin::Conversation { run: &run, params: &params },
+            None => Origin::Host { run: &run, params: &params },
+        };
+        let mut issued_agent =
+            self.issue_agent(origin, &first, custody, &keys, &Draft::of_host(&keys)).await?;
         let trusted = inheritance::trusts_request(self.policies.current(), &new.role)?;
         issued_agent.event.details.name = name.map(String::from);
         issued_agent.row.marks.tainted |= new.exposed;
@@ -140,13 +140,7 @@ impl Spawner {
         new: &NewRun,
         name: &str,
     ) -> Result<Option<Arc<Principal>>, Refusal> {
-        let wanted = name.to_owned();
-        let Some(row) =
-            self.state.store.run(Mode::Read, move |tx| tx.agent_by_name(&wanted)).await?
-        else {
-            return Ok(None);
-        };
-        let principal = self.agents.principal(&row.id).await?;
+        let Some(principal) = self.named(name).await? else { return Ok(None) };
         let agent = principal.agent();
         if agent.role != new.role || agent.params != new.params.clone().unwrap_or_default() {
             let reason = format!("the agent {} has another role or other parameters", quote(name));
@@ -442,6 +436,13 @@ impl Spawner {
             .check_alive(&principal)
             .await
             .map_err(|refusal| Refusal { code: Code::Conflict, ..refusal })?;
+        self.with_held_credential(principal)
+    }
+
+    pub(super) fn with_held_credential(
+        &self,
+        principal: Arc<Principal>,
+    ) -> Result<Spawned, Refusal> {
         let credential = held_credential(&self.state.keys.current()?.key_of(&principal.agent())?);
         if digest(&credential) != principal.agent().credential_digest {
             return Err(Refusal::new(

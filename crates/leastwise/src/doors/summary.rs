@@ -1,7 +1,9 @@
 //! A record in one line of text, for the terminal and the console.
 
 use leastwise_core::messages::envelope::MessageKind;
-use leastwise_core::record::{Answer, Call, Details, Event, Forget, Message, Receive, Verdict};
+use leastwise_core::record::{
+    Answer, Blanked, Call, Details, Event, Forget, Message, Receive, Verdict,
+};
 use leastwise_core::refusal::Code;
 use leastwise_core::text::shorten;
 use leastwise_engine::approvals::wording;
@@ -39,6 +41,10 @@ pub fn summary(event: &Event) -> String {
         }
         Details::Receive(_) if is_allowed => format!("opened{by}"),
         Details::Receive(_) => format!("refused an envelope{by}  [{code}]"),
+        Details::Blanked(Blanked { characters, from, why, .. }) => {
+            let whose = from.as_ref().map_or("of unknown origin".into(), |id| format!("from {id}"));
+            format!("withheld {characters} characters {whose}  meant for {}  [{why}]", word(agent))
+        }
         Details::Question(_) => "waits for a person".into(),
         Details::Answer(Answer { covered_by: Some(other), .. }) => {
             format!("no longer waits: the remembered answer to {other} covers it")

@@ -84,3 +84,11 @@ CREATE TABLE tickets (
     expires INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX tickets_by_expiry ON tickets (expires);
+
+-- What a conversation's host must know of it in any process, in order. The host gives it its form.
+CREATE TABLE journal (
+    run TEXT NOT NULL,
+    n INTEGER NOT NULL,
+    entry TEXT NOT NULL,
+    PRIMARY KEY (run, n)
+) STRICT, WITHOUT ROWID;

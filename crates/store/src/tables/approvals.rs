@@ -87,6 +87,15 @@ impl Tx<'_> {
         )
     }
 
+    /// Those of a run that are neither spent nor expired, oldest first.
+    pub fn standing_approvals(&self, run: &str, now: Time) -> Result<Vec<ApprovalRow>> {
+        self.database.rows(
+            select_approvals!("run = ? AND expires > ? AND status != 'spent' ORDER BY id"),
+            (run, now),
+            read,
+        )
+    }
+
     pub fn pending_approvals(&self, now: Time) -> Result<Vec<ApprovalRow>> {
         self.database.rows(
             select_approvals!("status = 'pending' AND expires > ? ORDER BY id"),

@@ -9,6 +9,7 @@ mod archive;
 mod calls;
 mod console;
 mod facts;
+mod journal;
 mod messages;
 mod pins;
 mod records;

@@ -89,6 +89,7 @@ impl Tx<'_> {
             "DELETE FROM sessions WHERE agent IN (SELECT id FROM agents WHERE run = ?)",
             "DELETE FROM senders WHERE agent IN (SELECT id FROM agents WHERE run = ?)",
             "DELETE FROM facts WHERE run = ?",
+            "DELETE FROM journal WHERE run = ?",
             "DELETE FROM covered
                 WHERE answer IN (SELECT id FROM answers WHERE run = ? AND standing = 0)",
             "DELETE FROM answers WHERE run = ? AND standing = 0",

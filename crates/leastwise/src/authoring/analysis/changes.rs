@@ -212,7 +212,7 @@ fn of_settings(was: Option<&Role>, role: &Role) -> Vec<String> {
                 "has a higher `level` or `max_grant`",
             ),
             (role.min_sender < was.min_sender, "has a lower `min_sender`"),
-            (role.ttl > was.ttl, "lives longer"),
+            ([false, true].into_iter().any(|it| role.life(it) > was.life(it)), "lives longer"),
             (
                 role.service.is_some() && role.service != was.service,
                 "is a service, or one with another key",

@@ -120,7 +120,7 @@ impl<'a> Rehearsal<'a> {
         self.count += 1;
         let id = format!("#{}", self.count);
         let signer = match origin {
-            Origin::Host { .. } => self.root.clone(),
+            Origin::Host { .. } | Origin::Conversation { .. } => self.root.clone(),
             Origin::Parent { parent, .. } | Origin::Caller(parent) => self.root.derive(&parent.id),
         };
         let spawn = Spawn {

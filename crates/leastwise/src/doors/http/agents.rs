@@ -36,7 +36,7 @@ pub struct Spawned {
     tools: Vec<String>,
 }
 
-async fn spawned(
+pub(super) async fn spawned(
     app: &App,
     team::Spawned { principal, credential, request }: team::Spawned,
 ) -> Answer<Spawned> {

@@ -11,6 +11,7 @@ mod operations;
 mod problem;
 mod proof;
 mod routes;
+mod teams;
 pub mod tls;
 
 use std::net::IpAddr;

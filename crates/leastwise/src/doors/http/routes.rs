@@ -6,7 +6,7 @@ use axum::Router;
 use axum::http::Method;
 
 use super::openapi::Api;
-use super::{App, agents, approvals, calls, messages, operations};
+use super::{App, agents, approvals, calls, messages, operations, teams};
 
 pub static ROUTES: LazyLock<Router<App>> = LazyLock::new(|| {
     let (get, post) = (|| Method::GET, || Method::POST);
@@ -15,6 +15,9 @@ pub static ROUTES: LazyLock<Router<App>> = LazyLock::new(|| {
         .route(get(), "/v1/runs/{id}", agents::describe_run, "List a run's agents")
         .route(post(), "/v1/runs/{id}/turns", agents::add_turn, "Add the user's next message")
         .route(post(), "/v1/runs/{id}/vouch", agents::vouch, "Vouch for what the user picked")
+        .route(post(), "/v1/runs/{id}/members", teams::member, "Find or spawn a member by name")
+        .route(post(), "/v1/runs/{id}/journal", teams::journal, "Add to the journal, and read on")
+        .route(get(), "/v1/runs/{id}/approvals", teams::questions, "List a run's questions")
         .route(post(), "/v1/agents", agents::spawn, "Spawn a child")
         .route(get(), "/v1/agents/{id}", agents::describe, "Describe an agent")
         .route(Method::DELETE, "/v1/agents/{id}", agents::end, "End an agent and all beneath it")
@@ -29,6 +32,7 @@ pub static ROUTES: LazyLock<Router<App>> = LazyLock::new(|| {
         .route(post(), "/v1/calls/{id}/result", calls::report, "Report how a host's tool went")
         .route(post(), "/v1/handles/open", calls::open_handle, "Open a handle")
         .route(post(), "/v1/external", calls::take_external, "Take in untrusted content")
+        .route(post(), "/v1/withheld", teams::withheld, "Record a text that a model wasn't shown")
         .route(post(), "/v1/messages", messages::send, "Send a message")
         .route(post(), "/v1/messages/open", messages::open, "Open an envelope")
         .route(get(), "/v1/inbox", messages::inbox, "List the envelopes that wait")
