@@ -111,11 +111,14 @@ class Member:
         if known and known[0].changes == known[1]:
             return known[2]
         with self._reading:
-            entry = self._history.ledger.entry(text)
-            changes = entry.changes if entry else 0
-            shown = self._show_parts(text) if entry else self._show_composed(text)
-            if entry:
-                self._intact[text] = entry, changes, shown
+            # What it was shown as unknown stays shown, whoever repeats it.
+            if self._roster.unknown == "show" and digest(text).sha256 in self._view.shown_at:
+                return self._show_external(text)
+            if (entry := self._history.ledger.entry(text)) is None:
+                return self._show_composed(text)
+            changes = entry.changes
+            shown = self._show_parts(text)
+            self._intact[text] = entry, changes, shown
             return shown
 
     def open(self, author: "Member", text: str) -> Denied | None:
@@ -128,16 +131,13 @@ class Member:
 
     def _show_composed(self, text: str) -> Shown:
         """Text that nobody said as it stands."""
-        if self._roster.unknown != "show" or not text.strip():
-            return self._show_parts(text)
-        if digest(text).sha256 not in self._view.shown_at:
+        if self._roster.unknown == "show" and text.strip():
             # Another process may know it, or have a member that could have written it.
             self._history.journal.add()
-            parts = self._history.ledger.split(text)
-            said = [entry for piece, entry in parts if piece.strip()]
-            if all(entry and (len(said) == 1 or self._can_show(entry)) for entry in said):
-                return self._show_parts(text)
-        return self._show_external(text)
+            said = [entry for piece, entry in self._history.ledger.split(text) if piece.strip()]
+            if not all(entry and (len(said) == 1 or self._can_show(entry)) for entry in said):
+                return self._show_external(text)
+        return self._show_parts(text)
 
     def _can_show(self, entry: Entry) -> bool:
         is_free = entry.by_user or entry.by_host or entry.sources or self.agent.id in entry.authors

@@ -1,8 +1,10 @@
 """The scope in which a framework's protected agents act as agents of one run."""
 
+from __future__ import annotations
+
 import asyncio
-import contextlib
 import contextvars
+import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -20,7 +22,9 @@ if TYPE_CHECKING:
 # An app's users have no command line.
 TOLD = {"needs_approval": "Leastwise: not done yet (needs_approval). It waits for a person."}
 
-_scopes: contextvars.ContextVar[tuple["Team", ...]] = contextvars.ContextVar(
+log = logging.getLogger("leastwise")
+
+_scopes: contextvars.ContextVar[tuple[Team, ...]] = contextvars.ContextVar(
     "leastwise.teams", default=()
 )
 
@@ -39,7 +43,7 @@ class Team:
 
     def __init__(
         self,
-        lead: "Agent | aio.Agent",
+        lead: Agent | aio.Agent,
         *,
         unknown: Literal["withhold", "external"] = "withhold",
         wait: Duration | None = None,
@@ -53,7 +57,7 @@ class Team:
     @classmethod
     def _serving(
         cls, roster: Roster, wait: Duration | None, tell: Mapping[str, str] | None
-    ) -> "Team":
+    ) -> Team:
         """The team of one request."""
         team = cls.__new__(cls)
         team._roster, team._wait, team._pauses = roster, wait, True
@@ -104,35 +108,37 @@ class Team:
         """Ends the lead and every member. Nothing resumes a conversation after this."""
         self.lead.end()
 
-    def __enter__(self) -> "Team":
+    def __enter__(self) -> Team:
         _scopes.set((*_scopes.get(), self))
         return self
 
-    def __exit__(self, *raised: object) -> None:
+    def __exit__(self, *_: object) -> None:
         _scopes.set(_scopes.get()[:-1])
-        self._close(*raised)
+        self._close()
 
-    async def __aenter__(self) -> "Team":
+    async def __aenter__(self) -> Team:
         return self.__enter__()
 
-    async def __aexit__(self, *raised: object) -> None:
+    async def __aexit__(self, *_: object) -> None:
         _scopes.set(_scopes.get()[:-1])
         if self._pauses:
             # A second cancellation must not leave a run alive.
-            await asyncio.shield(offload(self._close, *raised))
+            await asyncio.shield(offload(self._close))
 
     def __repr__(self) -> str:
         return f"<Team of {self.run}>"
 
-    def _close(self, *raised: object) -> None:
-        if isinstance(self._roster, StoredRoster):
-            # What is still unsent only saves work later.
-            with contextlib.suppress(Unavailable):
+    def _close(self) -> None:
+        try:
+            if isinstance(self._roster, StoredRoster):
                 self._roster.close()
-        elif self._pauses and self not in _scopes.get():
-            self.lead.__exit__(*raised or [None])
+            elif self._pauses and self not in _scopes.get():
+                self.lead.__exit__(None)
+        except Unavailable as error:
+            # What is unsent only saves work later, and a run that isn't ended expires.
+            log.warning("could not finish with %r: %s", self, error)
 
-    def _member(self, seat: "Seat") -> Member:
+    def _member(self, seat: Seat) -> Member:
         return self._roster.member(seat)
 
     def _questions(self) -> list[dict[str, Any]]:

@@ -96,6 +96,17 @@ impl Participants<'_> {
                     }
                     (self.name(receive.from.as_deref().unwrap_or_default()))
                 },
+                Details::Blanked(blanked) => {
+                    (actor) " was not shown " (plural(blanked.characters as usize, "character"))
+                    @match (&blanked.from, blanked.why.as_str()) {
+                        (Some(writer), "no_edge") => {
+                            " from " (self.name(writer)) ", which has no edge to it"
+                        },
+                        (Some(writer), why) => { " from " (self.name(writer)) ": " (brief(why, 64)) },
+                        (None, "unknown_origin") => " of unknown origin",
+                        (None, why) => { ": " (brief(why, 64)) },
+                    }
+                },
                 Details::Question(_) => { (actor) " asked for approval" },
                 Details::Answer(Answer { covered_by: Some(other), .. }) => {
                     "The question " span.id { (tail(event.cause.as_deref().unwrap_or_default())) }
@@ -175,6 +186,7 @@ pub fn verdict(details: &Details) -> (&'static str, &str) {
         },
         (_, Details::End(end)) if end.status == EndStatus::Revoked => ("bad", "revoked"),
         (_, Details::Run(_) | Details::Turn(_)) => ("info", "request"),
+        (_, Details::Blanked(_)) => ("warn", "withheld"),
         (_, Details::Acknowledge(_)) => ("plain", "noted"),
         _ => ("plain", details.kind()),
     }
