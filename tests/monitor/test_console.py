@@ -265,3 +265,12 @@ def test_a_huge_run_is_drawn_in_part_and_listed_whole(office, leastwise, session
     assert "the first 40 agents" in page and "the last 1000 records" in page
     records = [record["id"] for record in leastwise.records() if record.get("run") == lead.run]
     assert session.listed(path, "li") == records[::-1]
+
+
+def test_a_text_that_a_model_was_not_shown_stands_in_its_run(office, session):
+    agent = office.clean()
+    withheld = {"content_sha256": "ab", "characters": 42, "why": "unknown_origin"}
+    assert agent.post("/v1/withheld", withheld).status_code == 204
+    assert agent.post("/v1/withheld", withheld | {"from": office.clean().id}).status_code == 404
+    page = session.get(f"/console/runs/{agent.run}").text
+    assert page.count("was not shown 42 characters of unknown origin") == 1
