@@ -68,6 +68,11 @@ def _key(secret: str | None, state: StrPath | None, whose: str) -> Credential | 
         raise Error("bad_setup", f"can't read {error.filename}: {error.strerror}") from None
 
 
+def _query(**members: object) -> str:
+    query = urlencode(given(**members))
+    return query and f"?{query}"
+
+
 class Runtime:
     """Comes from `start` or `connect`. Threads can share it."""
 
@@ -150,33 +155,51 @@ class Runtime:
         """Follows a call, a message or an agent back to the user's request."""
         return dict(self._as_host("GET", f"/v1/trace/{segment(id)}"))
 
-    def approvals(self) -> list[Approval]:
-        """The calls that wait for a person."""
-        questions = self._as_approver("GET", "/v1/approvals")["approvals"]
+    def records(
+        self, user: str, *, after: str | None = None, limit: int | None = None
+    ) -> list[dict[str, Any]]:
+        """A page of the records of one user's runs, oldest first: 100, or up to 500 by `limit`.
+
+        For the next page, give the last record's `id` as `after`. At the end, a page is empty.
+        """
+        query = _query(user=user, after=after, limit=limit)
+        return list(self._as_host("GET", f"/v1/records{query}")["records"])
+
+    def approvals(self, *, user: str | None = None) -> list[Approval]:
+        """The calls that wait for a person: all, or those of one user's runs."""
+        questions = self._as_approver("GET", f"/v1/approvals{_query(user=user)}")["approvals"]
         return [from_json(Approval, question) for question in questions]
 
     def approve(
-        self, approval: Approval | str, *more: Approval | str, remember: Remember | None = None
+        self,
+        approval: Approval | str,
+        *more: Approval | str,
+        remember: Remember | None = None,
+        user: str | None = None,
     ) -> None:
         """Lets that one call pass, once. Call this only with a person's answer.
 
         With `remember`, what the question's `remember` shows no longer asks, in this run or always.
-        Of several questions, all are approved or none is.
+        Of several questions, all are approved or none is. With `user`, a question of anyone
+        else's is `not_found`.
         """
-        self._answer([approval, *more], given(approve=True, remember=remember))
+        self._answer([approval, *more], given(approve=True, remember=remember, user=user))
 
-    def refuse(self, approval: Approval | str, *more: Approval | str) -> None:
-        """Denies that call until the question expires."""
-        self._answer([approval, *more], {"approve": False})
+    def refuse(
+        self, approval: Approval | str, *more: Approval | str, user: str | None = None
+    ) -> None:
+        """Denies that call until the question expires, or in a conversation until a later turn."""
+        self._answer([approval, *more], given(approve=False, user=user))
 
     def answers(self, *, user: str | None = None) -> list[Answer]:
         """The answers that are remembered, oldest first: all, or those from one user's runs."""
-        path = "/v1/answers" if user is None else f"/v1/answers?{urlencode({'user': user})}"
+        path = f"/v1/answers{_query(user=user)}"
         return [from_json(Answer, answer) for answer in self._as_approver("GET", path)["answers"]]
 
-    def forget(self, answer: Answer | str) -> None:
+    def forget(self, answer: Answer | str, *, user: str | None = None) -> None:
         """Forgets a remembered answer, so that what it covered asks again."""
-        self._as_approver("DELETE", f"/v1/answers/{segment(getattr(answer, 'id', answer))}")
+        path = f"/v1/answers/{segment(getattr(answer, 'id', answer))}"
+        self._as_approver("DELETE", path + _query(user=user))
 
     def close(self) -> None:
         """Closes the connections, and stops the runtime if `start` started it."""

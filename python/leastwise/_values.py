@@ -103,6 +103,7 @@ class Approval:
     edits: list[dict[str, Any]] = field(default_factory=list)
     read: list[dict[str, Any]] = field(default_factory=list)
     status: str = "pending"
+    user: str | None = None
 
 
 @dataclass(frozen=True)

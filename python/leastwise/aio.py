@@ -118,22 +118,33 @@ class Runtime:
     async def trace(self, id: str) -> dict[str, Any]:
         return await offload(self.sync.trace, id)
 
-    async def approvals(self) -> list[Approval]:
-        return await offload(self.sync.approvals)
+    async def records(
+        self, user: str, *, after: str | None = None, limit: int | None = None
+    ) -> list[dict[str, Any]]:
+        return await offload(self.sync.records, user, after=after, limit=limit)
+
+    async def approvals(self, *, user: str | None = None) -> list[Approval]:
+        return await offload(self.sync.approvals, user=user)
 
     async def approve(
-        self, approval: Approval | str, *more: Approval | str, remember: Remember | None = None
+        self,
+        approval: Approval | str,
+        *more: Approval | str,
+        remember: Remember | None = None,
+        user: str | None = None,
     ) -> None:
-        await offload(self.sync.approve, approval, *more, remember=remember)
+        await offload(self.sync.approve, approval, *more, remember=remember, user=user)
 
-    async def refuse(self, approval: Approval | str, *more: Approval | str) -> None:
-        await offload(self.sync.refuse, approval, *more)
+    async def refuse(
+        self, approval: Approval | str, *more: Approval | str, user: str | None = None
+    ) -> None:
+        await offload(self.sync.refuse, approval, *more, user=user)
 
     async def answers(self, *, user: str | None = None) -> list[Answer]:
         return await offload(self.sync.answers, user=user)
 
-    async def forget(self, answer: Answer | str) -> None:
-        await offload(self.sync.forget, answer)
+    async def forget(self, answer: Answer | str, *, user: str | None = None) -> None:
+        await offload(self.sync.forget, answer, user=user)
 
     async def close(self) -> None:
         await offload(self.sync.close)

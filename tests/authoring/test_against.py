@@ -44,6 +44,10 @@ def pays(**amount):
     return allows(rule(".pay", args={"amount": amount}))
 
 
+def rationed(calls, window, **keys):
+    return rule(".pay", max_calls=calls, per_user=window, **keys)
+
+
 def opens(**file):
     return allows(rule(".open", args={"file": file}))
 
@@ -139,6 +143,13 @@ WIDENINGS = {
         "app.fetch",
     ),
     "a budget": (allows(rule(".pay", max_calls=1)), allows(rule(".pay", max_calls=2)), "app.pay"),
+    "a user's budget": (allows(rationed(1, "1d")), allows(rationed(2, "1d")), "app.pay"),
+    "a shorter window": (allows(rationed(2, "1d")), allows(rationed(2, "1h")), "app.pay"),
+    "a user's total": (
+        allows(rationed(2, "1d", args={"amount": {"max_total": 5}})),
+        allows(rationed(2, "1d", args={"amount": {"max_total": 6}})),
+        "app.pay",
+    ),
     "taint": (allows("app.pay"), allows(rule(".pay", tainted="allow")), "app.pay"),
     "a handle": (allows(rule(".page", deliver="handle")), allows("app.page"), "app.page"),
     "a narrower rule": (allows("app.*", rule(".pay", max_calls=1)), allows("app.*"), "app.pay"),
@@ -190,6 +201,16 @@ CHANGES = {
         allows(rule(":read", max_calls=3)),
         allows(rule(".page", max_calls=3), rule(".open", max_calls=3)),
         "app.",
+    ),
+    "a budget for each run": (
+        allows(rationed(2, "1d")),
+        allows(rule(".pay", max_calls=2)),
+        "app.pay",
+    ),
+    "a budget that refills": (
+        allows(rule(".pay", max_calls=2)),
+        allows(rationed(2, "1m")),
+        "app.pay",
     ),
     "a budget twice": (
         allows(rule(".pay", max_calls=3)),

@@ -175,6 +175,12 @@ def test_a_shared_budget_is_not_multiplied(learned):
     assert outcome(lead, "app.post") == "budget_spent"
 
 
+def test_a_users_budget_is_not_cut_to_what_one_run_used(learned):
+    daily = rule("app.mail", max_calls=5, per_user="1d")
+    after = learned(role("lead", daily, "app.wipe"), lambda lead: do(lead, "mail", to=BOB))
+    assert tomllib.loads(after.policy.read_text())["roles"]["lead"]["allow"] == [daily]
+
+
 def asks_worker(lead):
     asker, worker = lead.spawn("asker"), lead.spawn("worker")
     tell(asker, worker, request)

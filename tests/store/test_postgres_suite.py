@@ -28,6 +28,18 @@ SUITE = {
         "a_revoked_agents_questions_and_approvals_go_with_it",
         "a_run_can_put_only_so_many_questions_to_a_person",
     ],
+    "calls/test_conversation_questions.py": [
+        "a_no_stands_until_the_model_is_told_and_the_user_speaks_again",
+        "questions_that_the_user_passed_over_give_way_to_new_ones",
+    ],
+    "calls/test_users.py": [
+        "a_users_records_are_paged_across_their_runs",
+        "a_limited_approver_finds_nothing_of_other_users",
+    ],
+    "policy/test_user_budgets.py": [
+        "racing_runs_in_two_processes_get_exactly_each_users_budget",
+        "totals_count_for_the_user_in_whatever_order_they_are_written",
+    ],
     "calls/test_questions.py": ["a_question_names_what_an_ancestor_read_before_the_spawn"],
     "clients/test_hook_door.py": ["the_gateway_judges_a_call_as_the_agent_that_the_hook_saw"],
     "records/test_archive.py": ["old_records_move_to_the_file_and_a_live_run_carries_on"],

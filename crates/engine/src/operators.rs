@@ -10,10 +10,13 @@ use leastwise_store as store;
 use leastwise_store::{Mode, Tx, ids};
 use serde::{Deserialize, Serialize};
 
+use crate::approvals::{Approver, Users};
 use crate::base::channel;
 use crate::base::state::State;
+use crate::base::user::check_user;
 
 const TYPE: &str = "leastwise-operator+jwt";
+const MAX_USERS: usize = 256;
 
 /// A root key signs it, so that no edit of the store can add one.
 #[derive(Serialize, Deserialize)]
@@ -22,7 +25,18 @@ pub struct Operator {
     v: u8,
     pub name: String,
     pub duty: Duty,
+    /// The only users whose questions it may see and answer. With none, it isn't limited.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub users: Vec<String>,
     cred: String,
+}
+
+impl From<Operator> for Approver {
+    fn from(Operator { name, users, .. }: Operator) -> Self {
+        let users =
+            if users.is_empty() { Users::All } else { Users::Only(users.into_iter().collect()) };
+        Self { name, users }
+    }
 }
 
 /// It outlasts the rotation of its key, and not the revocation.
@@ -32,16 +46,29 @@ fn verify(jws: &str, roots: &[Root]) -> Option<Operator> {
 }
 
 /// Returns the only copy of its credential.
-pub async fn add(state: &State, name: &str, duty: Duty) -> Result<String, Refusal> {
+pub async fn add(
+    state: &State,
+    name: &str,
+    duty: Duty,
+    users: Vec<String>,
+) -> Result<String, Refusal> {
     if !is_name(&name.replace(['.', '@'], "-")) || channel::ALL.contains(&name) {
         return Err(Refusal::malformed(
             "a name is up to 64 letters, digits and `_-.@`, and not api, console or library",
         ));
     }
+    if !users.is_empty() && duty != Duty::Approver || users.len() > MAX_USERS {
+        let reason =
+            format!("only an approver can be limited to users, and to at most {MAX_USERS}");
+        return Err(Refusal::malformed(reason));
+    }
+    users.iter().try_for_each(|user| check_user(user))?;
     let credential = ids::credential(rand::random());
-    let operator = Operator { v: 1, name: name.into(), duty, cred: digest(&credential) };
+    let operator =
+        Operator { v: 1, name: name.into(), duty, users: users.clone(), cred: digest(&credential) };
     let jws = state.keys.current()?.signer.sign(TYPE, &operator).map_err(Refusal::malformed)?;
-    let added = record::Operator { added: Some(name.into()), duty: Some(duty), revoked: None };
+    let added =
+        record::Operator { added: Some(name.into()), duty: Some(duty), users, revoked: None };
     let event = store::event(&ids::fresh("op"), added);
     let work = move |tx: &mut Tx| {
         tx.add_operator(&operator.name, &operator.cred, &jws)?.then(|| tx.append(event)).transpose()
@@ -61,15 +88,13 @@ pub async fn revoke(state: &State, name: &str) -> Result<(), Refusal> {
     })
 }
 
-/// Each one's name, and its duty unless it is void.
-pub async fn list(state: &State) -> Result<Vec<(String, Option<Duty>)>, Refusal> {
+/// Each one's name, and the rest of it unless it is void.
+pub async fn list(state: &State) -> Result<Vec<(String, Option<Operator>)>, Refusal> {
     let (all, keys) =
         (state.store.run(Mode::Read, |tx| tx.operators()).await?, state.keys.current()?);
     Ok(all
         .into_iter()
-        .map(|(name, jws, revoked)| {
-            (name, verify(&jws, &keys.roots).filter(|_| !revoked).map(|found| found.duty))
-        })
+        .map(|(name, jws, revoked)| (name, verify(&jws, &keys.roots).filter(|_| !revoked)))
         .collect())
 }
 

@@ -1,6 +1,11 @@
 //! Why a layer doesn't allow a call. Verdicts are reached on these, and never on their wording.
 
+use std::time::Duration;
+
+use super::Ledger;
+use super::judge::is_excess;
 use crate::authority::grant::{Carried, Grant};
+use crate::policy::budget::Budget;
 use crate::policy::rule::Mismatch;
 use crate::policy::{Citation, Effect, Policy};
 use crate::refusal::Code;
@@ -17,6 +22,12 @@ pub(super) enum Cause {
     Unreached(Vec<Citation>),
     OverBudget {
         limit: f64,
+    },
+    OverUsersBudget {
+        limit: f64,
+        window: Duration,
+        /// How long until the call would fit, if it ever would.
+        wait: Option<Duration>,
     },
     /// The rule says `tainted = "deny"`.
     DeniedOnceTainted,
@@ -42,6 +53,23 @@ pub(super) enum Doubt {
 }
 
 impl Cause {
+    /// `excess` is how far the call would go over `limit`.
+    pub fn over_budget<L: Ledger>(
+        ledger: &mut L,
+        budget: &Budget,
+        limit: f64,
+        mut excess: f64,
+    ) -> Result<Self, L::Error> {
+        let Some(window) = budget.per_user.map(Duration::from_millis) else {
+            return Ok(Self::OverBudget { limit });
+        };
+        let wait = ledger.charges_of_user(&budget.name)?.into_iter().find_map(|(left, amount)| {
+            excess -= amount;
+            (!is_excess(excess)).then_some(left)
+        });
+        Ok(Self::OverUsersBudget { limit, window, wait })
+    }
+
     /// `source` is that of the layer that gave this cause.
     pub fn code(&self, source: Source) -> Code {
         match self {
@@ -49,7 +77,7 @@ impl Cause {
             Self::NoRule(_, Some(_)) => Code::Constraint,
             Self::NoRule(_, None) if source == Source::Own => Code::NotAllowed,
             Self::NoRule(_, None) | Self::Unreached(_) => Code::OutsideReach,
-            Self::OverBudget { .. } => Code::BudgetSpent,
+            Self::OverBudget { .. } | Self::OverUsersBudget { .. } => Code::BudgetSpent,
             Self::DeniedOnceTainted => Code::Tainted,
             Self::AlwaysAsks | Self::Doubted { .. } => Code::NeedsApproval,
         }

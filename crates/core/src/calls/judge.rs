@@ -14,6 +14,7 @@ use super::{Call, Ledger};
 use crate::authority::agent::Agent;
 use crate::authority::grant::Strength;
 use crate::policy::Tool;
+use crate::policy::budget::Budget;
 use crate::policy::rule::{Rule, Tainted, VouchSource};
 use crate::refusal::Refusal;
 use crate::route::Source;
@@ -28,7 +29,12 @@ pub enum LayerVerdict<Why = Refusal> {
 }
 
 /// What a call adds to each budget. A rule that several layers hold is charged once.
-pub(super) type Charges = BTreeMap<String, f64>;
+pub(super) type Charges = BTreeMap<Budget, f64>;
+
+/// Rounding to a billionth lets 0.1 and 0.2 fit in 0.3.
+pub(super) fn is_excess(amount: f64) -> bool {
+    (amount * 1e9).round() > 0.0
+}
 
 pub(super) struct Judge<'a, L> {
     call: &'a Call,
@@ -112,12 +118,16 @@ impl<'a, L: Ledger> Judge<'a, L> {
     ) -> Result<(LayerVerdict<Cause>, Charges), L::Error> {
         let mut charges = Charges::new();
         for (budget, amount, limit) in rule.costs(self.tool, &self.call.args) {
-            if self.charges.contains_key(&budget) {
-                continue;
-            }
-            // Rounding to a billionth lets 0.1 and 0.2 fit in 0.3.
-            if ((self.vouching.ledger.spent(&budget)? + amount - limit) * 1e9).round() > 0.0 {
-                return Ok((LayerVerdict::Deny(Cause::OverBudget { limit }), Charges::new()));
+            // Rules with different limits can share a user's counter, so each checks its own.
+            let (ledger, name) = (&mut *self.vouching.ledger, budget.name.as_str());
+            let spent = match budget.per_user {
+                None if self.charges.contains_key(&budget) => continue,
+                None => ledger.spent(name)?,
+                Some(_) => ledger.spent_by_user(name)?,
+            };
+            if is_excess(spent + amount - limit) {
+                let cause = Cause::over_budget(ledger, &budget, limit, spent + amount - limit)?;
+                return Ok((LayerVerdict::Deny(cause), Charges::new()));
             }
             charges.insert(budget, amount);
         }

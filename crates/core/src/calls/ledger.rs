@@ -1,5 +1,7 @@
 //! What a decision asks of the store.
 
+use std::time::Duration;
+
 use super::Call;
 use crate::trust::answers::Covered;
 use crate::trust::sources::Fact;
@@ -12,6 +14,16 @@ pub trait Ledger {
 
     /// How much of a budget the run has used.
     fn spent(&mut self, budget: &str) -> Result<f64, Self::Error>;
+
+    /// How much of a budget the run's user has used within its window, in any run.
+    fn spent_by_user(&mut self, _budget: &str) -> Result<f64, Self::Error> {
+        Ok(0.0)
+    }
+
+    /// The charges that make up that sum, oldest first, each with how long it still counts.
+    fn charges_of_user(&mut self, _budget: &str) -> Result<Vec<(Duration, f64)>, Self::Error> {
+        Ok(Vec::new())
+    }
 
     /// What the user said in this run, if the entry role trusts it.
     fn requests(&mut self) -> Result<Vec<String>, Self::Error>;

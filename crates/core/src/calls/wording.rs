@@ -1,6 +1,8 @@
 //! Putting a cause into words: the layer, how it got here, and the way forward. Nothing here
 //! decides.
 
+use std::time::Duration;
+
 use super::cause::{Cause, Doubt};
 use crate::authority::grant::Carried;
 use crate::policy::rule::Mismatch;
@@ -37,6 +39,15 @@ pub(super) fn refusal(cause: &Cause, carried: &Carried, tool: &str) -> Refusal {
                 format!("{who} has a budget of {limit} in this run, which this call would exceed");
             Refusal::new(code, reason).with_fix("to permit more: raise `max_calls` or `max_total`")
         }
+        Cause::OverUsersBudget { limit, window, wait } => {
+            let room = wait.map_or("this call is more than all of it".into(), |wait| {
+                format!("there is room again in {}", span(wait))
+            });
+            let budget = format!("a budget of {limit} for each user in any {}", span(*window));
+            Refusal::new(code, format!("{who} has {budget}, which this call would exceed; {room}"))
+                .with_hint(room)
+                .with_fix("to permit more: raise `max_calls` or `max_total`")
+        }
         Cause::DeniedOnceTainted => {
             let reason =
                 format!("{who} denies this tool after untrusted content, with tainted = \"deny\"");
@@ -53,6 +64,18 @@ pub(super) fn refusal(cause: &Cause, carried: &Carried, tool: &str) -> Refusal {
         }
     };
     refusal.by(source, role, &carried.route)
+}
+
+/// Rounded up, so that whoever waits this long has waited enough.
+fn span(time: Duration) -> String {
+    let step = if time.as_secs() < 3600 { 1 } else { 60 };
+    let mut seconds = time.as_millis().div_ceil(step * 1000).max(1) * step;
+    let parts = [(86_400, 'd'), (3600, 'h'), (60, 'm'), (1, 's')].map(|(size, unit)| {
+        let count = seconds / size;
+        seconds %= size;
+        (count > 0).then(|| format!("{count}{unit}"))
+    });
+    Vec::from_iter(parts.into_iter().flatten()).join(" ")
 }
 
 /// `tool` is already quoted.

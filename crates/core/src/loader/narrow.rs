@@ -34,6 +34,10 @@ pub(crate) fn narrowing(
     let document = Document::from_json("narrow", rules.clone());
     let binder = Binder { params, disk, base: &policy.base };
     let read = |node: &Node| {
+        if let Some(window) = node.get("per_user") {
+            let help = "leave it out, and the budget counts for this child";
+            return Err(window.problem("only the policy can give a user a budget", help));
+        }
         // Only a budget needs to know whose it is. Without one, equal narrowings stay equal.
         let mut rule = WrittenRule::parse(node, "narrow", &policy.servers, binder)?.rule;
         if let Some(budget) = &mut Arc::make_mut(&mut rule).budget {

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde_json::{Value, json};
+
 use super::binder::Binder;
 use super::node::{Document, Node};
 use super::vouching;
@@ -11,7 +13,8 @@ use crate::policy::rule::{Breadth, Rule, Tainted, Tools, server_of};
 use crate::policy::{Effect, FEATURES, Location, Problem, Server, Tool, WrittenRule, schema};
 use crate::text::{quote, suggest};
 
-const KEYS: &[&str] = &["tool", "args", "where", "max_calls", "tainted", "deliver", "vouch", "own"];
+const KEYS: &[&str] =
+    &["tool", "args", "where", "max_calls", "per_user", "tainted", "deliver", "vouch", "own"];
 
 impl WrittenRule {
     /// `list` tells this rule's budgets from those of an equal rule elsewhere.
@@ -39,6 +42,7 @@ impl WrittenRule {
             kinds: binder.by_kind(node, "where")?,
             max_calls: node.read("max_calls", Node::count)?,
             budget: None,
+            per_user: node.read("per_user", Node::duration)?.map(|it| it.as_millis() as u64),
             tainted: node.read("tainted", tainted)?,
             as_handle: node
                 .read("deliver", |item| item.choice(&[("handle", true), ("value", false)]))?
@@ -53,7 +57,15 @@ impl WrittenRule {
         let mut constraints =
             rule.args.iter().map(|(_, each)| each).chain(rule.kinds.iter().map(|(_, each)| each));
         if rule.max_calls.is_some() || constraints.any(|each| each.max_total.is_some()) {
-            rule.budget = Some(digest_value(serde_json::json!([list, node.value])));
+            rule.budget = Some(digest_value(match rule.per_user {
+                None => json!([list, node.value]),
+                Some(window) => json!([list, counted(node.value), window]),
+            }));
+        } else if let Some(window) = node.get("per_user") {
+            return Err(window.problem(
+                "`per_user` says how a rule's budgets count, and this rule has none",
+                "add `max_calls`, or `max_total` to an argument",
+            ));
         }
         Ok(Self {
             location: node.location(),
@@ -81,6 +93,19 @@ impl WrittenRule {
             ..Rule::clone(&self.rule)
         }))
     }
+}
+
+/// Which calls a rule counts. Any other edit, as of a limit, leaves its users' counts standing.
+fn counted(rule: &Value) -> Value {
+    let constraints = ["args", "where"].map(|key| {
+        let entries = rule.get(key).and_then(Value::as_object).into_iter().flatten();
+        let mut all = BTreeMap::from_iter(entries.map(|(name, it)| (name, it.clone())));
+        for constraint in all.values_mut().filter_map(Value::as_object_mut) {
+            constraint.retain(|key, _| key != "max_total");
+        }
+        all
+    });
+    json!([rule.get("tool"), constraints])
 }
 
 /// The tools that `server.tool`, `server:group` or `server.*` stands for.

@@ -11,7 +11,7 @@ use crate::policy::{Alerts, Approvals, Problem, Revoke, ScreenMode, Webhook};
 impl Approvals {
     pub(super) fn parse(root: &Node) -> Result<Self, Problem> {
         let mut approvals = Self {
-            ttl: Duration::from_secs(900),
+            ttl: None,
             max_pending: 20,
             wait: None,
             prompt: false,
@@ -21,7 +21,7 @@ impl Approvals {
             node.table(&["ttl", "max_pending", "wait", "prompt", "remember_for"])?;
             approvals.remember_for =
                 node.read("remember_for", Node::duration)?.unwrap_or(approvals.remember_for);
-            approvals.ttl = node.read("ttl", Node::duration)?.unwrap_or(approvals.ttl);
+            approvals.ttl = node.read("ttl", Node::duration)?;
             approvals.max_pending =
                 node.read("max_pending", Node::count)?.unwrap_or(approvals.max_pending);
             approvals.wait = node.read("wait", Node::duration)?;

@@ -1,5 +1,6 @@
 //! A loaded policy: its roles, their rules, and what the profiles say of each tool.
 
+pub mod budget;
 mod credential;
 mod location;
 mod outline;

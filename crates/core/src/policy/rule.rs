@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::budget::Budget;
 use super::{Effect, Tool};
 use crate::constraint::selector::{Found, Selector};
 use crate::constraint::{Constraint, Failure};
@@ -28,6 +29,9 @@ pub struct Rule {
     /// Names this rule's counters. It is the same in every layer that holds the rule.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub budget: Option<String>,
+    /// They count for the run's user, over this many milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub per_user: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tainted: Option<Tainted>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -199,8 +203,8 @@ impl Rule {
         !self.ask && self.tainted.is_none_or(|tainted| tainted <= Tainted::Vouched)
     }
 
-    /// Each of its budgets: the name, what this call costs, and the limit.
-    pub(crate) fn costs(&self, tool: &Tool, args: &Value) -> Vec<(String, f64, f64)> {
+    /// Each of its budgets: the counter, what this call costs, and the limit.
+    pub(crate) fn costs(&self, tool: &Tool, args: &Value) -> Vec<(Budget, f64, f64)> {
         let Some(name) = &self.budget else { return Vec::new() };
         let mut totals: BTreeMap<usize, (f64, f64)> = BTreeMap::new();
         for placed in self.placed(tool) {
@@ -212,10 +216,10 @@ impl Rule {
                 .filter_map(|found| found.value()?.as_f64());
             totals.entry(placed.index).or_insert((0.0, limit)).0 += amounts.sum::<f64>();
         }
-        let calls = self.max_calls.map(|limit| (name.clone(), 1.0, limit as f64));
+        let calls = self.max_calls.map(|limit| (self.counter(name, None), 1.0, limit as f64));
         let totals = totals
             .into_iter()
-            .map(|(index, (amount, limit))| (format!("{name}.{index}"), amount, limit));
+            .map(|(index, (amount, limit))| (self.counter(name, Some(index)), amount, limit));
         calls.into_iter().chain(totals).collect()
     }
 

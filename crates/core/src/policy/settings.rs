@@ -9,8 +9,8 @@ use super::Setting;
 
 #[derive(Debug)]
 pub struct Approvals {
-    /// How long after it was asked a question, or its answer, lasts.
-    pub ttl: Duration,
+    /// How long after it was asked a question, or its answer, lasts, if the policy says.
+    pub ttl: Option<Duration>,
     /// How many open or lately refused questions one run may have.
     pub max_pending: u64,
     /// How long a call over MCP waits for an answer before it returns.
@@ -19,6 +19,13 @@ pub struct Approvals {
     pub prompt: bool,
     /// How long an answer stands that is remembered beyond its run.
     pub remember_for: Duration,
+}
+
+impl Approvals {
+    /// In a conversation, the person may be away for days.
+    pub fn life(&self, in_conversation: bool) -> Duration {
+        self.ttl.unwrap_or(Duration::from_secs(if in_conversation { 7 * 86_400 } else { 900 }))
+    }
 }
 
 #[derive(Debug)]

@@ -290,6 +290,8 @@ layouts! {
     struct Operator {
         added: Option<String>,
         duty: Option<Duty>,
+        /// The only users whose questions it may answer.
+        users: Vec<String>,
         revoked: Option<String>,
     }
 

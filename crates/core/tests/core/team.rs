@@ -177,7 +177,7 @@ impl Team {
         let Ok(verdict) = decide(examined, &self.agents[agent], self.marks, &mut self.ledger);
         if let Verdict::Allow(permit) = &verdict {
             permit.charges().iter().for_each(|(budget, amount)| {
-                *self.ledger.spent.entry(budget.clone()).or_default() += amount
+                *self.ledger.spent.entry(budget.name.clone()).or_default() += amount
             });
             let written = permit.written(&self.agents[agent], "call_1").into_iter();
             self.ledger.written.extend(written.map(|(place, writers)| (place.into(), writers)));

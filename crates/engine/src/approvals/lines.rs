@@ -12,7 +12,8 @@ use super::{Provenance, Question, Reading};
 impl Question {
     /// Which question this is, and whose.
     pub fn heading(&self) -> String {
-        printable(&format!("{}  {}  by {} ({})", self.id, self.tool, self.role, self.agent))
+        let user = self.user.as_ref().map(|it| format!("  for {}", quote(it))).unwrap_or_default();
+        printable(&format!("{}  {}  by {} ({}){user}", self.id, self.tool, self.role, self.agent))
     }
 
     /// For a client's dialog that has only yes and no, and shows the call itself. Paths in the

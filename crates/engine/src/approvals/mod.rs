@@ -6,8 +6,11 @@ mod lines;
 mod question;
 mod readings;
 mod remembered;
+mod users;
 mod watching;
 pub mod wording;
+
+use std::collections::BTreeSet;
 
 use leastwise_core::record::{Answer, AnswerStatus, Event, Remember};
 use leastwise_core::refusal::{Code, Refusal};
@@ -20,7 +23,8 @@ use crate::base::state::State;
 pub use arguments::{Change, Edit, Label, Shown, Stretch};
 pub use question::{Provenance, Question};
 pub use readings::Reading;
-pub use remembered::{Rememberable, RememberedAnswer, forget, remembered};
+pub use remembered::{Rememberable, RememberedAnswer, forget, remembered, remembered_of};
+pub use users::{Approver, Users};
 pub use watching::{is_watched, note_watching};
 
 /// How many questions one answer may be given to.
@@ -41,10 +45,19 @@ impl From<bool> for Choice {
 
 /// The questions that wait for an answer, oldest first, but for those that `skip` names.
 pub async fn pending(
-    State { store, .. }: &State,
+    state: &State,
     skip: impl Fn(&str) -> bool + Send + 'static,
 ) -> Result<Vec<Question>, Refusal> {
-    store.run(Mode::Read, move |tx| open_questions(tx, skip)).await
+    pending_of(state, Users::All, skip).await
+}
+
+/// The same, of some users' runs.
+pub async fn pending_of(
+    State { store, .. }: &State,
+    users: Users,
+    skip: impl Fn(&str) -> bool + Send + 'static,
+) -> Result<Vec<Question>, Refusal> {
+    store.run(Mode::Read, move |tx| open_questions(tx, &users, skip)).await
 }
 
 /// The questions of one run that wait, or whose answer still stands, each with its status.
@@ -64,9 +77,21 @@ pub async fn of_run(
     store.run(Mode::Read, work).await
 }
 
-fn open_questions(tx: &Tx, skip: impl Fn(&str) -> bool) -> store::Result<Vec<Question>> {
+fn open_questions(
+    tx: &Tx,
+    users: &Users,
+    skip: impl Fn(&str) -> bool,
+) -> store::Result<Vec<Question>> {
+    let mut rows = match users {
+        Users::All => tx.pending_approvals(ids::now())?,
+        Users::Only(users) => {
+            let each = users.iter().map(|user| tx.pending_approvals_of(user, ids::now()));
+            each.collect::<store::Result<Vec<_>>>()?.concat()
+        }
+    };
+    rows.sort_by(|one, other| one.id.cmp(&other.id));
     let mut questions = Vec::new();
-    for approval in tx.pending_approvals(ids::now())?.iter().filter(|it| !skip(&it.id)) {
+    for approval in rows.iter().filter(|it| !skip(&it.id)) {
         if is_open(tx, approval)? {
             questions.extend(question(tx, &approval.id)?);
         }
@@ -78,12 +103,12 @@ fn question(tx: &Tx, id: &str) -> store::Result<Option<Question>> {
     Ok(tx.question(id)?.and_then(|text| Question::parse(&text)))
 }
 
-/// Answers a question, once. `by` names the approver, or else the channel.
+/// Answers a question, once.
 pub async fn answer(
     state: &State,
     id: &str,
     choice: impl Into<Choice>,
-    by: &str,
+    by: impl Into<Approver>,
 ) -> Result<(), Refusal> {
     answer_together(state, vec![id.into()], choice.into(), by).await.map(drop)
 }
@@ -94,7 +119,7 @@ pub async fn answer_together(
     State { store, .. }: &State,
     mut ids: Vec<String>,
     choice: Choice,
-    by: &str,
+    by: impl Into<Approver>,
 ) -> Result<Vec<String>, Refusal> {
     if !(1..=MAX_TOGETHER).contains(&ids.len()) {
         return Err(Refusal::malformed(format!(
@@ -103,26 +128,39 @@ pub async fn answer_together(
     }
     ids.sort();
     ids.dedup();
-    let by = by.to_owned();
+    let Approver { name: by, users } = by.into();
     let work = move |tx: &mut Tx| {
         let mut questions = Vec::new();
         for id in &ids {
-            match answerable(tx, id, choice)? {
+            match answerable(tx, id, choice, &users)? {
                 Ok(question) => questions.push(question),
                 Err(refusal) => return Ok(Err(refusal)),
             }
         }
         questions.iter().try_for_each(|question| give(tx, question, choice, &by))?;
         match choice {
-            Choice::Approve(Some(_)) => close_covered(tx, &by).map(Ok),
+            Choice::Approve(Some(_)) => close_covered(tx, &questions, &by).map(Ok),
             _ => Ok(Ok(Vec::new())),
         }
     };
     store.run(Mode::Sync, work).await?
 }
 
-fn answerable(tx: &Tx, id: &str, choice: Choice) -> store::Result<Result<Question, Refusal>> {
-    let Some((approval, question)) = tx.approval(id)?.zip(question(tx, id)?) else {
+fn user_of(tx: &Tx, run: &str) -> store::Result<Option<String>> {
+    Ok(tx.run_expiry_and_user(run)?.and_then(|(_, user)| user))
+}
+
+fn answerable(
+    tx: &Tx,
+    id: &str,
+    choice: Choice,
+    users: &Users,
+) -> store::Result<Result<Question, Refusal>> {
+    let approval = match tx.approval(id)? {
+        Some(row) if users.include(user_of(tx, &row.run)?.as_deref()) => Some(row),
+        _ => None,
+    };
+    let Some((approval, question)) = approval.zip(question(tx, id)?) else {
         return Ok(Err(Refusal::new(
             Code::NotFound,
             format!("there is no approval {}", quote(id)),
@@ -149,9 +187,12 @@ fn give(tx: &mut Tx, question: &Question, choice: Choice, by: &str) -> store::Re
 }
 
 /// Nobody approved these calls, so they get no approval to spend: each is decided afresh.
-fn close_covered(tx: &mut Tx, by: &str) -> store::Result<Vec<String>> {
-    let mut closed = Vec::new();
-    for question in open_questions(tx, |_| false)? {
+fn close_covered(tx: &mut Tx, answered: &[Question], by: &str) -> store::Result<Vec<String>> {
+    let (mut closed, mut users) = (Vec::new(), BTreeSet::new());
+    for question in answered {
+        users.insert(user_of(tx, &question.run)?.unwrap_or_default());
+    }
+    for question in open_questions(tx, &Users::Only(users), |_| false)? {
         if let covered_by @ Some(_) = remembered::covering(tx, &question)? {
             let answer = Answer { covered_by, ..plain(AnswerStatus::Approved, by) };
             close(tx, &question, ApprovalStatus::Spent, answer)?;

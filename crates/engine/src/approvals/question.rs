@@ -22,6 +22,9 @@ pub struct Question {
     pub run: String,
     pub agent: String,
     pub role: String,
+    /// The run's user, if it names one.
+    #[serde(default)]
+    pub user: Option<String>,
     /// The call that first asked.
     pub call: String,
     pub tool: String,
@@ -81,7 +84,7 @@ impl Question {
         call: &Event<record::Call>,
         asked: calls::Question,
     ) -> store::Result<Self> {
-        let user = tx.run_expiry_and_user(&approval.run)?.and_then(|(_, user)| user);
+        let user = super::user_of(tx, &approval.run)?;
         let (role, unknown) = (principal.agent().role.clone(), Tool::default());
         let tool = policy.tool(&asked.call.tool).map_or(&unknown, |(_, tool)| tool);
         let mut readings = Readings::new(tx, policy, principal);
@@ -89,7 +92,7 @@ impl Question {
         let values: Vec<_> =
             asked.values.into_iter().map(provenance).collect::<store::Result<_>>()?;
         readings.add_causes()?;
-        let remember = asked.offer.map(|offer| Rememberable::new(offer, user, policy));
+        let remember = asked.offer.map(|offer| Rememberable::new(offer, user.clone(), policy));
         let mut edits = Vec::new();
         Shown::of(&asked.call.args).edits("", !tool.is_outward(), &mut edits);
         Ok(Self {
@@ -100,6 +103,7 @@ impl Question {
             run: approval.run.clone(),
             agent: approval.agent.clone(),
             role,
+            user,
             call: call.id.clone(),
             tool: asked.call.tool,
             args: asked.call.args,

@@ -11,7 +11,7 @@ use leastwise_store::{self as store, AnswerRow, Mode, Tx, ids};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Question, wording};
+use super::{Approver, Question, Users, wording};
 use crate::base::state::State;
 
 /// What remembering a yes would cover, for the role that asks.
@@ -118,16 +118,40 @@ pub(super) fn covering(tx: &Tx, question: &Question) -> store::Result<Option<Str
 }
 
 /// The answers that are remembered and haven't expired, oldest first.
-pub async fn remembered(State { store, .. }: &State) -> Result<Vec<RememberedAnswer>, Refusal> {
-    let bodies = store.run(Mode::Read, |tx| tx.answers(ids::now())).await?;
-    Ok(bodies.iter().filter_map(|body| serde_json::from_str(body).ok()).collect())
+pub async fn remembered(state: &State) -> Result<Vec<RememberedAnswer>, Refusal> {
+    remembered_of(state, Users::All).await
 }
 
-/// Forgets the answer to the question `id`. `by` names the approver, or else the channel.
-pub async fn forget(State { store, .. }: &State, id: &str, by: &str) -> Result<(), Refusal> {
-    let (id, by) = (id.to_owned(), by.to_owned());
+/// The same, of some users' runs.
+pub async fn remembered_of(
+    State { store, .. }: &State,
+    users: Users,
+) -> Result<Vec<RememberedAnswer>, Refusal> {
+    let work = move |tx: &mut Tx| match &users {
+        Users::All => tx.answers(None, ids::now()),
+        Users::Only(users) => {
+            let each = users.iter().map(|user| tx.answers(Some(user), ids::now()));
+            Ok(each.collect::<store::Result<Vec<_>>>()?.concat())
+        }
+    };
+    let bodies = store.run(Mode::Read, work).await?;
+    let mut answers: Vec<RememberedAnswer> =
+        bodies.iter().filter_map(|body| serde_json::from_str(body).ok()).collect();
+    answers.sort_by(|one, other| one.id.cmp(&other.id));
+    Ok(answers)
+}
+
+/// Forgets the answer to the question `id`.
+pub async fn forget(
+    State { store, .. }: &State,
+    id: &str,
+    by: impl Into<Approver>,
+) -> Result<(), Refusal> {
+    let (id, Approver { name: by, users }) = (id.to_owned(), by.into());
     let work = move |tx: &mut Tx| {
-        let Some(run) = tx.forget_answer(&id, ids::now())? else {
+        let is_theirs = users.include(tx.user_of_answer(&id)?.as_deref());
+        let forgotten = if is_theirs { tx.forget_answer(&id, ids::now())? } else { None };
+        let Some(run) = forgotten else {
             let reason = format!("no answer to {} is remembered", quote(&id));
             return Ok(Err(Refusal::new(Code::NotFound, reason)));
         };

@@ -9,3 +9,4 @@ pub mod policies;
 pub mod redact;
 pub(crate) mod secrets;
 pub mod state;
+pub(crate) mod user;

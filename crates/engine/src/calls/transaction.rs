@@ -2,6 +2,7 @@
 
 use crate::base::redact::Redactor;
 use std::sync::Arc;
+use std::time::Duration;
 
 use leastwise_core::authority::agent::Agent;
 use leastwise_core::authority::token::Root;
@@ -112,7 +113,7 @@ impl CallTransaction<'_, '_> {
     /// The same call, tried again, finds the same question.
     fn ask(&mut self, mut asked: Question) -> store::Result<Stop> {
         let (now, run, digest) = (ids::now(), &self.principal.run, self.digest(&asked.call));
-        let why = asked.why.clone();
+        let (why, agent) = (asked.why.clone(), self.principal.agent());
         let asking = |id: &str| Stop {
             refusal: Refusal {
                 layer: why.layer.clone(),
@@ -132,6 +133,9 @@ impl CallTransaction<'_, '_> {
                 return Ok(asking(&earlier.id));
             }
             Some(earlier) => {
+                if agent.lasting {
+                    self.tx.note_told(&earlier.id)?;
+                }
                 return Ok(Refusal::new(
                     Code::ApprovalRefused,
                     format!("a person refused this very call ({})", earlier.id),
@@ -144,10 +148,10 @@ impl CallTransaction<'_, '_> {
             return Ok(questions::secret_in_call().into());
         }
         let cap = self.policy.approvals.max_pending;
-        if let Err(refusal) = questions::check_room(self.tx, &self.principal.agent(), cap, now)? {
+        if let Err(refusal) = questions::make_room(self.tx, &agent, cap, now)? {
             return Ok(refusal.into());
         }
-        let expires = now + self.policy.approvals.ttl.as_millis() as i64;
+        let expires = questions::expiry(self.tx, self.policy, &agent, now)?;
         let row = ApprovalRow {
             id: ids::fresh("apr"),
             run: run.clone(),
@@ -212,6 +216,16 @@ impl Ledger for CallTransaction<'_, '_> {
 
     fn spent(&mut self, budget: &str) -> store::Result<f64> {
         self.tx.spent(&self.principal.run, budget)
+    }
+
+    fn spent_by_user(&mut self, budget: &str) -> store::Result<f64> {
+        self.tx.spent_by_user(&self.principal.run, budget, ids::now())
+    }
+
+    fn charges_of_user(&mut self, budget: &str) -> store::Result<Vec<(Duration, f64)>> {
+        let now = ids::now();
+        let charges = self.tx.charges_of_user(&self.principal.run, budget, now)?.into_iter();
+        Ok(charges.map(|(until, it)| (Duration::from_millis(until.abs_diff(now)), it)).collect())
     }
 
     fn requests(&mut self) -> store::Result<Vec<String>> {

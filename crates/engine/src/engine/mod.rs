@@ -155,6 +155,7 @@ async fn clear_old_runs(store: Store) {
             drop(
                 store
                     .run(Mode::Write, move |tx| {
+                        tx.clear_charges(ids::now())?;
                         expired.iter().try_for_each(|run| tx.clear_run(run))
                     })
                     .await,

@@ -24,10 +24,11 @@ use super::draft;
 use super::draft::Draft;
 use super::requests::{NewAgent, NewMessage, NewRun, read_duration};
 use super::sending::Posting;
-use super::turns::{check_turn, check_user, record_turn};
+use super::turns::{check_turn, record_turn};
 use crate::agents::{Attempt, Principal, Use};
 use crate::base::disk::LocalDisk;
 use crate::base::keys::KeySet;
+use crate::base::user::check_user;
 
 /// A new agent, with the only copy of its credential.
 pub struct Spawned {

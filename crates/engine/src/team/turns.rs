@@ -41,16 +41,12 @@ impl Spawner {
             if !trusted {
                 tx.mark(&first.id, Marks::TAINTED, &event.id)?;
             }
+            // The user has heard of their own refusal, and may have changed their mind.
+            tx.expire_told_refusals(&first.run, ids::now())?;
             record_turn(tx, &redactor, event, trusted).map(Ok)
         };
         self.state.store.run(Mode::Sync, work).await?.map(|()| id)
     }
-}
-
-/// An empty name would be taken for no user, and share the answers of all such runs.
-pub(crate) fn check_user(name: &str) -> Result<(), Refusal> {
-    let is_fit = (1..=256).contains(&name.len());
-    is_fit.then_some(()).ok_or_else(|| Refusal::malformed("`user` has from 1 to 256 bytes"))
 }
 
 pub(crate) fn check_turn(request: &str) -> Result<(), Refusal> {

@@ -109,6 +109,8 @@ impl Runtime {
     /// assert_eq!(later.call("app.mail", to_bob()).await.decision, Verdict::Allow);
     ///
     /// assert_eq!(runtime.answers().await?[0]["user"], "ada");
+    /// assert_eq!(runtime.answers_of("ada").await?.len(), 1);
+    /// assert!(runtime.answers_of("bo").await?.is_empty());
     /// runtime.forget(&id).await?;
     /// assert_eq!(later.call("app.mail", to_bob()).await.decision, Verdict::Ask);
     ///
@@ -133,6 +135,13 @@ impl Runtime {
     /// The answers that are remembered, oldest first, as the HTTP API gives them.
     pub async fn answers(&self) -> Result<Vec<Value>, Error> {
         Ok(approvals::remembered(&self.0.state).await?.iter().map(|it| json!(it)).collect())
+    }
+
+    /// The same, of one user's runs.
+    pub async fn answers_of(&self, user: &str) -> Result<Vec<Value>, Error> {
+        let users = approvals::Users::All.narrowed(Some(user.into()))?;
+        let answers = approvals::remembered_of(&self.0.state, users).await?;
+        Ok(answers.iter().map(|it| json!(it)).collect())
     }
 
     /// Forgets a remembered answer, so that what it covered asks again.

@@ -37,6 +37,26 @@ CREATE TABLE outlines (
 -- Whose request the run is. Empty if the host named nobody.
 ALTER TABLE runs ADD COLUMN end_user TEXT NOT NULL DEFAULT '';
 
+-- The same, kept for as long as the run's records are.
+CREATE TABLE user_runs (
+    run TEXT PRIMARY KEY,
+    end_user TEXT NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX user_runs_by_user ON user_runs (end_user, run);
+
+-- What each user has spent of the budgets that count for users, until it leaves its window.
+CREATE TABLE charges (
+    end_user TEXT NOT NULL,
+    budget TEXT NOT NULL,
+    expires INTEGER NOT NULL,
+    amount REAL NOT NULL,
+    PRIMARY KEY (end_user, budget, expires)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX charges_by_expiry ON charges (expires);
+
+-- In a conversation, the agent has been told that a person refused.
+ALTER TABLE approvals ADD COLUMN told INTEGER NOT NULL DEFAULT 0;
+
 -- What a run knows of links and picked values. `fact` is a digest, after its kind's letter.
 CREATE TABLE facts (
     run TEXT NOT NULL,

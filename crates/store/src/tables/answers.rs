@@ -55,10 +55,17 @@ impl Tx<'_> {
         self.database.row(sql, (digest(role, covered), now, private, run, run_only), |it| it.get(0))
     }
 
-    /// The bodies of those that haven't expired, oldest first.
-    pub fn answers(&self, now: Time) -> Result<Vec<String>> {
-        let sql = "SELECT body FROM answers WHERE expires > ? ORDER BY id";
-        self.database.rows(sql, [now], |row| row.get(0))
+    /// The bodies of those that haven't expired, oldest first: all, or one user's.
+    pub fn answers(&self, user: Option<&str>, now: Time) -> Result<Vec<String>> {
+        let sql = "SELECT body FROM answers WHERE expires > ? AND end_user = coalesce(?, end_user)
+            ORDER BY id";
+        self.database.rows(sql, (now, user), |row| row.get(0))
+    }
+
+    /// The user in whose run it was given, if that had one.
+    pub fn user_of_answer(&self, id: &str) -> Result<Option<String>> {
+        let sql = "SELECT end_user FROM answers WHERE id = ? AND end_user != ''";
+        self.database.row(sql, [id], |row| row.get(0))
     }
 
     /// The run in which it was given, if it was still remembered.

@@ -65,7 +65,7 @@ impl Tx<'_> {
         question: &str,
     ) -> Result<()> {
         let ApprovalRow { id, run, agent, status, expires } = approval;
-        let sql = "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?)";
+        let sql = "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, 0)";
         self.database.execute(sql, (id, run, agent, call_digest, status.name(), expires, question))
     }
 
@@ -104,6 +104,15 @@ impl Tx<'_> {
         )
     }
 
+    /// The same, of one user's runs. The empty name stands for the runs that have none.
+    pub fn pending_approvals_of(&self, user: &str, now: Time) -> Result<Vec<ApprovalRow>> {
+        let sql = select_approvals!(
+            "status = 'pending' AND expires > ?
+            AND (SELECT end_user FROM runs WHERE runs.id = approvals.run) = ? ORDER BY id"
+        );
+        self.database.rows(sql, (now, user), read)
+    }
+
     pub fn question(&self, id: &str) -> Result<Option<String>> {
         self.database.row("SELECT question FROM approvals WHERE id = ?", [id], |row| row.get(0))
     }
@@ -115,6 +124,31 @@ impl Tx<'_> {
             "SELECT agent, coalesce((SELECT n FROM records WHERE records.id = approvals.id), 0)
             FROM approvals WHERE run = ? AND expires > ? AND status IN ('pending', 'refused')";
         self.database.rows(sql, (run, now), |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
+    /// Notes that the agent was told of this refusal.
+    pub fn note_told(&self, id: &str) -> Result<()> {
+        self.database.execute("UPDATE approvals SET told = 1 WHERE id = ?", [id])
+    }
+
+    pub fn expire_told_refusals(&self, run: &str, now: Time) -> Result<()> {
+        let sql = "UPDATE approvals SET expires = ?2 WHERE run = ?1 AND expires > ?2 AND told = 1";
+        self.database.execute(sql, (run, now))
+    }
+
+    /// Expires an agent's open questions, but for the newest `keep`.
+    pub fn expire_older_questions(
+        &self,
+        (run, agent): (&str, &str),
+        keep: i64,
+        now: Time,
+    ) -> Result<()> {
+        let sql = "UPDATE approvals SET expires = ?3
+            WHERE run = ?1 AND agent = ?2 AND expires > ?3 AND status = 'pending' AND id NOT IN (
+                SELECT kept.id FROM approvals AS kept JOIN records ON records.id = kept.id
+                WHERE kept.run = ?1 AND agent = ?2 AND expires > ?3 AND status = 'pending'
+                ORDER BY n DESC LIMIT ?4)";
+        self.database.execute(sql, (run, agent, now, keep))
     }
 
     pub fn advance_approval(&self, id: &str, status: ApprovalStatus) -> Result<()> {

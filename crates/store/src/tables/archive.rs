@@ -27,6 +27,7 @@ impl Tx<'_> {
                 "DELETE FROM carried WHERE agent IN (SELECT id FROM agents WHERE run = ?)",
                 "DELETE FROM agents WHERE run = ?",
                 "DELETE FROM budgets WHERE run = ?",
+                "DELETE FROM user_runs WHERE run = ?",
                 "DELETE FROM turns WHERE run = ?",
                 "DELETE FROM alerts WHERE run = ? AND topic IS NULL",
             ] {

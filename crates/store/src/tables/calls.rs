@@ -2,11 +2,12 @@
 
 use leastwise_core::authority::agent::Agent;
 use leastwise_core::calls::{Call, Delivery, Permit};
+use leastwise_core::policy::budget::Budget;
 use leastwise_core::policy::sandbox::MOUNT;
 use leastwise_core::record::{self, Event};
 use leastwise_core::trust::Marks;
 
-use crate::{Result, Tx};
+use crate::{Result, Tx, ids};
 
 /// Proof that a call was allowed and recorded. Only [`Tx::record_permit`] makes one, and a job's
 /// output is released only after its commit. It owns the arguments that were checked.
@@ -52,8 +53,14 @@ impl Tx<'_> {
         had: Marks,
         event: Event<record::Call>,
     ) -> Result<RecordedPermit> {
-        for (budget, amount) in permit.charges() {
-            self.charge(&caller.run, budget, *amount)?;
+        for (Budget { name, per_user }, amount) in permit.charges() {
+            let Some(window) = per_user else {
+                self.charge(&caller.run, name, *amount)?;
+                continue;
+            };
+            let now = ids::now();
+            self.clear_charges(now)?;
+            self.charge_user(&caller.run, name, *amount, now.saturating_add_unsigned(*window))?;
         }
         let (id, marks, delivery) = (event.id.clone(), permit.marks(), permit.delivery().clone());
         if !had.covers(marks) {

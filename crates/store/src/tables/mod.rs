@@ -7,6 +7,7 @@ mod answers;
 mod approvals;
 mod archive;
 mod calls;
+mod charges;
 mod console;
 mod facts;
 mod journal;

@@ -5,6 +5,7 @@ use leastwise_core::signing::jws::Key;
 use leastwise_core::text::printable;
 use serde::{Deserialize, Serialize};
 
+use crate::backend::database::Row;
 use crate::{Result, Tx, fault, ids, traceparent};
 
 /// How many records share one stored checkpoint.
@@ -18,6 +19,16 @@ pub struct RecordRow {
     pub run: Option<String>,
     pub body: String,
     pub hash: String,
+}
+
+fn read(row: &Row) -> Result<RecordRow> {
+    Ok(RecordRow {
+        n: row.get(0)?,
+        id: row.get(1)?,
+        run: row.get(2)?,
+        body: row.get(3)?,
+        hash: row.get(4)?,
+    })
 }
 
 /// An event of the request that is being served, which belongs to no run.
@@ -93,15 +104,21 @@ impl Tx<'_> {
                  NULL ORDER BY n LIMIT 500"
             }
         };
-        self.database.rows(sql, (after, run), |row| {
-            Ok(RecordRow {
-                n: row.get(0)?,
-                id: row.get(1)?,
-                run: row.get(2)?,
-                body: row.get(3)?,
-                hash: row.get(4)?,
-            })
-        })
+        self.database.rows(sql, (after, run), read)
+    }
+
+    /// The same, of the runs of one user, or of one of those.
+    pub fn page_of_user(
+        &self,
+        after: i64,
+        (user, run): (&str, Option<&str>),
+        limit: u32,
+    ) -> Result<Vec<RecordRow>> {
+        let sql = "SELECT n, id, run, body, hash FROM records WHERE n IN (
+            SELECT n FROM user_runs JOIN records ON records.run = user_runs.run
+            WHERE n > ?1 AND end_user = ?2 AND user_runs.run = coalesce(?3, user_runs.run)
+            ORDER BY n LIMIT ?4) ORDER BY n";
+        self.database.rows(sql, (after, user, run, limit), read)
     }
 
     /// The stored checkpoint of the stretch that holds a writer's record `seq`.

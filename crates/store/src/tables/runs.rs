@@ -10,6 +10,9 @@ const MAX_VOUCHING_BYTES: usize = 1 << 20;
 
 impl Tx<'_> {
     pub fn insert_run(&self, id: &str, expires: Time, user: Option<&str>) -> Result<()> {
+        if let Some(user) = user {
+            self.database.execute("INSERT INTO user_runs VALUES (?, ?)", [id, user])?;
+        }
         let sql = "INSERT INTO runs (id, expires, end_user) VALUES (?, ?, ?)";
         self.database.execute(sql, (id, expires, user.unwrap_or_default()))
     }

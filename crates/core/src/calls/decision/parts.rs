@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Permit;
 use crate::calls::Call;
 use crate::policy::Tool;
+use crate::policy::budget::Budget;
 use crate::refusal::Refusal;
 use crate::trust::Marks;
 use crate::trust::answers::Offer;
@@ -36,7 +37,7 @@ pub struct Question {
 }
 
 impl Permit {
-    pub fn charges(&self) -> &BTreeMap<String, f64> {
+    pub fn charges(&self) -> &BTreeMap<Budget, f64> {
         &self.charges
     }
 

@@ -126,7 +126,10 @@ fn is_within_budget(
     before: &[&WrittenRule],
     after: &[&WrittenRule],
 ) -> bool {
-    if old.rule.budget.is_none() || old.rule.budget == new.rule.budget {
+    // A user's counter keeps its name when its limit is raised.
+    let is_same =
+        old.rule.budget == new.rule.budget && at_most(new.rule.max_calls, old.rule.max_calls);
+    if old.rule.budget.is_none() || is_same {
         return true;
     }
     let overlaps = |other: &WrittenRule| {
@@ -143,7 +146,13 @@ fn is_within_budget(
             && (other.source == new.source || !is_other(other))
     }));
     let calls = heirs.iter().try_fold(0_u64, |sum, heir| sum.checked_add(heir.rule.max_calls?));
+    // A user can have many runs, and a run many windows, so neither way of counting fits the other.
+    let counts_as_long = |heir: &&&WrittenRule| match (heir.rule.per_user, old.rule.per_user) {
+        (Some(window), Some(was)) => window >= was,
+        (window, was) => window == was,
+    };
     at_most(calls, old.rule.max_calls)
+        && heirs.iter().all(counts_as_long)
         && (heirs.len() == 1 || !old.source.to_string().contains("max_total"))
 }
 

@@ -1,7 +1,7 @@
 //! `answers`.
 
 use clap::{Args, Subcommand};
-use leastwise_engine::approvals::{self, RememberedAnswer};
+use leastwise_engine::approvals::{self, Approver, RememberedAnswer};
 use leastwise_engine::base::channel;
 use serde_json::json;
 
@@ -12,6 +12,9 @@ use crate::Error;
 pub struct Answers {
     #[command(subcommand)]
     action: Option<Action>,
+    /// Only the answers of this user's runs
+    #[arg(long, value_name = "NAME", global = true)]
+    user: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -29,13 +32,15 @@ enum Action {
 impl Answers {
     pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         let state = locations.open()?;
+        let by = Approver::from(channel::COMMAND_LINE).narrowed(self.user)?;
         let Some(Action::Forget { id: ids }) = self.action else {
-            return list(&approvals::remembered(&state).await?, self.json).map(|()| Outcome::Fine);
+            let answers = approvals::remembered_of(&state, by.users).await?;
+            return list(&answers, self.json).map(|()| Outcome::Fine);
         };
         // One mistyped id must not leave the others standing.
         let mut failure = None;
         for id in ids {
-            match approvals::forget(&state, &id, channel::COMMAND_LINE).await {
+            match approvals::forget(&state, &id, by.clone()).await {
                 Ok(()) => say(format!("forgot {id}"))?,
                 Err(refusal) => failure = failure.or(Some(refusal)),
             }

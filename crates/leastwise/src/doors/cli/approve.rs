@@ -8,7 +8,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use leastwise_core::record::Remember;
 use leastwise_core::refusal::Code;
-use leastwise_engine::approvals::{self, Choice, Question};
+use leastwise_engine::approvals::{self, Approver, Choice, Question, Users};
 use leastwise_engine::base::channel;
 use leastwise_engine::base::state::State;
 use serde_json::json;
@@ -36,6 +36,9 @@ pub struct Approve {
     /// Show each call as it comes, and ask
     #[arg(long, conflicts_with_all = ["id", "json"])]
     watch: bool,
+    /// Only the questions of this user's runs
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -49,6 +52,7 @@ fn how_long() -> impl TypedValueParser<Value = Remember> {
 impl Approve {
     pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         let state = locations.open()?;
+        let by = Approver::from(channel::COMMAND_LINE).narrowed(self.user.clone())?;
         if self.watch {
             let be_seen = async {
                 loop {
@@ -59,12 +63,12 @@ impl Approve {
             return tokio::select! {
                 biased;
                 never = be_seen => never,
-                watched = watch(&state) => watched.map(|()| Outcome::Fine),
+                watched = watch(&state, &by.users) => watched.map(|()| Outcome::Fine),
             };
         }
         let wanted = self.id.clone();
         let is_unwanted = move |id: &str| !wanted.is_empty() && !wanted.iter().any(|it| it == id);
-        let questions = approvals::pending(&state, is_unwanted).await?;
+        let questions = approvals::pending_of(&state, by.users.clone(), is_unwanted).await?;
         if !self.json {
             questions.iter().try_for_each(show)?;
         }
@@ -72,14 +76,14 @@ impl Approve {
             [] if self.json => say(json!({ "approvals": questions })),
             [] if questions.is_empty() => say("nothing is waiting for approval"),
             [] => say("to answer: leastwise approve ID... [--deny | --remember run|always]"),
-            _ => self.answer(&state).await,
+            _ => self.answer(&state, by).await,
         }
         .map(|()| Outcome::Fine)
     }
 
-    async fn answer(&self, state: &State) -> Result<(), Error> {
+    async fn answer(&self, state: &State, by: Approver) -> Result<(), Error> {
         let choice = if self.deny { Choice::Refuse } else { Choice::Approve(self.remember) };
-        let (ids, by) = (&self.id, channel::COMMAND_LINE);
+        let ids = &self.id;
         let covered = approvals::answer_together(state, ids.clone(), choice, by).await?;
         if !self.json {
             return confirm(ids, choice, &covered);
@@ -142,12 +146,13 @@ fn say_wrapped(line: &str) -> Result<(), Error> {
 }
 
 /// Runs until its input ends.
-async fn watch(state: &State) -> Result<(), Error> {
+async fn watch(state: &State, users: &Users) -> Result<(), Error> {
     let (mut typed, mut shown) = (BufReader::new(tokio::io::stdin()).lines(), HashSet::new());
     say("waiting for calls that need approval; Ctrl-C to stop")?;
     loop {
         let skip: HashSet<String> = shown.clone();
-        let waiting = approvals::pending(state, move |id| skip.contains(id)).await?;
+        let waiting =
+            approvals::pending_of(state, users.clone(), move |id| skip.contains(id)).await?;
         let Some(run) = waiting.first().map(|question| question.run.clone()) else {
             // What is typed while no question is on the screen must not answer the next one.
             match tokio::time::timeout(POLL, typed.next_line()).await {

@@ -21,6 +21,9 @@ pub struct Log {
     /// Only this run's records
     #[arg(long, value_name = "ID")]
     run: Option<String>,
+    /// Only the records of this user's runs
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
     /// Only what this agent did, and its spawn
     #[arg(long, value_name = "ID")]
     agent: Option<String>,
@@ -55,8 +58,9 @@ pub struct Log {
 
 impl Log {
     pub(super) async fn run(mut self, locations: &Locations) -> Result<Outcome, Error> {
-        let mut history =
-            History::open(&locations.open()?, self.after.clone(), self.run.clone()).await?;
+        let mut history = History::open(&locations.open()?, self.after.clone(), self.run.clone())
+            .await?
+            .of_user(self.user.clone())?;
         let earliest =
             self.since.map(|since| ids::timestamp(ids::now() - since.as_millis() as i64));
         let (mut outcome, mut left, mut held) =

@@ -4,7 +4,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use leastwise_core::json::as_text;
 use leastwise_core::record::Duty;
-use leastwise_engine::operators;
+use leastwise_core::text::quote;
+use leastwise_engine::operators::{self, Operator};
 use serde_json::json;
 
 use super::{Locations, Outcome, say};
@@ -26,6 +27,9 @@ enum Action {
         name: String,
         #[arg(long = "as", value_parser = duty())]
         duty: Duty,
+        /// Limit an approver to the questions of this user's runs. It can be repeated
+        #[arg(long = "user", value_name = "NAME")]
+        users: Vec<String>,
     },
     /// Void one, on every replica at once
     Revoke { name: String },
@@ -40,7 +44,9 @@ impl Operators {
     pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         let state = locations.open()?;
         match self.action {
-            Some(Action::Add { name, duty }) => say(operators::add(&state, &name, duty).await?),
+            Some(Action::Add { name, duty, users }) => {
+                say(operators::add(&state, &name, duty, users).await?)
+            }
             Some(Action::Revoke { name }) => {
                 operators::revoke(&state, &name).await?;
                 say(format!("revoked {name}"))
@@ -51,12 +57,21 @@ impl Operators {
     }
 }
 
-fn list(all: Vec<(String, Option<Duty>)>, json: bool) -> Result<(), Error> {
-    let status = |duty: Option<Duty>| duty.map_or("revoked".into(), |duty| json!(duty));
-    let mut all = all.into_iter().map(|(name, duty)| (name, status(duty)));
+fn list(all: Vec<(String, Option<Operator>)>, json: bool) -> Result<(), Error> {
+    let mut all = all.into_iter().map(|(name, operator)| match operator {
+        Some(Operator { duty, users, .. }) => (name, json!(duty), users),
+        None => (name, json!("revoked"), Vec::new()),
+    });
     if json {
-        let all = all.map(|(name, status)| json!({ "name": name, "status": status }));
+        let all = all.map(|(name, status, users)| match users.is_empty() {
+            true => json!({ "name": name, "status": status }),
+            false => json!({ "name": name, "status": status, "users": users }),
+        });
         return say(json!({ "operators": Vec::from_iter(all) }));
     }
-    all.try_for_each(|(name, status)| say(format!("{:<9} {name}", as_text(&status))))
+    all.try_for_each(|(name, status, users)| {
+        let users = Vec::from_iter(users.iter().map(|user| quote(user))).join(", ");
+        let only = if users.is_empty() { "" } else { "  only for " };
+        say(format!("{:<9} {name}{only}{users}", as_text(&status)))
+    })
 }

@@ -18,8 +18,14 @@ pub struct Questions {
     approvals: Vec<Question>,
 }
 
-pub async fn pending(State(app): State<App>, _: Approver) -> Answer<Json<Questions>> {
-    Ok(Json(Questions { approvals: approvals::pending(&app.engine.state, |_| false).await? }))
+pub async fn pending(
+    State(app): State<App>,
+    Approver(by): Approver,
+    Params(Whose { user }): Params<Whose>,
+) -> Answer<Json<Questions>> {
+    let users = by.users.narrowed(user)?;
+    let approvals = approvals::pending_of(&app.engine.state, users, |_| false).await?;
+    Ok(Json(Questions { approvals }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -29,10 +35,12 @@ pub struct Choice {
     /// How long a yes is remembered.
     #[schemars(with = "Option<String>", extend("enum" = ["run", "always", null]))]
     remember: Option<Remember>,
+    /// Answer only if the question is of this user's run.
+    user: Option<String>,
 }
 
 impl Choice {
-    fn checked(self) -> Result<approvals::Choice, Refusal> {
+    fn checked(&self) -> Result<approvals::Choice, Refusal> {
         match (self.approve, self.remember) {
             (true, remember) => Ok(approvals::Choice::Approve(remember)),
             (false, None) => Ok(approvals::Choice::Refuse),
@@ -52,9 +60,15 @@ pub struct Outcome {
     covered: Vec<String>,
 }
 
-async fn give(app: &App, ids: Vec<String>, choice: Choice, by: &str) -> Answer<Outcome> {
+async fn give(
+    app: &App,
+    ids: Vec<String>,
+    choice: Choice,
+    by: approvals::Approver,
+) -> Answer<Outcome> {
     let status = if choice.approve { "approved" } else { "refused" };
-    let covered = approvals::answer_together(&app.engine.state, ids, choice.checked()?, by).await?;
+    let (checked, by) = (choice.checked()?, by.narrowed(choice.user)?);
+    let covered = approvals::answer_together(&app.engine.state, ids, checked, by).await?;
     Ok(Outcome { status, covered })
 }
 
@@ -67,11 +81,11 @@ pub struct Answered {
 
 pub async fn answer(
     State(app): State<App>,
-    Approver(name): Approver,
+    Approver(by): Approver,
     Id(id): Id,
     Strict(choice): Strict<Choice>,
 ) -> Answer<Json<Answered>> {
-    let outcome = give(&app, vec![id.clone()], choice, &name).await?;
+    let outcome = give(&app, vec![id.clone()], choice, by).await?;
     Ok(Json(Answered { id, outcome }))
 }
 
@@ -83,6 +97,8 @@ pub struct ChoiceForSeveral {
     /// How long a yes is remembered.
     #[schemars(with = "Option<String>", extend("enum" = ["run", "always", null]))]
     remember: Option<Remember>,
+    /// Answer only if every question is of this user's runs.
+    user: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -94,17 +110,17 @@ pub struct AnsweredTogether {
 
 pub async fn answer_together(
     State(app): State<App>,
-    Approver(name): Approver,
-    Strict(ChoiceForSeveral { ids, approve, remember }): Strict<ChoiceForSeveral>,
+    Approver(by): Approver,
+    Strict(ChoiceForSeveral { ids, approve, remember, user }): Strict<ChoiceForSeveral>,
 ) -> Answer<Json<AnsweredTogether>> {
-    let outcome = give(&app, ids.clone(), Choice { approve, remember }, &name).await?;
+    let outcome = give(&app, ids.clone(), Choice { approve, remember, user }, by).await?;
     Ok(Json(AnsweredTogether { ids, outcome }))
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Whose {
-    /// Only the answers that were given in this user's runs.
+    /// Only what belongs to this user's runs.
     user: Option<String>,
 }
 
@@ -115,19 +131,19 @@ pub struct Answers {
 
 pub async fn remembered(
     State(app): State<App>,
-    _: Approver,
+    Approver(by): Approver,
     Params(Whose { user }): Params<Whose>,
 ) -> Answer<Json<Answers>> {
-    let mut answers = approvals::remembered(&app.engine.state).await?;
-    answers.retain(|answer| user.is_none() || answer.user == user);
+    let answers = approvals::remembered_of(&app.engine.state, by.users.narrowed(user)?).await?;
     Ok(Json(Answers { answers }))
 }
 
 pub async fn forget(
     State(app): State<App>,
-    Approver(name): Approver,
+    Approver(by): Approver,
     Id(id): Id,
+    Params(Whose { user }): Params<Whose>,
 ) -> Answer<StatusCode> {
-    approvals::forget(&app.engine.state, &id, &name).await?;
+    approvals::forget(&app.engine.state, &id, by.narrowed(user)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -14,7 +14,7 @@ use leastwise_core::refusal::{Code, Refusal};
 use leastwise_engine::agents::Principal;
 use leastwise_engine::base::channel;
 use leastwise_engine::operators::Operator;
-use leastwise_engine::{MAX_REQUEST_BYTES, operators};
+use leastwise_engine::{MAX_REQUEST_BYTES, approvals, operators};
 use serde::de::DeserializeOwned;
 
 use super::problem::{Answer, Problem};
@@ -23,7 +23,7 @@ use super::{App, Callers, Id, proof};
 pub enum Caller {
     /// Each with the name of its credential.
     Host(String),
-    Approver(String),
+    Approver(approvals::Approver),
     /// It may be over. Each action checks that in its own transaction.
     Agent(Arc<Principal>),
 }
@@ -62,7 +62,9 @@ impl FromRequestParts<App> for Caller {
                 Err(unknown) if unknown.code == Code::Unauthenticated => {
                     match operators::holder(&app.engine.state, credential).await?.ok_or(unknown)? {
                         Operator { duty: Duty::Host, name, .. } => Self::Host(name),
-                        Operator { duty: Duty::Approver, name, .. } => Self::Approver(name),
+                        operator @ Operator { duty: Duty::Approver, .. } => {
+                            Self::Approver(operator.into())
+                        }
                     }
                 }
                 principal => Self::Agent(principal?),
@@ -133,14 +135,14 @@ impl FromRequestParts<App> for Claimant {
     }
 }
 
-pub struct Approver(pub String);
+pub struct Approver(pub approvals::Approver);
 
 impl FromRequestParts<App> for Approver {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
         match Caller::from_request_parts(parts, app).await? {
-            Caller::Approver(name) => Ok(Self(name)),
+            Caller::Approver(approver) => Ok(Self(approver)),
             _ => Err(needs("the approver's").into()),
         }
     }

@@ -100,6 +100,13 @@ impl Operation<'_> {
         self.fields.insert(key.into(), value);
     }
 
+    fn takes(&mut self, parameter: Value) {
+        let all = self.fields.entry("parameters").or_insert(json!([]));
+        if let Some(all) = all.as_array_mut() {
+            all.push(parameter);
+        }
+    }
+
     fn answers<T: JsonSchema>(&mut self, status: &str, description: &str, media: &str) {
         let content = json!({ media: { "schema": self.schemas[1].subschema_for::<T>() } });
         self.responses
@@ -174,7 +181,7 @@ impl Described for Id {
     fn describe(operation: &mut Operation) {
         let schema = json!({ "type": "string" });
         let id = json!({ "name": "id", "in": "path", "required": true, "schema": schema });
-        operation.set("parameters", json!([id]));
+        operation.takes(id);
     }
 }
 
@@ -182,12 +189,13 @@ impl<T: JsonSchema> Described for Params<T> {
     fn describe(operation: &mut Operation) {
         let schema = T::json_schema(&mut operation.schemas[0]);
         let named = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
-        operation.set(
-            "parameters",
-            named
-                .map(|(name, schema)| json!({ "name": name, "in": "query", "schema": schema }))
-                .collect(),
-        );
+        let required = schema.get("required").and_then(Value::as_array);
+        for (name, schema) in named {
+            let required = required.is_some_and(|names| names.iter().any(|it| it == name));
+            operation.takes(
+                json!({ "name": name, "in": "query", "required": required, "schema": schema }),
+            );
+        }
     }
 }
 

@@ -3,12 +3,13 @@
 use axum::Json;
 use axum::extract::State;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_engine::audit::trace;
 use leastwise_engine::audit::trace::Trace;
+use leastwise_engine::audit::{history, trace};
 use leastwise_engine::monitor::alerts;
 use leastwise_engine::monitor::alerts::{Alert, Filter};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::extract::{Host, Params};
 use super::problem::Answer;
@@ -16,6 +17,31 @@ use super::{App, Callers, Id};
 
 pub async fn trace(State(app): State<App>, _: Host, Id(id): Id) -> Answer<Json<Trace>> {
     Ok(Json(trace::trace(&app.engine.state, &id).await?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Page {
+    /// Whose runs.
+    user: String,
+    /// The id of the last record of the page before.
+    after: Option<String>,
+    /// At most 500, and by default 100.
+    limit: Option<u32>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Records {
+    records: Vec<Value>,
+}
+
+pub async fn records(
+    State(app): State<App>,
+    _: Host,
+    Params(Page { user, after, limit }): Params<Page>,
+) -> Answer<Json<Records>> {
+    let page = history::page_of_user(&app.engine.state, user, after, limit.unwrap_or(100));
+    Ok(Json(Records { records: page.await? }))
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -48,6 +48,7 @@ pub static ROUTES: LazyLock<Router<App>> = LazyLock::new(|| {
             operations::trace,
             "Follow a record back to the user's request",
         )
+        .route(get(), "/v1/records", operations::records, "List a user's records, oldest first")
         .route(get(), "/v1/alerts", operations::alerts, "List alerts, newest first")
         .route(
             post(),

@@ -41,6 +41,8 @@ pub(super) fn tighten(
                 && !written.rule.args.is_empty()
                 && !served.is_empty()
             || written.rule.budget.is_some() && served.len() > 1
+            // What one run used says nothing of a user's needs, and an edit would reset the counts.
+            || written.rule.per_user.is_some() && !served.is_empty()
             || written.rule.breadth > Breadth::Tool && served.keys().any(is_shared)
     };
     let holds_back = |narrow: &WrittenRule| {
