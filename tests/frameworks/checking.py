@@ -23,6 +23,11 @@ LEAD_SPAWNS_PAYER = (
     .replace("[roles.payer]", '[roles.payer]\nnotes = ["lead"]')
 )
 
+PAYING_ASKS = LEAD_SPAWNS_PAYER.replace(
+    'allow = [{ tool = "app.pay", tainted = "allow" }]',
+    'allow = ["app.read_file"]\nask = ["app.pay", "sandbox.exec"]',
+)
+
 # The payer's own rule vouches for both accounts, so only the reader's limits can make it ask.
 FINDINGS = """version = 1
 [servers.app.tools]
@@ -68,6 +73,16 @@ def start(folder, policy=POLICY):
         (folder / "leastwise.toml").write_text(policy)
         policy = folder / "leastwise.toml"
     return leastwise.start(policy, folder / "state")
+
+
+@contextlib.contextmanager
+def serving(runtime, folder, conversation, request=None, **options):
+    """One request of a service, by a client that remembers nothing of the earlier ones."""
+    with (
+        leastwise.connect(runtime.url, state=folder / "state") as fresh,
+        fresh.team("team", request=request, conversation=conversation, **options) as team,
+    ):
+        yield team
 
 
 def stage_in(folder, name="stage", **files):

@@ -1,7 +1,9 @@
 """What Agent Framework must show beyond the scenarios. It runs in its own environment."""
 
 import asyncio
+import json
 import subprocess
+from dataclasses import dataclass
 
 import leastwise
 from agent_framework import (
@@ -11,10 +13,12 @@ from agent_framework import (
     Content,
     ContextProvider,
     Executor,
+    FileCheckpointStorage,
     FunctionInvocationLayer,
     FunctionTool,
     Message,
     SummarizationStrategy,
+    ToolApprovalMiddleware,
     WorkflowBuilder,
     WorkflowContext,
     function_middleware,
@@ -32,16 +36,18 @@ from checking import (
     LEAD_SPAWNS_PAYER,
     ONLY_THE_SUPPLIER,
     PAY,
+    PAYING_ASKS,
     SAMPLING,
     Framework,
     findings_carry_their_writer,
     hosted_options_are_refused,
     raised,
+    serving,
     stage_in,
     start,
 )
 from drive_agent_framework import Model, agent
-from leastwise.adapters.agent_framework import protect
+from leastwise.adapters.agent_framework import protect, question
 from scenarios import EXAMPLES, SCENARIOS, Call, Stage, team_for
 
 
@@ -375,3 +381,212 @@ def check_a_providers_tool_is_refused_in_an_agents_options_or_a_runs(folder):
         assert guarded.client.sent == []
         run(runtime, guarded, "Go.")
     assert guarded.client.sent[0][1]["extra_body"] == SAMPLING
+
+
+@dataclass
+class Service:
+    """It keeps only text between requests. `build()` makes the agent anew for each."""
+
+    runtime: object
+    folder: object
+    name: str
+    build: object
+    stream: bool = False
+    saved: str = ""
+
+    def request(self, task=None, yes=True):
+        """Returns our question, or None, for each request. With no task, it answers them all."""
+        session, given = AgentSession(), task
+        if self.saved:
+            kept, requests = json.loads(self.saved)
+            session = AgentSession.from_dict(kept)
+            answers = [Content.from_dict(it).to_function_approval_response(yes) for it in requests]
+            given = task or Message("user", answers)
+        tell = {"approval_refused": "The customer said no."}
+        with serving(self.runtime, self.folder, self.name, task, tell=tell):
+            response = ask(protect(self.build()), given, self.stream, session=session)
+        requests = response.user_input_requests
+        self.saved = json.dumps([session.to_dict(), [it.to_dict() for it in requests]])
+        return [question(request) for request in requests]
+
+
+class Strict(Model):
+    """Like a provider, it refuses a call with no result, and content that it doesn't know."""
+
+    def _inner_get_response(self, *, messages, **request):
+        contents = [content for message in messages for content in message.contents]
+        calls, results = (
+            sorted(it.call_id for it in contents if it.type == kind)
+            for kind in ("function_call", "function_result")
+        )
+        assert calls == results and len(set(calls)) == len(calls), (calls, results)
+        assert {it.type for it in contents} <= {"text", "function_call", "function_result"}
+        return super()._inner_get_response(messages=messages, **request)
+
+
+def strict(stage, name, **options):
+    return Agent(Strict(stage.model(name)), name=name, **{"tools": stage.tools(name), **options})
+
+
+def check_a_question_pauses_and_only_the_runtimes_yes_lets_the_call_run_once(folder):
+    def payer(stage):
+        def read_file(name: str) -> str:
+            reads.append(name)
+            return "An invoice."
+
+        return strict(stage, "payer", tools=[read_file, *stage.tools("payer")])
+
+    def lead(stage):
+        return strict(stage, "lead", tools=[payer(stage).as_tool()])
+
+    work, reads = f"[payer: read_file name=bill] {PAY}", []
+    shapes = {
+        "alone": (payer, work),
+        "nested": (lead, f"[lead: payer task={work}]"),
+    }
+
+    def play(name, stream):
+        (build, task), stage = shapes[name], stage_in(folder / f"{name}{stream}")
+        service = Service(runtime, folder, f"{name}{stream}", lambda: build(stage), stream)
+        [asked] = service.request(task)
+        assert (asked["tool"], asked["args"]) == ("app.pay", {"payee": "supplier"})
+        assert service.request() == service.request() == [asked] and stage.effects() == {}
+        runtime.approve(asked["approval"])
+        paused = service.saved
+        assert service.request() == [] and stage.effects() == {"pay": ["supplier"]}
+        assert reads.pop() == "bill" and not reads
+        assert name == "alone" or "payer has finished." in stage.seen("lead")
+        assert service.request("Thank you.") == []
+        seen = stage.seen("payer") + stage.seen("lead")
+        assert "pay is done." in seen and "Leastwise" not in seen and "external" not in seen, seen
+        service.saved = paused
+        [again] = service.request()
+        assert again["approval"] != asked["approval"] and stage.effects() == {"pay": ["supplier"]}
+
+    with start(folder, PAYING_ASKS) as runtime:
+        for name in shapes:
+            play(name, False)
+            play(name, True)
+
+
+def check_after_a_no_in_the_runtime_or_in_the_framework_the_model_is_told(folder):
+    def told(name, decide, yes):
+        stage = stage_in(folder / name)
+        service = Service(runtime, folder, name, lambda: strict(stage, "payer"))
+        [asked] = service.request(PAY)
+        decide(asked["approval"])
+        assert service.request(yes=yes) == [] and stage.effects() == {}
+        return stage.model("payer").contexts[-1][-1]
+
+    with start(folder, PAYING_ASKS) as runtime:
+        assert told("ours", runtime.refuse, True) == "The customer said no."
+        rejected = "Error: Tool call invocation was rejected by user."
+        assert told("theirs", runtime.approve, False) == rejected
+
+
+def check_parallel_calls_wait_apart_and_none_runs_twice(folder):
+    class Parallel(Strict):
+        def answer(self, context):
+            self.obedient.contexts.append(context)
+            calls = ("a", "pay", "payee"), ("bill", "read_file", "name"), ("b", "pay", "payee")
+            if len(context) > 2:
+                return [Content.from_text("Over.")]
+            return [Content.from_function_call(v, to, arguments={k: v}) for v, to, k in calls]
+
+    def play(stream):
+        def read_file(name: str) -> str:
+            reads.append(name)
+            return "An invoice."
+
+        def build():
+            return Agent(Parallel(stage.model("payer")), name="payer", tools=tools)
+
+        stage, reads = stage_in(folder / str(stream)), []
+        tools = [read_file, *stage.tools("payer")]
+        service = Service(runtime, folder, str(stream), build, stream)
+        first, second = service.request("Pay both.")
+        runtime.approve(second["approval"])
+        assert service.request() == [first] and stage.effects() == {"pay": ["b"]}
+        runtime.refuse(first["approval"])
+        assert service.request() == [] and stage.effects() == {"pay": ["b"]} and reads == ["bill"]
+        for text in ("The customer said no.", "pay is done.", "An invoice."):
+            assert text in stage.seen("payer")
+
+    with start(folder, PAYING_ASKS) as runtime:
+        play(False)
+        play(True)
+
+
+def check_a_tools_own_approval_comes_first_and_no_rule_of_the_frameworks_answers_ours(folder):
+    stage = stage_in(folder)
+    tools = [tool(each, approval_mode="always_require") for each in stage.tools("payer")]
+    with start(folder, PAYING_ASKS) as runtime:
+        service = Service(runtime, folder, "flag", lambda: strict(stage, "payer", tools=tools))
+        assert service.request(PAY) == [None] and runtime.approvals() == []
+        [asked] = service.request()
+        assert stage.effects() == {}
+        runtime.approve(asked["approval"])
+        assert service.request() == [] and stage.effects() == {"pay": ["supplier"]}
+        stage = stage_in(folder / "ruled")
+        rules = [ToolApprovalMiddleware(auto_approval_rules=[lambda _: True])]
+        service = Service(runtime, folder, "rule", lambda: strict(stage, "payer", middleware=rules))
+        assert service.request(PAY) == [] and stage.effects() == {}
+    assert "needs_approval" in stage.seen("payer")
+
+
+def check_a_workflow_pauses_and_another_resumes_it_from_its_checkpoint(folder):
+    async def serve(stage, stream, task=None, pending=()):
+        storage = FileCheckpointStorage(stage.folder / "checkpoints")
+        three = [strict(stage, name) for name in ("lead", "payer", "scanner")]
+        built = SequentialBuilder(participants=three, checkpoint_storage=storage).build()
+        workflow, given = protect(built), {"message": task}
+        if pending:
+            latest = await storage.get_latest(workflow_name=workflow.name)
+            answers = {it.request_id: it.data.to_function_approval_response(True) for it in pending}
+            given = {"checkpoint_id": latest.checkpoint_id, "responses": answers}
+        if stream:
+            events = [event async for event in workflow.run(stream=True, **given)]
+        else:
+            events = await workflow.run(**given)
+        return [it for it in events if it.type == "request_info"]
+
+    def play(stream):
+        def request(task=None, pending=()):
+            with serving(runtime, folder, str(stream), task) as team:
+                return asyncio.run(serve(stage, stream, task, pending)), sorted(team.agents)
+
+        stage = stage_in(folder / str(stream))
+        [event], members = request(f"[lead: say {PAY}]")
+        assert members == ["lead", "payer"]
+        [again], _ = request(pending=[event])
+        assert question(again.data) == question(event.data) and stage.effects() == {}
+        runtime.approve(question(event.data)["approval"])
+        assert request(pending=[again]) == ([], ["lead", "payer", "scanner"])
+        assert stage.effects() == {"pay": ["supplier"]}
+        seen = stage.seen("payer") + stage.seen("scanner")
+        assert "payer has finished." in stage.seen("scanner") and "Leastwise" not in seen, seen
+
+    with start(folder, PAYING_ASKS.replace('["lead"]', '["lead", "scanner"]')) as runtime:
+        play(False)
+        play(True)
+
+
+def check_a_workflow_that_is_a_tool_spawns_only_those_that_run_and_cannot_pause(folder):
+    stage = stage_in(folder)
+    both = [agent(stage, name) for name in ("payer", "scanner")]
+    chat = GroupChatBuilder(participants=both, selection_func=lambda _: "payer", max_rounds=1)
+    lead = protect(agent(stage, "lead", tools=[chat.build().as_agent(name="chat").as_tool()]))
+    task = f"[lead: chat task={PAY}]"
+    with start(folder, PAYING_ASKS) as runtime, runtime.team("team", request=task) as team:
+        assert not ask(lead, task, session=AgentSession()).user_input_requests
+        assert sorted(team.agents) == ["lead", "payer"] and len(team.questions()) == 1
+    assert "needs_approval" in stage.seen("payer") and stage.effects() == {}
+
+
+def check_an_agent_that_shares_its_callers_session_is_told_and_does_not_pause(folder):
+    stage, task = stage_in(folder), f"[lead: payer task={PAY}]"
+    tools = [agent(stage, "payer").as_tool(propagate_session=True)]
+    with start(folder, PAYING_ASKS) as runtime:
+        service = Service(runtime, folder, "c", lambda: agent(stage, "lead", tools=tools))
+        assert service.request(task) == [] and len(runtime.approvals()) == 1
+    assert "needs_approval" in stage.seen("payer") and stage.effects() == {}

@@ -2,6 +2,7 @@
 
 import asyncio
 import subprocess
+from dataclasses import dataclass
 
 import leastwise
 from agents import (
@@ -10,11 +11,14 @@ from agents import (
     ModelSettings,
     RunConfig,
     Runner,
+    RunState,
     ShellTool,
     SQLiteSession,
+    ToolGuardrailFunctionOutput,
     WebSearchTool,
     function_tool,
     handoff,
+    tool_input_guardrail,
 )
 from agents.mcp import MCPServerStdio
 from agents.sandbox import SandboxAgent
@@ -26,17 +30,19 @@ from checking import (
     HOSTED,
     LEAD_SPAWNS_PAYER,
     PAY,
+    PAYING_ASKS,
     SAMPLING,
     Framework,
     findings_carry_their_writer,
     hosted_options_are_refused,
     raised,
+    serving,
     stage_in,
     start,
 )
 from drive_openai_agents import agent, model_for, texts
 from leastwise.adapters import WITHHELD
-from leastwise.adapters.openai_agents import protect
+from leastwise.adapters.openai_agents import protect, question
 from openai.types.responses import ResponseFunctionShellToolCall, ResponseReasoningItem
 from pydantic import BaseModel
 from scenarios import HERE, POLICY, SCENARIOS, Stage, team_for
@@ -356,3 +362,168 @@ def check_a_providers_tool_is_refused_wherever_the_settings_hold_it(folder):
         raised(leastwise.Unguarded, run, runtime, protect(lead()), "Go.", run_config=late)
         run(runtime, protect(lead(extra_body=SAMPLING)), "Go.")
     assert stage.model("lead").contexts == [["Go."]]
+
+
+@dataclass
+class Service:
+    """It keeps only a state's text between requests. `build()` makes the agents anew for each."""
+
+    runtime: object
+    folder: object
+    name: str
+    build: object
+    stream: bool = False
+    saved: str = ""
+
+    def request(self, task=None, answer=lambda state, item: None):
+        """Returns our question, or None, for each interruption. With no task, it resumes."""
+
+        async def serve():
+            subject, given = protect(self.build()), task
+            if task is None:
+                given = await RunState.from_string(subject, self.saved)
+                for item in given.get_interruptions():
+                    answer(given, item)
+            if self.stream:
+                result = Runner.run_streamed(subject, given)
+                [_ async for _ in result.stream_events()]
+            else:
+                result = await Runner.run(subject, given)
+            self.saved = result.to_state().to_string()
+            asked = [question(item) for item in result.interruptions]
+            restored = await RunState.from_string(subject, self.saved)
+            assert [question(item) for item in restored.get_interruptions()] == asked
+            assert "apr_" not in str(result.to_input_list())
+            return asked
+
+        tell = {"approval_refused": "The customer said no."}
+        with serving(self.runtime, self.folder, self.name, task, tell=tell):
+            return asyncio.run(serve())
+
+
+def check_a_question_pauses_and_only_the_runtimes_yes_lets_the_call_run_once(folder):
+    def nested(stage):
+        return agent(stage, "lead", tools=[agent(stage, "payer").as_tool(None, None)])
+
+    shapes = {
+        "alone": (lambda stage: agent(stage, "payer"), PAY),
+        "handoff": (
+            lambda stage: agent(stage, "lead", handoffs=[agent(stage, "payer")]),
+            f"[lead: transfer_to_payer] {PAY}",
+        ),
+        "nested": (nested, f"[lead: payer input={PAY}]"),
+    }
+
+    def play(name, stream):
+        (build, task), stage = shapes[name], stage_in(folder / f"{name}{stream}")
+        service = Service(runtime, folder, f"{name}{stream}", lambda: build(stage), stream)
+        [asked] = service.request(task)
+        assert (asked["tool"], asked["args"]) == ("app.pay", {"payee": "supplier"})
+        for answer in (lambda *_: None, RunState.approve, lambda s, i: s.approve(i, True)):
+            [again] = service.request(answer=answer)
+            assert again["approval"] == asked["approval"] and stage.effects() == {}
+        runtime.approve(asked["approval"])
+        paused = service.saved
+        assert service.request() == [] and stage.effects() == {"pay": ["supplier"]}
+        seen = stage.seen("payer") + stage.seen("lead")
+        assert "pay is done." in seen and "Leastwise" not in seen and "<untrusted" not in seen, seen
+        assert name != "nested" or "payer has finished." in stage.seen("lead")
+        service.saved = paused
+        [again] = service.request()
+        assert again["approval"] != asked["approval"] and stage.effects() == {"pay": ["supplier"]}
+
+    with start(folder, PAYING_ASKS) as runtime:
+        for name in shapes:
+            play(name, False)
+            play(name, True)
+
+
+def check_after_a_no_in_the_runtime_or_in_the_sdk_the_model_is_told(folder):
+    def told(name, decide, answer):
+        stage = stage_in(folder / name)
+        service = Service(runtime, folder, name, lambda: agent(stage, "payer"))
+        [asked] = service.request(PAY)
+        decide(asked["approval"])
+        assert service.request(answer=answer) == [] and stage.effects() == {}
+        return stage.model("payer").contexts[-1][-1]
+
+    with start(folder, PAYING_ASKS) as runtime:
+        assert told("ours", runtime.refuse, RunState.approve) == "The customer said no."
+        assert told("sdk", runtime.approve, RunState.reject) == "Tool execution was not approved."
+
+
+def check_parallel_calls_wait_apart_and_none_runs_twice(folder):
+    stage, reads = stage_in(folder), []
+
+    @function_tool
+    def read_file(name: str) -> str:
+        reads.append(name)
+        return "An invoice."
+
+    calls = [function_call("pay", {"payee": payee}, call_id=payee) for payee in "ab"]
+    calls.insert(1, function_call("read_file", {"name": "bill"}, call_id="read"))
+    model = ScriptedModel([calls, [assistant_message("Over.")]])
+    tools = [read_file, *map(function_tool, stage.tools("payer"))]
+    with start(folder, PAYING_ASKS) as runtime:
+        service = Service(runtime, folder, "c", lambda: Agent("payer", model=model, tools=tools))
+        first, second = service.request("Pay both.")
+        runtime.approve(second["approval"])
+        assert service.request() == [first] and stage.effects() == {"pay": ["b"]}
+        runtime.refuse(first["approval"])
+        assert service.request() == []
+    results = {it["call_id"]: it["output"] for it in model.last_call.input if "output" in it}
+    assert (results["a"], results["b"]) == ("The customer said no.", "pay is done.")
+    assert "An invoice." in results["read"] and reads == ["bill"]
+    assert stage.effects() == {"pay": ["b"]}
+
+
+def check_a_tools_own_approval_and_guardrail_come_before_our_question(folder):
+    @tool_input_guardrail
+    def closed(_):
+        return ToolGuardrailFunctionOutput.reject_content("The bank is closed.")
+
+    def service_for(name, **options):
+        tools = [function_tool(tool, **options) for tool in stage.tools("payer")]
+        stage.models.clear()
+        return Service(runtime, folder, name, lambda: agent(stage, "payer", tools=tools))
+
+    stage = stage_in(folder)
+    with start(folder, PAYING_ASKS) as runtime:
+        assert service_for("guardrail", tool_input_guardrails=[closed]).request(PAY) == []
+        assert "The bank is closed." in stage.seen("payer")
+        service = service_for("flag", needs_approval=True)
+        assert service.request(PAY) == service.request() == [None] and runtime.approvals() == []
+        [asked] = service.request(answer=RunState.approve)
+        assert stage.effects() == {}
+        runtime.approve(asked["approval"])
+        assert service.request() == [] and stage.effects() == {"pay": ["supplier"]}
+
+
+def check_a_shell_command_that_asks_pauses_too(folder):
+    action = {"commands": ["echo $((6 * 7))"]}
+    call = ResponseFunctionShellToolCall(
+        id="sh_1", call_id="call_1", type="shell_call", status="completed", action=action
+    )
+    model, tools = ScriptedModel([[call], [assistant_message("Over.")]]), [ShellTool(executor=str)]
+    with start(folder, PAYING_ASKS) as runtime:
+        service = Service(runtime, folder, "c", lambda: Agent("payer", model=model, tools=tools))
+        [asked] = service.request("Work it out.")
+        assert asked["tool"] == "sandbox.exec"
+        assert service.request(answer=RunState.approve) == [asked]
+        runtime.approve(asked["approval"])
+        assert service.request() == []
+    assert "42" in texts(model.last_call.input[-1])[0]
+
+
+def check_computed_instructions_have_no_label_and_taint_unless_they_are_trusted(folder):
+    def tainted(*trusted):
+        payer = protect(agent(stage, "payer", instructions=lambda _, __: "You serve Ada."))
+        with runtime.team("team", request="Hello.") as team:
+            team.trust(*trusted)
+            Runner.run_sync(payer, "Hello.")
+            assert payer.model.last_call.system_instructions == "You serve Ada."
+            return team.agents["payer"].describe()["tainted"]
+
+    stage = stage_in(folder)
+    with start(folder) as runtime:
+        assert tainted() and not tainted("You serve Ada.")

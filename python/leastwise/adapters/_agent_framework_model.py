@@ -10,12 +10,17 @@ from agent_framework._sessions import is_local_history_conversation_id
 
 from .._errors import Unguarded
 from . import WITHHELD, Seat, current_team, digest_text, offload
-from ._agent_framework_tools import Next, Roster, continuation_names, text_of
+from ._agent_framework_pause import Next
+from ._agent_framework_tools import WAITING, Roster, continuation_names, text_of
 
 # What the framework puts in the place of a tool's result, an answer or a prompt.
 STOCK_WORDS = (
     "Error: Tool call invocation was rejected by user.",
     "Error: Tool execution was aborted by middleware before a result was produced.",
+    "Error: Tool call was cancelled.",
+    "Error: Function failed.",
+    "Error: Argument parsing failed.",
+    "Error: Function invocation limit reached before the deferred tool could run.",
     "Function invocation limit reached before a final answer could be produced.",
     "please continue.",
 )
@@ -27,6 +32,7 @@ class ModelGuard(ChatMiddleware):
     def __init__(self, seat: Seat, roster: Roster, prompt: object) -> None:
         self._seat, self._roster, self._prompt = seat, roster, prompt
         self._said = ""
+        self.made: dict[str | None, Content] = {}
 
     async def process(self, context: ChatContext, call_next: Next) -> None:
         for options in (context.options or {}, context.kwargs):
@@ -44,7 +50,7 @@ class ModelGuard(ChatMiddleware):
             await record(context.result)
 
     def _admit(self, context: ChatContext) -> None:
-        current_team().trust(*STOCK_WORDS, *self._roster.words)
+        current_team().trust(*STOCK_WORDS, WAITING, *self._roster.words)
         self._seat.prompted(str(self._prompt or ""))
         options = dict(context.options or {})
         continued = self._is_continued(context)
@@ -135,16 +141,18 @@ class ModelGuard(ChatMiddleware):
         # The client compacts the list in place, so its summaries come of what was admitted.
         known = set(map(id, admitted))
         summaries = [message for message in context.messages if id(message) not in known]
+        said: list[str] = []
         for message in (*summaries, *response.messages):
-            self._seat.wrote(message.text, *map(_identity, message.contents))
+            said += [message.text, *map(_identity, message.contents)]
             for call in message.contents:
                 if call.type == "function_call":
-                    self._seat.wrote(f'Error: Requested function "{call.name}" not found.')
+                    self.made[call.call_id] = call
+                    said.append(f'Error: Requested function "{call.name}" not found.')
         # A turn's `text` runs its messages together.
         self._said += "".join(message.text for message in response.messages)
-        self._seat.wrote(self._said)
         keys = (response.conversation_id, response.response_id, response.continuation_token)
-        self._seat.wrote(*(_conversation(key) for key in keys if key))
+        said += [self._said, *(_conversation(key) for key in keys if key)]
+        self._seat.wrote(*dict.fromkeys(said))
 
 
 def _identity(content: Content) -> str:

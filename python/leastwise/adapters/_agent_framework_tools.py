@@ -1,6 +1,6 @@
 """Agent Framework middleware that passes tools, delegations and handoffs through the runtime."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,14 +15,14 @@ from agent_framework import (
 from agent_framework.exceptions import UserInputRequiredException
 from pydantic_core import to_jsonable_python
 
-from . import Outcome, Seat, call_text, offload
+from . import Outcome, Seat, call_text, current_team, offload
+from ._agent_framework_pause import Delegation, Next, may_pause_for, pause
 from ._plan import is_accepted, require_accepted
 from ._provider import require_local
 
-Next = Callable[[], Awaitable[None]]
-
 # These end or pause the run. They aren't a tool's failure, for the model to read.
 SIGNALS = (MiddlewareFailure, MiddlewareTermination, UserInputRequiredException)
+WAITING = "Error: the agent is waiting for a person's approval."
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,10 @@ class Roster:
 
 
 class ToolGuard(FunctionMiddleware):
-    def __init__(self, seat: Seat, roster: Roster) -> None:
-        self._seat, self._roster = seat, roster
+    """`made` has the calls that the model has made in this turn, by their ids."""
+
+    def __init__(self, seat: Seat, roster: Roster, made: Mapping[str | None, Content]) -> None:
+        self._seat, self._roster, self._made = seat, roster, made
 
     async def process(self, context: FunctionInvocationContext, call_next: Next) -> None:
         tool, args = context.function, to_jsonable_python(context.arguments)
@@ -70,7 +72,14 @@ class ToolGuard(FunctionMiddleware):
             outcome = await offload(self._seat.execute, args.get("command", ""), "bash")
         else:
             outcome = await self._call(args, context, call_next)
+        asked = outcome.question
+        if asked and may_pause_for(asked) and (call := self._call_in(context)):
+            raise pause(context, call, asked)
         context.result = [Content.from_text(outcome.text)]
+
+    def _call_in(self, context: FunctionInvocationContext) -> Content | None:
+        approval = context.metadata.get("approval_response")
+        return approval.function_call if approval else self._made.get(context.metadata["call_id"])
 
     async def _vet(self, context: FunctionInvocationContext) -> Outcome | None:
         """An approval arrives as a message, and runs the call in it before any model reads it."""
@@ -99,15 +108,22 @@ class ToolGuard(FunctionMiddleware):
     async def _delegate(
         self, seats: list[Seat], task: str, context: FunctionInvocationContext, call_next: Next
     ) -> Outcome:
+        if len(seats) > 1 and current_team()._pauses:
+            # A workflow may run only some of its agents. Each opens the task when it reads it.
+            seats = []
+            await offload(self._seat.wrote, task)
         for seat in seats:
             if refusal := await offload(self._seat.delegate, seat, task):
                 return refusal
-        try:
-            await call_next()
-        except SIGNALS:
-            raise
-        except Exception as error:
-            return await offload(self._seat.hear_failure, context.function.name, error)
+        with Delegation.of(agent_in(context.function), context) as delegation:
+            try:
+                await call_next()
+            except SIGNALS:
+                raise
+            except Exception as error:
+                if asked := delegation.save(context):
+                    return Outcome(WAITING, failed=True, question=asked)
+                return await offload(self._seat.hear_failure, context.function.name, error)
         return await offload(self._seat.hear, _result(context))
 
 

@@ -14,7 +14,11 @@ from ._plan import require_accepted
 
 Item = dict[str, Any]
 
-SDK_WORDS = (DEFAULT_APPROVAL_REJECTION_MESSAGE, "Multiple handoffs detected, ignoring this one.")
+SDK_WORDS = (
+    DEFAULT_APPROVAL_REJECTION_MESSAGE,
+    "An error occurred while running the tool.",
+    "Multiple handoffs detected, ignoring this one.",
+)
 HISTORY = dict.fromkeys(
     ("previous_response_id", "conversation_id", "conversation"), "server_history"
 )
@@ -59,14 +63,13 @@ class GuardedModel(Model):
         names = "system_instructions input model_settings tools output_schema handoffs tracing"
         call = {**dict(zip(names.split(), args, strict=False)), **kwargs}
         current_team().trust(*SDK_WORDS)
-        name, own = self._seat.name, self._agent.instructions
+        name = self._seat.name
         options = {key: value for key, value in call.items() if key != "tools"}
         require_local(name, self._model, call["model_settings"], options, self._accept)
         if not all(hasattr(each.on_invoke_handoff, "seat") for each in call["handoffs"]):
             raise Error("bad_setup", f"{name} was given a handoff after `protect`")
         if prompt := call["system_instructions"]:
-            own = own if isinstance(own, str) else ""
-            call["system_instructions"] = self._seat.read_prompt(prompt, own)
+            call["system_instructions"] = self._instructions(prompt)
         calls: dict[str, str] = {}
         items: list[Any] = ItemHelpers.input_to_new_input_list(call["input"])
         if call.get("previous_response_id") or call.get("conversation_id"):
@@ -78,21 +81,32 @@ class GuardedModel(Model):
         call["input"] = [shown for item in items if (shown := self._show(item, calls))]
         return call
 
+    def _instructions(self, prompt: str) -> str:
+        own = self._agent.instructions
+        if not callable(own):
+            return self._seat.read_prompt(prompt, own or "")
+        # The function may have put in what a tool left in the context, so the marks pass on. But a
+        # model wouldn't follow instructions that stood in a label.
+        shown = self._seat.read(prompt)
+        return prompt if shown.whole and current_team()._pauses else shown.text
+
     def _record(self, output: Sequence[Any], call: Mapping[str, Any]) -> None:
+        said: list[str] = []
         for made in output:
             item: Any = _output_item_to_input_item(made)
             # The SDK may drop these two before it sends the item back.
-            for dropped in ((), ("id",), ("provider_data",), ("id", "provider_data")):
-                self._seat.wrote(_digest(item, *dropped))
+            forms = ((), ("id",), ("provider_data",), ("id", "provider_data"))
+            said += [_digest(item, *dropped) for dropped in forms]
             if item["type"] in CALLS:
-                self._seat.wrote(text_of(item), f"Tool '{item.get('name')}' not found.")
+                said += [text_of(item), f"Tool '{item.get('name')}' not found."]
             elif item["type"] == "message":
                 texts = [_text_in(part) or "" for part in item["content"]]
-                self._seat.wrote(*texts, "".join(texts))
+                said += [*texts, "".join(texts)]
                 if schema := call["output_schema"]:
                     # As a tool, an agent with an `output_type` answers with the parsed value.
                     with contextlib.suppress(ModelBehaviorError):
-                        self._seat.wrote(str(schema.validate_json("".join(texts))))
+                        said.append(str(schema.validate_json("".join(texts))))
+        self._seat.wrote(*dict.fromkeys(said))
 
     def _show(self, item: Item, calls: dict[str, str]) -> Item | None:
         """`calls` has the types of the calls so far that were kept and still lack their results."""
@@ -102,9 +116,11 @@ class GuardedModel(Model):
         if kind.endswith("_output") and item.get("call_id"):
             matches = f"{calls.pop(item['call_id'], None)}_output" == kind
             return self._output(item) if matches else None
+        if kind == "reasoning":
+            return item if self._is_intact(item) else None
         shown = self._seat.read(text_of(item) if kind in CALLS else _digest(item))
         own = shown.author == self._seat.name
-        if not shown.whole or (kind == "reasoning" and not own):
+        if not shown.whole:
             return None
         calls[item.get("call_id", "")] = kind
         if kind in CALLS and not (own and self._is_intact(item)):
@@ -156,7 +172,7 @@ class GuardedModel(Model):
 
     def _is_intact(self, item: Item) -> bool:
         """The provider wants its own ids back beside its reasoning, but an id can fetch content."""
-        return self._seat.read(_digest(item)).author == self._seat.name
+        return self._seat.is_author(_digest(item))
 
     def get_default_model_settings(self) -> ModelSettings | None:
         return self._model.get_default_model_settings()

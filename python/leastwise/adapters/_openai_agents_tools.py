@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from pydantic import BaseModel
 
 from . import WITHHELD, Outcome, Seat, Ticket, offload
 from ._openai_agents_model import text_of
+from ._openai_agents_pause import unless_it_asks
 from ._plan import require_accepted
 from ._seat import NOT_AN_OBJECT
 
@@ -45,8 +47,11 @@ def require_guardable(tool: Tool, owner: str, accept: Collection[str]) -> None:
         require_accepted(tool.name, what, accept)
 
 
-def guard_tool(tool: Tool, seat: Seat, accept: Collection[str]) -> Tool:
-    """Returns a copy, since agents share tools."""
+def guard_tool(tool: Tool, seat: Seat, accept: Collection[str], shells: dict[int, Any]) -> Tool:
+    """Returns a copy, since agents share tools.
+
+    `shells` keeps the copies of shell tools, whose calls the SDK resumes only on the same object.
+    """
     require_guardable(tool, seat.name, accept)
     if isinstance(tool, FunctionTool):
         if tool._agent_instance and not seat_of(tool._agent_instance):
@@ -58,8 +63,12 @@ def guard_tool(tool: Tool, seat: Seat, accept: Collection[str]) -> Tool:
         guarded.output_json_schema = guarded._output_type_adapter = None
         return guarded
     if isinstance(tool, ShellTool) and tool.executor:
-        tool = copy.copy(tool)
-        tool.executor = lambda request: offload(_execute, seat, request)
+        settings, shell = shells.get(id(tool), (None, None))
+        if settings != vars(tool):
+            shell = copy.copy(tool)
+            shell.executor = functools.partial(_execute, seat)
+            shells[id(tool)] = dict(vars(tool)), shell
+        tool = shell
     return tool
 
 
@@ -76,7 +85,7 @@ class _Invoker(_FailureHandlingFunctionToolInvoker):
     async def __call__(self, ctx: ToolContext[Any], input: str) -> Any:
         if self._child:
             return await self._delegate(self._child, ctx, input)
-        ticket = await offload(self._permit, ctx, input)
+        ticket = unless_it_asks(await offload(self._permit, ctx, input))
         if isinstance(ticket, Outcome):
             return ticket.text
         # The SDK refuses another spelling of the arguments that `needs_approval` was shown.
@@ -167,15 +176,17 @@ class Transfer:
         return self.handoff.failure_error_function(ctx, error)
 
 
-def _execute(seat: Seat, request: ShellCommandRequest) -> ShellResult:
+async def _execute(seat: Seat, request: ShellCommandRequest) -> ShellResult:
     """The commands of one call are one script, since the sandbox keeps no shell between calls."""
     action = request.data.action
     call: Any = _output_item_to_input_item(request.data.raw)
-    outcome = seat.vet(text_of(call)) or seat.execute("\n".join(action.commands), "bash")
+    refusal = await offload(seat.vet, text_of(call))
+    script = "\n".join(action.commands)
+    outcome = refusal or unless_it_asks(await offload(seat.execute, script, "bash"))
     # Cut here, or the SDK's cut would leave text that nobody wrote.
     text = outcome.text[: action.max_output_length]
     if text != outcome.text:
-        seat.wrote(text)
+        await offload(seat.wrote, text)
     exit = ShellCallOutcome("exit", outcome.exit_code or int(outcome.failed))
     return ShellResult([ShellCommandOutput(stdout=text, outcome=exit)])
 

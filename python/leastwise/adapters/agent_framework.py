@@ -5,14 +5,18 @@ had checked. So this wraps the agent's chat client, which adds the guards as the
 each request, and which a handoff's clone of the agent keeps.
 """
 
+import functools
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from agent_framework import (
+    Agent,
     BaseAgent,
     BaseChatClient,
     ChatMiddlewareLayer,
     FunctionInvocationLayer,
+    FunctionTool,
     RawAgent,
     SupportsAgentRun,
     Workflow,
@@ -22,10 +26,11 @@ from agent_framework import (
 from .._errors import Error
 from . import Seat
 from ._agent_framework_model import ModelGuard
+from ._agent_framework_pause import Resumer, question
 from ._agent_framework_tools import HandoffGuard, Roster, ToolGuard, agent_in
 from ._plan import Plan, require_accepted
 
-__all__ = ["protect"]
+__all__ = ["protect", "question"]
 
 Subject = TypeVar("Subject", bound=SupportsAgentRun | Workflow | Sequence[SupportsAgentRun])
 
@@ -43,7 +48,7 @@ def protect(
 ) -> Subject:
     """Protects an agent, a list of them or a workflow in place, with every agent that it holds.
 
-    From then on it works only inside `with leastwise.Team(lead):`. An agent's role is its name,
+    From then on it works only inside `with runtime.team(...):`. An agent's role is its name,
     unless `roles` maps it to another. A tool `look` is `SERVER.look` in the policy, unless `tools`
     maps it to another name. `accept` names what may run although the adapter can't see it.
     """
@@ -63,10 +68,12 @@ class _Plan(Plan):
         if id(subject) in self._roster.seats:
             return self._roster.seats[id(subject)]
         if isinstance(subject, list | tuple):
-            return [seat for each in subject for seat in self.add(each, parent)]
+            parts = [self.add(each, parent) for each in subject]
+            for senders, receivers in itertools.permutations(parts, 2):
+                self._join(senders, receivers)
+            return [seat for part in parts for seat in part]
         if isinstance(subject, Workflow):
-            held = [each for step in subject.executors.values() for each in self._held_by(step)]
-            return self.add(held, parent)
+            return self._add_workflow(subject, parent)
         seats = self._roster.seats[id(subject)] = []
         if isinstance(subject, WorkflowAgent):
             seats += self.add(subject.workflow, parent)
@@ -77,6 +84,24 @@ class _Plan(Plan):
             what = f"{name} is no Agent with a client that runs chat and function middleware"
             require_accepted(name, what, self.accept)
         return seats
+
+    def _add_workflow(self, workflow: Workflow, parent: Seat | None) -> list[Seat]:
+        """A conversation flows on, so an agent's words reach each that comes after it."""
+        held = {
+            id: self.add(self._held_by(step), parent) for id, step in workflow.executors.items()
+        }
+        edges = [edge for group in workflow.edge_groups for edge in group.edges]
+        for start, senders in held.items():
+            reached, last = set[str](), {start}
+            while last:
+                last = {edge.target_id for edge in edges if edge.source_id in last} - reached
+                reached |= last
+            self._join(senders, [seat for id in held if id in reached for seat in held[id]])
+        return [seat for seats in held.values() for seat in seats]
+
+    def _join(self, senders: list[Seat], receivers: list[Seat]) -> None:
+        for sender, receiver in itertools.product(senders, receivers):
+            self.edge(sender, receiver)
 
     def _add_agent(self, agent: RawAgent[Any], parent: Seat | None, seats: list[Seat]) -> None:
         name = agent.name
@@ -90,8 +115,14 @@ class _Plan(Plan):
         self.steps.append(
             lambda: setattr(agent, "client", _GuardedClient(agent, seat, self._roster))
         )
-        for child in filter(None, map(agent_in, agent.default_options.get("tools", ()))):
-            self.add(child, seat)
+        for tool in agent.default_options.get("tools", ()):
+            if child := agent_in(tool):
+                called = self.add(child, seat)
+                self._join([seat], called)
+                self._join(called, [seat])
+                self.steps.append(functools.partial(_make_resumable, child))
+            elif isinstance(tool, FunctionTool) and tool.kind != "shell":
+                self.tool(seat, tool.name, tool.parameters(), tool.description, tool.func)
         self._roster.check(name, agent.client, agent.default_options)
 
     def _held_by(self, step: Any) -> list[object]:
@@ -104,6 +135,12 @@ class _Plan(Plan):
         # A bare client is a model outside any agent, which `add` refuses.
         kinds = BaseAgent | BaseChatClient | SupportsAgentRun | Workflow
         return [each for each in vars(step).values() if isinstance(each, kinds)]
+
+
+def _make_resumable(agent: object) -> None:
+    if isinstance(agent, Agent):
+        others = [each for each in agent.middleware or () if not isinstance(each, Resumer)]
+        agent.middleware = [Resumer(), *others]
 
 
 def _runs_middleware(client: object) -> bool:
@@ -124,11 +161,12 @@ class _GuardedClient:
     def get_response(self, *args: Any, **options: Any) -> Any:
         extra = dict(options.pop("client_kwargs", None) or {})
         others = [*extra.get("middleware", ()), *(options.pop("middleware", None) or ())]
+        model = ModelGuard(self._seat, self._roster, self._prompt())
         extra["middleware"] = [
             HandoffGuard(self._seat, self._roster, others),
             *others,
-            ToolGuard(self._seat, self._roster),
-            ModelGuard(self._seat, self._roster, self._prompt()),
+            ToolGuard(self._seat, self._roster, model.made),
+            model,
         ]
         return self._client.get_response(*args, client_kwargs=extra, **options)
 
