@@ -91,15 +91,17 @@ class Runtime:
         params: Mapping[str, Any] | None = None,
         key: Key | str | None = None,
         user: str | None = None,
+        secrets: Mapping[str, str] | None = None,
     ) -> Agent:
         """Opens a run for one request of the user's, and returns its first agent.
 
         With a `key` the agent signs for itself, and its credential is of no use without that key.
         For an agent on another machine, give its `Key.public`, and have it `claim` its id.
         `user` names whose request it is. An answer that is remembered always holds only for them.
+        `secrets` are that user's own credentials for upstreams, by their names in the policy.
         """
         new = given(role=role, request=request, params=params, key=jwk_of(key), user=user)
-        return self._open(new, key)
+        return self._open(new | given(secrets=secrets), key)
 
     def team(
         self,
@@ -109,6 +111,7 @@ class Runtime:
         conversation: str | None = None,
         user: str | None = None,
         params: Mapping[str, Any] | None = None,
+        secrets: Mapping[str, str] | None = None,
         wait: Duration | None = None,
         tell: Mapping[str, str] | None = None,
     ) -> Team:
@@ -117,8 +120,9 @@ class Runtime:
         The first use of a `conversation` opens a run. A later one, in any process on the same
         store, resumes it, and `request` is the user's next turn. With no `conversation`, the run
         ends with the block. `tell` has what a model is told, by the code of a refusal.
+        `secrets` are as for `run`. On a resume, they replace all that the run had.
         """
-        new = given(role=role, request=request, params=params, user=user)
+        new = given(role=role, request=request, params=params, user=user, secrets=secrets)
         if conversation is None:
             return Team._serving(Roster(self._open(new), "show"), wait, tell)
         lead = self._open({**new, "conversation": conversation})

@@ -85,9 +85,10 @@ class Runtime:
         params: Mapping[str, Any] | None = None,
         key: Key | str | None = None,
         user: str | None = None,
+        secrets: Mapping[str, str] | None = None,
     ) -> "Opening[Agent]":
         run = functools.partial(self.sync.run, role, request=request, params=params)
-        return Opening(lambda: Agent(run(key=key, user=user)))
+        return Opening(lambda: Agent(run(key=key, user=user, secrets=secrets)))
 
     def team(
         self,
@@ -97,11 +98,13 @@ class Runtime:
         conversation: str | None = None,
         user: str | None = None,
         params: Mapping[str, Any] | None = None,
+        secrets: Mapping[str, str] | None = None,
         wait: Duration | None = None,
         tell: Mapping[str, str] | None = None,
     ) -> "Opening[Team]":
         team = functools.partial(self.sync.team, role, request=request, conversation=conversation)
-        return Opening(functools.partial(team, user=user, params=params, wait=wait, tell=tell))
+        team = functools.partial(team, user=user, params=params, wait=wait, tell=tell)
+        return Opening(lambda: team(secrets=secrets))
 
     def attach(self, credential: str, *, key: Key | None = None) -> "Opening[Agent]":
         return Opening(lambda: Agent(self.sync.attach(credential, key=key)))

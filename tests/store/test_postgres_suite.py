@@ -52,6 +52,7 @@ SUITE = {
         "every_answer_has_the_headers",
     ],
     "gateway/test_gateway_catalog.py": ["accepting_one_change_does_not_accept_the_next"],
+    "gateway/test_run_secrets.py": ["a_resume_replaces_the_token_in_every_process"],
     "content/test_handles.py": ["a_handle_works_only_for_the_agent_that_was_given_it"],
     "messages/test_inbox.py": [
         "envelopes_wait_in_order_until_they_are_opened",

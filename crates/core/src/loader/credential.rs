@@ -29,9 +29,13 @@ impl Credential {
             Ok(node.read(key, |item| variable(item, item.str()?))?.unwrap_or_else(usual))
         };
         let allow = node.require("allow", "[\"POST /chat/completions\"]")?;
+        let secret = secret(&node.require("secret", "{ env = \"API_KEY\" }")?, binder)?;
+        if let Some(revoke) = node.get("revoke").filter(|_| secret.of_run().is_some()) {
+            return Err(revoke.problem("a run's secret is the host's to revoke", "remove `revoke`"));
+        }
         Ok(Self {
             location: node.location(),
-            secret: secret(&node.require("secret", "{ env = \"API_KEY\" }")?, binder)?,
+            secret,
             revoke: node.read("revoke", |item| command(item, binder))?,
             header: node.read("header", header)?,
             ca: node.read("ca", |item| binder.folder(item))?,

@@ -14,7 +14,7 @@ use super::tool::trust;
 use crate::constraint::Constraint;
 use crate::policy::sandbox::Sandbox;
 use crate::policy::{Effect, Endpoint, Problem, Server, Setting, Tool};
-use crate::text::{quote, suggest};
+use crate::text::{is_name, quote, suggest};
 
 const PROFILES: &[(&str, &str)] = &[
     ("claude-code", include_str!("../../../../profiles/claude-code.toml")),
@@ -272,14 +272,26 @@ fn setting(node: &Node, binder: Binder) -> Result<Setting, Problem> {
 
 pub(super) fn secret(node: &Node, binder: Binder) -> Result<Setting, Problem> {
     let expected =
-        || node.expected("one of `env`, `file` and `command`", "{ env = \"API_TOKEN\" }");
+        || node.expected("one of `env`, `file`, `command` and `run`", "{ env = \"API_TOKEN\" }");
     let entries = node.entries().map_err(|_| expected())?;
-    node.table(&["env", "file", "command"])?;
+    node.table(&["env", "file", "command", "run"])?;
     match entries.as_slice() {
         [("env", name)] => Ok(Setting::Env(name.string()?)),
         [("file", path)] => Ok(Setting::File(binder.folder(path)?)),
         [("command", words)] => Ok(Setting::Command(command(words, binder)?)),
+        [("run", name)] if is_name(name.str()?) => Ok(Setting::Run(name.string()?)),
+        [("run", name)] => Err(name.expected("letters, digits, `_` or `-`", "\"MAIL_TOKEN\"")),
         _ => Err(expected()),
+    }
+}
+
+/// A secret that is used outside any run.
+pub(super) fn operators_secret(node: &Node, binder: Binder) -> Result<Setting, Problem> {
+    match secret(node, binder)? {
+        Setting::Run(_) => {
+            Err(node.problem("this secret can't come from a run", "use `env`, `file` or `command`"))
+        }
+        setting => Ok(setting),
     }
 }
 

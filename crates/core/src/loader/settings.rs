@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::binder::Binder;
 use super::node::Node;
-use super::server::{http_url, secret};
+use super::server::{http_url, operators_secret};
 use crate::policy::{Alerts, Approvals, Problem, Revoke, ScreenMode, Webhook};
 
 impl Approvals {
@@ -51,7 +51,10 @@ impl Alerts {
             table.table(&["url", "secret"])?;
             Ok(Webhook {
                 url: http_url(&table.require("url", "\"https://example.com/hook\"")?)?,
-                secret: secret(&table.require("secret", "{ env = \"WEBHOOK_SECRET\" }")?, binder)?,
+                secret: operators_secret(
+                    &table.require("secret", "{ env = \"WEBHOOK_SECRET\" }")?,
+                    binder,
+                )?,
             })
         })?;
         Ok(alerts)

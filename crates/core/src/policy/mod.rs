@@ -99,6 +99,12 @@ impl Policy {
         self.sources.contains(source)
     }
 
+    /// The names of the secrets that the host may give a run.
+    pub fn run_secrets(&self) -> impl Iterator<Item = &String> {
+        let of_routes = self.credentials.values().filter_map(|each| each.secret.of_run());
+        self.servers.values().flat_map(Server::run_secrets).chain(of_routes)
+    }
+
     pub fn uses_sandbox(&self) -> bool {
         let confined =
             |server: &Server| matches!(server.endpoint, Endpoint::Command { sandbox: Some(_), .. });

@@ -75,9 +75,15 @@ pub enum Setting {
     Env(String),
     File(String),
     Command(Vec<String>),
+    /// The host gives it to each run, under this name.
+    Run(String),
 }
 
 impl Setting {
+    pub fn of_run(&self) -> Option<&String> {
+        if let Self::Run(name) = self { Some(name) } else { None }
+    }
+
     pub(crate) fn file(&self) -> Option<&String> {
         if let Self::File(path) = self { Some(path) } else { None }
     }
@@ -105,6 +111,11 @@ impl Server {
                 headers.iter().map(|(_, setting)| setting).chain(bearer).collect()
             }
         }
+    }
+
+    /// The names of the secrets that it takes from a run.
+    pub fn run_secrets(&self) -> impl Iterator<Item = &String> {
+        self.settings().into_iter().filter_map(Setting::of_run)
     }
 
     /// The files that hold its secrets or its profile.

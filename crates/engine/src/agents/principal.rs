@@ -24,6 +24,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::pace::Pace;
 use super::seen::Seen;
+use crate::base::redact::Redactor;
+use crate::base::run_secrets::RunSecrets;
 
 /// `None` if the agent took on a layer while the work was being prepared, so that it must be done
 /// again.
@@ -52,6 +54,7 @@ pub struct Principal {
     /// Its role in the policy that it was spawned under, unless that role is gone and was never
     /// kept.
     pub(crate) born_as: Option<Outline>,
+    pub(crate) secrets: Arc<RunSecrets>,
     /// Those of its marks that this process knows to be on disk.
     marks: Mutex<Marks>,
     /// The writers whose reports this process knows it to have taken.
@@ -77,13 +80,19 @@ pub struct Principal {
 }
 
 impl Principal {
-    pub(crate) fn new(agent: Agent, row: &AgentRow, born_as: Option<Outline>) -> Self {
+    pub(crate) fn new(
+        agent: Agent,
+        row: &AgentRow,
+        born_as: Option<Outline>,
+        secrets: Arc<RunSecrets>,
+    ) -> Self {
         let agent = Arc::new(agent);
         Self {
             id: agent.id.clone(),
             run: agent.run.clone(),
             expires: row.expires,
             born_as,
+            secrets,
             marks: Mutex::new(row.marks),
             informed: Mutex::default(),
             mounted: Mutex::default(),
@@ -104,6 +113,11 @@ impl Principal {
 
     pub fn agent(&self) -> Arc<Agent> {
         self.current.borrow().clone()
+    }
+
+    /// For all that it says or is shown.
+    pub(crate) fn redactor(&self) -> &Arc<Redactor> {
+        &self.secrets.redactor
     }
 
     /// Whether its requests come from its own sandbox, and so from code that nobody vouches for.

@@ -100,6 +100,20 @@ impl Roster {
 impl Agents {
     /// The agent that holds this credential, alive or not. A known agent costs no signature check.
     pub async fn authenticate(&self, credential: &str) -> Result<Arc<Principal>, Refusal> {
+        let principal = self.holder_of(credential).await?;
+        self.learn_secrets(&principal).await;
+        Ok(principal)
+    }
+
+    /// Another process may have replaced its run's secrets. What can't be read can't be sent to a
+    /// server either, and the call that needs it says so.
+    pub(crate) async fn learn_secrets(&self, principal: &Principal) {
+        if self.policies.current().run_secrets().next().is_some() {
+            drop(principal.secrets.current().await);
+        }
+    }
+
+    async fn holder_of(&self, credential: &str) -> Result<Arc<Principal>, Refusal> {
         let presented = digest(credential);
         if let Some(principal) =
             self.roster.0.lock().by_credential.get(&presented).and_then(Weak::upgrade)
@@ -127,7 +141,9 @@ impl Agents {
         let Some((agent, mut row)) = self.find(find).await? else { return Ok(None) };
         let credential = agent.credential_digest.clone();
         let born_as = self.born_as(&agent).await?;
-        let fresh = Arc::new(Principal::new(agent, &row, born_as));
+        let secrets = self.state.secrets_of(&agent);
+        let fresh = Arc::new(Principal::new(agent, &row, born_as, secrets));
+        self.learn_secrets(&fresh).await;
         let (principal, may_have_ended) = {
             let known = &mut *self.roster.0.lock();
             let principal = known.by_id.entry(row.id.clone()).or_insert(fresh).clone();

@@ -7,6 +7,7 @@ pub mod keys;
 pub mod lines;
 pub mod policies;
 pub mod redact;
+pub(crate) mod run_secrets;
 pub(crate) mod secrets;
 pub mod state;
 pub(crate) mod user;

@@ -31,6 +31,7 @@ impl Occasion {
             Setting::File(path) => std::fs::read_to_string(path)
                 .map_err(|error| format!("can't read {path}: {error}"))?,
             Setting::Command(words) => self.run(words, Stdio::null()).await?,
+            Setting::Run(name) => return Err(format!("only a run has the secret {name}")),
         };
         let secret = text.trim_start_matches('\u{feff}').trim();
         if secret.is_empty() {

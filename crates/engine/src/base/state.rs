@@ -5,6 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use leastwise_core::authority::agent::Agent;
 use leastwise_core::authority::token::Root;
 use leastwise_core::json::digest;
 use leastwise_core::record::Event;
@@ -17,6 +18,7 @@ use super::disk;
 use super::disk::private::create_once;
 use super::keys::{Keys, Source};
 use super::redact::Redactor;
+use super::run_secrets::{OpenRuns, RunSecrets};
 use crate::Error;
 
 const STORE_FILE: &str = "leastwise.db";
@@ -29,7 +31,9 @@ pub struct State {
     pub folder: PathBuf,
     pub keys: Arc<Keys>,
     pub(crate) store: Store,
+    /// Takes out the operator's secrets. Text of a run's goes through that run's redactor.
     pub redactor: Arc<Redactor>,
+    runs: OpenRuns,
 }
 
 impl State {
@@ -82,10 +86,19 @@ impl State {
             ));
         }
         let (keys, redactor) = (Arc::new(Keys::open(&folder)?), Arc::new(Redactor::new()));
-        let keyholder = Box::new(Keyholder { keys: keys.clone(), redactor: redactor.clone() });
+        let runs = OpenRuns::default();
+        let keyholder = Box::new(Keyholder {
+            keys: keys.clone(),
+            redactor: redactor.clone(),
+            runs: runs.clone(),
+        });
         let store =
             Store::open(&address, keyholder).map_err(|fault| store_error(&address, fault))?;
-        Ok(Self { folder, keys, store, redactor })
+        Ok(Self { folder, keys, store, redactor, runs })
+    }
+
+    pub(crate) fn secrets_of(&self, agent: &Agent) -> Arc<RunSecrets> {
+        self.runs.open((&agent.run, &agent.root), &self.keys, &self.store, &self.redactor)
     }
 
     /// Whether opening the folder would migrate its store, after which an older version refuses it.
@@ -144,6 +157,7 @@ impl State {
 struct Keyholder {
     keys: Arc<Keys>,
     redactor: Arc<Redactor>,
+    runs: OpenRuns,
 }
 
 impl store::Keyholder for Keyholder {
@@ -157,6 +171,7 @@ impl store::Keyholder for Keyholder {
 
     fn redact(&self, event: &mut Event) {
         self.redactor.event(event);
+        self.runs.redact(event);
     }
 }
 

@@ -166,7 +166,7 @@ impl Calls {
         mut call: Call,
         options: &Options,
     ) -> Result<Attempt<AdmittedCall>, Stop> {
-        let (redacted, usable) = self.redact(&mut call);
+        let (redacted, usable) = self.redact(principal, &mut call);
         let guard = self
             .agents
             .slot(principal, if options.within.is_some() { Use::Sandbox } else { Use::Action })?;
@@ -208,7 +208,7 @@ impl Calls {
         let details = record::Call {
             role: Some(agent.role.clone()),
             tool: shorten(&redactor.text(tool), 200),
-            args: redactor.summary(args),
+            args: principal.redactor().summary(args),
             handles: handles.keys().cloned().collect(),
             redacted: redacted.then_some(true),
             ..reviewed
@@ -247,8 +247,8 @@ impl Calls {
     /// The record and the approver are shown no secret, and what runs is what they were shown. An
     /// upstream's secret can be a common word. So it may stay where nobody else sees it, as in a
     /// file, and elsewhere a short one stops the call rather than change its meaning.
-    fn redact(&self, call: &mut Call) -> (bool, Result<(), Refusal>) {
-        let (policy, redactor) = (self.policies.current(), &self.state.redactor);
+    fn redact(&self, principal: &Principal, call: &mut Call) -> (bool, Result<(), Refusal>) {
+        let (policy, redactor) = (self.policies.current(), principal.redactor());
         if policy.tool(&call.tool).is_ok_and(|(_, tool)| tool.is_inward()) {
             return (redact::credentials(&mut call.args), Ok(()));
         }

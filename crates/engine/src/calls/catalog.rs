@@ -15,8 +15,6 @@ use serde_json::{Value, json};
 use crate::agents::Agents;
 use crate::agents::Principal;
 use crate::base::policies::Policies;
-use crate::base::redact::Redactor;
-use crate::base::state::State;
 use crate::content::Content;
 use crate::upstream::{LIST_WAIT, Upstreams};
 
@@ -51,7 +49,6 @@ impl Listing {
 
 pub struct Catalog {
     policies: Policies,
-    redactor: Arc<Redactor>,
     agents: Arc<Agents>,
     content: Arc<Content>,
     upstreams: Arc<Upstreams>,
@@ -60,14 +57,12 @@ pub struct Catalog {
 impl Catalog {
     pub(crate) fn new(
         policies: &Policies,
-        state: &State,
         agents: &Arc<Agents>,
         content: &Arc<Content>,
         upstreams: &Arc<Upstreams>,
     ) -> Arc<Self> {
         Arc::new(Self {
             policies: policies.clone(),
-            redactor: state.redactor.clone(),
             agents: agents.clone(),
             content: content.clone(),
             upstreams: upstreams.clone(),
@@ -195,7 +190,7 @@ impl Catalog {
                         if listing == Listing::Prompts { renamed(item, server, &key) } else { item }
                     })
                     .collect();
-            shown.iter_mut().for_each(|item| self.redactor.value(item));
+            shown.iter_mut().for_each(|item| principal.redactor().value(item));
             if !server.feature.trusted && !shown.is_empty() {
                 let source = listing.call(name, "").tool;
                 if principal.agent().grant().gives_handle(&source) {

@@ -114,7 +114,7 @@ impl Calls {
                 (json!({ "message": error.message, "details": error.data }), Some(error.code))
             }
             Err(mut failure) => {
-                failure.redact(&self.state.redactor);
+                failure.redact(principal.redactor());
                 let outcome = if let Failure::Refused(refusal) = &failure {
                     refusal.code.into()
                 } else {
@@ -123,7 +123,7 @@ impl Calls {
                 return (Err(failure), Receipt::of(outcome));
             }
         };
-        self.state.redactor.value(&mut result);
+        principal.redactor().value(&mut result);
         let failed = error_code.is_some() || result.get("isError") == Some(&json!(true));
         let mut receipt = Receipt::of(if failed { Outcome::Error } else { Outcome::Ok });
         receipt.harvest(self.policies.current(), awaited, &result, documents);
@@ -159,7 +159,7 @@ impl Calls {
         self.content.follow_result(principal, &mut awaited.delivery).await?;
         let mut receipt = Receipt::of(if result.is_ok() { Outcome::Ok } else { Outcome::Error });
         let mut value = result.unwrap_or_else(|error| error);
-        self.state.redactor.value(&mut value);
+        principal.redactor().value(&mut value);
         if principal.isolation().is_believed() {
             receipt.harvest(self.policies.current(), &awaited, &value, |value| {
                 let parsed = value.as_str().and_then(|text| json::parse(text.as_bytes()).ok());

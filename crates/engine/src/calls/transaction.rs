@@ -144,7 +144,7 @@ impl CallTransaction<'_, '_> {
             }
             None => {}
         }
-        if self.redactor.take_out(&mut asked.call.args) {
+        if self.principal.redactor().take_out(&mut asked.call.args) {
             return Ok(questions::secret_in_call().into());
         }
         let cap = self.policy.approvals.max_pending;
@@ -163,6 +163,10 @@ impl CallTransaction<'_, '_> {
         let question = approvals::Question::new(self.tx, asker, &row, &self.event, asked)?;
         let mut shown = json!(question);
         self.redactor.value(&mut shown);
+        // A user may have chosen the run's secrets, and must not blank what the approver reads.
+        if self.principal.redactor().take_out(&mut shown) {
+            return Ok(questions::secret_in_call().into());
+        }
         self.tx.insert_approval(&row, &digest, &shown.to_string())?;
         let details = record::Question { call_sha256: digest, expires: question.expires };
         let event = self.principal.event(&row.id, details);

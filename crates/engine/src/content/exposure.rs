@@ -82,7 +82,7 @@ impl Content {
             self.named_writers(principal, from).await?
         };
         let source = shorten(source, 64);
-        self.state.redactor.value(&mut content);
+        principal.redactor().value(&mut content);
         let digest = digest_value(content.clone());
         let labelled = self.label_if(true, principal, &source_name(&source), "external", content);
         let taken = External {

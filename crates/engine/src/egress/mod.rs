@@ -25,7 +25,7 @@ use tokio_util::sync::DropGuard;
 pub(crate) use gate::{Gate, Opening, connection};
 use head::{Host, drop_hop_headers};
 use inside::Lease;
-pub(crate) use route::Route;
+pub(crate) use route::{Route, RouteSecret};
 pub(crate) use scrub::Scrubber;
 
 const CONNECT_WAIT: Duration = Duration::from_secs(30);

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 use super::scrub::Scrubber;
 use super::{CONNECT_WAIT, Gate, drop_hop_headers, failed, head, inside};
+use crate::base::run_secrets::RunSecrets;
 
 /// Headers by which a request could mean another method, path or host than was checked, or get
 /// the secret back in pieces.
@@ -41,22 +42,27 @@ pub struct Route {
     pub name: String,
     url: String,
     placeholder: String,
-    secret: Arc<str>,
-    header: (HeaderName, HeaderValue),
+    /// Without one, the secret goes as `Authorization: Bearer`.
+    header: Option<HeaderName>,
+    secret: RouteSecret,
     client: reqwest::Client,
     /// How the sandbox finds it.
     pub env: [(String, String); 2],
 }
 
+pub enum RouteSecret {
+    Fixed(String),
+    /// It is looked up for each request, since the host may replace it.
+    OfRun(Arc<RunSecrets>, String),
+}
+
 impl Route {
-    pub fn new(name: &str, credential: &Credential, secret: &str) -> Result<Self, String> {
-        let (header, value) = match &credential.header {
-            Some(header) => (header.parse().map_err(|_| "its header is not valid")?, secret.into()),
-            None => (AUTHORIZATION, format!("Bearer {secret}")),
-        };
-        let mut value =
-            HeaderValue::try_from(value).map_err(|_| "its secret can't go in a header")?;
-        value.set_sensitive(true);
+    pub fn new(name: &str, credential: &Credential, secret: RouteSecret) -> Result<Self, String> {
+        let header = credential.header.as_deref().map(str::parse::<HeaderName>).transpose();
+        let header = header.map_err(|_| "its header is not valid")?;
+        if let RouteSecret::Fixed(secret) = &secret {
+            header_with(header.as_ref(), secret)?;
+        }
         let mut client = crate::base::secrets::http_client().connect_timeout(CONNECT_WAIT);
         if let Some(file) = &credential.ca {
             let roots = leastwise_store::pem::certificates(file.as_ref())?;
@@ -73,14 +79,14 @@ impl Route {
             name: name.into(),
             url: credential.url.clone(),
             placeholder,
-            // A server that echoes `Bearer x` may leave out the scheme.
-            secret: secret.rsplit(' ').next().unwrap_or(secret).into(),
-            header: (header, value),
+            header,
+            secret,
             client: client.build().map_err(|error| format!("can't set up HTTP: {error}"))?,
         })
     }
 
-    fn authorise(&self, headers: &mut HeaderMap) -> Result<(), Refusal> {
+    /// Returns the secret that it attached.
+    async fn authorise(&self, headers: &mut HeaderMap) -> Result<String, Refusal> {
         let holds = |value: &HeaderValue| {
             memmem::find(value.as_bytes(), self.placeholder.as_bytes()).is_some()
         };
@@ -99,19 +105,26 @@ impl Route {
             headers.remove(name);
         }
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        headers.insert(self.header.0.clone(), self.header.1.clone());
-        Ok(())
+        let secret = match &self.secret {
+            RouteSecret::Fixed(secret) => secret.clone(),
+            RouteSecret::OfRun(secrets, name) => secrets.current().await?.get(name)?.clone(),
+        };
+        let (name, value) = header_with(self.header.as_ref(), &secret).map_err(failed)?;
+        headers.insert(name, value);
+        Ok(secret)
     }
 
     /// A server may echo the secret, in an error for instance.
-    fn without_secret(&self, response: reqwest::Response) -> Result<Response, Refusal> {
+    fn without_secret(secret: &str, response: reqwest::Response) -> Result<Response, Refusal> {
         let (status, mut headers) = (response.status(), response.headers().clone());
         if headers.get_all(CONTENT_ENCODING).iter().any(|encoding| encoding != "identity") {
             return Err(failed("the answer is compressed, so the secret can't be kept out of it"));
         }
         drop_hop_headers(&mut headers);
         headers.remove(CONTENT_LENGTH);
-        let (secret, mut kept) = (self.secret.as_bytes(), HeaderMap::new());
+        // A server that echoes `Bearer x` may leave out the scheme.
+        let secret = secret.rsplit(' ').next().unwrap_or(secret).as_bytes();
+        let mut kept = HeaderMap::new();
         for (name, value) in
             headers.iter().filter(|(_, value)| memmem::find(value.as_bytes(), secret).is_none())
         {
@@ -122,12 +135,25 @@ impl Route {
     }
 }
 
+fn header_with(
+    name: Option<&HeaderName>,
+    secret: &str,
+) -> Result<(HeaderName, HeaderValue), &'static str> {
+    let (name, value) = match name {
+        Some(name) => (name.clone(), secret.into()),
+        None => (AUTHORIZATION, format!("Bearer {secret}")),
+    };
+    let mut value = HeaderValue::try_from(value).map_err(|_| "its secret can't go in a header")?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}
+
 pub(super) async fn forward(gate: &dyn Gate, request: Request) -> Result<Response, Refusal> {
     let (mut parts, body) = request.into_parts();
     let (name, rest) = head::route(&parts.uri);
     let unknown = || Refusal::new(Code::NotFound, "this sandbox has no such credential");
     let route = gate.route(name).ok_or_else(unknown)?;
-    route.authorise(&mut parts.headers)?;
+    let secret = route.authorise(&mut parts.headers).await?;
     let mut keys = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
     if keys.any(|(key, _)| key == "_method") {
         return Err(Refusal::malformed("`_method` would ask for another method than was checked"));
@@ -148,7 +174,7 @@ pub(super) async fn forward(gate: &dyn Gate, request: Request) -> Result<Respons
             std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
         failed(causes.last().map(ToString::to_string).unwrap_or_default())
     });
-    let response = sent.and_then(|response| route.without_secret(response));
+    let response = sent.and_then(|response| Route::without_secret(&secret, response));
     let response =
         response.map(|response| response.map(|body| Body::from_stream(until(lost(), body))));
     let status = response.as_ref().ok().map(|response| response.status().as_u16());

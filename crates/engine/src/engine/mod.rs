@@ -79,12 +79,13 @@ impl Engine {
         end_orphans(&state).await;
 
         let (draining, under_way) = (CancellationToken::new(), TaskTracker::new());
-        let upstreams = Arc::new(Upstreams::new(&policies, &state, &sandboxes, running.clone()));
         let telemetry = Telemetry::start(&state)?;
         let agents = Agents::start(&policies, &state, &under_way, running.clone()).await?;
+        let upstreams =
+            Arc::new(Upstreams::new(&policies, &state, &agents, &sandboxes, running.clone()));
         let webhook_worker = webhook::start(policies.current(), &state).await?.into();
         let content = Content::new(&policies, &state, &agents);
-        let catalog = Catalog::new(&policies, &state, &agents, &content, &upstreams);
+        let catalog = Catalog::new(&policies, &agents, &content, &upstreams);
         Ok(Arc::new_cyclic(|engine: &Weak<Self>| {
             let foundation = Foundation {
                 policies: &policies,

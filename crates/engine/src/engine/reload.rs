@@ -42,6 +42,7 @@ impl Engine {
         let trial = Upstreams::new(
             &policies,
             &self.state,
+            &self.agents,
             &Sandboxes::new(&policies, &self.state.keys),
             self.stopping.clone(),
         );

@@ -93,9 +93,9 @@ impl Execution {
         awaited: &Awaited,
         mut result: Value,
     ) -> (Result<Value, Refusal>, Receipt) {
-        self.state.redactor.value(&mut result);
+        principal.redactor().value(&mut result);
         let mut receipt = Receipt::of(Outcome::Ok);
-        receipt.record.output = CodeOutput::of(&self.state.redactor.summary(&result));
+        receipt.record.output = CodeOutput::of(&principal.redactor().summary(&result));
         if awaited.delivery.as_handle {
             return (Ok(receipt.hide(EXEC, awaited.origin(), result)), receipt);
         }

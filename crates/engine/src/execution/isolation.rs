@@ -158,8 +158,8 @@ async fn attend(
     if let Some((_, output, errors)) = sandbox.pipes.take() {
         let name = format!("{} ({})", principal.agent().role, principal.id);
         let limit = (session.resources.settings.output, overflow.clone());
-        lines::log(&name, output, &execution.state.redactor, Some(limit.clone()));
-        lines::log(&name, errors, &execution.state.redactor, Some(limit));
+        lines::log(&name, output, principal.redactor(), Some(limit.clone()));
+        lines::log(&name, errors, principal.redactor(), Some(limit));
     }
     tokio::select! {
         _ = sandbox.process.wait() => {}

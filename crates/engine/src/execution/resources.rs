@@ -17,7 +17,7 @@ use crate::agents::Principal;
 use crate::audit::trace;
 use crate::base::disk::LocalDisk;
 use crate::base::secrets::Occasion;
-use crate::egress::Route;
+use crate::egress::{Route, RouteSecret};
 use crate::sandboxes::{mounts_of, unavailable};
 use leastwise_core::record::{self, CallResult, Event, Outcome};
 
@@ -130,9 +130,13 @@ impl Execution {
             .run(Mode::Sync, |tx| tx.append(event))
             .await
             .map_err(|refusal| refusal.reason)?;
+        if let Some(given) = credential.secret.of_run() {
+            let secret = RouteSecret::OfRun(principal.secrets.clone(), given.clone());
+            return Ok((Route::new(name, credential, secret)?, oneshot::channel().0));
+        }
         let secret = occasion.resolve(&credential.secret, &self.state.redactor).await?;
         let (route, (lease, given_up)) =
-            (Route::new(name, credential, &secret), oneshot::channel());
+            (Route::new(name, credential, RouteSecret::Fixed(secret.clone())), oneshot::channel());
         if let Some(words) = credential.revoke.clone() {
             let (name, redactor, store) =
                 (name.to_owned(), self.state.redactor.clone(), self.state.store.clone());

@@ -47,6 +47,9 @@ impl Spawner {
             Named::Made(first) => return self.with_held_credential(first),
         };
         self.check_resumable(&first, new, id).await?;
+        if let Some(secrets) = &new.secrets {
+            self.replace_secrets(&first, secrets).await?;
+        }
         if let Some(request) = &new.request {
             self.add_turn(&first.run, request.clone()).await?;
         }

@@ -65,7 +65,7 @@ impl Messages {
             return Err(Refusal::new(Code::TooLarge, "a value in shared memory is at most 1 MiB"));
         }
         let (mut value, held, call) = (value.clone(), awaited.origin(), awaited.id.clone());
-        self.state.redactor.value(&mut value);
+        principal.redactor().value(&mut value);
         let (keys, me, key) = (self.state.keys.current()?, principal.clone(), key.to_owned());
         let work = move |tx: &mut Tx| {
             me.act(tx, &keys.roots, &agent, |tx, row| {

@@ -7,6 +7,7 @@ pub mod memory;
 mod picks;
 mod receiving;
 mod requests;
+mod secrets;
 mod sending;
 mod spawning;
 mod turns;

@@ -10,6 +10,8 @@ use leastwise_core::refusal::Refusal;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::base::run_secrets::Secrets;
+
 /// A run to open: one user request, and the role that takes it.
 #[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -23,6 +25,9 @@ pub struct NewRun {
     pub(crate) conversation: Option<String>,
     /// The agent's own public key, as a JWK.
     pub(crate) key: Option<Value>,
+    /// The user's own credentials for upstreams, by their names in the policy. No agent sees them.
+    /// For a conversation that resumes, they replace all that it had.
+    pub(crate) secrets: Option<Secrets>,
     /// Text reaches its agent by ways that the runtime can't see, so that agent starts tainted.
     #[serde(skip)]
     pub(crate) exposed: bool,
@@ -62,8 +67,15 @@ impl NewRun {
             user: None,
             conversation: None,
             key: None,
+            secrets: None,
             exposed: false,
         }
+    }
+
+    /// Gives the run a secret that the policy names as `{ run = "NAME" }`. No agent sees it.
+    pub fn secret(mut self, name: impl Into<String>, secret: impl Into<String>) -> Self {
+        self.secrets.get_or_insert_default().insert(name.into(), secret.into());
+        self
     }
 
     /// Binds one of the role's `params`.

@@ -70,7 +70,7 @@ impl Posting {
             .await?;
         let mut handles = BTreeSet::new();
         if let Body::Json(body) = &mut message.body {
-            spawner.state.redactor.value(body);
+            spawner.state.secrets_of(&from).redactor.value(body);
             handles = spawner.content.held(&from.id, body).await?.into_keys().collect();
         }
         let details = record::Message {
@@ -162,7 +162,7 @@ impl Messages {
         };
         let denial = |refusal| {
             let (new, brief) = (new.as_ref().ok(), |text: &Option<String>| {
-                text.as_ref().map(|text| shorten(&self.state.redactor.text(text), 200))
+                text.as_ref().map(|text| shorten(&principal.redactor().text(text), 200))
             });
             record::Message {
                 to: new.and_then(|new| brief(&new.to)),

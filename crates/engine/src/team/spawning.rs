@@ -114,13 +114,20 @@ impl Spawner {
         let opening = Event { run: Some(run.clone()), ..store::event(&run, details) };
         let (id, credential, name) =
             (issued_agent.row.id.clone(), issued_agent.credential.clone(), name.map(String::from));
-        let redactor = self.state.redactor.clone();
+        let given =
+            new.secrets.as_ref().map(|it| it.checked(self.policies.current())).transpose()?;
+        let secrets = self.state.secrets_of(&issued_agent.agent);
         let work = move |tx: &mut Tx| {
             if let Err(refusal) = check_free(tx, name.as_deref())? {
                 return Ok(Err(refusal));
             }
+            if let Some(given) = given
+                && let Err(refusal) = secrets.replace(tx, given)?
+            {
+                return Ok(Err(refusal));
+            }
             tx.insert_run(&run, issued_agent.row.expires, opening.details.user.as_deref())?;
-            record_turn(tx, &redactor, opening, trusted)?;
+            record_turn(tx, &secrets.redactor, opening, trusted)?;
             issued_agent.commit(tx, name.as_deref()).map(Ok)
         };
         self.state.store.run(Mode::Sync, work).await??;

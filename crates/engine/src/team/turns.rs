@@ -24,6 +24,7 @@ impl Spawner {
             Refusal::new(Code::NotFound, format!("there is no run {}", quote(run)))
         })?;
         let principal = self.agents.principal(&first.id).await?;
+        self.agents.learn_secrets(&principal).await;
         principal.note_asked(&json!(request));
         let began_trusted = opening.is_some_and(|it| {
             matches!(it.event.details, Details::Run(Run { trusted: Some(true), .. }))
@@ -33,7 +34,7 @@ impl Spawner {
         let id = ids::fresh("turn");
         let event = store::event(&id, Turn { request, trusted });
         let event = Event { run: Some(run.into()), cause: Some(run.into()), ..event };
-        let redactor = self.state.redactor.clone();
+        let redactor = principal.redactor().clone();
         let work = move |tx: &mut Tx| {
             if tx.agent(&first.id)?.is_none_or(|row| row.status_at(ids::now()) != Status::Active) {
                 return Ok(Err(Refusal::new(Code::Conflict, "this run is over")));

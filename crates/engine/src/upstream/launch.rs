@@ -20,6 +20,7 @@ use super::gate::ServerGate;
 use super::process::{Pipes, Process, Program};
 use super::relay::{Relay, Responder, Tap};
 use crate::base::redact::Redactor;
+use crate::base::run_secrets::Secrets;
 use crate::base::secrets;
 use crate::base::secrets::Occasion;
 use crate::egress;
@@ -39,6 +40,8 @@ pub struct Launch<'a> {
     pub server: &'a Server,
     pub folder: &'a str,
     pub redactor: &'a Arc<Redactor>,
+    /// The run's, for a server that takes any.
+    pub secrets: Option<&'a Secrets>,
     pub relay: &'a Arc<Relay>,
     pub sandboxes: &'a Sandboxes,
     pub store: &'a Store,
@@ -85,7 +88,7 @@ impl Launch<'_> {
                 let (program, pipes) = started.map_err(StartError::Setup)?;
                 let pipes =
                     pipes.ok_or_else(|| StartError::Setup("its streams are missing".into()))?;
-                self.greet(Process::new(self.relay, program, pipes, self.redactor), lifecycle).await
+                self.greet(Process::new(self.relay, program, pipes), lifecycle).await
             }
             Endpoint::Http { url, bearer, headers } => {
                 // Sending a call again after a lost session could repeat its effect.
@@ -153,6 +156,9 @@ impl Launch<'_> {
     }
 
     async fn resolve(&self, setting: &Setting) -> Result<String, StartError> {
+        if let Some((name, secrets)) = setting.of_run().zip(self.secrets) {
+            return secrets.get(name).cloned().map_err(|refusal| StartError::Setup(refusal.reason));
+        }
         Occasion::at(self.folder).resolve(setting, self.redactor).await.map_err(StartError::Setup)
     }
 }

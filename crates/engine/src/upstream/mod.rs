@@ -1,10 +1,11 @@
-//! The MCP servers behind the gateway: one connection to each, or one for each agent.
+//! The MCP servers behind the gateway: one connection to each, or one for each run or agent.
 
 mod connection;
 mod flight;
 mod forwarding;
 mod gate;
 mod launch;
+mod per_run;
 mod pins;
 mod process;
 mod relay;
@@ -29,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Error;
-use crate::agents::Principal;
+use crate::agents::{Agents, Principal};
 use crate::base::policies::Policies;
 use crate::base::redact::Redactor;
 use crate::base::secrets::Occasion;
@@ -39,6 +40,7 @@ pub use connection::{Connection, Subscription};
 pub use flight::{Event, Flight};
 pub(crate) use forwarding::Completion;
 use launch::StartError;
+use per_run::RunSlots;
 pub use relay::{Change, Changed};
 use slot::ServerSlot;
 
@@ -77,8 +79,10 @@ pub struct Upstreams {
     policies: Policies,
     store: Store,
     redactor: Arc<Redactor>,
+    agents: Arc<Agents>,
     sandboxes: Arc<Sandboxes>,
     slots: Arc<Mutex<ServerSlots>>,
+    run_slots: RunSlots,
     /// By the name that agents see. The first server to have a name keeps it, so that another
     /// can't draw its calls away by adding a tool later.
     owners: RwLock<HashMap<String, Owner>>,
@@ -91,6 +95,7 @@ impl Upstreams {
     pub fn new(
         policies: &Policies,
         state: &State,
+        agents: &Arc<Agents>,
         sandboxes: &Arc<Sandboxes>,
         running: CancellationToken,
     ) -> Self {
@@ -99,7 +104,9 @@ impl Upstreams {
             store: state.store.clone(),
             redactor: state.redactor.clone(),
             sandboxes: sandboxes.clone(),
+            agents: agents.clone(),
             slots: Arc::default(),
+            run_slots: RunSlots::default(),
             owners: RwLock::default(),
             changes: broadcast::channel(256).0,
             running: running.child_token(),
@@ -116,6 +123,7 @@ impl Upstreams {
             .lock()
             .extract_if(|(server, _), _| changed.contains(&server.as_str()))
             .for_each(|(_, slot)| slot.close());
+        self.run_slots.close(changed);
         self.owners.write().retain(|_, (tool, _)| !changed.contains(&server_of(tool)));
         for (name, server) in
             self.policies.current().servers.iter().filter(|(_, server)| !server.is_host())
@@ -131,7 +139,8 @@ impl Upstreams {
     }
 
     /// Starts these servers and pins their tools. A missing program or secret, or a clash of
-    /// names, is an error. A server that is only down is tried again when it is needed.
+    /// names, is an error. A server that is only down is tried again when it is needed. One that
+    /// takes a run's secrets waits for a run.
     pub async fn check(&self, servers: &[&str]) -> Result<(), Error> {
         // Also those of servers that this process will never start: another could come across them.
         let settings =
@@ -143,10 +152,14 @@ impl Upstreams {
                 Occasion::at(&self.policies.current().base).resolve(setting, &self.redactor).await,
             );
         }
-        let listings = servers.iter().map(async |name| {
+        let needs_no_run = |name: &&&str| {
+            let server = self.policies.current().servers.get(**name);
+            server.is_none_or(|server| server.run_secrets().next().is_none())
+        };
+        let listings = servers.iter().filter(needs_no_run).map(async |name| {
             let server = self.policies.current().servers.get(*name);
             let slot = if server.is_some_and(|server| server.per_agent) {
-                ServerSlot::new(self, name, None)
+                ServerSlot::new(self, name, None, None)
             } else {
                 self.slot(name, None)
             };
@@ -198,16 +211,14 @@ impl Upstreams {
         server: &str,
         principal: &Arc<Principal>,
     ) -> Result<Arc<Connection>, Refusal> {
-        let owner = self
-            .policies
-            .current()
-            .servers
-            .get(server)
-            .is_some_and(|server| server.per_agent)
-            .then_some(principal);
-        let connection = self.slot(server, owner).connect().await;
-        connection.map_err(|(StartError::Setup(cause) | StartError::Down(cause))| {
-            self.unavailable(server, &cause)
+        let slot = match self.policies.current().servers.get(server) {
+            Some(known) if known.run_secrets().next().is_some() => {
+                self.slot_of_run(server, known, principal).await?
+            }
+            known => self.slot(server, known.is_some_and(|it| it.per_agent).then_some(principal)),
+        };
+        slot.connect().await.map_err(|(StartError::Setup(cause) | StartError::Down(cause))| {
+            self.unavailable(server, &principal.redactor().text(&cause))
         })
     }
 
@@ -245,7 +256,7 @@ impl Upstreams {
                     slots.lock().remove(&key).inspect(|slot| slot.close());
                 });
             }
-            ServerSlot::new(self, server, owner.map(Arc::as_ref))
+            ServerSlot::new(self, server, owner.map(Arc::as_ref), None)
         };
         self.slots.lock().entry(key.clone()).or_insert_with(create).clone()
     }

@@ -111,13 +111,19 @@ impl Upstreams {
         let listed = match connection.list("tools/list", "tools").await {
             Err(Failure::Answered(_)) if !connection.offers_tools() => Vec::new(),
             Err(failure) => {
-                return Err(self
-                    .unavailable(&connection.server, &format!("can't list its tools: {failure}")));
+                let cause = format!("can't list its tools: {failure}");
+                let cause = connection.relay.redactor.text(&cause);
+                return Err(self.unavailable(&connection.server, &cause));
             }
             Ok(listed) => listed,
         };
         let named = listed.into_iter().filter_map(|mut definition| {
             self.redactor.value(&mut definition);
+            // All runs share the pins, so one run's secret must neither be in one nor alter one.
+            if connection.relay.redactor.take_out(&mut definition) {
+                tracing::warn!("the server {} lists a tool with a run's secret", connection.server);
+                return None;
+            }
             let tool = rmcp::model::Tool::deserialize(&definition)
                 .ok()
                 .filter(|tool| is_tool_name(&tool.name));

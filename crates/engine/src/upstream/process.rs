@@ -22,7 +22,6 @@ use super::flight::Flights;
 use super::relay::Relay;
 use crate::base::lines;
 use crate::base::lines::Line;
-use crate::base::redact::Redactor;
 
 /// How long a server has to leave by itself once its input is closed.
 const EXIT_WAIT: Duration = Duration::from_secs(1);
@@ -66,13 +65,8 @@ impl Program {
 }
 
 impl Process {
-    pub fn new(
-        relay: &Relay,
-        program: Program,
-        (input, output, errors): Pipes,
-        redactor: &Arc<Redactor>,
-    ) -> Self {
-        lines::log(&relay.server, errors, redactor, None);
+    pub fn new(relay: &Relay, program: Program, (input, output, errors): Pipes) -> Self {
+        lines::log(&relay.server, errors, &relay.redactor, None);
         Self {
             program,
             input: Some(lines::Writer::start(input).0),

@@ -14,12 +14,13 @@ use serde_json::{Value, json};
 use tokio::sync::{broadcast, oneshot};
 
 use super::flight::{Event, Flights, Ticket};
+use crate::base::redact::Redactor;
 
 /// Something changed at a server.
 #[derive(Clone, Debug)]
 pub struct Change {
     pub server: String,
-    /// The agent that has this server to itself.
+    /// The agent, or else the run, that has this server to itself.
     pub owner: Option<String>,
     pub what: Changed,
 }
@@ -37,6 +38,10 @@ pub enum Changed {
 pub struct Relay {
     pub server: String,
     pub owner: Option<String>,
+    /// The run whose secrets the connection carries.
+    pub run: Option<String>,
+    /// For what the server says.
+    pub redactor: Arc<Redactor>,
     pub config: ClientConfig,
     /// The answer to `roots/list`. It comes from the policy, never from an agent's client.
     pub roots: Value,
@@ -76,7 +81,7 @@ impl Relay {
     pub fn announce(&self, what: Changed) {
         drop(self.changes.send(Change {
             server: self.server.clone(),
-            owner: self.owner.clone(),
+            owner: self.owner.clone().or_else(|| self.run.clone()),
             what,
         }));
     }

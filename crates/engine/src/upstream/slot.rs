@@ -17,6 +17,7 @@ use super::{Change, Changed, Connection, Upstreams};
 use crate::agents::Principal;
 use crate::base::policies::Policies;
 use crate::base::redact::Redactor;
+use crate::base::run_secrets::Secrets;
 use crate::sandboxes::Sandboxes;
 
 /// After a failed start, calls fail at once for this long.
@@ -27,6 +28,7 @@ const MIN_START_WAIT: Duration = Duration::from_secs(15);
 pub struct ServerSlot {
     server: String,
     owner: Option<String>,
+    access: Option<RunAccess>,
     /// What the owner may be asked for: sampling, elicitation, both or neither.
     features: Vec<&'static str>,
     policies: Policies,
@@ -39,19 +41,32 @@ pub struct ServerSlot {
     last: Arc<Mutex<Option<Attempt>>>,
 }
 
+/// The run that a connection is for, and those of its secrets that the server takes.
+pub struct RunAccess {
+    pub run: String,
+    pub secrets: Secrets,
+    pub redactor: Arc<Redactor>,
+}
+
 enum Attempt {
     Connected(Arc<Connection>),
     Failed(Instant, StartError),
 }
 
 impl ServerSlot {
-    pub fn new(upstreams: &Upstreams, server: &str, owner: Option<&Principal>) -> Arc<Self> {
+    pub fn new(
+        upstreams: &Upstreams,
+        server: &str,
+        owner: Option<&Principal>,
+        access: Option<RunAccess>,
+    ) -> Arc<Self> {
         let granted = |feature: &&str| {
             owner.is_some_and(|owner| owner.agent().grant().names(&format!("{server}:{feature}")))
         };
         Arc::new(Self {
             server: server.into(),
             owner: owner.map(|owner| owner.id.clone()),
+            access,
             features: ["sampling", "elicitation"].into_iter().filter(granted).collect(),
             policies: upstreams.policies.clone(),
             redactor: upstreams.redactor.clone(),
@@ -66,6 +81,19 @@ impl ServerSlot {
 
     pub fn close(&self) {
         self.closing.cancel();
+    }
+
+    pub fn carries(&self, secrets: &Secrets) -> bool {
+        self.access.as_ref().is_some_and(|access| access.secrets == *secrets)
+    }
+
+    /// Nobody is connecting, and no call holds its connection.
+    pub fn is_idle(self: &Arc<Self>) -> bool {
+        let is_unused = |last: &Option<Attempt>| match last {
+            Some(Attempt::Connected(connection)) => Arc::strong_count(connection) == 1,
+            _ => true,
+        };
+        Arc::strong_count(self) == 1 && self.last.try_lock().is_ok_and(|last| is_unused(&last))
     }
 
     pub async fn connect(self: &Arc<Self>) -> Result<Arc<Connection>, StartError> {
@@ -110,6 +138,7 @@ impl ServerSlot {
             server,
             folder: &self.policies.current().base,
             redactor: &self.redactor,
+            secrets: self.access.as_ref().map(|access| &access.secrets),
             relay: &relay,
             sandboxes: &self.sandboxes,
             store: &self.store,
@@ -147,6 +176,8 @@ impl ServerSlot {
         Ok(Relay {
             server: self.server.clone(),
             owner: self.owner.clone(),
+            run: self.access.as_ref().map(|access| access.run.clone()),
+            redactor: self.access.as_ref().map_or(&self.redactor, |it| &it.redactor).clone(),
             config,
             roots: json!({ "roots": roots.collect::<Vec<_>>() }),
             flights: Arc::default(),

@@ -57,6 +57,12 @@ CREATE INDEX charges_by_expiry ON charges (expires);
 -- In a conversation, the agent has been told that a person refused.
 ALTER TABLE approvals ADD COLUMN told INTEGER NOT NULL DEFAULT 0;
 
+-- The secrets that the host gave a run, encrypted.
+CREATE TABLE run_secrets (
+    run TEXT PRIMARY KEY,
+    sealed TEXT NOT NULL
+) STRICT;
+
 -- What a run knows of links and picked values. `fact` is a digest, after its kind's letter.
 CREATE TABLE facts (
     run TEXT NOT NULL,

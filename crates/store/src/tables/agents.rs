@@ -204,6 +204,7 @@ impl Tx<'_> {
     /// Ends an agent and all beneath it, and returns the ids that changed. The caller appends the
     /// record of it next. Revoking also reaches ended agents, whose messages could still open.
     pub fn end_subtree(&self, id: &str, status: Status) -> Result<Vec<String>> {
+        self.erase_secrets_if_first(id)?;
         let sql = "WITH RECURSIVE down (id) AS (
                 SELECT id FROM agents WHERE id = ?1 UNION SELECT agents.id FROM agents JOIN down
                 ON parent = down.id

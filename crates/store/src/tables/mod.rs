@@ -14,6 +14,7 @@ mod journal;
 mod messages;
 mod pins;
 mod records;
+mod run_secrets;
 mod runs;
 mod tickets;
 mod trust;

@@ -96,6 +96,7 @@ impl Tx<'_> {
             "DELETE FROM covered
                 WHERE answer IN (SELECT id FROM answers WHERE run = ? AND standing = 0)",
             "DELETE FROM answers WHERE run = ? AND standing = 0",
+            "DELETE FROM run_secrets WHERE run = ?",
             "DELETE FROM handles WHERE run = ?",
             "DELETE FROM approvals WHERE run = ?",
             "DELETE FROM inbox WHERE recipient IN (SELECT id FROM agents WHERE run = ?)",

@@ -147,7 +147,7 @@ impl Exchange {
     }
 
     fn label(&self, params: &mut Value) {
-        self.calls.state.redactor.value(params);
+        self.principal.redactor().value(params);
         if self.labels {
             self.calls.content.labeller(&self.awaited.tool).mcp(params);
         }

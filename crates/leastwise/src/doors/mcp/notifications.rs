@@ -144,7 +144,7 @@ impl Feed {
                 Err(RecvError::Lagged(_)) => continue,
                 Err(RecvError::Closed) => return None,
             };
-            if owner.is_some_and(|owner| owner != self.principal.id)
+            if owner.is_some_and(|owner| owner != self.principal.id && owner != self.principal.run)
                 || !self.servers.contains(&server)
             {
                 continue;
