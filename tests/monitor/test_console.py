@@ -12,6 +12,7 @@ import pytest
 
 from support.browser import ask_to_mail, can_act, launder, login_link, open_console
 from support.harness import role
+from support.host_tools import APP
 from support.raw_mcp import PATIENCE
 
 PAGES = ["/console", "/console/alerts", "/console/approvals", "/console/answers"]
@@ -238,6 +239,12 @@ def test_a_long_call_can_be_approved_only_where_all_of_it_is_shown(office, sessi
     assert f'href="/console/approvals/{approval}"' in queue and form not in queue
     whole = session.get(f"/console/approvals/{approval}").text
     assert body in whole and form in whole
+
+
+def test_a_question_names_its_user_as_text(serve):
+    leastwise = serve(APP + role("lead", ask=["app.wipe"]))
+    leastwise.open_run("lead", user="<b>ada").call("app.wipe")
+    assert "<code>&lt;b&gt;ada</code>" in Session(leastwise).get("/console/approvals").text
 
 
 def test_runs_alerts_and_approvals_are_paged(tmp_path):

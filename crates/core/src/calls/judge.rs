@@ -129,7 +129,7 @@ impl<'a, L: Ledger> Judge<'a, L> {
                 let cause = Cause::over_budget(ledger, &budget, limit, spent + amount - limit)?;
                 return Ok((LayerVerdict::Deny(cause), Charges::new()));
             }
-            charges.insert(budget, amount);
+            charges.extend((!self.charges.contains_key(&budget)).then_some((budget, amount)));
         }
         let tainted = match (rule.tainted, is_own) {
             // Vouching says where a call lands, and nothing of the code that it runs.

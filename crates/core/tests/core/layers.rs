@@ -1,5 +1,7 @@
 //! Which rule speaks for a layer, which layer for a call, and what the call costs.
 
+use std::time::Duration;
+
 use leastwise_core::authority::grant::{Grant, MAX_LAYERS};
 use leastwise_core::calls::{Call, LayerVerdict, Verdict, layer_by_layer};
 use leastwise_core::refusal::{Code, Refusal};
@@ -57,6 +59,31 @@ fn a_denied_server_takes_no_other_with_it() {
 fn a_broader_rule_does_not_undo_the_budget_of_a_narrower() {
     let mut team = lead("allow = ['app.*', { tool = 'app.pay', max_calls = 2 }]");
     assert_eq!(pays(&mut team, 0, &[1.0; 3]), ["allow", "allow", "budget_spent"]);
+}
+
+#[test]
+fn a_users_budget_has_room_once_enough_of_its_oldest_charges_have_gone() {
+    let mut team = lead("allow = [{ tool = 'app.pay', args.n.max_total = 6, per_user = '1d' }]");
+    assert_eq!(pays(&mut team, 0, &[1.0, 2.0, 2.0]), ["allow"; 3]);
+    assert!(team.ledger.spent.is_empty());
+    for ((_, left, _), millis) in team.ledger.charged.iter_mut().zip([500, 90_000, 3_601_000]) {
+        *left = Duration::from_millis(millis);
+    }
+    let hints = [2, 4, 6, 7].map(|n| match team.call(0, "app.pay", json!({ "n": n })) {
+        Verdict::Deny(refusal) => refusal.for_model(),
+        _ => String::new(),
+    });
+    let ends = ["in 1s).", "in 1m 30s).", "in 1h 1m).", "all of it)."];
+    assert!(hints.iter().zip(ends).all(|(hint, end)| hint.ends_with(end)), "{hints:?}");
+    assert_eq!(pays(&mut team, 0, &[1.0, 1.0]), ["allow", "budget_spent"]);
+}
+
+#[test]
+fn a_users_budget_that_two_layers_hold_is_charged_once() {
+    let rule = "allow = [{ tool = 'app.pay', max_calls = 2, per_user = '1h' }]";
+    let mut team = lead(&format!("spawns = ['worker']\n[roles.worker]\n{rule}"));
+    team.spawn(Some(0), "worker", None).unwrap();
+    assert_eq!(pays(&mut team, 1, &[1.0; 3]), ["allow", "allow", "budget_spent"]);
 }
 
 #[test]

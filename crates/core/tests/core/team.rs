@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use leastwise_core::authority::agent::{Agent, BuildContext};
 use leastwise_core::authority::grant::Carried;
@@ -89,6 +90,8 @@ pub struct Team {
 #[derive(Default)]
 pub struct Memory {
     pub spent: HashMap<String, f64>,
+    /// Each a user's budget, how long the charge still counts, and its amount.
+    pub charged: Vec<(String, Duration, f64)>,
     pub requests: Vec<String>,
     /// Each a kind and a value.
     pub vouched: Vec<(&'static str, &'static str)>,
@@ -176,9 +179,13 @@ impl Team {
         let examined = self.examine(agent, tool, args);
         let Ok(verdict) = decide(examined, &self.agents[agent], self.marks, &mut self.ledger);
         if let Verdict::Allow(permit) = &verdict {
-            permit.charges().iter().for_each(|(budget, amount)| {
-                *self.ledger.spent.entry(budget.name.clone()).or_default() += amount
-            });
+            for (budget, amount) in permit.charges() {
+                let name = budget.name.clone();
+                match budget.per_user.map(Duration::from_millis) {
+                    None => *self.ledger.spent.entry(name).or_default() += amount,
+                    Some(window) => self.ledger.charged.push((name, window, *amount)),
+                }
+            }
             let written = permit.written(&self.agents[agent], "call_1").into_iter();
             self.ledger.written.extend(written.map(|(place, writers)| (place.into(), writers)));
         }
@@ -244,6 +251,15 @@ impl Ledger for Memory {
 
     fn spent(&mut self, budget: &str) -> Result<f64, Infallible> {
         Ok(self.spent.get(budget).copied().unwrap_or_default())
+    }
+
+    fn spent_by_user(&mut self, budget: &str) -> Result<f64, Infallible> {
+        Ok(self.charges_of_user(budget)?.iter().map(|(_, amount)| amount).sum())
+    }
+
+    fn charges_of_user(&mut self, budget: &str) -> Result<Vec<(Duration, f64)>, Infallible> {
+        let charges = self.charged.iter().filter(|(name, ..)| name == budget);
+        Ok(charges.map(|(_, left, amount)| (*left, *amount)).collect())
     }
 
     fn requests(&mut self) -> Result<Vec<String>, Infallible> {

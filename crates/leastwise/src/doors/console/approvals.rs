@@ -63,6 +63,9 @@ fn whole(waiting: &WaitingCall, operator: &Operator, question: &Question) -> Mar
         (title(&question.role, &question.agent, &question.tool))
         dl.facts {
             dt { "What will happen" } dd { (sentence(&question.summary)) }
+            @if let Some(user) = &question.user {
+                dt { "For the user" } dd { code { (printable(user)) } }
+            }
             @if let Some(turn) = turn {
                 dt { "The user asked" } dd { q { (request(&turn.event, 300)) } }
             }
