@@ -22,6 +22,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from .._errors import Error
 from . import WITHHELD, Seat, call_text, digest_text, offload
+from ._langgraph_pause import close_dropped_calls
 from ._langgraph_provider import require_local
 
 
@@ -78,7 +79,7 @@ class ModelGuard:
                 text = self.seat.read(message.text).text
                 name, status = calls.pop(id), message.status
                 admitted.append(ToolMessage(text, tool_call_id=id, name=name, status=status))
-        return admitted
+        return close_dropped_calls(admitted)
 
     def _admit_request(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         # Middleware may have changed the model or the tools since set-up.

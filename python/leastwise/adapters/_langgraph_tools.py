@@ -8,12 +8,13 @@ from typing import Any
 
 from langchain.agents.middleware.shell_tool import _ShellToolInput
 from langchain_core.messages import ToolMessage, convert_to_messages
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, Send
 
 from . import Outcome, Seat, Ticket, offload
+from . import _langgraph_pause as pause
 from ._langgraph_model import text_of
 
 log = logging.getLogger("leastwise")
@@ -40,28 +41,33 @@ class ToolGuard:
         vars(self._node).update(
             _execute_tool_sync=self._run, _execute_tool_async=self._arun, _leastwise_guard=self
         )
+        pause.install(self._node)
 
     def _run(self, request: ToolCallRequest, *rest: Any) -> Any:
         ticket = self._permit(request)
         if isinstance(ticket, Outcome):
+            pause.pause_if_asked(ticket)
             return _message(request, ticket)
         try:
             result = self._execute(_checked(request, ticket), *rest)
-        except GraphBubbleUp:
-            raise
         except Exception as error:
+            if isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
+                pause.hold(ticket)
+                raise
             return self._fail(request, ticket, error)
         return self._finish(request, ticket, result)
 
     async def _arun(self, request: ToolCallRequest, *rest: Any) -> Any:
         ticket = await offload(self._permit, request)
         if isinstance(ticket, Outcome):
+            pause.pause_if_asked(ticket)
             return _message(request, ticket)
         try:
             result = await self._aexecute(_checked(request, ticket), *rest)
-        except GraphBubbleUp:
-            raise
         except Exception as error:
+            if isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
+                pause.hold(ticket)
+                raise
             return await offload(self._fail, request, ticket, error)
         return await offload(self._finish, request, ticket, result)
 
@@ -79,6 +85,8 @@ class ToolGuard:
             if call["args"].get("command") is None:
                 return self._seat.answer("Each command runs in a new shell.")
             return self._seat.execute(call["args"]["command"], "bash")
+        if resumed := self._seat.resume(pause.held(), request.tool.name, call["args"]):
+            return resumed
         ticket = self._seat.permit(request.tool.name, call["args"])
         if isinstance(ticket, Ticket):
             children = self._children.get(request.tool.name, ())

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _tools
+from .._agent import segment
 from .._errors import Denied, Error, NeedsApproval, ToolError
 from .._member import Member, Shown
 from .._team import current_team
-from .._values import Permit, Result
+from .._values import Permit, Result, with_handles
 
 NOT_AN_OBJECT = "Error: the arguments must be a JSON object."
 LANGUAGES = {"py": "python", "python3": "python", "sh": "bash", "shell": "bash"}
@@ -43,6 +44,11 @@ class Ticket:
     _member: Member = field(repr=False)
     _permit: Permit = field(repr=False)
     _since: int = field(repr=False)
+
+    @property
+    def id(self) -> str:
+        """The call's id, by which `Seat.resume` finds it again."""
+        return self._permit.id
 
     def report(self, result: object = None, *, error: object = None) -> Outcome:
         """Records what the tool returned or raised, and labels it. It never raises."""
@@ -108,6 +114,25 @@ class Seat:
             return _delivered(member, decided, since)
         except Exception as error:
             return _failed(member, error)
+
+    def resume(self, id: str | None, tool: str, args: Mapping[str, Any]) -> Ticket | None:
+        """The ticket of a call that was paused inside its tool, in any process. It never raises.
+
+        With none, have the call decided again. `id` may come from anywhere, since the record must
+        show that this live agent was allowed this very call, and that it has no result yet.
+        """
+        if id is None:
+            return None
+        with contextlib.suppress(Error):
+            member, lead = self._member(), current_team().lead
+            trace = lead._pool.request(lead._host, "GET", f"/v1/trace/{segment(id)}")
+            name, record = self.tools.get(tool, f"{self.server}.{tool}"), trace["causes"][0]
+            wanted = {"agent": member.agent.id, "tool": name, "args": args, "decision": "allow"}
+            is_open = wanted.items() <= record.items() and "result" not in trace
+            # What a handle stood for isn't in the record.
+            if is_open and with_handles(record["args"]) == args and member.agent.describe():
+                return Ticket(record["args"], member, Permit(id, dict(args)), member.passes(args))
+        return None
 
     def execute(self, code: str, language: str = "python") -> Outcome:
         """Runs code in the role's sandbox. It never raises."""
