@@ -39,12 +39,14 @@ def find_binary() -> str:
 
 class Process:
     def __init__(
-        self, policy: str | os.PathLike[str], state: str | os.PathLike[str] | None
+        self, policy: str | os.PathLike[str], state: str | os.PathLike[str] | None, observe: bool
     ) -> None:
         command = [find_binary(), "serve", "--listen=127.0.0.1:0", "--until-stdin-closes"]
         command.append(f"--policy={os.fspath(policy)}")
         if state is not None:
             command.append(f"--state={os.fspath(state)}")
+        if observe:
+            command.append("--observe")
         self._owner = os.getpid()
         self._ready = False
         self._early: list[str] = []

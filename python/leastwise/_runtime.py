@@ -22,12 +22,13 @@ StrPath = str | os.PathLike[str]
 MAX_CONVERSATIONS = 128
 
 
-def start(policy: StrPath = "leastwise.toml", state: StrPath | None = None) -> "Runtime":
+def start(policy: StrPath = "leastwise.toml", state: StrPath | None = None, *, observe: bool = False) -> "Runtime":
     """Starts a runtime on a free loopback port. It stops on `close`, or when this process dies.
 
-    `state` is by default the folder that the `leastwise` commands use for this policy.
+    `state` is by default the folder that the `leastwise` commands use for this policy. With
+    `observe`, calls that the policy would stop go ahead, and their records say so.
     """
-    process = Process(policy, state)
+    process = Process(policy, state, observe)
     try:
         runtime = connect(process.url, state=process.state)
     except BaseException:

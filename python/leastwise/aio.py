@@ -34,8 +34,8 @@ P = ParamSpec("P")
 T = TypeVar("T", "Agent", "Runtime", Team)
 
 
-def start(policy: StrPath = "leastwise.toml", state: StrPath | None = None) -> "Opening[Runtime]":
-    return Opening(lambda: Runtime(_runtime.start(policy, state)))
+def start(policy: StrPath = "leastwise.toml", state: StrPath | None = None, *, observe: bool = False) -> "Opening[Runtime]":
+    return Opening(lambda: Runtime(_runtime.start(policy, state, observe=observe)))
 
 
 def connect(

@@ -32,6 +32,11 @@ pub trait Disk {
         Variables::new()
     }
 
+    /// The runtime's own working folder, which a host that started it shares.
+    fn working_folder(&self) -> Option<String> {
+        None
+    }
+
     /// The account's home folder, which `~` means to a program that has no `HOME`.
     fn home(&self) -> Option<String> {
         None

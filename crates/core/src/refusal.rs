@@ -143,6 +143,7 @@ codes! {
     Expired "expired" "This agent has expired",
     Ended "ended" "This agent has ended",
     Revoked "revoked" "This agent was revoked",
+    ObservedRun "observed_run" "This run was only observed, and can't go on under enforcement",
     BadToken "bad_token" "This agent's token does not verify",
     BadProof "bad_proof" "The request lacks valid proof of this agent's key",
     SignatureNeeded "signature_needed"

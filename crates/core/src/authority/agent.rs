@@ -43,6 +43,7 @@ pub struct Agent {
     pub policy: String,
     /// And of the one that it was spawned under.
     pub born_under: String,
+    pub(super) observed: bool,
     grant: Grant,
     /// Its role's reach: as it was signed, and as the policy now has it if that differs.
     reach: Vec<Carried>,
@@ -109,6 +110,7 @@ impl Agent {
             policy: build_context.policy.digest.clone(),
             born_under: holder.policy.clone(),
             reach: versions(&holder.layers.reach, Some(holder), &[])?,
+            observed: ancestors.first().unwrap_or(holder).observed,
             grant,
             signed_layers,
         })

@@ -6,6 +6,7 @@ pub mod guards;
 pub mod isolation;
 pub mod layer;
 pub mod lifetime;
+pub mod observed;
 pub mod spawn;
 pub mod token;
 mod types;

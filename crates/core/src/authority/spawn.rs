@@ -2,6 +2,7 @@
 
 use super::grant::Carried;
 use super::layer::Layer;
+use super::observed::Waived;
 use super::token::{self, Added, Confirmation, Layers, Link};
 pub use super::types::{Issued, Origin, Spawn};
 use super::wording::SpawnFault;
@@ -20,7 +21,7 @@ impl Spawn<'_> {
         signer: &Signatory,
         now: Time,
     ) -> Result<Issued, Refusal> {
-        let role = self.permitted_role(policy)?;
+        let (role, waived) = self.permitted_role(policy)?;
         let (parent, run, params) = match self.origin {
             Origin::Host { run, params } | Origin::Conversation { run, params } => {
                 (None, run, params)
@@ -55,6 +56,7 @@ impl Spawn<'_> {
             iat: now / 1000,
             exp: (expires + 999) / 1000,
             cred: self.credential_digest.into(),
+            observed: parent.is_none() && self.observing,
             policy: policy.digest.clone(),
             params: if parent.is_some() { Params::new() } else { params.clone() },
             lasting: parent.is_none() && self.origin.is_lasting(),
@@ -64,31 +66,34 @@ impl Spawn<'_> {
                 reach: reach.json().to_owned(),
             },
         };
-        Ok(Issued { link: signer.sign(token::TYPE, &link)?, expires })
+        Ok(Issued { link: signer.sign(token::TYPE, &link)?, expires, waived })
     }
 
-    fn permitted_role<'p>(&self, policy: &'p Policy) -> Result<&'p Role, Refusal> {
+    fn permitted_role<'p>(
+        &self,
+        policy: &'p Policy,
+    ) -> Result<(&'p Role, Option<Waived>), Refusal> {
         let (name, role) = (self.role, policy.role(self.role)?);
         let refuse = |fault: SpawnFault| Err(fault.refusal(policy, name));
-        let parent = match self.origin {
+        let (parent, waived) = match self.origin {
             Origin::Host { params, .. } | Origin::Conversation { params, .. } => {
                 if role.entry.is_none() {
                     return refuse(SpawnFault::NotAnEntry);
                 }
-                return params::check(&role.params, params).map(|()| role);
+                return params::check(&role.params, params).map(|()| (role, None));
             }
             Origin::Caller(parent) => {
                 if role.service.is_none() || !policy.role(&parent.role)?.requests.contains_key(name)
                 {
                     return refuse(SpawnFault::NotAServiceOf(parent));
                 }
-                parent
+                (parent, None)
             }
             Origin::Parent { parent, .. } => {
-                if !policy.role(&parent.role)?.spawns.contains_key(name) {
-                    return refuse(SpawnFault::NotSpawnedBy(parent));
-                }
-                parent
+                let edge = policy.role(&parent.role)?.spawns.get(name).map(drop);
+                let edge =
+                    edge.ok_or_else(|| SpawnFault::NotSpawnedBy(parent).refusal(policy, name));
+                (parent, parent.waive_spawn(role, edge)?)
             }
         };
         if role.level > parent.max_grant {
@@ -97,7 +102,7 @@ impl Spawn<'_> {
         if parent.ancestors.len() as u64 >= parent.max_depth {
             return refuse(SpawnFault::TooDeep(parent));
         }
-        Ok(role)
+        Ok((role, waived))
     }
 
     /// The layers that the child carries and that no earlier link holds.

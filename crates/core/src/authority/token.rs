@@ -116,6 +116,7 @@ fn check_link(
             ),
             (link.prev == Some(digest(parent_jws)), "follows another link than the one before it"),
             (link.run == parent.run && link.params.is_empty(), "leaves its parent's run"),
+            (!link.observed, "says that its run is observed, as only the first may"),
             (link.level <= parent.max_grant, "has a level above its parent's `max_grant`"),
             (link.exp <= parent.exp, "outlives its parent"),
             (link.depth == parent.depth + 1, "misstates its depth"),

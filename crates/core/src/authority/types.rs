@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use super::agent::Agent;
 use super::grant::Carried;
 use super::lifetime::Status;
+use super::observed::Waived;
 use crate::Time;
 use crate::policy::{Level, Params};
 use crate::route::Hop;
@@ -25,6 +26,8 @@ pub struct Spawn<'a> {
     pub key: PublicKey,
     pub own_key: bool,
     pub credential_digest: &'a str,
+    /// The operator started this process to observe. It counts only for a run's first agent.
+    pub observing: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +66,8 @@ impl<'a> Origin<'a> {
 pub struct Issued {
     pub link: String,
     pub expires: Time,
+    /// Why the spawn would have been refused, were its run not observed.
+    pub waived: Option<Waived>,
 }
 
 /// The claims of one link. The parent's key signs it, or for a run's first agent a root key.
@@ -94,6 +99,9 @@ pub struct Link {
     pub exp: i64,
     /// The digest of the holder's credential, so that an edit of the store can't swap it.
     pub cred: String,
+    /// The run is observed, and not enforced. Only the first link can say so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub observed: bool,
     /// The digest of the policy that the layers came from.
     pub policy: String,
     /// Only the first link has them.

@@ -71,3 +71,8 @@ pub(super) fn edge_is_new(code: Code) -> Refusal {
     Refusal::new(code, "this edge was added after the agent was spawned")
         .with_fix("use a new agent")
 }
+
+pub(super) fn observed_run() -> Refusal {
+    let reason = "this run was opened while observing, and this runtime enforces";
+    Refusal::new(Code::ObservedRun, reason).with_fix("open a new run, or another conversation")
+}

@@ -36,3 +36,15 @@ pub(super) fn protected(selector: &Selector) -> Refusal {
     let reason = format!("{argument} leads to the policy, a secret or the runtime's state");
     Refusal::new(Code::ProtectedPath, reason)
 }
+
+pub(super) fn protected_string() -> Refusal {
+    let reason = "an argument may lead to the policy, a secret or the runtime's state, which \
+                  observing doesn't open";
+    Refusal::new(Code::ProtectedPath, reason)
+        .with_fix("if it is no path, list it as `content` in the tool's profile")
+}
+
+pub(super) fn too_many_strings(most: usize) -> Refusal {
+    let reason = format!("observing lets no call through that has over {most} different strings");
+    Refusal::new(Code::TooLarge, reason).with_fix("describe the tool, and give it a rule")
+}

@@ -12,6 +12,7 @@ use super::judge::{Charges, Judge, LayerVerdict};
 use super::matching::LayerMatch;
 use super::{Call, Examined, Ledger, wording};
 use crate::authority::agent::Agent;
+use crate::authority::observed::Waived;
 use crate::refusal::Refusal;
 use crate::trust::Marks;
 use crate::trust::sources::Fact;
@@ -25,7 +26,7 @@ pub fn decide<L: Ledger>(
     marks: Marks,
     ledger: &mut L,
 ) -> Result<Verdict, L::Error> {
-    let Examined { call, outcome, .. } = examined;
+    let Examined { call, outcome, mut waiver, .. } = examined;
     let matched = match outcome {
         Ok(matched) => matched,
         Err(refusal) => return Ok(Verdict::Deny(refusal)),
@@ -51,7 +52,10 @@ pub fn decide<L: Ledger>(
                 question.get_or_insert((cause, layer));
             }
             LayerVerdict::Deny(cause) => {
-                return Ok(Verdict::Deny(wording::refusal(&cause, &layer.carried, &call.tool)));
+                let why = wording::refusal(&cause, &layer.carried, &call.tool);
+                if let Err(why) = waiver.waive(caller, false, why) {
+                    return Ok(Verdict::Deny(why));
+                }
             }
         }
     }
@@ -64,11 +68,17 @@ pub fn decide<L: Ledger>(
         let sources = rule.map(|rule| rule.vouch.clone()).unwrap_or_default();
         let by = |(at, claim)| judge.vouching.by_anyone(at, claim, &sources);
         let vouchers = claims.iter().enumerate().map(by).collect::<Result<Vec<_>, _>>()?;
-        let offer = judge.offer(layers, &vouchers)?;
-        let values = claims.iter().cloned().zip(vouchers).collect();
         let why = wording::refusal(&cause, &layer.carried, &call.tool);
-        return Ok(Verdict::Ask(Question { call, why, values, offer }));
+        if let Err(why) = waiver.waive(caller, true, why) {
+            let offer = judge.offer(layers, &vouchers)?;
+            let values = claims.iter().cloned().zip(vouchers).collect();
+            return Ok(Verdict::Ask(Question { call, why, values, offer }));
+        }
     }
+    let waived = match waiver.close() {
+        Ok(waived) => waived,
+        Err(refusal) => return Ok(Verdict::Deny(refusal)),
+    };
     let (vouched, charges) = (judge.vouching.vouched(), judge.charges);
     let facts = matched.links_written.made_up(|fact| ledger.knows(fact))?;
     let as_handle = matched.as_handle();
@@ -89,6 +99,7 @@ pub fn decide<L: Ledger>(
         remembered,
         vouched,
         facts,
+        waived,
         delivery: Delivery {
             marks: echoed | matched.marks | read,
             tool: matched.tool,
@@ -106,7 +117,7 @@ pub enum Verdict {
     Deny(Refusal),
 }
 
-/// Proof that every layer allowed a call. It owns the arguments that were checked.
+/// Proof that every layer allowed a call, or was waived. It owns the arguments that were checked.
 #[derive(Debug)]
 pub struct Permit {
     call: Call,
@@ -119,6 +130,7 @@ pub struct Permit {
     remembered: BTreeSet<String>,
     vouched: BTreeSet<String>,
     facts: BTreeSet<Fact>,
+    waived: Option<Waived>,
 }
 
 impl Permit {

@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 use super::cause::ruled_out;
 use super::claims::claims;
 use super::matching::LayerMatch;
+use super::observing::Waiver;
 use super::{branches, git, widening, wording};
 use crate::Disk;
 use crate::authority::grant::Grant;
 use crate::policy::rule::{VouchSource, server_of};
-use crate::policy::{Policy, Tool};
+use crate::policy::{Policy, Server, Tool};
 use crate::refusal::{Code, Refusal};
 use crate::trust::handle::{self, HandleOrigin, Held};
 use crate::trust::vouch::Claim;
@@ -62,7 +63,8 @@ pub struct Examined {
     pub(super) call: Call,
     pub(super) outcome: Result<Matched, Refusal>,
     /// For the first layer that has no rule for it.
-    unmatched: Option<Refusal>,
+    pub(super) unmatched: Option<Refusal>,
+    pub(super) waiver: Waiver,
 }
 
 #[derive(Debug)]
@@ -90,10 +92,10 @@ impl Call {
         let unmatched = layers.find_map(|layer| {
             Some(wording::refusal(layer.miss.as_ref()?, &layer.carried, &self.tool))
         });
-        Examined { call: self, outcome, unmatched }
+        Examined { call: self, outcome, unmatched, waiver: Waiver::default() }
     }
 
-    fn check_name(&self, context: &Context) -> Result<(), Refusal> {
+    pub(super) fn check_name(&self, context: &Context) -> Result<(), Refusal> {
         context.policy.tool(&self.tool)?;
         match ruled_out(context.policy, context.grant, &self.tool) {
             Some((carried, cause)) => Err(wording::refusal(&cause, carried, &self.tool)),
@@ -102,9 +104,16 @@ impl Call {
     }
 
     pub(super) fn matched(&mut self, context: &Context) -> Result<Matched, Refusal> {
-        let Context { policy, grant, .. } = context;
-        let (server, tool) = policy.tool(&self.tool)?;
+        self.matched_as(context.policy.tool(&self.tool)?, context, Err)
+    }
 
+    pub(super) fn matched_as(
+        &mut self,
+        (server, tool): (&Server, &Arc<Tool>),
+        context: &Context,
+        undeclared: impl FnOnce(Refusal) -> Result<(), Refusal>,
+    ) -> Result<Matched, Refusal> {
+        let Context { policy, grant, .. } = context;
         let schema = context.schema.clone()?;
         if !self.args.is_object() {
             return Err(Refusal::new(Code::Malformed, "`args` must be an object"));
@@ -114,7 +123,7 @@ impl Call {
         if Arc::ptr_eq(tool, &server.feature) {
             self.check_feature()?;
         } else {
-            self.check_declared(tool, schema.or(tool.schema_json()), grant)?;
+            self.check_declared(tool, schema.or(tool.schema_json()), grant).or_else(undeclared)?;
         }
         let mut earlier = Vec::new();
         let paths =
@@ -176,7 +185,7 @@ impl Examined {
     /// Whether every layer has a rule for it, budgets and marks aside. Lists are filtered by this.
     pub fn is_matched(&self) -> bool {
         let matches = |layer: &LayerMatch| layer.miss.is_none() || layer.carried.asks();
-        self.outcome.as_ref().is_ok_and(|matched| matched.layers.iter().all(matches))
+        self.outcome.as_ref().is_ok_and(|it| self.waiver.is_open || it.layers.iter().all(matches))
     }
 
     /// Why a layer has no rule for it, if one hasn't. For what is held already, and can't ask.

@@ -13,6 +13,7 @@ mod git;
 mod judge;
 mod ledger;
 mod matching;
+mod observing;
 mod preview;
 pub mod questions;
 mod samples;

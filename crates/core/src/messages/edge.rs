@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::envelope::{Body, Message, MessageKind};
 use super::wording::{self, no_edge, no_task_edge};
 use crate::authority::agent::Agent;
+use crate::authority::observed::Waived;
 use crate::policy::schema::Schema;
 use crate::policy::{Outline, Policy};
 use crate::refusal::Refusal;
@@ -16,12 +17,12 @@ pub(crate) fn check(
     from: &Agent,
     to: &Agent,
     message: &Message,
-) -> Result<(), Refusal> {
+) -> Result<Option<Waived>, Refusal> {
     if from.run != to.run {
         return Err(wording::leaves_run());
     }
     let task = |name: &str| policy.tasks.get(name).ok_or_else(|| wording::no_task(name));
-    match (message.kind, message.task.as_deref(), &message.reply_to) {
+    let checked = match (message.kind, message.task.as_deref(), &message.reply_to) {
         (MessageKind::Note, None, None) => check_any(policy, from, to, Via::Note),
         (MessageKind::Report, None, None) => check_any(policy, from, to, Via::Report),
         (MessageKind::Request, Some(name), None) => {
@@ -36,7 +37,20 @@ pub(crate) fn check(
         (MessageKind::Reply, Some(name), Some(_)) => {
             task(name)?.reply.as_ref().map_or(Ok(()), |schema| check_body(schema, &message.body))
         }
-        (kind, ..) => Err(wording::misshapen(kind)),
+        (kind, ..) => return Err(wording::misshapen(kind)),
+    };
+    waive(from, message.kind, checked)
+}
+
+/// In an observed run, free text goes without its edge. It still passes on its sender's limits.
+pub fn waive(
+    from: &Agent,
+    kind: MessageKind,
+    edge: Result<(), Refusal>,
+) -> Result<Option<Waived>, Refusal> {
+    match (kind, edge) {
+        (MessageKind::Note | MessageKind::Report, Err(why)) => from.waive(false, why).map(Some),
+        (_, edge) => edge.map(|()| None),
     }
 }
 

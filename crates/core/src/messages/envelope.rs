@@ -52,7 +52,7 @@ impl Message {
         now: Time,
     ) -> Result<Sealed, Refusal> {
         let from = sender.agent;
-        edge::check(policy, from, to, &self)?;
+        let waived = edge::check(policy, from, to, &self)?;
         let ttl = ttl.map_or(policy.message_ttl, |asked| asked.min(policy.message_ttl));
         let last = if self.kind.informs() { to.exp } else { from.exp };
         let exp = ((now + ttl.as_millis() as Time + 999) / 1000).min(last);
@@ -82,7 +82,7 @@ impl Message {
         let mut envelope = sender.key.sign(TYPE, &claims)?;
         envelope.extend(bytes.map(|bytes| format!("~{}", URL_SAFE_NO_PAD.encode(bytes))));
         check_size(&envelope)?;
-        Ok(Sealed { envelope, expires: exp * 1000 })
+        Ok(Sealed { envelope, expires: exp * 1000, waived })
     }
 }
 

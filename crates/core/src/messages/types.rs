@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::Time;
 use crate::authority::agent::{AcquiredLayers, Agent};
+use crate::authority::observed::Waived;
 use crate::json::{self, digest};
 use crate::signing::jws::Signatory;
 use crate::trust::Marks;
@@ -69,6 +70,8 @@ pub struct Message {
 pub struct Sealed {
     pub envelope: String,
     pub expires: Time,
+    /// Why it would have been refused, were its run not observed.
+    pub waived: Option<Waived>,
 }
 
 /// The sender's side of a message, at one moment.

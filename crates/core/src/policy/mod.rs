@@ -156,6 +156,15 @@ impl Policy {
         })
     }
 
+    /// The same for an observed call, where a host's tool may be one that no profile describes.
+    pub fn tool_or_assumed(&self, name: &str) -> Result<(&Server, &Arc<Tool>), Refusal> {
+        self.tool(name).or_else(|unknown| {
+            let parts = name.split_once('.').filter(|(_, tool)| !["", "*"].contains(tool));
+            let server = parts.and_then(|(server, _)| self.servers.get(server));
+            server.map(|server| (server, &server.unprofiled)).ok_or(unknown)
+        })
+    }
+
     /// What each server says of a kind of value. A kind's name means the same on all of them.
     pub fn kinds<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a ValueKind> {
         self.servers.values().filter_map(move |server| server.kinds.get(name))

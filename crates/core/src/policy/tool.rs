@@ -32,7 +32,7 @@ pub struct Tool {
     pub vouches: Vec<VouchingField>,
     /// It reaches whatever lies beneath a path.
     pub recursive: bool,
-    /// Its result only names things that exist. No verdict rests on this.
+    /// Its result only names things that exist. No enforced verdict rests on this.
     pub lists_names: bool,
     /// It takes whatever lies beneath a path somewhere else.
     pub moves: bool,

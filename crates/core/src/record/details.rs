@@ -124,6 +124,16 @@ impl Details {
         }
     }
 
+    /// What would have been decided, of a thing that went ahead because its run is observed.
+    pub fn would(&self) -> Option<Verdict> {
+        match self {
+            Self::Spawn(Spawn { would, .. })
+            | Self::Call(Call { would, .. })
+            | Self::Message(Message { would, .. }) => *would,
+            _ => None,
+        }
+    }
+
     pub fn refusal(&self) -> Option<&Refusal> {
         match self {
             Self::Spawn(Spawn { refusal, .. })

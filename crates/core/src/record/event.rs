@@ -30,6 +30,8 @@ pub struct Event<D = Details> {
     pub agent: Option<String>,
     /// The id of the record that led to this one.
     pub cause: Option<String>,
+    /// Whether its run is observed. If that is not said, the store looks it up as it appends.
+    pub observed: Option<bool>,
     /// The W3C header of the request that made it.
     pub traceparent: Option<String>,
     pub details: D,
@@ -42,20 +44,25 @@ impl<D: Into<Details>> Event<D> {
     /// One that belongs to no run.
     pub fn new(id: &str, traceparent: Option<String>, details: D) -> Self {
         let id = id.into();
-        Self { id, run: None, agent: None, cause: None, traceparent, details, stored: None }
+        let (run, agent, cause, observed) = (None, None, None, None);
+        Self { id, run, agent, cause, observed, traceparent, details, stored: None }
     }
 
     /// The same as an event of any kind.
     pub fn finish(self) -> Event {
-        let Self { id, run, agent, cause, traceparent, details, stored } = self;
+        let Self { id, run, agent, cause, observed, traceparent, details, stored } = self;
         let details = details.into();
         // A result belongs to the trace of its call, whichever request brought it.
         let traceparent = traceparent.filter(|_| !matches!(details, Details::Result(_)));
-        Event { id, run, agent, cause, traceparent, details, stored }
+        Event { id, run, agent, cause, observed, traceparent, details, stored }
     }
 }
 
 impl Event {
+    pub fn is_observed(&self) -> bool {
+        self.observed == Some(true)
+    }
+
     /// All that follows the ids, for printing.
     pub fn members(&self) -> Object {
         let written = || match serde_json::to_value(Members(self)) {
@@ -88,6 +95,7 @@ impl Serialize for Event {
         self.run.write("run", &mut map)?;
         self.agent.write("agent", &mut map)?;
         self.cause.write("cause", &mut map)?;
+        self.observed.filter(|is| *is).write("observed", &mut map)?;
         self.write_members(&mut map)?;
         map.end()
     }
@@ -95,10 +103,11 @@ impl Serialize for Event {
 
 impl<'de> Deserialize<'de> for Event {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Stored { kind, id, run, agent, cause, members } = Stored::deserialize(deserializer)?;
+        let Stored { kind, id, run, agent, cause, observed, members } =
+            Stored::deserialize(deserializer)?;
         let traceparent = String::read(TRACEPARENT, &members);
         let details = Details::read(&kind, &members);
-        Ok(Self { id, run, agent, cause, traceparent, details, stored: Some(members) })
+        Ok(Self { id, run, agent, cause, observed, traceparent, details, stored: Some(members) })
     }
 }
 
@@ -110,6 +119,7 @@ struct Stored {
     run: Option<String>,
     agent: Option<String>,
     cause: Option<String>,
+    observed: Option<bool>,
     #[serde(flatten)]
     members: Object,
 }

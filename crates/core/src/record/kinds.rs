@@ -48,6 +48,8 @@ layouts! {
         task: Option<String>,
         narrow: Value,
         decision: Option<Verdict>,
+        /// What would have been decided, were the run not observed. `refusal` says why.
+        would: Option<Verdict>,
         expires: Option<String>,
         mode: Option<AgentMode>,
         /// The id of its key, if the runtime doesn't hold that.
@@ -83,6 +85,8 @@ layouts! {
         /// The agents whose text its result holds.
         writers: Writers,
         decision: Verdict,
+        /// What would have been decided, were the run not observed. `refusal` says why.
+        would: Option<Verdict>,
         /// The question that it waits for, or whose answer let it through.
         approval: Option<String>,
         /// The questions whose remembered answers vouched for it.
@@ -130,6 +134,8 @@ layouts! {
         reply_to: Option<String>,
         body_sha256: Option<String>,
         decision: Verdict,
+        /// What would have been decided, were the run not observed. `refusal` says why.
+        would: Option<Verdict>,
         @traceparent
         envelope_sha256: Option<String>,
         bytes: Option<usize>,

@@ -4,8 +4,9 @@ use serde::de::IntoDeserializer;
 use serde::de::value::Error;
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::authority::observed::Waived;
 use crate::messages::envelope::MessageKind;
-use crate::refusal::Code;
+use crate::refusal::{Code, Refusal};
 
 macro_rules! words {
     ($(
@@ -51,6 +52,13 @@ words! {
 
     /// What an operator's credential is for.
     Duty { Host "host", Approver "approver" }
+}
+
+impl Verdict {
+    /// A record's `would` and `refusal`.
+    pub fn waived(waived: Option<&Waived>) -> (Option<Self>, Option<Refusal>) {
+        waived.map(|it| (if it.asks { Self::Ask } else { Self::Deny }, it.refusal.clone())).unzip()
+    }
 }
 
 /// How a call, a connection or the lease of a secret turned out.

@@ -41,6 +41,7 @@ fn issue(team: &Team, origin: Origin, role: &str, millis: Option<u64>) -> Result
         key: team.root.derive("ag_new").public(),
         own_key: false,
         credential_digest: "",
+        observing: false,
     };
     spawn.issue(&team.policy, &team.disk, &Signatory::Held(team.key(0)), NOW)
 }

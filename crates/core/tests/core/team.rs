@@ -153,6 +153,7 @@ impl Team {
             key: self.root.derive(&id).public(),
             own_key: false,
             credential_digest: "",
+            observing: false,
         };
         chain.push(spawn.issue(&self.policy, &self.disk, &Signatory::Held(signer), NOW)?.link);
         self.agents.push(self.holder(chain.clone())?);

@@ -68,6 +68,8 @@ pub struct Principal {
     /// Fires once this process learns that the agent is over, to end its work in flight.
     pub gone: CancellationToken,
     ending: OnceLock<Refusal>,
+    /// The refusal of an observed agent, in a process that enforces.
+    mode: Result<(), Refusal>,
     pub(crate) pace: Arc<Mutex<Pace>>,
     /// The latest host calls whose results are still to come. The record has the others.
     awaited: Mutex<VecDeque<Awaited>>,
@@ -85,6 +87,7 @@ impl Principal {
         row: &AgentRow,
         born_as: Option<Outline>,
         secrets: Arc<RunSecrets>,
+        observing: bool,
     ) -> Self {
         let agent = Arc::new(agent);
         Self {
@@ -93,6 +96,7 @@ impl Principal {
             expires: row.expires,
             born_as,
             secrets,
+            mode: agent.check_mode(observing),
             marks: Mutex::new(row.marks),
             informed: Mutex::default(),
             mounted: Mutex::default(),
@@ -182,6 +186,7 @@ impl Principal {
         Ok(row.and_then(|row| {
             row.status_at(now).check()?;
             self.agent().check_current(roots, now)?;
+            self.mode.clone()?;
             Ok(row)
         }))
     }
@@ -203,7 +208,7 @@ impl Principal {
 
     /// Why it is over, if this process knows that it is.
     pub fn ending(&self) -> Option<Refusal> {
-        self.ending.get().cloned().or_else(|| {
+        self.ending.get().or(self.mode.as_ref().err()).cloned().or_else(|| {
             (ids::now() >= self.expires).then(|| Status::Expired.check().err()).flatten()
         })
     }
@@ -220,6 +225,7 @@ impl Principal {
             run: Some(self.run.clone()),
             agent: me.clone(),
             cause: me,
+            observed: Some(self.agent().is_observed()),
             ..store::event(id, details)
         }
     }

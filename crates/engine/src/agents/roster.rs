@@ -142,7 +142,7 @@ impl Agents {
         let credential = agent.credential_digest.clone();
         let born_as = self.born_as(&agent).await?;
         let secrets = self.state.secrets_of(&agent);
-        let fresh = Arc::new(Principal::new(agent, &row, born_as, secrets));
+        let fresh = Arc::new(Principal::new(agent, &row, born_as, secrets, self.state.is_observing()));
         self.learn_secrets(&fresh).await;
         let (principal, may_have_ended) = {
             let known = &mut *self.roster.0.lock();
@@ -196,14 +196,17 @@ impl Agents {
 
     /// A call against an agent's layers alone. Nothing is allowed by this.
     pub(crate) fn examine(&self, agent: &Agent, call: Call) -> Examined {
-        call.examine(&Context {
-            policy: self.policies.current(),
-            grant: agent.grant(),
-            disk: &LocalDisk,
-            schema: Ok(None),
-            handles: &Default::default(),
-            key_files: &[],
-        })
+        call.examine_for(
+            agent,
+            &Context {
+                policy: self.policies.current(),
+                grant: agent.grant(),
+                disk: &LocalDisk,
+                schema: Ok(None),
+                handles: &Default::default(),
+                key_files: &[],
+            },
+        )
     }
 
     /// Tells this process's work in flight that these agents are over.

@@ -34,6 +34,7 @@ pub struct State {
     /// Takes out the operator's secrets. Text of a run's goes through that run's redactor.
     pub redactor: Arc<Redactor>,
     runs: OpenRuns,
+    pub(crate) observing: bool,
 }
 
 impl State {
@@ -94,11 +95,16 @@ impl State {
         });
         let store =
             Store::open(&address, keyholder).map_err(|fault| store_error(&address, fault))?;
-        Ok(Self { folder, keys, store, redactor, runs })
+        Ok(Self { folder, keys, store, redactor, runs, observing: false })
     }
 
     pub(crate) fn secrets_of(&self, agent: &Agent) -> Arc<RunSecrets> {
         self.runs.open((&agent.run, &agent.root), &self.keys, &self.store, &self.redactor)
+    }
+
+    /// Whether the operator started this process to observe the runs that it opens.
+    pub fn is_observing(&self) -> bool {
+        self.observing
     }
 
     /// Whether opening the folder would migrate its store, after which an older version refuses it.

@@ -173,7 +173,7 @@ impl Calls {
         let (keys, cause) =
             (self.state.keys.current()?, self.cause(principal, options.cause.as_deref()).await);
         // No server is started or asked anything for a call that its name already rules out.
-        let reachable = principal.ending().is_none() && agent.grant().names(&call.tool);
+        let reachable = principal.ending().is_none() && agent.may_try(&call.tool);
         let located = if reachable {
             self.locate(principal, &call, options).await
         } else {
@@ -193,14 +193,17 @@ impl Calls {
                 .lock()
                 .add(format!("{} (behind the handle {id})", handle.source), &handle.value);
         }
-        let mut examined = call.examine(&Context {
-            policy: self.policies.current(),
-            grant: agent.grant(),
-            disk: &LocalDisk,
-            schema,
-            handles,
-            key_files: &keys.files,
-        });
+        let mut examined = call.examine_for(
+            &agent,
+            &Context {
+                policy: self.policies.current(),
+                grant: agent.grant(),
+                disk: &LocalDisk,
+                schema,
+                handles,
+                key_files: &keys.files,
+            },
+        );
 
         usable.unwrap_or_else(|refusal| examined.refuse(refusal));
         let reviewed = self.review(&agent, &mut examined, handles).await?;
@@ -269,7 +272,10 @@ impl Calls {
         if tool == EXEC {
             self.sandboxes.launcher()?;
         }
-        if self.policies.current().tool(tool)?.0.is_host() {
+        let policy = self.policies.current();
+        let is_observed = principal.agent().observes(tool);
+        let found = if is_observed { policy.tool_or_assumed(tool) } else { policy.tool(tool) };
+        if found?.0.is_host() {
             if !is_built_in(tool) && !handle::mentioned(args)?.is_empty() {
                 principal.isolation().check_handle_for_host()?;
             }

@@ -69,7 +69,7 @@ impl Catalog {
         })
     }
 
-    /// The upstreams that an agent's own rules name.
+    /// The upstreams that an agent's own rules name, or for an observed one all.
     pub fn servers_of(&self, principal: &Principal) -> Vec<(&String, &Server)> {
         let agent = principal.agent();
         let named: BTreeSet<&str> = agent
@@ -84,7 +84,8 @@ impl Catalog {
             .current()
             .servers
             .iter()
-            .filter(|(name, server)| !server.is_host() && named.contains(name.as_str()))
+            .filter(|(_, server)| !server.is_host())
+            .filter(|(name, _)| agent.is_observed() || named.contains(name.as_str()))
             .collect()
     }
 
@@ -97,7 +98,12 @@ impl Catalog {
             .map(String::from)
             .collect();
         names.extend(self.upstreams.known_tools());
-        names.into_iter().filter(|tool| agent.grant().names(tool)).collect()
+        for (name, server) in &self.policies.current().servers {
+            let described = server.tools.keys().filter(|_| server.is_host() && agent.is_observed());
+            names
+                .extend(described.map(|it| format!("{name}.{it}")).filter(|it| agent.observes(it)));
+        }
+        names.into_iter().filter(|tool| agent.may_try(tool)).collect()
     }
 
     /// The definitions of the tools that an agent could call, under the names that it sees. A
@@ -106,7 +112,7 @@ impl Catalog {
         let agent = &principal.agent();
         let lists = self.servers_of(principal).into_iter().map(async |(name, server)| {
             let tools = self.upstreams.tools(name, principal).await.into_iter();
-            let visible = tools.filter(|(tool, _)| agent.grant().names(&format!("{name}.{tool}")));
+            let visible = tools.filter(|(tool, _)| agent.may_try(&format!("{name}.{tool}")));
             let shown = |(tool, definition): (String, Arc<Value>)| {
                 let mut definition = renamed(Value::clone(&definition), server, &tool);
                 // A client would reject a handle in place of the structured result that it was
@@ -246,7 +252,7 @@ impl Catalog {
 
     fn granting(&self, principal: &Principal, listing: Listing) -> Vec<(&String, &Server)> {
         let granted =
-            |name: &str| principal.agent().grant().names(&format!("{name}:{}", listing.feature()));
+            |name: &str| principal.agent().may_try(&format!("{name}:{}", listing.feature()));
         self.servers_of(principal).into_iter().filter(|(name, _)| granted(name)).collect()
     }
 

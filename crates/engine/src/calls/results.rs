@@ -201,7 +201,7 @@ impl Calls {
             .filter(|event| event.agent.as_ref() == Some(&principal.id));
         let awaited = event.and_then(|Event { id, details, .. }| {
             let Details::Call(call) = details else { return None };
-            let (server, tool) = self.policies.current().tool(&call.tool).ok()?;
+            let (server, tool) = self.policies.current().tool_or_assumed(&call.tool).ok()?;
             let delivery = Delivery {
                 tool: tool.clone(),
                 marks: call.result_marks,

@@ -79,6 +79,9 @@ impl CallTransaction<'_, '_> {
                 let planted = planted.filter(|(value, _)| !is_vouched(&verdict, value));
                 self.event.details.planted = planted.map(|(_, planted)| planted).collect();
                 match verdict {
+                    calls::Verdict::Allow(permit) if self.waives_a_secret(&permit) => {
+                        questions::secret_in_call().into()
+                    }
                     calls::Verdict::Allow(permit) => {
                         return self.allow(permit, agent, row.marks).map(|done| Some(Ok(done)));
                     }
@@ -99,10 +102,16 @@ impl CallTransaction<'_, '_> {
         Ok(Some(Err(stop)))
     }
 
+    /// No person could have said yes to such a call, so observing doesn't either.
+    fn waives_a_secret(&self, permit: &Permit) -> bool {
+        permit.waived().is_some() && self.redactor.take_out(&mut permit.call().args.clone())
+    }
+
     fn allow(mut self, permit: Permit, agent: &Agent, had: Marks) -> store::Result<RecordedPermit> {
         let (delivery, call) = (permit.delivery(), &mut self.event.details);
         call.writers = delivery.writers.clone();
         call.decision = record::Verdict::Allow;
+        (call.would, call.refusal) = record::Verdict::waived(permit.waived());
         call.approval = permit.approval().map(String::from);
         call.remembered = permit.remembered().iter().cloned().collect();
         call.result_marks = delivery.marks;

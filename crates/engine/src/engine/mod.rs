@@ -67,9 +67,26 @@ impl Engine {
         store: Option<&str>,
         door: Option<IsolatedDoor>,
     ) -> Result<Arc<Self>, Error> {
+        Self::start_as(false, file, state, store, door).await
+    }
+
+    /// If it is `observing`, each run that it opens is observed, and not enforced.
+    pub async fn start_as(
+        observing: bool,
+        file: &Path,
+        state: Option<&Path>,
+        store: Option<&str>,
+        door: Option<IsolatedDoor>,
+    ) -> Result<Arc<Self>, Error> {
         let folder = State::locate(file, state)?;
         let policies = Policies::new(policies::load(file, &folder)?.into());
-        let state = State::create(folder, store, None)?;
+        let mut state = State::create(folder, store, None)?;
+        state.observing = observing;
+        if observing {
+            tracing::warn!(
+                "observing: in new runs, calls that the policy would stop go ahead"
+            );
+        }
         let running = CancellationToken::new();
         tokio::spawn(
             running.clone().run_until_cancelled_owned(clear_old_runs(state.store.clone())),

@@ -87,6 +87,7 @@ impl Alert {
         let summary = role
             .iter()
             .map(String::as_str)
+            .chain(event.is_observed().then_some("(observed)"))
             .chain([sign.summary.as_str()])
             .collect::<Vec<_>>()
             .join(" ");

@@ -45,7 +45,9 @@ impl Monitor {
         if is_approved && alert.count == 1 && alert.kind != Kind::Novelty {
             return Ok(());
         }
-        if let Some(scope) = settings.revoke.get(alert.kind.name()).filter(|_| !asks) {
+        // Revoking for a verdict that was waived would enforce it after all, and more harshly.
+        let may_revoke = !asks && record.event.details.would().is_none();
+        if let Some(scope) = settings.revoke.get(alert.kind.name()).filter(|_| may_revoke) {
             alert.revoked |= revoke(tx, &record.event, *scope)?;
         }
         if alert.count == 1 && settings.webhook.is_some() {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use leastwise_core::Time;
 use leastwise_core::authority::agent::Agent;
 use leastwise_core::json::digest;
+use leastwise_core::messages::edge;
 use leastwise_core::messages::envelope::{Body, Message, MessageKind, Sealed, Sender};
 use leastwise_core::messages::reply::{self, SentRequest};
 use leastwise_core::policy::Policy;
@@ -64,10 +65,11 @@ impl Posting {
         draft: &Draft,
     ) -> Result<Self, Refusal> {
         let (kind, task) = (message.kind, message.task.as_deref());
-        spawner
+        let was_edge = spawner
             .agents
             .check_was_edge(&from, Code::NoEdge, |role| role.sends(kind, task, &to.role))
-            .await?;
+            .await;
+        let (would, refusal) = Verdict::waived(edge::waive(&from, kind, was_edge)?.as_ref());
         let mut handles = BTreeSet::new();
         if let Body::Json(body) = &mut message.body {
             spawner.state.secrets_of(&from).redactor.value(body);
@@ -81,11 +83,14 @@ impl Posting {
             reply_to: message.reply_to.clone(),
             body_sha256: Some(message.body.digest()),
             decision: Verdict::Allow,
+            would,
+            refusal,
             ..Default::default()
         };
         let event = Event {
             run: Some(from.run.clone()),
             agent: Some(from.id.clone()),
+            observed: Some(from.is_observed()),
             ..store::event(&message.id, details)
         };
         let (key, time) = (draft.signer.clone(), draft.time);
@@ -121,6 +126,9 @@ impl Posting {
         event.details.envelope_sha256 = Some(digest(&sealed.envelope));
         event.details.bytes = Some(sealed.envelope.len());
         event.details.marks = marks;
+        if let Some(waived) = &sealed.waived {
+            (event.details.would, event.details.refusal) = Verdict::waived(Some(waived));
+        }
         Ok(Posted { sealed, request, handles, event, from, to })
     }
 }

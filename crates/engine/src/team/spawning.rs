@@ -111,7 +111,8 @@ impl Spawner {
             policy: Some(self.policies.current().digest.clone()),
             user: new.user.clone(),
         };
-        let opening = Event { run: Some(run.clone()), ..store::event(&run, details) };
+        let observed = issued_agent.event.observed;
+        let opening = Event { run: Some(run.clone()), observed, ..store::event(&run, details) };
         let (id, credential, name) =
             (issued_agent.row.id.clone(), issued_agent.credential.clone(), name.map(String::from));
         let given =
@@ -209,7 +210,6 @@ impl Spawner {
         new: &NewAgent,
         custody: Custody,
     ) -> Result<Attempt<Spawned>, Refusal> {
-        self.agents.check_was_edge(&above, Code::Escalation, |role| role.spawns(&new.role)).await?;
         let draft = Draft::of(&above, &*self.state.keys.current()?, new.signing())?;
         let first = (new.task.is_some() || new.body.is_some()).then(|| {
             reparse(new.body.clone().unwrap_or(json!({}))).map(|body| (Body::Json(body), None))
@@ -344,6 +344,12 @@ impl Spawner {
         keys: &KeySet,
         draft: &Draft,
     ) -> Result<IssuedAgent, Refusal> {
+        let mut new_edge = None;
+        if let Origin::Parent { parent, .. } = origin {
+            let spawns = |role: &Outline| role.spawns(&new.role);
+            let was_edge = self.agents.check_was_edge(parent, Code::Escalation, spawns).await;
+            new_edge = parent.waive_spawn(self.policies.current().role(&new.role)?, was_edge)?;
+        }
         let parent = origin.parent().map(|parent| parent.id.clone());
         let root =
             origin.parent().map_or_else(|| keys.signer.public().id(), |parent| parent.root.clone());
@@ -371,6 +377,7 @@ impl Spawner {
             own_key: own_key.is_some(),
             key: own_key.unwrap_or_else(|| key.public()),
             credential_digest: &digest(&credential),
+            observing: self.state.observing,
         };
         let issued = spawn.issue(self.policies.current(), &LocalDisk, &draft.signer, draft.time)?;
         let agent = self.build(parent.clone(), &issued.link, &keys.roots).await?;
@@ -381,7 +388,10 @@ impl Spawner {
         }
         let marks = inheritance::own_marks(policy, &agent, sandbox.as_ref())?;
         let narrow = new.narrow.as_ref().map(|rules| self.state.redactor.summary(rules));
+        let (would, refusal) = Verdict::waived(issued.waived.or(new_edge).as_ref());
         let details = record::Spawn {
+            would,
+            refusal,
             role: Some(new.role.clone()),
             task: new.task.clone(),
             narrow: narrow.unwrap_or_default(),
@@ -396,6 +406,7 @@ impl Spawner {
             run: run.clone(),
             agent: parent.clone(),
             cause: run,
+            observed: Some(agent.is_observed()),
             ..store::event(&id, details)
         };
         let (run, cause) = (agent.run.clone(), id.clone());

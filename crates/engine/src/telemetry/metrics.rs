@@ -15,15 +15,23 @@ use crate::base::state::State;
 pub struct Metrics {
     registry: Registry,
     records: IntCounterVec,
+    waived: IntCounterVec,
     failures: IntCounter,
     census: [IntGauge; 3],
     pub decisions: Histogram,
 }
 
 impl Metrics {
-    pub(super) fn new() -> prometheus::Result<Self> {
+    pub(super) fn new(is_observing: bool) -> prometheus::Result<Self> {
         let records =
             Opts::new("leastwise_records_total", "Records that this process has committed.");
+        let waived = Opts::new(
+            "leastwise_observed_total",
+            "Calls, messages and spawns that went ahead only because their run is observed.",
+        );
+        let observing =
+            IntGauge::new("leastwise_observing", "1 if this process observes new runs.")?;
+        observing.set(is_observing.into());
         let decisions = HistogramOpts::new(
             "leastwise_decision_seconds",
             "Time to decide a call and commit its record.",
@@ -31,6 +39,7 @@ impl Metrics {
         let metrics = Self {
             registry: Registry::new(),
             records: IntCounterVec::new(records, &["kind", "decision", "code"])?,
+            waived: IntCounterVec::new(waived, &["kind", "would", "code"])?,
             failures: IntCounter::new(
                 "leastwise_store_failures_total",
                 "Batches that the store could not commit.",
@@ -48,6 +57,8 @@ impl Metrics {
             )?,
         };
         metrics.registry.register(Box::new(metrics.records.clone()))?;
+        metrics.registry.register(Box::new(metrics.waived.clone()))?;
+        metrics.registry.register(Box::new(observing))?;
         metrics.registry.register(Box::new(metrics.failures.clone()))?;
         metrics.registry.register(Box::new(metrics.decisions.clone()))?;
         metrics
@@ -78,6 +89,15 @@ impl Observer for Metrics {
             let labels =
                 [event.details.kind(), event.details.verdict().map_or("", Verdict::name), code];
             if let Ok(counter) = self.records.get_metric_with_label_values(&labels) {
+                counter.inc();
+            }
+            if let Some(would) = event.details.would()
+                && let Ok(counter) = self.waived.get_metric_with_label_values(&[
+                    event.details.kind(),
+                    would.name(),
+                    code,
+                ])
+            {
                 counter.inc();
             }
         }

@@ -15,7 +15,7 @@ pub struct Telemetry {
 
 impl Telemetry {
     pub fn start(state: &State) -> Result<Self, Error> {
-        let metrics = Metrics::new()
+        let metrics = Metrics::new(state.is_observing())
             .map_err(|error| Error::setup(format!("can't set up metrics: {error}")))?;
         state.store.observe(metrics.clone());
         let spans = spans::start(state)

@@ -162,6 +162,8 @@ impl Exporter {
             ("task", task),
             ("message", message),
             ("decision", verdict.map(Verdict::name)),
+            ("observed", event.is_observed().then_some("true")),
+            ("would", details.would().map(Verdict::name)),
             ("code", code.map(Code::name)),
             ("outcome", outcome.map(Outcome::name)),
         ];

@@ -55,6 +55,39 @@ impl Runtime {
         Self::of(Engine::start(policy, state, Some(url), Some(http::serve_isolated)).await?).await
     }
 
+    /// As [`Self::start`], but each run that it opens is observed: a host or upstream call that the
+    /// policy would stop goes ahead, and its record says so. `url` is as for [`Self::start_on`].
+    ///
+    /// ```
+    /// # use leastwise::{NewRun, Runtime, Verdict};
+    /// # use serde_json::json;
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let (policy, state) = (folder.path().join("leastwise.toml"), folder.path().join("state"));
+    /// std::fs::write(&policy, r#"
+    ///     version = 1
+    ///     servers.app.tools.mail = { effect = "write", targets = { to = "address" } }
+    ///     roles.lead = { entry = "trusted" }
+    /// "#)?;
+    /// let runtime = Runtime::start_observing(&policy, Some(&state), None).await?;
+    /// let lead = runtime.run(NewRun::role("lead")).await?;
+    /// let call = lead.call("app.mail", json!({ "to": "bob@example.com" })).await;
+    /// assert!(lead.is_observed() && call.decision == Verdict::Allow);
+    /// assert_eq!(runtime.trace(&call.id).await?["causes"][0]["would"], "deny");
+    /// # runtime.stop().await;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn start_observing(
+        policy: &Path,
+        state: Option<&Path>,
+        url: Option<&str>,
+    ) -> Result<Self, Error> {
+        Self::of(Engine::start_as(true, policy, state, url, Some(http::serve_isolated)).await?)
+            .await
+    }
+
     pub(crate) async fn of(engine: Arc<Engine>) -> Result<Self, Error> {
         let upstreams = engine.policy().servers.iter().filter(|(_, server)| !server.is_host());
         engine.check_upstreams(upstreams.map(|(name, _)| name.as_str()).collect()).await?;
@@ -193,6 +226,11 @@ impl Agent {
     /// The id of its run.
     pub fn run(&self) -> &str {
         &self.principal.run
+    }
+
+    /// Whether its run is observed, and not enforced.
+    pub fn is_observed(&self) -> bool {
+        self.principal.agent().is_observed()
     }
 
     /// Its bearer credential for `/mcp` and the HTTP API. Keep it out of any model's context.

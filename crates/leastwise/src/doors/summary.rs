@@ -11,6 +11,25 @@ use serde::Serialize;
 use serde_json::json;
 
 pub fn summary(event: &Event) -> String {
+    let (details, said) = (&event.details, unmarked(event));
+    match would_have(details) {
+        Some(word) if matches!(details, Details::Call(_)) => format!("[observed: {word}]  {said}"),
+        Some(word) => {
+            format!("[observed: {word}]  {said}  [{}]", details.code().map_or("", Code::name))
+        }
+        None if event.is_observed() => format!("[observed]  {said}"),
+        None => said,
+    }
+}
+
+/// Of a thing that went ahead only because its run is observed.
+pub fn would_have(details: &Details) -> Option<&'static str> {
+    let word = |would| if would == Verdict::Ask { "would have asked" } else { "would have denied" };
+    details.would().map(word)
+}
+
+/// The same line, with no word of observing.
+pub fn unmarked(event: &Event) -> String {
     let (details, agent) = (&event.details, event.agent.as_deref());
     let by = agent.map(|agent| format!("  by {agent}")).unwrap_or_default();
     let is_allowed = details.verdict() == Some(Verdict::Allow);

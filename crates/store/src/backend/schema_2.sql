@@ -103,6 +103,9 @@ CREATE INDEX covered_by_answer ON covered (answer);
 ALTER TABLE agents ADD COLUMN tainted_by TEXT;
 ALTER TABLE agents ADD COLUMN private_by TEXT;
 
+-- For marking the records of its run. No verdict rests on this: those go by the token.
+ALTER TABLE agents ADD COLUMN observed INTEGER NOT NULL DEFAULT 0;
+
 -- Which agent a coding client's hook saw make a call, for the gateway that gets that call.
 CREATE TABLE tickets (
     digest TEXT PRIMARY KEY,

@@ -87,7 +87,15 @@ impl Tx<'_> {
                 cause,
             ),
         )?;
+        if agent.is_observed() {
+            self.database.execute("UPDATE agents SET observed = 1 WHERE id = ?", [id])?;
+        }
         self.database.execute("INSERT INTO links VALUES (?, ?)", (id, link))
+    }
+
+    pub(crate) fn is_observed(&self, run: &str) -> Result<bool> {
+        let sql = "SELECT observed FROM agents WHERE run = ? LIMIT 1";
+        Ok(self.database.row(sql, [run], |row| row.get(0))?.unwrap_or(false))
     }
 
     /// Keeps the outline of an agent's role, unless one is kept for its policy already.

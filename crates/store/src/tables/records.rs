@@ -39,6 +39,9 @@ pub fn event<D: Into<Details>>(id: &str, details: D) -> Event<D> {
 impl Tx<'_> {
     pub fn append(&mut self, event: Event<impl Into<Details>>) -> Result<()> {
         let mut event = event.finish();
+        if let (None, Some(run)) = (event.observed, &event.run) {
+            event.observed = Some(self.is_observed(run)?);
+        }
         self.keyholder.redact(&mut event);
         let record = Record {
             v: 1,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Permit;
+use crate::authority::observed::Waived;
 use crate::calls::Call;
 use crate::policy::Tool;
 use crate::policy::budget::Budget;
@@ -67,6 +68,15 @@ impl Permit {
     /// What the run must know before the call is made.
     pub fn facts(&self) -> &BTreeSet<Fact> {
         &self.facts
+    }
+
+    /// What would have stopped the call, were its run not observed.
+    pub fn waived(&self) -> Option<&Waived> {
+        self.waived.as_ref()
+    }
+
+    pub fn call(&self) -> &Call {
+        &self.call
     }
 
     pub fn into_call(self) -> Call {

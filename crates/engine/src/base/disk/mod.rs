@@ -64,6 +64,10 @@ impl Disk for LocalDisk {
             .collect()
     }
 
+    fn working_folder(&self) -> Option<String> {
+        std::env::current_dir().ok()?.into_os_string().into_string().ok()
+    }
+
     fn home(&self) -> Option<String> {
         let user = rustix::process::getuid().as_raw().to_string();
         self.read("/etc/passwd").ok()?.lines().find_map(|line| {

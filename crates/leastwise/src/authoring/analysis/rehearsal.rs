@@ -128,6 +128,7 @@ impl<'a> Rehearsal<'a> {
             role,
             task: None,
             ttl: None,
+            observing: false,
             id: &id,
             key: self.root.derive(&id).public(),
             own_key: false,

@@ -85,13 +85,19 @@ pub struct Mcp {
     /// Judge each call as the agent that this coding client's hooks saw make it
     #[arg(long, value_enum, conflicts_with_all = ["agent", "params", "request"])]
     client: Option<ClientName>,
+    /// Let calls through, and record what the policy would have said
+    #[arg(long, conflicts_with = "client")]
+    observe: bool,
 }
 
 impl Mcp {
     pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         let stop = stop_signal()?;
-        let engine = locations.engine().await?;
+        let engine = locations.engine_as(self.observe).await?;
         let principal = self.principal(&engine).await?;
+        if self.observe && !principal.agent().is_observed() {
+            tracing::warn!("this agent was opened while enforcing, so it stays enforced");
+        }
         let serve = async {
             engine.spawner.join_midway(&principal).await?;
             check_upstreams(&engine, &principal).await?;

@@ -33,6 +33,9 @@ pub struct Log {
     /// Only this verdict
     #[arg(long, value_parser = ["allow", "ask", "deny"])]
     decision: Option<String>,
+    /// Only what went ahead in an observed run, and would have had this verdict
+    #[arg(long, value_parser = ["ask", "deny"])]
+    would: Option<String>,
     /// Only calls of this tool
     #[arg(long, value_name = "SERVER.TOOL")]
     tool: Option<String>,
@@ -113,6 +116,7 @@ impl Log {
             || fits(&self.agent, &event.id))
             && fits(&self.kind, details.kind())
             && fits(&self.decision, details.verdict().map_or("", Verdict::name))
+            && fits(&self.would, details.would().map_or("", Verdict::name))
             && fits(&self.tool, details.tool().unwrap_or_default())
     }
 }

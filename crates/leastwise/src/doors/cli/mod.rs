@@ -152,7 +152,12 @@ impl Locations {
     }
 
     async fn engine(&self) -> Result<Arc<Engine>, Error> {
-        Engine::start(
+        self.engine_as(false).await
+    }
+
+    async fn engine_as(&self, observing: bool) -> Result<Arc<Engine>, Error> {
+        Engine::start_as(
+            observing,
             &self.policy,
             self.state.as_deref(),
             self.store.as_deref(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use leastwise_engine::Engine;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::{TcpListener, lookup_host};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -35,6 +35,9 @@ pub struct Serve {
     /// How long calls under way get to finish after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = super::duration)]
     drain: Duration,
+    /// Let host and upstream calls through, and record what the policy would have said
+    #[arg(long)]
+    observe: bool,
 }
 
 impl Serve {
@@ -48,7 +51,7 @@ impl Serve {
             }
         };
         let mut hangup = listen(SignalKind::hangup())?;
-        let engine = locations.engine().await?;
+        let engine = locations.engine_as(self.observe).await?;
         engine.state.keys.guard(self.tls_key.as_deref())?;
         let runtime = Runtime::of(engine.clone()).await?;
         let reloads = async {
@@ -95,10 +98,12 @@ impl Serve {
         // A parent needs the folder, to read the credentials there.
         let state = self.until_stdin_closes.then(|| locations.folder()).transpose()?;
         let url = format!("{scheme}://{address}");
-        say(match state {
-            Some(state) => json!({ "url": url, "state": state }),
-            None => json!({ "url": url }),
-        })?;
+        let line = [
+            ("url", Some(json!(url))),
+            ("state", state.map(|it| json!(it))),
+            ("observing", self.observe.then_some(json!(true))),
+        ];
+        say(Value::from_iter(line.into_iter().filter_map(|(key, it)| Some((key, it?)))))?;
         serving.await;
         Ok(())
     }

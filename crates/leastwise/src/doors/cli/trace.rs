@@ -102,7 +102,8 @@ fn mermaid(events: &[&Event]) -> Vec<String> {
     .to_vec();
     for (number, event) in events.iter().enumerate() {
         let text = leastwise_core::text::printable(&shorten(&summary(event), 120));
-        let class = event.details.verdict().filter(|verdict| *verdict != Verdict::Allow);
+        let class = event.details.would().or(event.details.verdict());
+        let class = class.filter(|verdict| *verdict != Verdict::Allow);
         let class = class.map(|class| format!(":::{}", class.name())).unwrap_or_default();
         lines.push(format!(
             "  n{number}[\"{}\"]{class}",

@@ -76,6 +76,7 @@ fn waiting(participants: &Participants, Record { event, time, .. }: &Record) -> 
             span { (pill("warn", "waiting")) }
             div {
                 a href=(question) { (participants.sentence(event)) }
+                (words::observed(event))
                 p.why.sentence { (prose(details.reason().unwrap_or_default())) }
             }
         }
@@ -99,7 +100,10 @@ fn row(run: &RunSummary) -> Markup {
     let request = opening.map_or("Archived".into(), |record| words::request(&record.event, 100));
     html! {
         tr id=(run.id) {
-            td { (words::status(run.status)) }
+            td {
+                (words::status(run.status))
+                @if let Some(record) = opening { (words::observed(&record.event)) }
+            }
             td.wide { a href=(path("runs", &run.id)) { (request) } " " span.id { (tail(&run.id)) } }
             td {
                 @if let Some(Record { event, .. }) = opening {

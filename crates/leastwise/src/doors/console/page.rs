@@ -46,6 +46,12 @@ pub fn framed(operator: &Operator, tab: Tab, title: &str, content: Markup) -> Pa
             span #status role="status" {}
             (operator.form("/console/logout", html! { button.quiet { "Log out" } }))
         }
+        @if operator.is_observing() {
+            aside #observing .warn aria-label="Mode" {
+                b { "Observing." }
+                " In new runs, calls that the policy would stop go ahead, and are only recorded."
+            }
+        }
         main #main { (content) }
     };
     Ok(document(title, html! { script src="/console/console.js" defer {} }, body))

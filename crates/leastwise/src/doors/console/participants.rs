@@ -11,8 +11,10 @@ use leastwise_engine::console::Roles;
 use maud::{Markup, html};
 use serde_json::Value;
 
-use super::words::{brief, clock, given, path, pill, plural, prose, request, sentence, tail};
-use crate::doors::summary::summary;
+use super::words::{
+    brief, clock, given, observed, path, pill, plural, prose, request, sentence, tail,
+};
+use crate::doors::summary::unmarked;
 
 pub struct Participants<'a>(pub &'a Roles);
 
@@ -33,6 +35,7 @@ impl Participants<'_> {
                 span { (pill(tone, word)) }
                 div {
                     a href=(path("records", &event.id)) { (self.sentence(event)) }
+                    (observed(event))
                     @for mark in details.result_marks().names().into_iter().flatten() {
                         " " (pill(mark, mark))
                     }
@@ -135,7 +138,7 @@ impl Participants<'_> {
                 },
                 _ => {
                     @if event.agent.is_some() { (actor) ": " }
-                    (brief(&summary(&Event { agent: None, ..event.clone() }), 200))
+                    (brief(&unmarked(&Event { agent: None, ..event.clone() }), 200))
                 },
             }
         }
@@ -178,6 +181,7 @@ pub fn verdict(details: &Details) -> (&'static str, &str) {
     match (details.verdict(), details) {
         (Some(Verdict::Deny), _) => ("bad", "denied"),
         (Some(Verdict::Ask), _) => ("warn", "asked"),
+        _ if details.would().is_some() => ("warn", "went ahead"),
         (_, Details::Call(_)) => ("good", "allowed"),
         (_, Details::Answer(Answer { covered_by: Some(_), .. })) => ("good", "covered"),
         (_, Details::Answer(answer)) => match answer.status {

@@ -19,6 +19,7 @@ use super::run::revoke_button;
 use super::session::Operator;
 use super::words::{given, moment, path, pill, prose, run_link};
 use super::{page, words};
+use crate::doors::summary::would_have;
 
 /// Of a longer path, this many steps are shown at each end.
 const ENDS: usize = 25;
@@ -56,6 +57,7 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
                 h1.told { (participants.sentence(event)) }
                 p.meta {
                     (pill(tone, word))
+                    (words::observed(event))
                     span.id { (printable(&event.id)) }
                     (moment(&record.time))
                     @if let Some(run) = &event.run { (run_link(run)) }
@@ -113,8 +115,11 @@ fn decision(participants: &Participants, event: &Event) -> Markup {
     let is_plainly_allowed = matches!(
         details,
         Details::Call(call) if call.decision == Verdict::Allow && call.approval.is_none()
-    );
+    ) && details.would().is_none();
     html! {
+        @if let Some(word) = would_have(details) {
+            dt { "Observed" } dd { "It went ahead because its run is observed. The policy " (word) "." }
+        }
         @if let Some(reason) = given(details.reason()) {
             dt { "Why" } dd.sentence { (prose(reason)) " " span.id { (code) } }
         }

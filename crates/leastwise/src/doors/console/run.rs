@@ -61,6 +61,7 @@ pub async fn show(
                     span.id { (id) }
                     @if let Some(Record { event, time, .. }) = &run.opening {
                         (moment(time))
+                        (words::observed(event))
                         (terms(&event.details))
                     }
                 }

@@ -21,8 +21,8 @@ const COOKIE_PREFIX: &str = "leastwise_console_";
 const MAX_COOKIES: usize = 64;
 const MAX_FORM_BYTES: usize = 4096;
 
-/// Someone who is logged in.
-pub struct Operator(Session);
+/// Someone who is logged in, and whether the process that serves them observes.
+pub struct Operator(Session, bool);
 
 /// A form that an operator sent from one of the console's pages.
 pub struct PostedForm {
@@ -90,6 +90,10 @@ impl Operator {
         self.0.open_alerts
     }
 
+    pub fn is_observing(&self) -> bool {
+        self.1
+    }
+
     pub fn waiting(&self) -> usize {
         self.0.waiting
     }
@@ -132,7 +136,8 @@ impl FromRequestParts<Console> for Operator {
             .take(MAX_COOKIES)
             .collect();
         let session = console.session(secrets).await?;
-        session.map(Self).ok_or_else(|| Failure::logged_out("You are not logged in."))
+        let operator = session.map(|session| Self(session, console.state().is_observing()));
+        operator.ok_or_else(|| Failure::logged_out("You are not logged in."))
     }
 }
 

@@ -9,6 +9,8 @@ use maud::{Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
+use crate::doors::summary::would_have;
+
 /// The path of something in one of the console's folders.
 pub fn path(folder: &str, id: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'.');
@@ -77,6 +79,13 @@ pub fn request(event: &Event, limit: usize) -> String {
 
 pub fn pill(tone: &str, text: &str) -> Markup {
     html! { span.pill.(tone) { (printable(text)) } }
+}
+
+/// The mark on a record of an observed run.
+pub fn observed(event: &Event) -> Markup {
+    let word = would_have(&event.details).unwrap_or("observed");
+    let tone = if event.details.would().is_some() { "warn" } else { "plain" };
+    html! { @if event.is_observed() { " " (pill(tone, word)) } }
 }
 
 /// The tone and the word.

@@ -34,6 +34,9 @@ pub struct Spawned {
     /// Compact JWS links, root first.
     token: Vec<String>,
     tools: Vec<String>,
+    /// Its run is observed, and not enforced.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    observed: bool,
 }
 
 pub(super) async fn spawned(
@@ -49,6 +52,7 @@ pub(super) async fn spawned(
         request,
         token: app.engine.agents.token(&principal.id).await?,
         tools: app.engine.catalog.tool_names(&principal),
+        observed: principal.agent().is_observed(),
     })
 }
 
@@ -124,6 +128,9 @@ pub struct Agent {
     tainted: bool,
     private: bool,
     expires: String,
+    /// Its run is observed, and not enforced.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    observed: bool,
 }
 
 fn description(app: &App, principal: &Principal, row: &AgentRow) -> Answer<Agent> {
@@ -141,6 +148,7 @@ fn description(app: &App, principal: &Principal, row: &AgentRow) -> Answer<Agent
         status: if voided { Status::Revoked } else { row.status_at(now) }.name(),
         tainted: row.marks.tainted,
         private: row.marks.private,
+        observed: agent.is_observed(),
         expires: ids::timestamp(principal.expires),
     })
 }

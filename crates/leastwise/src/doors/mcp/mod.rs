@@ -188,8 +188,7 @@ impl ServerHandler for Gateway {
     /// `rmcp` compares `Mcp-Param-*` headers with the arguments by this.
     fn get_tool(&self, name: &str) -> Option<Tool> {
         let (tool, definition) = self.engine.upstreams.owner(name)?;
-        Tool::deserialize(&*definition.filter(|_| self.principal.agent().grant().names(&tool))?)
-            .ok()
+        Tool::deserialize(&*definition.filter(|_| self.principal.agent().may_try(&tool))?).ok()
     }
 
     async fn call_tool(

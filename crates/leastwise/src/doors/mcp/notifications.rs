@@ -149,8 +149,7 @@ impl Feed {
             {
                 continue;
             }
-            let granted =
-                |feature| self.principal.agent().grant().names(&format!("{server}:{feature}"));
+            let granted = |feature| self.principal.agent().may_try(&format!("{server}:{feature}"));
             return Some(match what {
                 Changed::Tools => {
                     ServerNotification::ToolListChangedNotification(Default::default())
