@@ -114,6 +114,15 @@ def look(agent, traceparent):
     return agent.post("/v1/calls", {"tool": "app.look"}, headers=headers).json()["id"]
 
 
+def test_an_observed_runs_spans_say_so(traced, collector):
+    lead = traced.start("--observe").open_run("lead")
+    call = lead.call("app.wipe")["id"]
+    traced.stop()
+    spans = collector.spans()
+    assert {span.tags["leastwise.observed"] for span in spans.values()} == {"true"}
+    assert (spans[call].tags["leastwise.would"], spans[call].raw.status.code) == ("deny", 0)
+
+
 def test_each_record_is_a_span_beneath_its_cause_and_holds_no_content(traced, collector):
     lead = traced.start().open_run("lead", request=PRIVATE)
     child = lead.spawn("lead")

@@ -116,7 +116,7 @@ impl<'a, L: Ledger> Judge<'a, L> {
         rule: &Rule,
         is_own: bool,
     ) -> Result<(LayerVerdict<Cause>, Charges), L::Error> {
-        let mut charges = Charges::new();
+        let (mut charges, mut over) = (Charges::new(), None);
         for (budget, amount, limit) in rule.costs(self.tool, &self.call.args) {
             // Rules with different limits can share a user's counter, so each checks its own.
             let (ledger, name) = (&mut *self.vouching.ledger, budget.name.as_str());
@@ -125,11 +125,15 @@ impl<'a, L: Ledger> Judge<'a, L> {
                 None => ledger.spent(name)?,
                 Some(_) => ledger.spent_by_user(name)?,
             };
-            if is_excess(spent + amount - limit) {
-                let cause = Cause::over_budget(ledger, &budget, limit, spent + amount - limit)?;
-                return Ok((LayerVerdict::Deny(cause), Charges::new()));
+            if over.is_none() && is_excess(spent + amount - limit) {
+                over = Some(Cause::over_budget(ledger, &budget, limit, spent + amount - limit)?);
             }
             charges.extend((!self.charges.contains_key(&budget)).then_some((budget, amount)));
+        }
+        if let Some(cause) = over {
+            // Only an observed call goes ahead over its budget, and so spends it.
+            charges.retain(|_, _| self.caller.is_observed());
+            return Ok((LayerVerdict::Deny(cause), charges));
         }
         let tainted = match (rule.tainted, is_own) {
             // Vouching says where a call lands, and nothing of the code that it runs.

@@ -14,6 +14,7 @@ mod layers;
 mod lifetime;
 mod marks;
 mod mounts;
+mod observing;
 mod questions;
 mod reach;
 mod records;

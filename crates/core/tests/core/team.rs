@@ -74,6 +74,8 @@ impl Disk for MadeUpDisk {
 pub struct Team {
     pub policy: Policy,
     pub agents: Vec<Agent>,
+    /// Whether the next run is observed.
+    pub observing: bool,
     pub chains: Vec<Vec<String>>,
     pub disk: MadeUpDisk,
     /// Of the next run.
@@ -117,6 +119,7 @@ impl Team {
         Ok(Self {
             policy,
             agents: Vec::new(),
+            observing: false,
             chains: Vec::new(),
             disk,
             params: Params::new(),
@@ -153,7 +156,7 @@ impl Team {
             key: self.root.derive(&id).public(),
             own_key: false,
             credential_digest: "",
-            observing: false,
+            observing: self.observing,
         };
         chain.push(spawn.issue(&self.policy, &self.disk, &Signatory::Held(signer), NOW)?.link);
         self.agents.push(self.holder(chain.clone())?);
@@ -203,7 +206,7 @@ impl Team {
     }
 
     pub fn examine(&self, agent: usize, tool: &str, args: Value) -> Examined {
-        Call { tool: tool.into(), args }.examine(&self.context(agent))
+        Call { tool: tool.into(), args }.examine_for(&self.agents[agent], &self.context(agent))
     }
 
     pub fn context(&self, agent: usize) -> Context<'_> {

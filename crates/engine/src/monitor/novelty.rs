@@ -91,7 +91,10 @@ impl Baseline {
         learn: i64,
     ) -> Result<Vec<Sign>> {
         let details = &event.details;
-        if details.verdict() != Some(Verdict::Allow) {
+        // What only observing let through is no more usual than what was refused. But a child that
+        // was spawned so exists, and must be known.
+        let is_waived = details.would().is_some() && !matches!(details, Details::Spawn(_));
+        if details.verdict() != Some(Verdict::Allow) || is_waived {
             return Ok(Vec::new());
         }
         let agent = event.agent.as_deref().unwrap_or_default();
