@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 pub use parts::{Delivery, Question};
 
 use super::cause::Cause;
-use super::examine::Matched;
 use super::judge::{Charges, Judge, LayerVerdict};
 use super::matching::LayerMatch;
+use super::types::Matched;
 use super::{Call, Examined, Ledger, wording};
 use crate::authority::agent::Agent;
 use crate::authority::observed::Waived;

@@ -1,6 +1,5 @@
 //! Examining a call: all the work towards a verdict that needs no live state.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -9,14 +8,12 @@ use super::cause::ruled_out;
 use super::claims::claims;
 use super::matching::LayerMatch;
 use super::observing::Waiver;
+use super::types::{Context, Matched};
 use super::{branches, git, widening, wording};
-use crate::Disk;
-use crate::authority::grant::Grant;
-use crate::policy::rule::{VouchSource, server_of};
+use crate::policy::rule::server_of;
 use crate::policy::{Policy, Server, Tool};
 use crate::refusal::{Code, Refusal};
-use crate::trust::handle::{self, HandleOrigin, Held};
-use crate::trust::vouch::Claim;
+use crate::trust::handle;
 use crate::trust::writers::Places;
 use crate::trust::{Marks, sources};
 
@@ -45,18 +42,6 @@ impl Call {
     }
 }
 
-/// What a call is examined against.
-pub struct Context<'a> {
-    pub policy: &'a Policy,
-    pub grant: &'a Grant,
-    pub disk: &'a dyn Disk,
-    /// The upstream's pinned schema for the tool, or why the tool can't be used now.
-    pub schema: Result<Option<&'a Value>, Refusal>,
-    pub handles: &'a Held,
-    /// Protected beside the policy's own list. Keys can be rotated at any time.
-    pub key_files: &'a [String],
-}
-
 /// A call with all the work done that needs no live state. Only [`Call::examine`] makes one.
 #[derive(Debug)]
 pub struct Examined {
@@ -65,24 +50,6 @@ pub struct Examined {
     /// For the first layer that has no rule for it.
     pub(super) unmatched: Option<Refusal>,
     pub(super) waiver: Waiver,
-}
-
-#[derive(Debug)]
-pub(super) struct Matched {
-    pub tool: Arc<Tool>,
-    pub layers: Vec<LayerMatch>,
-    pub claims: Vec<Claim>,
-    /// Of the handles that the call held, if it held any.
-    pub handles: Option<HandleOrigin>,
-    pub places: Places,
-    /// What its result brings by itself.
-    pub marks: Marks,
-    /// How the call would run code that an agent could have written, if it would.
-    pub runs_code: Option<String>,
-    pub is_fetch: bool,
-    pub links_written: sources::LinksWritten,
-    /// The sources that the policy turns on. A narrowing can name any number of other roles.
-    pub sources: BTreeSet<VouchSource>,
 }
 
 impl Call {
@@ -177,11 +144,6 @@ impl Matched {
 }
 
 impl Examined {
-    /// The call as it would be forwarded.
-    pub fn call(&self) -> &Call {
-        &self.call
-    }
-
     /// Whether every layer has a rule for it, budgets and marks aside. Lists are filtered by this.
     pub fn is_matched(&self) -> bool {
         let matches = |layer: &LayerMatch| layer.miss.is_none() || layer.carried.asks();
@@ -191,14 +153,6 @@ impl Examined {
     /// Why a layer has no rule for it, if one hasn't. For what is held already, and can't ask.
     pub fn refusal(&self) -> Option<&Refusal> {
         self.outcome.as_ref().err().or(self.unmatched.as_ref())
-    }
-
-    /// The targets of an effect that no constraint of the operator's vouches for.
-    pub fn open_targets(&self) -> impl Iterator<Item = &Claim> {
-        let effect = self.outcome.iter().filter(|matched| !matched.tool.is_read());
-        effect
-            .flat_map(|matched| &matched.claims)
-            .filter(|claim| claim.argument.is_some() && !claim.by_operator)
     }
 
     /// Adds a reason to deny it. There is no way back.

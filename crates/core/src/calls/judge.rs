@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 pub use offer::MAX_COVERED;
 
 use super::cause::{Cause, Doubt};
-use super::examine::Matched;
 use super::matching::LayerMatch;
+use super::types::Matched;
 use super::vouching::Vouching;
 use super::{Call, Ledger};
 use crate::authority::agent::Agent;

@@ -17,15 +17,17 @@ mod observing;
 mod preview;
 pub mod questions;
 mod samples;
+mod types;
 mod vouching;
 mod widening;
 mod wording;
 
 pub use decision::{Delivery, Permit, Question, Verdict, decide};
-pub use examine::{Call, Context, Examined};
+pub use examine::{Call, Examined};
 pub use explanation::layer_by_layer;
 pub use judge::{LayerVerdict, MAX_COVERED};
 pub use ledger::Ledger;
 pub use preview::{Vouchers, vouchers};
+pub use types::Context;
 pub use vouching::vouching_call;
 pub use wording::{READ_PRIVATE, READ_UNTRUSTED};

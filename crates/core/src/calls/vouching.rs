@@ -4,7 +4,7 @@ mod found;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::examine::Matched;
+use super::types::Matched;
 use super::{Call, Ledger};
 use crate::authority::agent::Agent;
 use crate::policy::rule::{VouchSource, server_of};

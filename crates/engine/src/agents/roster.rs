@@ -142,7 +142,8 @@ impl Agents {
         let credential = agent.credential_digest.clone();
         let born_as = self.born_as(&agent).await?;
         let secrets = self.state.secrets_of(&agent);
-        let fresh = Arc::new(Principal::new(agent, &row, born_as, secrets, self.state.is_observing()));
+        let fresh =
+            Arc::new(Principal::new(agent, &row, born_as, secrets, self.state.is_observing()));
         self.learn_secrets(&fresh).await;
         let (principal, may_have_ended) = {
             let known = &mut *self.roster.0.lock();

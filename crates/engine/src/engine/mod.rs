@@ -83,9 +83,7 @@ impl Engine {
         let mut state = State::create(folder, store, None)?;
         state.observing = observing;
         if observing {
-            tracing::warn!(
-                "observing: in new runs, calls that the policy would stop go ahead"
-            );
+            tracing::warn!("observing: in new runs, calls that the policy would stop go ahead");
         }
         let running = CancellationToken::new();
         tokio::spawn(

@@ -118,7 +118,8 @@ fn decision(participants: &Participants, event: &Event) -> Markup {
     ) && details.would().is_none();
     html! {
         @if let Some(word) = would_have(details) {
-            dt { "Observed" } dd { "It went ahead because its run is observed. The policy " (word) "." }
+            dt { "Observed" }
+            dd { "It went ahead because its run is observed. The policy " (word) "." }
         }
         @if let Some(reason) = given(details.reason()) {
             dt { "Why" } dd.sentence { (prose(reason)) " " span.id { (code) } }
