@@ -22,7 +22,9 @@ StrPath = str | os.PathLike[str]
 MAX_CONVERSATIONS = 128
 
 
-def start(policy: StrPath = "leastwise.toml", state: StrPath | None = None, *, observe: bool = False) -> "Runtime":
+def start(
+    policy: StrPath = "leastwise.toml", state: StrPath | None = None, *, observe: bool = False
+) -> "Runtime":
     """Starts a runtime on a free loopback port. It stops on `close`, or when this process dies.
 
     `state` is by default the folder that the `leastwise` commands use for this policy. With

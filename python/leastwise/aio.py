@@ -34,7 +34,9 @@ P = ParamSpec("P")
 T = TypeVar("T", "Agent", "Runtime", Team)
 
 
-def start(policy: StrPath = "leastwise.toml", state: StrPath | None = None, *, observe: bool = False) -> "Opening[Runtime]":
+def start(
+    policy: StrPath = "leastwise.toml", state: StrPath | None = None, *, observe: bool = False
+) -> "Opening[Runtime]":
     return Opening(lambda: Runtime(_runtime.start(policy, state, observe=observe)))
 
 

@@ -104,7 +104,8 @@ impl CallTransaction<'_, '_> {
 
     /// No person could have said yes to such a call, so observing doesn't either.
     fn waives_a_secret(&self, permit: &Permit) -> bool {
-        permit.waived().is_some() && self.redactor.take_out(&mut permit.call().args.clone())
+        permit.waived().is_some()
+            && self.principal.redactor().take_out(&mut permit.call().args.clone())
     }
 
     fn allow(mut self, permit: Permit, agent: &Agent, had: Marks) -> store::Result<RecordedPermit> {
