@@ -9,7 +9,7 @@ with leastwise.start("leastwise.toml") as runtime, runtime.run("lead", request=t
 
 from . import aio
 from ._agent import Agent
-from ._errors import Denied, Error, NeedsApproval, ToolError, Unavailable, Unguarded
+from ._errors import Denied, Error, NeedsApproval, Paused, ToolError, Unavailable, Unguarded
 from ._key import Key
 from ._runtime import Runtime, connect, current, start
 from ._team import Team
@@ -26,6 +26,7 @@ __all__ = [
     "Key",
     "Message",
     "NeedsApproval",
+    "Paused",
     "Permit",
     "Result",
     "Runtime",

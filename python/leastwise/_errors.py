@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ._values import Approval
+
 # The agent itself is over, so nothing more that it tries can succeed.
 OVER = ("ended", "expired", "revoked")
 
@@ -31,6 +33,22 @@ class NeedsApproval(Denied):
     """A person must answer the question `approval`. After a yes, the same call passes once."""
 
     approval: str
+
+
+class Paused(Error):
+    """The app has stopped until a person answers `questions`. Then call `Team.resume`.
+
+    `progress` is JSON: the work so far, for a framework that saves none itself.
+    """
+
+    def __init__(self, questions: list[Approval], progress: dict[str, Any]) -> None:
+        tools = ", ".join(question.tool for question in questions)
+        text = "Leastwise: not done yet (paused). Make this call again when the work goes on."
+        super().__init__("paused", f"a person must answer for {tools}", text)
+        self.questions, self.progress = questions, progress
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Paused, (self.questions, self.progress)
 
 
 class SignatureNeeded(Denied):

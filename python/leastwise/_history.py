@@ -46,6 +46,8 @@ class History:
         # The hashes of the letters of each text that every member may read.
         self.common: list[str] = []
         self.began_tainted: bool | None = None
+        # For each question that `resume` has taken up, the first claim to it.
+        self.resumed: dict[str, str] = {}
 
     def wrote(self, author: str, text: str, *, original: bool = True) -> list[JournalEntry]:
         """The entries for a text that others may be shown as it is."""
@@ -94,6 +96,8 @@ class History:
                 self.views[reader].prompts.add(key)
             case ["member", agent, parent, role, name]:
                 self.places.setdefault(agent, Place(parent, role, name))
+            case ["resumed", question, claim]:
+                self.resumed.setdefault(question, claim)
             case ["began", tainted]:
                 self.began_tainted = tainted if self.began_tainted is None else self.began_tainted
             case _:

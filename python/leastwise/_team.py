@@ -6,11 +6,14 @@ import asyncio
 import contextvars
 import logging
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Literal
 
 from ._agent import Agent
 from ._errors import Error, Unavailable
 from ._member import Member
+from ._pause import Pause
+from ._resume import resume
 from ._roster import Roster, StoredRoster
 from ._threads import offload
 from ._values import Approval, Duration, from_json
@@ -53,6 +56,7 @@ class Team:
         self._roster = Roster(lead if isinstance(lead, Agent) else lead.sync, unknown)
         self._wait, self._pauses = wait, False
         self._told: Mapping[str, str] = {}
+        self._pause = Pause()
 
     @classmethod
     def _serving(
@@ -62,6 +66,7 @@ class Team:
         team = cls.__new__(cls)
         team._roster, team._wait, team._pauses = roster, wait, True
         team._told = {**TOLD, **(tell or {})}
+        team._pause = Pause()
         return team
 
     @property
@@ -104,6 +109,23 @@ class Team:
         """The run's questions that wait, or whose answer still stands, oldest first."""
         return [from_json(Approval, question) for question in self._questions()]
 
+    def resume(self, *protected: object, progress: Mapping[str, Any] | None = None) -> str:
+        """After `Paused`, runs each approved call once, with the tools of what `protect` returned.
+
+        It returns the app's next input, which says what came of each call. While a question has no
+        answer, it runs nothing and raises `Paused` again.
+        """
+        resuming = self.aresume(*protected, progress=progress)
+        # This thread may be running an event loop already.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(contextvars.copy_context().run, asyncio.run, resuming).result()
+
+    async def aresume(self, *protected: object, progress: Mapping[str, Any] | None = None) -> str:
+        """As `resume`, with async tools on the caller's event loop."""
+        if not self._pauses or _scopes.get()[-1:] != (self,):
+            raise Error("bad_setup", "resume inside this team's `with runtime.team(...)` block")
+        return await resume(self, protected, progress)
+
     def end(self) -> None:
         """Ends the lead and every member. Nothing resumes a conversation after this."""
         self.lead.end()
@@ -114,7 +136,8 @@ class Team:
 
     def __exit__(self, *_: object) -> None:
         _scopes.set(_scopes.get()[:-1])
-        self._close()
+        self._close(*raised)
+        self._raise_any_pause(*raised)
 
     async def __aenter__(self) -> Team:
         return self.__enter__()
@@ -124,6 +147,7 @@ class Team:
         if self._pauses:
             # A second cancellation must not leave a run alive.
             await asyncio.shield(offload(self._close))
+        self._raise_any_pause(*raised)
 
     def __repr__(self) -> str:
         return f"<Team of {self.run}>"
@@ -137,6 +161,11 @@ class Team:
         except Unavailable as error:
             # What is unsent only saves work later, and a run that isn't ended expires.
             log.warning("could not finish with %r: %s", self, error)
+
+    def _raise_any_pause(self, _kind: object = None, error: object = None, *_: object) -> None:
+        """A framework, or the app, may have wrapped or swallowed the first `Paused`."""
+        if error is None or isinstance(error, Exception):
+            self._pause.check()
 
     def _member(self, seat: Seat) -> Member:
         return self._roster.member(seat)

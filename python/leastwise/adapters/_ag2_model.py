@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -30,6 +31,12 @@ from ._ag2_tools import parts_text, text_in, text_of
 
 # A provider's own state, such as signed reasoning. It must get that back unaltered.
 REPLAYED = (ProviderReplay, BuiltinToolCallEvent, BuiltinToolResultEvent)
+# What AG2's own policies add to the prompt when they trim the history: fixed words and counts.
+NOTICE = re.compile(
+    r"\[sliding_window] Showing last \d{1,9} of \d{1,9} events\."
+    r"|\[token_budget] Showing \d{1,9} of \d{1,9} events \(token budget\)\."
+    r"|\[episodic_memory] Injected \d{1,9} past conversation summaries\."
+)
 
 
 class GuardedClient:
@@ -54,10 +61,11 @@ class GuardedClient:
         return response
 
     def _record(self, response: ModelResponse, replayed: Sequence[BaseEvent]) -> None:
-        self._seat.wrote(response.content or "", *map(_digest, replayed))
+        texts = [response.content or "", *map(_digest, replayed)]
         for call in response.tool_calls.calls:
             missing = ToolErrorEvent.from_call(call, ToolNotFoundError(call.name))
-            self._seat.wrote(text_of(call), parts_text(missing.result.parts))
+            texts += text_of(call), parts_text(missing.result.parts)
+        self._seat.wrote(*texts)
 
     def _admit(
         self, prompt: Sequence[str], history: Sequence[BaseEvent]
@@ -67,7 +75,8 @@ class GuardedClient:
         kept: list[str] = []
         events: list[BaseEvent] = []
         for piece in prompt:
-            text = piece if piece in self._prompt else self._seat.read(piece).text
+            is_own = piece in self._prompt or NOTICE.fullmatch(piece)
+            text = piece if is_own else self._seat.read(piece).text
             if text == piece:
                 kept.append(piece)
             else:

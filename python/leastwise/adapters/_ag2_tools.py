@@ -4,7 +4,7 @@ import copy
 import functools
 import json
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,9 +27,14 @@ from ag2.tools.subagents.subagent_tool import SubagentTool
 from ag2.tools.tool import Tool
 from pydantic_core import to_json
 
-from . import Outcome, Seat, call_text, offload
+from . import Outcome, Seat, call_text, current_team, offload
 from ._plan import is_accepted, require_accepted
 from ._seat import NOT_AN_OBJECT
+
+WAITING = "Leastwise: this task is paused, and waits for a person."
+
+# Each call of a long history is looked up again before each call of the model.
+_call_text = functools.lru_cache(4096)(call_text)
 
 # How a function tool's `source` starts, for those of AG2's own that run agents.
 SUBTASKS = "function:ag2.agent:_build_subtask_toolkit"
@@ -115,7 +120,7 @@ class ToolGuard(BaseMiddleware):
     ) -> ToolResultType:
         ticket = await offload(self._seat.permit, event.name, event.serialized_arguments)
         if isinstance(ticket, Outcome):
-            return ToolResultEvent.from_call(event, ticket.text)
+            return ToolResultEvent.from_call(event, self._seat.pause(ticket).text)
         checked = copy.copy(event)
         checked.arguments, checked.serialized_arguments = json.dumps(ticket.args), ticket.args
         try:
@@ -142,7 +147,10 @@ class ToolGuard(BaseMiddleware):
             task += f"\n\n## Context\n{background}"
         if refusal := await offload(self._seat.delegate, to, task):
             return ToolResultEvent.from_call(event, refusal.text)
-        heard = await offload(self._seat.hear, _text(await call_next(event, self.context)))
+        answer = await call_next(event, self.context)
+        if current_team()._pause.is_on:
+            return await _say(self._seat, event, WAITING)
+        heard = await offload(self._seat.hear, _text(answer))
         return ToolResultEvent.from_call(event, heard.text)
 
     def _in_sandbox(self, tool: Any) -> ToolExecution:
@@ -150,12 +158,9 @@ class ToolGuard(BaseMiddleware):
 
         async def execute(event: ToolCallEvent, context: Context) -> ToolResultType:
             outcome = await offload(self._execute, tool, event.serialized_arguments)
-            return ToolResultEvent.from_call(event, outcome.text)
+            return ToolResultEvent.from_call(event, self._seat.pause(outcome).text)
 
-        execution: ToolExecution = execute
-        for hook in reversed(tool._tool._middleware):
-            execution = functools.partial(hook, execution)
-        return execution
+        return _within(tool._tool._middleware, execute)
 
     def _execute(self, tool: Any, args: Mapping[str, Any]) -> Outcome:
         if not isinstance(tool, SandboxShellTool):
@@ -171,6 +176,29 @@ class ToolGuard(BaseMiddleware):
         return self._seat.execute(f"exec -- {shlex.join(argv)}", "bash")
 
 
+async def call_stored(
+    seat: Seat, tool: FunctionTool, context: Context, args: dict[str, Any]
+) -> Outcome:
+    """For `resume`. The turn's middleware saw this call before it asked."""
+    ticket = await offload(seat.permit, tool.name, args)
+    if isinstance(ticket, Outcome):
+        return ticket
+    call = ToolCallEvent(tool.name, arguments=json.dumps(ticket.args))
+    try:
+        result = await _within(tool._middleware, tool)(call, context)
+    except Exception as error:
+        return await offload(ticket.report, error=error)
+    if isinstance(result, ToolErrorEvent):
+        return await offload(ticket.report, error=result.error)
+    return await offload(ticket.report, _text(result))
+
+
+def _within(hooks: Sequence[Any], execution: ToolExecution) -> ToolExecution:
+    for hook in reversed(hooks):
+        execution = functools.partial(hook, execution)
+    return execution
+
+
 def leaves(tools: Iterable[Tool]) -> Iterator[Tool]:
     for tool in tools:
         if not isinstance(tool, Toolkit):
@@ -180,7 +208,7 @@ def leaves(tools: Iterable[Tool]) -> Iterator[Tool]:
 
 
 def text_of(call: ToolCallEvent) -> str:
-    return call_text(call.name, call.arguments, call.id)
+    return _call_text(call.name, call.arguments, call.id)
 
 
 def text_in(part: Input) -> str | None:

@@ -1,7 +1,8 @@
 """An AutoGen model client that accounts for all that goes in and comes out."""
 
+import functools
 import json
-from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from autogen_agentchat.agents._code_executor_agent import RetryDecision
@@ -20,6 +21,9 @@ from autogen_core.models import (
 )
 
 from . import WITHHELD, Seat, _provider, call_text, digest_text, offload
+
+# Each call of a long history is looked up again before each call of the model.
+_call_text = functools.lru_cache(4096)(call_text)
 
 
 class GuardedModel(ChatCompletionClient):
@@ -50,12 +54,13 @@ class GuardedModel(ChatCompletionClient):
             yield chunk
 
     def _record(self, result: CreateResult) -> None:
-        content = result.content
-        self._seat.wrote(result.thought or "")
+        self._seat.wrote(*self._texts_of(result))
+
+    def _texts_of(self, result: CreateResult) -> list[str]:
+        thought, content = result.thought or "", result.content
         if isinstance(content, str):
-            self._seat.wrote(content)
-        else:
-            self._seat.wrote(*map(_text_of, content), *map(_complaint_about, content))
+            return [thought, content]
+        return [thought, *map(_text_of, content), *map(_complaint_about, content)]
 
     def _admit(
         self, messages: Sequence[LLMMessage], options: Mapping[str, Any]
@@ -67,7 +72,7 @@ class GuardedModel(ChatCompletionClient):
         calls: dict[str, str] = {}
         return [shown for message in messages for shown in self._show(message, calls)]
 
-    def _show(self, message: LLMMessage, calls: dict[str, str]) -> Iterator[LLMMessage]:
+    def _show(self, message: LLMMessage, calls: dict[str, str]) -> Iterable[LLMMessage]:
         """`calls` has the names of the calls so far that were kept and still lack their results."""
         if any(message is own for own in self._prompt()):
             yield message
@@ -139,7 +144,7 @@ def require_local(owner: str, client: object, accept: Collection[str]) -> None:
 
 
 def _text_of(call: FunctionCall) -> str:
-    return call_text(call.name, call.arguments, call.id)
+    return _call_text(call.name, call.arguments, call.id)
 
 
 def _complaint_about(call: FunctionCall) -> str:

@@ -1,8 +1,9 @@
 """An AutoGen workbench and a code executor whose effects pass through the runtime."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from autogen_agentchat.base import TaskResult
@@ -12,7 +13,8 @@ from autogen_core import CancellationToken
 from autogen_core.code_executor import CodeBlock, CodeExecutor, CodeResult
 from autogen_core.tools import TextResultContent, ToolResult, ToolSchema, Workbench
 
-from . import Outcome, Seat, offload
+from . import Outcome, Seat, current_team, offload
+from ._autogen_chat import WAITING
 from ._seat import NOT_AN_OBJECT
 
 
@@ -31,8 +33,9 @@ class GuardedWorkbench(Workbench):
         seat: Seat,
         delegations: Mapping[str, Delegation],
         executors: Mapping[str, str],
+        outline: Callable[[ToolSchema], None],
     ) -> None:
-        self._bench, self._seat = bench, seat
+        self._bench, self._seat, self._outline = bench, seat, outline
         self._delegations, self._executors = delegations, executors
 
     async def call_tool(
@@ -61,7 +64,7 @@ class GuardedWorkbench(Workbench):
         token.link_future(deciding)
         ticket = await deciding
         if isinstance(ticket, Outcome):
-            return ticket
+            return self._seat.pause(ticket)
         try:
             result = await self._bench.call_tool(name, ticket.args, token, call_id)
         except Exception as error:
@@ -74,13 +77,19 @@ class GuardedWorkbench(Workbench):
         delegation = self._delegations[name]
         if not delegation.seats:
             return await self._call(name, {"task": task}, token, None)
-        for seat in delegation.seats:
+        # Who will speak in a chat isn't known yet. Each that does is spawned then, and reads it.
+        is_lazy = len(delegation.seats) > 1 and current_team()._pauses
+        if is_lazy:
+            await offload(self._seat.wrote, task)
+        for seat in () if is_lazy else delegation.seats:
             if refusal := await offload(self._seat.delegate, seat, task):
                 return refusal
         try:
             result = await delegation.tool.run_json({"task": task}, token)
         except Exception as error:
             return await offload(self._seat.hear_failure, name, error)
+        if result.messages and result.messages[-1].to_text() == WAITING:
+            return await offload(self._seat.answer, WAITING, failed=True)
         return await offload(self._hear, delegation.tool, result)
 
     def _hear(self, tool: TaskRunnerTool, result: TaskResult) -> Outcome:
@@ -93,7 +102,15 @@ class GuardedWorkbench(Workbench):
         return self._seat.answer(text)
 
     async def list_tools(self) -> list[ToolSchema]:
-        return await self._bench.list_tools()
+        tools = await self._bench.list_tools()
+        for tool in tools:
+            self._outline(tool)
+        return tools
+
+    async def calls(self) -> list[tuple[str, Callable[[dict[str, Any]], Any]]]:
+        """Each tool's guarded call, for `resume`."""
+        call = partial(self._call, token=CancellationToken(), call_id=None)
+        return [(tool["name"], partial(call, tool["name"])) for tool in await self.list_tools()]
 
     async def start(self) -> None:
         await self._bench.start()
@@ -141,4 +158,4 @@ class Sandbox(CodeExecutor):
 async def _execute(seat: Seat, code: str, language: str, token: CancellationToken) -> Outcome:
     running = asyncio.ensure_future(offload(seat.execute, code, language))
     token.link_future(running)
-    return await running
+    return seat.pause(await running)

@@ -6,7 +6,7 @@ CrewAI runs a tool when a hook raises. So the check is no hook: it is the only w
 import contextlib
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from crewai.agents.agent_builder.base_agent import BaseAgent
 from crewai.tools import BaseTool
@@ -18,28 +18,50 @@ from crewai.utilities.string_utils import sanitize_tool_name
 from pydantic import Field
 
 from . import Outcome, Seat
+from ._crewai_pause import Work, stop_if_paused
+from ._plan import Plan
 
 Delegation = DelegateWorkTool | AskQuestionTool
 Perform = Callable[[dict[str, Any]], Outcome]
 
 
-def guarded(tool: BaseTool, seat: Seat, role_of: Callable[[BaseAgent], str]) -> BaseTool:
+def guarded(
+    tool: BaseTool, seat: Seat, work: Work, role_of: Callable[[BaseAgent], str]
+) -> BaseTool:
     """`role_of` gives a coworker's role as this agent may read it."""
-    description, perform = tool.description, _checked(tool, seat)
-    # A delegation to an agent with no seat is a call like any other, which the policy must allow.
-    if isinstance(tool, Delegation) and all(seat_of(agent) for agent in tool.agents):
+    description, perform = tool.description, checked(tool, seat)
+    if _is_between_members(tool):
         roles = [(role_of(agent), agent) for agent in tool.agents]
         stock = ", ".join(agent.role for agent in tool.agents)
         description = description.replace(stock, ", ".join(role for role, _ in roles))
         perform = _delegated(tool, seat, dict(reversed(roles)))
+
+    def perform_unless_paused(args: dict[str, Any]) -> Outcome:
+        stop_if_paused()
+        outcome = perform(args)
+        work.called(sanitize_tool_name(tool.name), args, outcome)
+        return outcome
+
     return _Guarded(
         name=tool.name,
         description=description,
         args_schema=tool.args_schema,
         result_as_answer=tool.result_as_answer,
         tool_failure_policy=tool.tool_failure_policy,
-        perform=perform,
+        perform=perform_unless_paused,
     )
+
+
+def outline(plan: Plan, seat: Seat, tool: BaseTool) -> None:
+    if not _is_between_members(tool):
+        schema = tool.args_schema.model_json_schema()
+        description = tool.description.rpartition("Tool Description: ")[2]
+        plan.tool(seat, sanitize_tool_name(tool.name), schema, description)
+
+
+def _is_between_members(tool: BaseTool) -> TypeGuard[Delegation]:
+    """A delegation to an agent with no seat is a call like any other, which needs a rule."""
+    return isinstance(tool, Delegation) and all(seat_of(agent) for agent in tool.agents)
 
 
 def seat_of(agent: BaseAgent) -> Seat | None:
@@ -71,7 +93,7 @@ class _Unparsed(CrewStructuredTool):
         return dict(json.loads(raw_args) if isinstance(raw_args, str) else raw_args)
 
 
-def _checked(tool: BaseTool, seat: Seat) -> Perform:
+def checked(tool: BaseTool, seat: Seat) -> Perform:
     def perform(args: dict[str, Any]) -> Outcome:
         ticket = seat.permit(sanitize_tool_name(tool.name), args)
         if isinstance(ticket, Outcome):
@@ -110,7 +132,9 @@ def _delegated(tool: Delegation, seat: Seat, coworkers: Mapping[str, BaseAgent])
             return refusal
         seat.wrote(context)
         alone = tool.model_copy(update={"agents": [coworker]})
-        answer = seat.read(str(alone._execute(coworker.role, asked, context)))
+        said = str(alone._execute(coworker.role, asked, context))
+        stop_if_paused()
+        answer = seat.read(said)
         return Outcome(answer.text, failed=answer.empty)
 
     return perform

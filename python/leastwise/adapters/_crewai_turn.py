@@ -5,6 +5,7 @@ piece is read before it is pasted, and the copy holds only what its seat was sho
 has no executor, cache or tool result from another task, agent or run.
 """
 
+import contextlib
 import re
 from collections.abc import Callable, Collection
 from typing import Any
@@ -13,6 +14,7 @@ from crewai import Agent, Crew, Task
 from crewai.agents.agent_builder.base_agent import BaseAgent
 from crewai.agents.agent_executor import AgentExecutor
 from crewai.agents.tools_handler import ToolsHandler
+from crewai.lite_agent_output import LiteAgentOutput
 from crewai.utilities.agent_utils import (
     message_content_text,
     parse_tools,
@@ -24,8 +26,9 @@ from crewai.utilities.i18n import I18N_DEFAULT
 from pydantic import BaseModel
 
 from . import Seat, current_team
-from ._crewai_tools import guarded
-from ._plan import require_accepted
+from ._crewai_pause import Stop, Work, stop_if_paused
+from ._crewai_tools import guarded, outline
+from ._plan import Plan, require_accepted
 
 PERSONA = ("role", "goal", "backstory")
 ENTRIES = ("execute_task", "aexecute_task", "kickoff", "kickoff_async")
@@ -39,17 +42,22 @@ PLACEHOLDER = re.compile(r"\{([A-Za-z_][A-Za-z0-9_-]*)}")
 
 
 class Turn:
-    """`templates` are the texts that the user's code had written when it called `protect`."""
+    """`templates` are the texts that the user's code had written when it called `protect`.
+
+    `given` is the task or the messages, by which work from before a pause is known again.
+    """
 
     def __init__(
-        self, agent: Agent, seat: Seat, templates: Collection[str], accept: Collection[str]
+        self, agent: Agent, seat: Seat, templates: Collection[str], plan: Plan, given: object
     ) -> None:
-        # With no team, or no agent for this role, it raises before any model is called.
-        seat.wrote()
+        # With no team, a paused one, or no agent for this role, it raises before any model runs.
+        seat.prompted()
         current_team().trust(
             DIVIDERS, *re.split(r"\{\w+}", I18N_DEFAULT.errors("validation_error"))
         )
-        self._original, self._seat, self._templates, self._accept = agent, seat, templates, accept
+        self._original, self._seat, self._templates, self._plan = agent, seat, templates, plan
+        self._work = Work(seat, [given, *(getattr(agent, field) for field in PERSONA)])
+        self.earlier = self._work.earlier_answer()
         self._crew = agent.crew if isinstance(agent.crew, Crew) else None
         self._inputs = (self._crew._inputs if self._crew else None) or {}
         self._prompt = ""
@@ -70,18 +78,44 @@ class Turn:
         payload = self._inputs.get("crewai_trigger_payload")
         if task.allow_crewai_trigger_context and payload is not None:
             texts["description"] += f"\n\nTrigger Payload: {self._read(payload)}"
+        texts["description"] += self._work.so_far()
         shown = task.model_copy(update={**texts, "allow_crewai_trigger_context": False})
         self._tasks = task, shown
         return shown, context and self._read(context)
 
     def answered(self, answer: Any) -> Any:
-        self._seat.wrote(answer.model_dump_json() if isinstance(answer, BaseModel) else str(answer))
+        self._seat.wrote(_text_of(answer))
         return answer
 
+    def finished(self, answer: Any) -> Any:
+        self._work.answered(_text_of(answer))
+        return answer
+
+    def earlier_answer(self, form: type[BaseModel] | None) -> Any:
+        """It isn't recorded as this agent's, since the host kept it. Readers look it up."""
+        with contextlib.suppress(ValueError):
+            if form and self.earlier:
+                return form.model_validate_json(self.earlier)
+        return self.earlier
+
+    def earlier_output(self, form: type[BaseModel] | None) -> LiteAgentOutput:
+        answer = self.earlier_answer(form)
+        structured = answer if isinstance(answer, BaseModel) else None
+        role = self._original.role
+        return LiteAgentOutput(raw=self.earlier or "", pydantic=structured, agent_role=role)
+
     def __enter__(self) -> "Turn":
+        self._work.begin()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, raised: BaseException | None, _trace: object) -> None:
+        self._work.end()
+        self._report()
+        if isinstance(raised, Stop):
+            self.agent._cleanup_mcp_clients()
+            current_team()._pause.check()
+
+    def _report(self) -> None:
         """CrewAI reports these from the originals."""
         self._original._last_messages = self.agent._last_messages
         self._original._tool_failures = self.agent._tool_failures
@@ -123,8 +157,18 @@ class Turn:
         return self._prompt
 
     def _guard(self, executor: AgentExecutor) -> None:
+        keep_to_limit = executor.request_within_rpm_limit
+
+        def before_each_model_call() -> bool:
+            is_within = keep_to_limit() if keep_to_limit else True
+            stop_if_paused()
+            return is_within
+
+        executor.request_within_rpm_limit = before_each_model_call
+        for tool in executor.original_tools:
+            outline(self._plan, self._seat, tool)
         executor.original_tools = [
-            guarded(tool, self._seat, lambda coworker: self._field(coworker, "role"))
+            guarded(tool, self._seat, self._work, lambda coworker: self._field(coworker, "role"))
             for tool in executor.original_tools
         ]
         executor.tools = parse_tools(executor.original_tools)
@@ -132,7 +176,7 @@ class Turn:
 
     def _require_files(self) -> None:
         what = f"{self._seat.name} is given input files, which go straight to its model"
-        require_accepted("input_files", what, self._accept)
+        require_accepted("input_files", what, self._plan.accept)
 
     def _retrieve_memory_context(self, task: Task, prompt: str) -> str:
         # Up to here the prompt is made of the assignment and CrewAI's fixed words.
@@ -151,7 +195,8 @@ class Turn:
         if inputs.get("files"):
             self._require_files()
         self._guard(executor)
-        inputs.update(input=self._read(inputs["input"]), tools=executor.tools_description)
+        request = self._read(inputs["input"]) + self._work.so_far()
+        inputs.update(input=request, tools=executor.tools_description)
         for part in inputs.keys() & {"history", "trailing"}:
             inputs[part] = [self._message(message) for message in inputs[part]]
         return prepared
@@ -166,6 +211,12 @@ class Turn:
         output = type(self.agent)._build_output_from_result(self.agent, *args, **options)
         self.answered(output.raw)
         return output
+
+
+def _text_of(answer: object) -> str:
+    if isinstance(answer, LiteAgentOutput):
+        return answer.raw
+    return answer.model_dump_json() if isinstance(answer, BaseModel) else str(answer)
 
 
 def templates_of(owner: BaseAgent | Task) -> list[str]:

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import _tools
+from .. import _resume, _tools
 from .._agent import segment
 from .._errors import Denied, Error, NeedsApproval, ToolError
 from .._member import Member, Shown
 from .._team import current_team
-from .._values import Permit, Result, with_handles
+from .._values import Approval, Permit, Result, from_json, with_handles
 
 NOT_AN_OBJECT = "Error: the arguments must be a JSON object."
 LANGUAGES = {"py": "python", "python3": "python", "sh": "bash", "shell": "bash"}
@@ -103,7 +103,7 @@ class Seat:
         """
         member, name = None, self.tools.get(tool, f"{self.server}.{tool}")
         try:
-            member = self._member()
+            member = self._unpaused_member()
             since = member.passes(args)
             try:
                 decided = member.agent._decide(name, args, current_team()._wait)
@@ -139,7 +139,7 @@ class Seat:
         language = LANGUAGES.get(language.lower(), language.lower())
         member = None
         try:
-            member = self._member()
+            member = self._unpaused_member()
             args = {"language": language, "code": code}
             since = member.passes(args)
             result = member.agent.call("sandbox.exec", args, wait=current_team()._wait)
@@ -155,12 +155,30 @@ class Seat:
         """
         member = None
         try:
-            member = self._member()
+            member = self._unpaused_member()
             member.wrote(text)
             denied = to._member().open(member, text)
             return _failed(member, denied) if denied else None
         except Exception as error:
             return _failed(member, error)
+
+    def pause(self, outcome: Outcome) -> Outcome:
+        """For a framework with no pause of its own. A `question` in the outcome pauses the team.
+
+        From then on no call is allowed, `prompted` raises `Paused`, and so does the team's block.
+        """
+        if outcome.question and "id" in outcome.question:
+            question = from_json(Approval, outcome.question)
+            current_team()._pause.questions[question.id] = question
+        return outcome
+
+    def resume_with(self, protected: object, tools: _resume.Tools) -> None:
+        """Says how `team.resume(protected)` finds this agent's tools.
+
+        `tools(seat)` gives pairs of a tool's name and a function. That takes the arguments, goes
+        through `permit` and `report`, and returns the `Outcome`. Either may be async.
+        """
+        _resume.register(protected, self, tools)
 
     def answer(self, text: str, *, failed: bool = False) -> Outcome:
         """A tool result that the adapter makes, of fixed words or of what this agent has `read`."""
@@ -179,9 +197,9 @@ class Seat:
     def prompted(self, *texts: str) -> None:
         """The agent's own prompt is about to be shown. If it quotes a member, its marks pass on.
 
-        Like `read`, it raises if there is no team or no verdict.
+        Like `read`, it raises if there is no team or no verdict. In a paused team it raises too.
         """
-        member = self._member()
+        member = self._unpaused_member()
         for text in texts:
             member.prompted(text)
 
@@ -204,6 +222,10 @@ class Seat:
             raise Denied("unknown_call", "no model that may direct it made this call in this run")
         except Exception as error:
             return _failed(member, error)
+
+    def _unpaused_member(self) -> Member:
+        current_team()._pause.check()
+        return self._member()
 
     def _member(self) -> Member:
         return current_team()._member(self)

@@ -5,7 +5,7 @@ methods by which an agent is set to work, and each then works as a `Turn`. That 
 methods, so a version that lacks one fails at set-up.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,12 +13,15 @@ from crewai import Agent, Crew, Process, Task
 from crewai.agents.agent_builder.base_agent import BaseAgent
 from crewai.hooks.dispatch import InterceptionPoint, get_hooks, get_scoped_hooks
 from crewai.tasks.llm_guardrail import LLMGuardrail
+from crewai.tools import BaseTool
 from crewai.utilities.agent_utils import is_inside_event_loop
+from crewai.utilities.constants import NOT_SPECIFIED
 from crewai.utilities.i18n import I18N_DEFAULT
+from crewai.utilities.string_utils import sanitize_tool_name
 
 from .._errors import Error, Unguarded
 from . import Seat, offload
-from ._crewai_tools import seat_of
+from ._crewai_tools import Delegation, checked, outline, seat_of
 from ._crewai_turn import ENTRIES, WRAPPED, Turn, templates_of
 from ._plan import Plan, require_accepted
 from ._provider import require_local
@@ -44,7 +47,7 @@ def protect(
 ) -> Subject:
     """Protects a crew or an agent in place, and returns it.
 
-    From then on it works only inside `with leastwise.Team(lead):`. An agent's name is its CrewAI
+    From then on it works only inside a team's `with` block. An agent's name is its CrewAI
     `role` as written, and that is its role in the policy unless `roles` maps it to another. A tool
     `look` is `SERVER.look` in the policy, unless `tools` maps it to another name. `accept` names
     what may run although the adapter can't see it.
@@ -64,6 +67,7 @@ def protect(
     else:
         raise Error("bad_setup", f"protect takes a Crew or an Agent, not {type(subject).__name__}")
 
+    seats: dict[int, Seat] = {}
     for agent in agents:
         name = _name(agent)
         templates.update(templates_of(agent))
@@ -71,56 +75,77 @@ def protect(
             raise Error("bad_setup", f"{name} is protected already: protect a crew only once")
         if isinstance(agent, Agent) and _is_stock(agent):
             _check_agent(agent, accept)
-            plan.steps.append(partial(_guard_agent, agent, plan.seat(name), templates, accept))
+            seats[id(agent)] = plan.seat(name)
+            plan.steps.append(partial(_guard_agent, agent, seats[id(agent)], templates, plan))
         else:
             require_accepted(name, f"{name} works its own way, with model and tools hidden", accept)
     plan.carry_out()
-    if isinstance(subject, Crew):
-        _guard_crew(subject, accept)
+    crew = subject if isinstance(subject, Crew) else None
+    for agent in agents:
+        if seat := seat_of(agent):
+            for tool in _tools_of(agent, crew):
+                outline(plan, seat, tool)
+    if crew:
+        for sender, receiver in _hearers(crew):
+            if (writer := seat_of(sender)) and (reader := seat_of(receiver)):
+                plan.edge(writer, reader)
+        _guard_crew(crew, accept)
     return subject
 
 
-def _guard_agent(
-    agent: Agent, seat: Seat, templates: Collection[str], accept: Collection[str]
-) -> Agent:
-    def begin() -> Turn:
-        _check_agent(agent, accept)
-        return Turn(agent, seat, templates, accept)
+def _guard_agent(agent: Agent, seat: Seat, templates: Collection[str], plan: Plan) -> Agent:
+    def begin(*given: object) -> Turn:
+        _check_agent(agent, plan.accept)
+        return Turn(agent, seat, templates, plan, given)
 
     def execute_task(task: Task, context: str | None = None, tools: Any = None) -> Any:
-        with begin() as turn:
-            return turn.answered(turn.agent.execute_task(*turn.assignment(task, context), tools))
+        with begin(task.description, task.expected_output, context) as turn:
+            if turn.earlier is not None:
+                return turn.earlier_answer(task.output_pydantic or task.output_json)
+            answer = turn.agent.execute_task(*turn.assignment(task, context), tools)
+            return turn.finished(turn.answered(answer))
 
     async def aexecute_task(task: Task, context: str | None = None, tools: Any = None) -> Any:
-        with await offload(begin) as turn:
+        with await offload(begin, task.description, task.expected_output, context) as turn:
+            if turn.earlier is not None:
+                return turn.earlier_answer(task.output_pydantic or task.output_json)
             assignment = await offload(turn.assignment, task, context)
-            return await offload(turn.answered, await turn.agent.aexecute_task(*assignment, tools))
+            answer = await turn.agent.aexecute_task(*assignment, tools)
+            return turn.finished(await offload(turn.answered, answer))
 
-    def kickoff(*args: Any, **options: Any) -> Any:
+    def kickoff(messages: Any, response_format: Any = None, *args: Any, **options: Any) -> Any:
         if is_inside_event_loop():
-            return kickoff_async(*args, **options)
+            return kickoff_async(messages, response_format, *args, **options)
         _refuse_restoring(args, options)
-        with begin() as turn:
-            return turn.agent.kickoff(*args, **options)
+        with begin(messages) as turn:
+            if turn.earlier is not None:
+                return turn.earlier_output(response_format)
+            return turn.finished(turn.agent.kickoff(messages, response_format, *args, **options))
 
-    async def kickoff_async(*args: Any, **options: Any) -> Any:
+    async def kickoff_async(
+        messages: Any, response_format: Any = None, *args: Any, **options: Any
+    ) -> Any:
         _refuse_restoring(args, options)
-        with await offload(begin) as turn:
-            return await turn.agent.kickoff_async(*args, **options)
+        with await offload(begin, messages) as turn:
+            if turn.earlier is not None:
+                return turn.earlier_output(response_format)
+            output = await turn.agent.kickoff_async(messages, response_format, *args, **options)
+            return turn.finished(output)
 
+    seat.resume_with(agent, lambda _: _calls(agent.tools or (), seat))
     vars(agent).update(
         execute_task=execute_task,
         aexecute_task=aexecute_task,
         kickoff=kickoff,
         kickoff_async=kickoff_async,
-        copy=lambda: _guard_agent(type(agent).copy(agent), seat, templates, accept),
+        copy=lambda: _guard_agent(type(agent).copy(agent), seat, templates, plan),
         _leastwise_seat=seat,
     )
     return agent
 
 
 def _guard_crew(crew: Crew, accept: Collection[str]) -> Crew:
-    def checked(kickoff: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(kickoff: Callable[..., Any]) -> Callable[..., Any]:
         def check_first(*args: Any, **options: Any) -> Any:
             _refuse_restoring(args, options)
             _check_crew(crew, accept)
@@ -132,9 +157,45 @@ def _guard_crew(crew: Crew, accept: Collection[str]) -> Crew:
         return check_first
 
     for name in ("kickoff", "kickoff_async", "akickoff"):
-        vars(crew)[name] = checked(getattr(type(crew), name))
+        vars(crew)[name] = guarded(getattr(type(crew), name))
     vars(crew)["copy"] = lambda: _guard_crew(type(crew).copy(crew), accept)
+
+    def calls(agent: BaseAgent, seat: Seat) -> list[Any]:
+        return _calls(_tools_of(agent, crew), seat)
+
+    for agent in _agents_of(crew):
+        if seat := seat_of(agent):
+            seat.resume_with(crew, partial(calls, agent))
     return crew
+
+
+def _calls(tools: Iterable[BaseTool], seat: Seat) -> list[Any]:
+    """Each tool's guarded call, for `resume`."""
+    return [(sanitize_tool_name(tool.name), checked(tool, seat)) for tool in tools]
+
+
+def _tools_of(agent: BaseAgent, crew: Crew | None) -> Iterable[BaseTool]:
+    tasks = [task for task in crew.tasks if _doer(crew, task) is agent] if crew else []
+    tools = [*(agent.tools or ()), *(tool for task in tasks for tool in task.tools or ())]
+    return {id(tool): tool for tool in tools if not isinstance(tool, Delegation)}.values()
+
+
+def _doer(crew: Crew, task: Task) -> BaseAgent | None:
+    is_managed = crew.process == Process.hierarchical and any(task is it for it in crew.tasks)
+    return crew.manager_agent if is_managed else task.agent
+
+
+def _hearers(crew: Crew) -> Iterator[tuple[BaseAgent, BaseAgent]]:
+    """Whose words reach whom, as a task's context or by delegation."""
+    for at, task in enumerate(crew.tasks):
+        if doer := _doer(crew, task):
+            context = crew.tasks[:at] if task.context is NOT_SPECIFIED else task.context
+            for earlier in context if isinstance(context, list) else ():
+                if writer := _doer(crew, earlier):
+                    yield writer, doer
+            if doer.allow_delegation or doer is crew.manager_agent:
+                for coworker in crew.agents:
+                    yield from ((doer, coworker), (coworker, doer))
 
 
 def _make_manager(crew: Crew) -> None:
