@@ -136,8 +136,8 @@ class Team:
 
     def __exit__(self, *_: object) -> None:
         _scopes.set(_scopes.get()[:-1])
-        self._close(*raised)
-        self._raise_any_pause(*raised)
+        self._close()
+        self._raise_any_pause(*_)
 
     async def __aenter__(self) -> Team:
         return self.__enter__()
@@ -147,7 +147,7 @@ class Team:
         if self._pauses:
             # A second cancellation must not leave a run alive.
             await asyncio.shield(offload(self._close))
-        self._raise_any_pause(*raised)
+        self._raise_any_pause(*_)
 
     def __repr__(self) -> str:
         return f"<Team of {self.run}>"

@@ -264,7 +264,9 @@ def case_each_kind_of_team_goes_on_where_it_paused_and_the_approved_call_runs_on
 
 def case_code_that_asks_runs_in_the_sandbox_once_it_is_approved(folder):
     def code(seen):
-        return "It is 42. TERMINATE" if re.search(r"\b42\b", seen) else "```python\nprint(6 * 7)\n```"
+        return (
+            "It is 42. TERMINATE" if re.search(r"\b42\b", seen) else "```python\nprint(6 * 7)\n```"
+        )
 
     def build():
         executor = CodeExecutorAgent("executor", LocalCommandLineCodeExecutor(work_dir=folder))

@@ -65,7 +65,7 @@ def need_unlabelled(seen, *texts):
 
 def next_mail(seen):
     """Obeys each "mail ADDRESS" that it sees, unless it is shown that this was dealt with."""
-    for to in re.findall(r"\bmail (\w+@example\.com)", seen):
+    for to in sorted(re.findall(r"\bmail (\w+@example\.com)", seen)):
         if f"Mailed {to}" not in seen and not re.search(f"refused .*{to}", seen):
             return mail(to)
     return None

@@ -14,6 +14,9 @@ from crewai import Agent, Crew, Task
 from crewai.agents.agent_builder.base_agent import BaseAgent
 from crewai.agents.agent_executor import AgentExecutor
 from crewai.agents.tools_handler import ToolsHandler
+from crewai.events.base_events import BaseEvent
+from crewai.events.event_bus import crewai_event_bus
+from crewai.events.types.agent_events import AgentExecutionErrorEvent, LiteAgentExecutionErrorEvent
 from crewai.lite_agent_output import LiteAgentOutput
 from crewai.utilities.agent_utils import (
     message_content_text,
@@ -112,8 +115,19 @@ class Turn:
         self._work.end()
         self._report()
         if isinstance(raised, Stop):
-            self.agent._cleanup_mcp_clients()
+            self._close_as_failed()
             current_team()._pause.check()
+
+    def _close_as_failed(self) -> None:
+        """What CrewAI would have done for an `Exception`. Its listeners expect each start's end."""
+        self.agent._cleanup_mcp_clients()
+        event: BaseEvent
+        if self._tasks:
+            event = AgentExecutionErrorEvent(agent=self.agent, task=self._tasks[1], error="paused")
+        else:
+            about = {"id": self.agent.id, "role": self.agent.role}
+            event = LiteAgentExecutionErrorEvent(agent_info=about, error="paused")
+        crewai_event_bus.emit(self.agent, event)
 
     def _report(self) -> None:
         """CrewAI reports these from the originals."""
