@@ -172,7 +172,7 @@ class Seat:
             current_team()._pause.questions[question.id] = question
         return outcome
 
-    def resume_with(self, protected: object, tools: _resume.Tools) -> None:
+    def register_tools(self, protected: object, tools: _resume.Tools) -> None:
         """Says how `team.resume(protected)` finds this agent's tools.
 
         `tools(seat)` gives pairs of a tool's name and a function. That takes the arguments, goes

@@ -80,7 +80,7 @@ class _Plan(Plan):
             raise Error("bad_setup", f"two agents are named {agent.name}")
         seat = self._roster.seats[id(agent)] = self.seat(agent.name, parent)
         self.steps.append(lambda: self._guard(agent, seat))
-        self.steps.append(lambda: seat.resume_with(outermost, partial(self._calls, agent, None)))
+        self.steps.append(lambda: seat.register_tools(outermost, partial(self._calls, agent, None)))
         children = [
             self.add(tool.agent, seat, outermost)
             for tool in leaves(agent.tools)
@@ -91,7 +91,7 @@ class _Plan(Plan):
             children.append(subtask)
             self._outline_tools(subtask, leaves(_subtask_tools(agent, config)))
             calls = partial(self._calls, agent, config)
-            self.steps.append(lambda: subtask.resume_with(outermost, calls))
+            self.steps.append(lambda: subtask.register_tools(outermost, calls))
         for child in filter(None, children):
             self.edge(seat, child)
             self.edge(child, seat)

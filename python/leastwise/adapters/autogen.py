@@ -127,7 +127,7 @@ class _Plan(Plan):
         async def calls(_: Seat) -> list[Any]:
             return [call for bench in benches for call in await bench.calls()]
 
-        self.steps.append(lambda: seat.resume_with(self._subject, calls))
+        self.steps.append(lambda: seat.register_tools(self._subject, calls))
         self.steps.append(lambda: _guard_turns(agent, seat, is_outermost=agent is self._subject))
         return seat
 

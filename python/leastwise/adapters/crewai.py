@@ -132,7 +132,7 @@ def _guard_agent(agent: Agent, seat: Seat, templates: Collection[str], plan: Pla
             output = await turn.agent.kickoff_async(messages, response_format, *args, **options)
             return turn.finished(output)
 
-    seat.resume_with(agent, lambda _: _calls(agent.tools or (), seat))
+    seat.register_tools(agent, lambda _: _calls(agent.tools or (), seat))
     vars(agent).update(
         execute_task=execute_task,
         aexecute_task=aexecute_task,
@@ -165,7 +165,7 @@ def _guard_crew(crew: Crew, accept: Collection[str]) -> Crew:
 
     for agent in _agents_of(crew):
         if seat := seat_of(agent):
-            seat.resume_with(crew, partial(calls, agent))
+            seat.register_tools(crew, partial(calls, agent))
     return crew
 
 
