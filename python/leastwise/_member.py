@@ -121,6 +121,13 @@ class Member:
             self._intact[text] = entry, changes, shown
             return shown
 
+    def read_filling(self, text: str) -> Shown:
+        with self._reading:
+            entry = self._history.ledger.entry(text) if text.strip() else None
+            if entry and self._roster.unknown == "show" and not self._can_show(entry):
+                return self._show_external(text)
+            return self.read(text)
+
     def open(self, author: "Member", text: str) -> Denied | None:
         """Takes a text from the member that has just written it, and says why if it can't."""
         with self._reading:

@@ -52,6 +52,12 @@ class Roster:
                 self._members[key] = Member(self, seat.name, self._agent_for(seat))
             return self._members[key]
 
+    def has_written(self, seat: "Seat", text: str) -> bool:
+        entry, places = self.history.ledger.entry(text), self.history.places
+        seated = (places.get(author) for author in (entry.authors if entry else ()))
+        named = any(it and (it.name, it.role) == (seat.name, seat.role) for it in seated)
+        return named and self.member(seat).is_author(text)
+
     def agent(self, id: str) -> Agent:
         return self._agents[id]
 

@@ -19,7 +19,6 @@ from drive_langgraph import Model, agent, chain
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
-    LLMToolSelectorMiddleware,
     ModelFallbackMiddleware,
     ShellToolMiddleware,
     SummarizationMiddleware,
@@ -29,6 +28,7 @@ from langchain.agents.middleware import (
 )
 from langchain.chat_models import init_chat_model
 from langchain.tools import ToolRuntime, tool
+from langchain_core.language_models import FakeListLLM
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import (
     ConfigurableField,
@@ -39,7 +39,8 @@ from langchain_core.runnables import (
 )
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
+from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import Command
 from leastwise.adapters import WITHHELD
 from leastwise.adapters.langgraph import protect, protect_model
@@ -304,30 +305,24 @@ def check_images_and_system_messages_in_the_history_are_withheld_or_else_externa
 
 def check_what_the_adapter_cannot_see_is_an_error_until_it_is_accepted(folder):
     stage = stage_in(folder)
-    model, chosen = Model(obedient=stage.model("lead")), init_chat_model()
+    model = Model(obedient=stage.model("lead"))
 
     def lead(*middleware):
         return agent(stage, "lead", middleware=middleware)
 
+    def beside(**nodes):
+        return chain(lead=lead(), **nodes)
+
+    completing, searching = FakeListLLM(responses=[""]), model.bind(tools=[{"type": "web_fetch"}])
     hidden = {
         "web_search": agent(stage, "lead", tools=[{"type": "web_search"}]),
-        "SummarizationMiddleware": lead(SummarizationMiddleware(model)),
-        "LLMToolSelectorMiddleware": lead(LLMToolSelectorMiddleware()),
-        "router": chain(router=lambda state: {"messages": [model.invoke(state["messages"])]}),
-        "chooser": chain(chooser=lambda state: {"messages": [chosen.invoke(state["messages"])]}),
-        "tools": chain(tools=ToolNode(stage.tools("lead"))),
+        "web_fetch": beside(router=lambda state: searching.invoke(state["messages"])),
+        "writer": beside(writer=lambda _: completing.invoke("Go.")),
+        "remote": beside(remote=RemoteGraph("other", sync_client=object())),
     }
     for name, subject in hidden.items():
         assert f"accept=['{name}']" in str(raised(leastwise.Unguarded, protect, subject))
-        if name in ("router", "chooser", "tools"):
-            assert (
-                raised(leastwise.Unguarded, protect, subject, accept=[name]).code
-                == "guards_nothing"
-            )
-        else:
-            assert protect(subject, accept=[name]) is subject
-    prebuilt = create_react_agent(model, stage.tools("lead"))
-    assert "protect_model" in str(raised(leastwise.Unguarded, protect, prebuilt))
+        assert protect(subject, accept=[name]) is subject
     bound = model.bind(tools=[{"type": "web_search"}])
     assert "web_search" in str(raised(leastwise.Unguarded, protect_model, bound, "lead"))
     assert "once" in str(raised(leastwise.Error, protect, hidden["web_search"]))
@@ -342,6 +337,31 @@ def check_what_the_adapter_cannot_see_is_an_error_until_it_is_accepted(folder):
         assert stage.model("lead").contexts == []
         run(runtime, protect(lead(ModelFallbackMiddleware(model))), "Go.")
     assert stage.model("lead").contexts == [["Go."]]
+
+
+def check_what_is_accepted_runs_unguarded_and_needs_no_role(folder):
+    stage = stage_in(folder)
+    model = Model(obedient=stage.model("router"))
+    summaries = SummarizationMiddleware(model, trigger=("messages", 2), keep=("messages", 1))
+    graph = chain(
+        router=lambda _: {"messages": [model.invoke("From nowhere.")]},
+        lead=agent(stage, "lead", middleware=[summaries]),
+    )
+    with start(folder) as runtime:
+        agents = run(runtime, protect(graph, accept=["router", summaries.name]), "Go.")
+    routing, summarising = stage.model("router").contexts
+    assert list(agents) == ["lead"] and routing == ["From nowhere."] and "Go." in summarising[0]
+
+
+def check_under_a_plain_team_a_tool_that_a_plain_node_runs_beside_agents_is_left_alone(folder):
+    stage = stage_in(folder)
+    [pay] = map(tool, stage.tools("payer"))
+    graph = protect(chain(lead=agent(stage, "lead"), till=lambda _: pay.invoke("shop") and {}))
+    with start(folder) as runtime:
+        run(runtime, graph, "Go.")
+        with runtime.team("team", request="Go."):
+            raised(leastwise.Denied, graph.invoke, asked("Go."))
+    assert stage.effects() == {"pay": ["shop"]}
 
 
 def check_findings_that_code_passes_on_carry_their_writers_marks_and_reach(folder):

@@ -35,6 +35,31 @@ def agent_cells(graph: Pregel[Any, Any, Any, Any]) -> dict[str, CellType] | None
     return cells
 
 
+def is_prebuilt_agent(graph: Pregel[Any, Any, Any, Any]) -> bool:
+    """Whether `create_react_agent` made it."""
+    node: Any = graph.nodes["agent"].bound if "agent" in graph.nodes else None
+    module = getattr(getattr(node, "func", None), "__module__", None)
+    return module == "langgraph.prebuilt.chat_agent_executor"
+
+
+def steps_of(graph: Pregel[Any, Any, Any, Any], name: str) -> list[object]:
+    """A node's own code, and its conditional edges."""
+    return [graph.nodes[name].bound, *(branch.path for branch in _branches(graph, name))]
+
+
+def edges_into(graph: Pregel[Any, Any, Any, Any], name: str) -> list[str]:
+    """The nodes that are known to lead to this one, or else those that may lead anywhere."""
+    fixed = getattr(getattr(graph, "builder", None), "edges", ())
+    ends = [(start, branch.ends) for start in graph.nodes for branch in _branches(graph, start)]
+    known = sorted(start for start, end in fixed if end == name)
+    known += [start for start, to in ends if to and name in to.values()]
+    return known or [start for start, to in ends if not to]
+
+
+def _branches(graph: Pregel[Any, Any, Any, Any], name: str) -> list[Any]:
+    return list(getattr(getattr(graph, "builder", None), "branches", {}).get(name, {}).values())
+
+
 def parts_of(holder: object, kinds: tuple[type, ...]) -> Iterator[object]:
     """Follows closures, the globals that a function names, containers and runnables."""
     seen: dict[int, object] = {}

@@ -12,12 +12,14 @@ import dataclasses
 import hashlib
 import itertools
 import logging
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph._internal._constants import (
     CONF,
@@ -42,6 +44,7 @@ SUBGRAPHS_PER_CALL = 1_000_000
 
 log = logging.getLogger("leastwise")
 
+_adding = threading.Lock()
 _step: contextvars.ContextVar["_Step | None"] = contextvars.ContextVar("leastwise.step")
 # The current call's part of the memo: its own `resume` values, its open `permit`, its `result`.
 _progress: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar("leastwise.call")
@@ -116,6 +119,32 @@ def install(node: ToolNode) -> None:
     vars(node).update(func=partial(func), afunc=partial(afunc), _run_one=one, _arun_one=aone)
 
 
+@contextlib.contextmanager
+def by_hand(
+    kept: dict[str, Any], call: Mapping[str, Any], options: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """A call that a node's own code makes, with these `options`. The first to stop ends the node.
+
+    `kept` lasts for one run of the node.
+    """
+    runtime = SimpleNamespace(config=ensure_config(options.get("config")))
+    if not _is_resumable(conf := runtime.config[CONF]):
+        with _set(_progress, None):
+            yield {}
+        return
+    with _adding:
+        step = kept["step"] = kept.get("step") or _Step([], conf)
+        step.add(call)
+    try:
+        with step.calling(call, runtime) as progress:
+            options["config"], is_replayed = runtime.config, "result" in progress
+            yield progress
+        if not is_replayed:
+            step.end()
+    finally:
+        step.save()
+
+
 class _Claimed(dict[str, Any]):
     """A memo whose place among the task's resume values has been counted in this run."""
 
@@ -124,12 +153,16 @@ class _Step:
     """One run of a tool node. The memo's `waiting` is the call whose own interrupt is pending."""
 
     def __init__(self, calls: Sequence[Mapping[str, Any]], conf: Mapping[str, Any]) -> None:
-        self._calls, self._conf, self._pad = calls, conf, conf[CONFIG_KEY_SCRATCHPAD]
+        self._calls, self._conf, self._pad = list(calls), conf, conf[CONFIG_KEY_SCRATCHPAD]
         self._keys = [_key(at, call) for at, call in enumerate(calls)]
         self._stops: dict[int, Sequence[Interrupt]] = {}
         self._memo = self._claim()
         self._kept = bool(self._memo)
         self._memo.setdefault(MEMO, {})
+
+    def add(self, call: Mapping[str, Any]) -> None:
+        self._keys.append(_key(len(self._calls), call))
+        self._calls.append(call)
 
     def _claim(self) -> _Claimed:
         values = self._pad.resume
@@ -137,11 +170,12 @@ class _Step:
         if at is None:
             return _Claimed()
         if not isinstance(values[at], _Claimed):
-            self._pad.interrupt_counter()
-            values[at] = _Claimed(values[at])
+            # A node's own interrupts can come between its first call and the one that stopped.
+            memo = _Claimed(values.pop(at))
+            values.insert(at := min(self._pad.interrupt_counter(), len(values)), memo)
             self._take_answer(values[at], at)
-        memo: _Claimed = values[at]
-        return memo
+        claimed: _Claimed = values[at]
+        return claimed
 
     def _take_answer(self, memo: _Claimed, at: int) -> None:
         """No interrupt of the app's may get the value that resumed a question."""
@@ -210,8 +244,7 @@ class _Step:
 @contextlib.contextmanager
 def _stepping(node: ToolNode, input: Any, config: RunnableConfig) -> Iterator[None]:
     conf = config.get(CONF, {})
-    resumable = conf.get(CONFIG_KEY_CHECKPOINTER) and CONFIG_KEY_SCRATCHPAD in conf
-    step = _Step(node._parse_input(input)[0], conf) if resumable else None
+    step = _Step(node._parse_input(input)[0], conf) if _is_resumable(conf) else None
     try:
         with _set(_step, step), _set(_progress, None):
             yield
@@ -220,6 +253,10 @@ def _stepping(node: ToolNode, input: Any, config: RunnableConfig) -> Iterator[No
     finally:
         if step:
             step.save()
+
+
+def _is_resumable(conf: Mapping[str, Any]) -> bool:
+    return bool(conf.get(CONFIG_KEY_CHECKPOINTER)) and CONFIG_KEY_SCRATCHPAD in conf
 
 
 def _calling(call: Any, runtime: Any) -> contextlib.AbstractContextManager[dict[str, Any]]:

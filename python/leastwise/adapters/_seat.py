@@ -96,6 +96,27 @@ class Seat:
         """Whether this agent wrote just this text. Unlike `read`, it changes nothing."""
         return self._member().is_author(text)
 
+    def has_written(self, text: str) -> bool:
+        """As `is_author`, but it spawns nobody, so it can be asked of a seat that may never act."""
+        return current_team()._roster.has_written(self, text)
+
+    def knows(self, text: str) -> bool:
+        """Whether the user, the host or a member said just this text."""
+        return current_team()._roster.history.ledger.entry(text) is not None
+
+    def is_hosts(self, text: str) -> bool:
+        """Whether the host gave just this text to `Team.trust`."""
+        entry = current_team()._roster.history.ledger.entry(text)
+        return entry is not None and entry.by_host
+
+    def shows_formatted(self) -> bool:
+        """Whether the team is one of `Runtime.team`, which shows text that code put together."""
+        return current_team()._roster.unknown == "show"
+
+    def read_filling(self, text: str) -> Shown:
+        """As `read`, for what code filled into a template. That needs no edge to be shown."""
+        return self._member().read_filling(text)
+
     def permit(self, tool: str, args: Mapping[str, Any]) -> Ticket | Outcome:
         """Decides a call. Given an outcome, don't run the tool. It never raises.
 
