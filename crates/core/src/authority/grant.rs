@@ -51,7 +51,11 @@ impl Grant {
         }
         if self.0.iter().filter(|old| old.is_report() == new.is_report()).count() >= MAX_LAYERS {
             let reason = format!("an agent carries at most {MAX_LAYERS} layers");
-            return Err(Refusal::new(Code::LimitExceeded, reason).with_fix("use a fresh agent"));
+            let fix = match self.0.iter().any(|old| old.strength() == Strength::Note) {
+                true => "use a fresh agent, or for findings a `reports` edge in place of `notes`",
+                false => "use a fresh agent",
+            };
+            return Err(Refusal::new(Code::LimitExceeded, reason).with_fix(fix));
         }
         self.0.push(new);
         Ok(true)

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::cause::{Cause, Doubt};
-use crate::authority::grant::Carried;
+use crate::authority::grant::{Carried, Strength};
 use crate::policy::rule::Mismatch;
 use crate::policy::sandbox::{CREDENTIAL, EGRESS, MOUNT, UNCONFINED, WIDEN};
 use crate::policy::{Citation, Effect};
@@ -137,7 +137,16 @@ fn way_in(carried: &Carried, tool: &str, cited: &Citation) -> String {
         Source::Own if [WIDEN, UNCONFINED].contains(&name) => format!("add it to `ask` of {cited}"),
         Source::Own => format!("add it to `allow` of {cited}"),
         Source::Reach => format!("add it to `delegates` of {cited}"),
-        Source::Narrow => "spawn with a wider `narrow`".into(),
+        // A narrowing that came with text is its writer's, and widening it would free that writer.
+        Source::Narrow => match carried.strength() {
+            Strength::Full => "spawn with a wider `narrow`".into(),
+            Strength::Note => {
+                "if that note only gave findings, use a `reports` edge in place of `notes`".into()
+            }
+            Strength::Report => "have the user name or pick its target, or give the call to an \
+                agent that was spawned before that text was read"
+                .into(),
+        },
     };
     format!("to permit it: {fix}{}", one_worker_each(carried))
 }
