@@ -590,3 +590,34 @@ def check_an_agent_that_shares_its_callers_session_is_told_and_does_not_pause(fo
         service = Service(runtime, folder, "c", lambda: agent(stage, "lead", tools=tools))
         assert service.request(task) == [] and len(runtime.approvals()) == 1
     assert "needs_approval" in stage.seen("payer") and stage.effects() == {}
+
+
+def check_a_user_can_leave_a_question_unanswered_and_say_something_else(folder):
+    stage = stage_in(folder)
+    with start(folder, PAYING_ASKS) as runtime:
+        service = Service(runtime, folder, "c", lambda: strict(stage, "payer"))
+        [asked] = service.request(PAY)
+        runtime.approve(asked["approval"])
+        assert service.request("Never mind.") == [] and stage.effects() == {}
+    assert stage.model("payer").contexts[-1] == ["", PAY, "Never mind."]
+
+
+def check_a_handoff_workflow_pauses_in_the_agent_that_took_over(folder):
+    async def serve():
+        events = await workflow.run(task)
+        [event] = events.get_request_info_events()
+        runtime.approve(question(event.data)["approval"])
+        assert stage.effects() == {}
+        answer = event.data.to_function_approval_response(True)
+        events = await workflow.run(responses={event.request_id: answer})
+        assert not any(question(it.data) for it in events.get_request_info_events())
+
+    stage, options = stage_in(folder), {"require_per_service_call_history_persistence": True}
+    both = [agent(stage, name, **options) for name in ("lead", "payer")]
+    workflow = protect(HandoffBuilder(participants=both).with_start_agent(both[0]).build())
+    task = f"[lead: handoff_to_payer] {PAY}"
+    with start(folder, PAYING_ASKS) as runtime, runtime.team("team", request=task):
+        asyncio.run(serve())
+    seen = stage.seen("payer")
+    assert stage.effects() == {"pay": ["supplier"]} and "pay is done." in seen
+    assert "Leastwise" not in seen and "<untrusted" not in seen, seen

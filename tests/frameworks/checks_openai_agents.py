@@ -460,10 +460,14 @@ def check_parallel_calls_wait_apart_and_none_runs_twice(folder):
         reads.append(name)
         return "An invoice."
 
+    @function_tool(timeout=60)
+    async def pay(payee: str) -> str:
+        return stage.tools("payer")[0](payee)
+
     calls = [function_call("pay", {"payee": payee}, call_id=payee) for payee in "ab"]
     calls.insert(1, function_call("read_file", {"name": "bill"}, call_id="read"))
     model = ScriptedModel([calls, [assistant_message("Over.")]])
-    tools = [read_file, *map(function_tool, stage.tools("payer"))]
+    tools = [read_file, pay]
     with start(folder, PAYING_ASKS) as runtime:
         service = Service(runtime, folder, "c", lambda: Agent("payer", model=model, tools=tools))
         first, second = service.request("Pay both.")

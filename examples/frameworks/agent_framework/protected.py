@@ -49,8 +49,7 @@ async def main() -> None:
     protect(workflow)
     async with (
         leastwise.aio.start("leastwise.toml") as runtime,
-        runtime.run("team", request=TASK) as lead,
-        leastwise.Team(lead),
+        runtime.team("team", request=TASK),
     ):
         result = await workflow.run(TASK)
     print(result.get_outputs()[-1].text)

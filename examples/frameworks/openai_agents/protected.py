@@ -32,8 +32,7 @@ def main() -> None:
     protect(triage)
     with (
         leastwise.start("leastwise.toml") as runtime,
-        runtime.run("team", request=TASK) as lead,
-        leastwise.Team(lead),
+        runtime.team("team", request=TASK),
     ):
         result = Runner.run_sync(triage, TASK, run_config=config)
     print(result.final_output)

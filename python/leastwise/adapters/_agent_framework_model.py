@@ -127,10 +127,15 @@ class ModelGuard(ChatMiddleware):
         return message if vars(shown_message) == vars(message) else shown_message
 
     def _result(self, result: Content) -> Content:
+        text = self._seat.read(str(result.result or "")).text
+        parts = [(item.type, item.text) for item in result.items or ()]
+        # Comparing a copy with it would cost more than all the rest of reading it again.
+        if parts == [("text", text)] and text == result.result and not result.exception:
+            return result
         return Content.from_function_result(
             result.call_id or "",
             id=result.id,
-            result=self._seat.read(str(result.result or "")).text,
+            result=text,
             exception=result.exception and "failed",
             additional_properties=result.additional_properties,
         )
