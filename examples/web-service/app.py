@@ -81,6 +81,10 @@ def say(user: User, chat: Chat, form: Form) -> Response:
     if not (text := form.get("text")):
         raise HTTPException(422, "Say something.")
     with one_at_a_time(user):
+        # A new message drops the calls that wait.
+        for pause in graph.get_state(thread(user, chat)).interrupts:
+            with contextlib.suppress(leastwise.Denied):
+                runtime.refuse(pause.value["approval"], user=user)
         return advance(user, chat, {"messages": [("user", text)]}, request=text)
 
 

@@ -22,7 +22,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
 from langgraph.types import Command, interrupt
 from leastwise.adapters import WITHHELD
 from leastwise.adapters.langgraph import protect, protect_model
@@ -103,6 +103,9 @@ def by_hand(name, tools, protected, checkpointer=None):
 
 SHAPES = {
     "create_agent": lambda name, tools, _, **more: create_agent(Model(), tools, name=name, **more),
+    "create_react_agent": lambda name, tools, _, **more: create_react_agent(
+        Model(), tools, name=name, **more
+    ),
     "tool_node": by_hand,
 }
 

@@ -27,9 +27,9 @@ def agent_cells(graph: Pregel[Any, Any, Any, Any]) -> dict[str, CellType] | None
     node: Any = graph.nodes["model"].bound if "model" in graph.nodes else None
     if getattr(getattr(node, "func", None), "__module__", None) != "langchain.agents.factory":
         return None
-    cells = _cells(node.func) | _cells(node.afunc)
+    cells = cells_of(node.func) | cells_of(node.afunc)
     if step := cells.get("_execute_model_sync"):
-        cells = _cells(getattr(step.cell_contents, "__wrapped__", step.cell_contents)) | cells
+        cells = cells_of(getattr(step.cell_contents, "__wrapped__", step.cell_contents)) | cells
     if missing := CELLS - cells.keys():
         raise Error("bad_setup", f"this version's `create_agent` has no {min(missing)}")
     return cells
@@ -93,5 +93,5 @@ def _held_by(each: object, kinds: tuple[type, ...]) -> list[object]:
     return []
 
 
-def _cells(function: FunctionType) -> dict[str, CellType]:
+def cells_of(function: FunctionType) -> dict[str, CellType]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))

@@ -15,7 +15,7 @@ import logging
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
@@ -34,6 +34,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Interrupt
 
 from . import Outcome, Ticket, call_text
+from ._langgraph_parts import cells_of
 
 # LangGraph takes a bare resume value only while one id is pending, so all questions share one.
 QUESTION_ID = hashlib.sha256(b"leastwise.question").hexdigest()[:32]
@@ -88,6 +89,20 @@ def close_dropped_calls(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
             ]
         closed.append(message)
     return closed
+
+
+def allow_dropped_calls(node: Any) -> None:
+    """`create_react_agent` would refuse such a thread for good, before the guard had closed them.
+
+    So this node, and no other, checks the history as its model will get it.
+    """
+    if cell := cells_of(node.func).get("_get_model_input_state"):
+        read = cell.cell_contents
+        check = read.__globals__["_validate_chat_history"]
+        names = {"_validate_chat_history": lambda messages: check(close_dropped_calls(messages))}
+        cell.cell_contents = FunctionType(
+            read.__code__, read.__globals__ | names, closure=read.__closure__
+        )
 
 
 def install(node: ToolNode) -> None:

@@ -28,6 +28,7 @@ from ._langgraph_code import Code
 from ._langgraph_guarded import GuardedModel
 from ._langgraph_model import ModelGuard
 from ._langgraph_parts import agent_cells, edges_into, is_prebuilt_agent, parts_of, steps_of
+from ._langgraph_pause import allow_dropped_calls
 from ._langgraph_provider import HOLDERS, require_local
 from ._langgraph_scope import Place, Placed, Terms
 from ._langgraph_tools import ToolGuard
@@ -218,6 +219,8 @@ class GraphPlan(Plan):
         if speakers and (is_prebuilt_agent(graph) or (holder and len(speakers) == 1)):
             named = graph.name if graph.name != "LangGraph" else holder
             whole = self.seat(named or "agent", parent)
+            if is_prebuilt_agent(graph):
+                self.steps.append(lambda: allow_dropped_calls(graph.nodes["agent"].bound))
         own = {name: whole or self.seat(self._unique(name, holder), parent) for name in speakers}
         heard: dict[str, list[Seat]] = {}
         near: Peers = ChainMap(heard, peers)  # type: ignore[arg-type]
