@@ -82,7 +82,8 @@ fn an_envelope_lasts_as_asked_within_the_policy_and_only_a_reply_outlives_its_se
         (WORKER, MessageKind::Reply, None, 300),
     ];
     for (from, kind, ttl, seconds) in lives {
-        let Sealed { envelope, expires } = seal(&team, from, message(kind, text()), ttl).unwrap();
+        let Sealed { envelope, expires, .. } =
+            seal(&team, from, message(kind, text()), ttl).unwrap();
         assert_eq!(expires, NOW + seconds * 1000);
         assert_eq!(team.open(1 - from, &envelope, expires - 1).unwrap().expires, expires);
         assert_eq!(team.open(1 - from, &envelope, expires).unwrap_err().code, Code::Stale);

@@ -90,7 +90,7 @@ fn a_life_is_the_shortest_of_the_roles_the_parents_and_what_was_asked() {
         (child, "worker", Some(2001), 2001, 3),
         (service, "desk", None, 600_000, 600),
     ] {
-        let Issued { link, expires } = issue(&team, origin, role, asked).unwrap();
+        let Issued { link, expires, .. } = issue(&team, origin, role, asked).unwrap();
         let token = token::verify([team.chains[0].clone(), vec![link]].concat(), &team.roots());
         let token = token.unwrap();
         assert_eq!(expires, NOW + millis);

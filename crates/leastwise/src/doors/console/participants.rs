@@ -181,7 +181,7 @@ pub fn verdict(details: &Details) -> (&'static str, &str) {
     match (details.verdict(), details) {
         (Some(Verdict::Deny), _) => ("bad", "denied"),
         (Some(Verdict::Ask), _) => ("warn", "asked"),
-        _ if details.would().is_some() => ("warn", "went ahead"),
+        _ if details.would().is_some() => ("warn", "observed"),
         (_, Details::Call(_)) => ("good", "allowed"),
         (_, Details::Answer(Answer { covered_by: Some(_), .. })) => ("good", "covered"),
         (_, Details::Answer(answer)) => match answer.status {
