@@ -66,6 +66,14 @@ def test_a_question_is_its_users_alone_and_two_yeses_at_once_send_one_mail(servi
     assert service.sent() == [*before, ("bob", KIM)]
 
 
+def test_a_new_message_drops_the_question(service):
+    before = service.sent()
+    asked = question_in(service.request(0, "bob", "/chats/drop", text="Answer ticket 8"))
+    assert "<section>" not in service.request(1, "bob", "/chats/drop", text="Never mind").text
+    assert service.request(0, "bob", asked, answer="yes").status_code == 404
+    assert service.sent() == before
+
+
 def test_in_a_browser_a_tickets_markup_stays_text_and_yes_sends_the_mail(service):
     before = service.sent()
     login = {"username": "ada", "password": service.accounts["ada"]["password"]}
