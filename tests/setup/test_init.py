@@ -186,6 +186,28 @@ def test_a_preset_needs_no_client_and_check_finds_nothing_in_it(user, preset):
     assert "tainted" not in json.dumps(user.written()["roles"])
 
 
+def test_a_python_app_with_no_servers_is_told_how_to_draft_its_policy(user):
+    (user.project / ".venv").mkdir()
+    (user.project / ".venv/installed.py").write_text("import crewai")
+    (user.project / "plain.py").write_text("from agents import helpers  # not crewai")
+    assert "found no servers" in user.run("init", status=2)
+    for name, text, adapter in [
+        ("pyproject.toml", 'dependencies = ["langgraph>=1"]', "langgraph"),
+        ("requirements.txt", "httpx\nopenai-agents==1\n", "openai_agents"),
+        ("crew.py", "from crewai.tools import tool", "crewai"),
+        ("chat.py", "from autogen_agentchat.teams import Swarm", "autogen"),
+        ("hub.py", "import ag2", "ag2"),
+        ("flow.py", "from agent_framework import Agent", "agent_framework"),
+    ]:
+        (user.project / name).write_text(text)
+        told = user.run("init", status=2)
+        (user.project / name).unlink()
+        assert (ROOT / f"python/leastwise/adapters/{adapter}.py").exists()
+        steps = [name, f"adapters.{adapter} import protect", "leastwise.draft(", "observe=True"]
+        assert all(step in told for step in [*steps, "leastwise learn"]), told
+    assert not (user.project / "leastwise.toml").exists()
+
+
 @pytest.mark.parametrize("preset", ["coding", "code-review", "research"])
 def test_check_finds_nothing_in_a_preset_with_every_kind_of_server(user, puppet, preset):
     github, notes = puppet("github", tools=["echo"]), puppet("notes", tools=["append"])

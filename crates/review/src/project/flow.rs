@@ -65,6 +65,11 @@ impl<'a> Project<'a> {
         call.keyword(keys).map(|value| self.resolve(value))
     }
 
+    /// What later statements add to it, as `tools.append(…)` does.
+    pub fn attached_to(&self, object: Expr<'a>) -> impl Iterator<Item = Expr<'a>> {
+        self.attached.get(&object).into_iter().flatten().copied()
+    }
+
     /// All that these objects are made of, with the bodies of the functions that they name.
     pub fn held(
         &self,
@@ -93,7 +98,7 @@ impl<'a> Project<'a> {
         let (mut seen, most) = (HashSet::new(), MAX_VISITS * left.len());
         let next = move || {
             let expr = std::iter::from_fn(|| left.pop()).find(|&expr| seen.insert(expr))?;
-            left.extend(self.attached.get(&expr).into_iter().flatten());
+            left.extend(self.attached_to(expr));
             match self.origin(expr).or_else(|| element_of(expr)) {
                 Some(origin) => left.push(origin),
                 None if expr.text() == "self.agents" => left.extend(crew_agents(expr)),

@@ -2,6 +2,7 @@
 //!
 //! What can't be worked out from the text is no finding, so a quiet review proves nothing.
 
+mod effects;
 mod execution;
 mod expr;
 mod flow;
@@ -10,12 +11,14 @@ mod messages;
 mod module;
 mod rules;
 mod teams;
+mod tools;
 
 use std::collections::HashSet;
 
 use self::expr::Expr;
 use self::module::Module;
 pub use self::rules::{RULES, Rule, Severity};
+pub use self::tools::Tool;
 
 /// One file of a project.
 pub struct Source {
@@ -39,7 +42,9 @@ pub struct Finding {
 pub struct Report {
     /// In the order of the sources, then by line.
     pub findings: Vec<Finding>,
-    /// How many more there are, that a comment suppresses.
+    /// Every tool that was seen, with or without signs of an effect.
+    pub tools: Vec<Tool>,
+    /// How many more findings there are, that a comment suppresses.
     pub suppressed: usize,
     /// The position of each source that was left out, the line at fault, and why.
     pub unread: Vec<(usize, usize, &'static str)>,
@@ -62,6 +67,8 @@ pub fn review(sources: &[Source]) -> Report {
     let executors = execution::review(&project, &mut found);
     teams::review(&project, &executors, &mut found);
     messages::review(&project, &mut found);
+
+    report.tools = tools::list(&project);
 
     let guarded = guarded(&project);
     let mut seen = HashSet::new();

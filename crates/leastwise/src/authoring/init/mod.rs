@@ -3,6 +3,7 @@
 pub mod client;
 pub mod document;
 pub mod draft;
+pub mod framework;
 pub mod hooks;
 mod launcher;
 mod limits;

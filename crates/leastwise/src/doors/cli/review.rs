@@ -2,6 +2,7 @@
 
 mod files;
 mod sarif;
+mod tools;
 
 use std::path::PathBuf;
 
@@ -59,18 +60,21 @@ impl Review {
             let (path, line) = files.place(source, line);
             files.unread.push(Unread { path, line, reason: reason.into() });
         }
+        let (seen, tools) = (report.tools.len(), tools::with_effects(report.tools, &files));
         let unread = files.unread;
         if self.sarif {
             say(sarif::log(&findings, &unread))?;
         } else if self.json {
             say(json!({
                 "findings": findings,
+                "tools": tools,
                 "unread": unread,
                 "reviewed": reviewed,
                 "suppressed": suppressed,
             }))?;
         } else {
             show(&findings, &unread)?;
+            tools::show(&tools, seen)?;
             let (found, left) = (findings.len(), unread.len());
             say(format!(
                 "{found} finding(s) in {reviewed} file(s); {suppressed} suppressed; {left} file(s) \

@@ -22,6 +22,7 @@ use crate::authoring::init;
 use crate::authoring::init::client::{self, Config};
 use crate::authoring::init::document::Document;
 use crate::authoring::init::draft::Draft;
+use crate::authoring::init::framework::Framework;
 use crate::authoring::init::preset::{ASSISTANT, Preset};
 use crate::authoring::init::report::{self, pasted};
 use crate::authoring::init::restrictions::Restrictions;
@@ -161,13 +162,27 @@ impl Init {
             return Config::named(file, self.user).map(Some);
         }
         match Config::usual(self.user)?.into_iter().next().transpose()? {
-            None if self.preset.is_none() || self.wrap => Err(Error::setup(
-                "found no servers of Claude Code, Claude Desktop, Cursor or VS Code; name the \
-                 client's file, guard a coding client's own tools with --client, or write a policy \
-                 without one with --preset",
-            )),
+            None if self.preset.is_none() || self.wrap => Err(self.nothing_found()?),
             found => Ok(found),
         }
+    }
+
+    fn nothing_found(&self) -> Result<Error, Error> {
+        if !self.wrap
+            && !self.user
+            && let Some(framework) = Framework::of(client::working_folder()?.as_ref())
+        {
+            framework.steps().iter().try_for_each(say)?;
+            return Ok(Error::setup(
+                "wrote no policy, since no MCP client has servers here; follow the steps above, or \
+                 start from a general policy with --preset",
+            ));
+        }
+        Ok(Error::setup(
+            "found no servers of Claude Code, Claude Desktop, Cursor or VS Code; name the \
+             client's file, guard a coding client's own tools with --client, or write a policy \
+             without one with --preset",
+        ))
     }
 
     async fn draft(
