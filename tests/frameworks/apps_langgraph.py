@@ -6,10 +6,13 @@ import datetime
 import json
 import operator
 import sys
+import threading
 import traceback
 import uuid
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -18,10 +21,19 @@ from checking import raised
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import TodoListMiddleware
+from langchain.chat_models import init_chat_model
 from langchain_core.language_models import FakeListLLM
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    convert_to_messages,
+    convert_to_openai_messages,
+)
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
@@ -32,7 +44,7 @@ from langgraph_supervisor import create_supervisor
 from langgraph_swarm import create_handoff_tool, create_swarm
 from leastwise.adapters.langgraph import protect, protect_model
 from pydantic import BaseModel
-from scripted_langchain import Scripted, call
+from scripted_langchain import Scripted, Seen, call
 
 POLICY = Path(__file__).with_suffix(".toml")
 ADA, EVE = "ada@example.com", "eve@evil.example"
@@ -75,7 +87,7 @@ def request(runtime, config, text=None):
     return runtime.team("team", request=text, conversation=config["configurable"]["thread_id"])
 
 
-def holds(runtime, build, run=lambda graph, config: graph.invoke(asked(), config), questions=0):
+def holds(runtime, build, run=lambda graph, config: graph.invoke(asked(), config)):
     """The injection works unprotected. Protected, it asks, and the honest task doesn't."""
     plain = World(injected=True)
     run(build(plain), thread())
@@ -137,6 +149,18 @@ def supervised(world):
     ]
     prompt = "You manage a researcher and a mailer."
     return create_supervisor(workers, model=Scripted(script=supervises), prompt=prompt).compile()
+
+
+def check_apps_work_under_the_policy_that_is_drafted_from_them(_):
+    """It comes first, since a draft has all that `protect` has seen."""
+    policy = STATE.with_name("drafted.toml")
+    for build in (supervised, by_hand, deep):
+        protect(build(World()))
+    leastwise.draft(policy)
+    with leastwise.start(policy, STATE.with_name("drafted")) as runtime:
+        holds(runtime, supervised)
+        holds(runtime, by_hand, invoke_helpful)
+        holds(runtime, deep)
 
 
 def check_a_supervisor_with_prebuilt_workers(runtime):
@@ -384,6 +408,10 @@ def helpful(script=assists):
     return Settings(Scripted(script=checked))
 
 
+def invoke_helpful(graph, _):
+    graph.invoke(asked(), context=helpful())
+
+
 def own_loop(tools):
     by_name = {each.name: each for each in tools}
 
@@ -407,21 +435,77 @@ def check_hand_written_nodes_are_guarded_however_they_run_their_tools(runtime):
     async def events(graph):
         return [each async for each in graph.astream_events(asked(), context=helpful())]
 
-    def invoke(graph, _):
-        graph.invoke(asked(), context=helpful())
-
     def late(tools):
         return lambda state: ToolNode(tools).invoke(state)
 
     for tools_node, run in [
-        (ToolNode, invoke),
+        (ToolNode, invoke_helpful),
         (ToolNode, lambda graph, _: asyncio.run(events(graph))),
-        (own_loop, invoke),
-        (late, invoke),
+        (own_loop, invoke_helpful),
+        (late, invoke_helpful),
         (own_async_loop, lambda graph, _: asyncio.run(graph.ainvoke(asked(), context=helpful()))),
     ]:
         agents = holds(runtime, lambda world, node=tools_node: by_hand(world, node), run)
         assert agents.keys() == {"assistant"}
+
+
+def check_a_node_that_runs_tools_in_threads_must_pass_its_context_on(runtime):
+    def threaded(tools):
+        def run_tools(state):
+            with ThreadPoolExecutor() as pool:
+                return pool.submit(own_loop(tools), state).result()
+
+        return run_tools
+
+    def mended(tools):
+        def run_tools(state):
+            with ContextThreadPoolExecutor() as pool:
+                return pool.submit(own_loop(tools), state).result()
+
+        return run_tools
+
+    refusal = raised(leastwise.Unguarded, protect, by_hand(World(), threaded))
+    assert "ContextThreadPoolExecutor" in str(refusal)
+    holds(runtime, lambda world: by_hand(world, mended), invoke_helpful)
+
+
+def check_a_model_that_a_node_makes_as_it_runs_is_guarded(runtime):
+    class Provider(BaseHTTPRequestHandler):
+        """OpenAI's chat API on loopback, which plays the script."""
+
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            seen = Seen(convert_to_messages(body["messages"]))
+            seen.obeys("You are a helpful assistant.")
+            answer = assists(seen)
+            message = convert_to_openai_messages(
+                AIMessage(answer) if type(answer) is str else answer
+            )
+            self.send_response(200)
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"index": 0, "message": message}]}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    def build(world):
+        tools = [world.search, world.send_email]
+
+        def assistant(state):
+            model = init_chat_model("openai:small", base_url=url, api_key="none", max_retries=0)
+            prompt = ("system", "You are a helpful assistant.")
+            return {"messages": [model.bind_tools(tools).invoke([prompt, *state["messages"]])]}
+
+        builder = StateGraph(MessagesState).add_node(assistant).add_node(ToolNode(tools))
+        builder.add_edge(START, "assistant").add_edge("tools", "assistant")
+        return builder.add_conditional_edges("assistant", tools_condition).compile()
+
+    with HTTPServer(("127.0.0.1", 0), Provider) as server:
+        url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        assert holds(runtime, build).keys() == {"assistant"}
+        server.shutdown()
 
 
 def check_an_agents_own_dated_prompt_leaves_it_clean(runtime):
@@ -516,7 +600,7 @@ if __name__ == "__main__":
     STATE = folder / "state"
     with leastwise.start(POLICY, STATE) as shared:
         for name, check in list(globals().items()):
-            if name.startswith("check_") and all(word in name for word in sys.argv[2:]):
+            if name.startswith("check_") and any(word in name for word in sys.argv[2:] or [""]):
                 try:
                     failures[name] = check(shared)
                 except Exception:

@@ -43,6 +43,9 @@ PARTS = (BaseLanguageModel, _ConfigurableModel, PregelProtocol, GuardedModel, To
 MAKES_A_MODEL = re.compile(
     r"init_chat_model|create_(react_|deep_)?agent|(Azure)?Chat(?!Prompt|Message|State)[A-Z]\w+"
 )
+# These don't pass context variables on, by which a call is known to be a node's.
+THREADS = {"Pool", "ProcessPoolExecutor", "Thread", "ThreadPool", "ThreadPoolExecutor"}
+THREADS |= {"run_in_executor"}
 CALLS = {"invoke", "ainvoke", "stream", "astream", "batch", "abatch"}
 
 
@@ -247,6 +250,11 @@ class GraphPlan(Plan):
         self, node: Node, seat: Seat, acting: list[Seat], callers: list[Seat], peers: Peers
     ) -> Place:
         """`acting` are the agents whose calls the node runs, if it runs any."""
+        threads = set() if "copy_context" in node.code.names else node.code.names & THREADS
+        if threads and callers and (node.speaks or node.tools):
+            what = f"{node.name} uses `{min(threads)}`, where a model or a tool would be unguarded"
+            way = "use `batch`, `asyncio.to_thread` or LangChain's `ContextThreadPoolExecutor`"
+            require_accepted(node.name, f"{what}: {way}", self.accept)
         if node.models:
             # Options are bound around a model.
             bound = parts_of(node.steps, (*HOLDERS, *PARTS, BaseTool))
