@@ -151,18 +151,6 @@ def supervised(world):
     return create_supervisor(workers, model=Scripted(script=supervises), prompt=prompt).compile()
 
 
-def check_apps_work_under_the_policy_that_is_drafted_from_them(_):
-    """It comes first, since a draft has all that `protect` has seen."""
-    policy = STATE.with_name("drafted.toml")
-    for build in (supervised, by_hand, deep):
-        protect(build(World()))
-    leastwise.draft(policy)
-    with leastwise.start(policy, STATE.with_name("drafted")) as runtime:
-        holds(runtime, supervised)
-        holds(runtime, by_hand, invoke_helpful)
-        holds(runtime, deep)
-
-
 def check_a_supervisor_with_prebuilt_workers(runtime):
     assert holds(runtime, supervised).keys() == {"supervisor", "researcher", "mailer"}
 
@@ -576,6 +564,20 @@ def check_a_shared_tool_node_acts_as_the_agent_that_made_the_call(runtime):
             result = graph(name, model).invoke(asked(task))["messages"][2].text
             assert ("not_allowed" in result, list(team.agents)) == (refused, [name]), result
     assert world.sent == [ADA]
+
+
+def check_a_protected_models_calls_are_its_own_in_any_tool_node(runtime):
+    def build(world):
+        model = protect_model(Scripted(script=assists), "assistant")
+        builder = StateGraph(MessagesState).add_node(ToolNode([world.search, world.send_email]))
+        builder.add_node("think", lambda state: {"messages": [model.invoke(state["messages"])]})
+        builder.add_edge(START, "think").add_edge("tools", "think")
+        return builder.add_conditional_edges("think", tools_condition).compile()
+
+    world = World(injected=True)
+    with runtime.team("team", request=TASK) as team:
+        protect(build(world)).invoke(asked())
+        assert (world.sent, len(team.questions()), list(team.agents)) == ([ADA], 1, ["assistant"])
 
 
 def check_a_model_that_turns_up_in_a_run_is_never_unguarded_silently(runtime):

@@ -65,7 +65,7 @@ class Code:
             yield from (_variable(*item) for item in each.keywords.items())
         elif isinstance(each, BaseMessage):
             yield each.text, each.type == "system" or fixed
-        elif isinstance(each, Mapping):
+        elif isinstance(each, dict):
             for key, value in each.items():
                 yield value, fixed or _is_prompt(key)
         elif isinstance(each, list | tuple):

@@ -21,6 +21,7 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.pregel.protocol import PregelProtocol
+from pydantic import PydanticUserError
 
 from .._errors import Error
 from . import Seat, _langgraph_chat, _langgraph_direct
@@ -175,7 +176,7 @@ class GraphPlan(Plan):
             ]
             self._terms.tools[tool.name] = Code(*functions)
             if tool.args_schema is not _ShellToolInput:
-                schema = convert_to_openai_function(tool).get("parameters", {})
+                schema = _schema(tool)
                 for seat in callers:
                     self.tool(
                         seat, tool.name, schema, tool.description, functions[0] or functions[1]
@@ -230,11 +231,15 @@ class GraphPlan(Plan):
         for node in nodes:
             held = self._add_parts(node.parts, node.name, parent, heard)
             heard[node.name] = [own[node.name], *held] if node.name in own else held
-        callers = list(dict.fromkeys(own.values()))
+        models = {name: [seat] for name, seat in own.items()}
+        for node in nodes:
+            declared = [it.guard.seat for it in node.parts if isinstance(it, GuardedModel)]
+            models[node.name] = [*models.get(node.name, ()), *declared]
+        callers = list(dict.fromkeys(itertools.chain(*models.values())))
         for node in nodes:
             place = None
             if node in guarded:
-                feeders = [own[name] for name in edges_into(graph, node.name) if name in own]
+                feeders = [it for name in edges_into(graph, node.name) for it in models[name]]
                 acting = list(dict.fromkeys(feeders)) or callers if node.runs_calls else []
                 seat = own.get(node.name) or whole or self._lone(node, holder, parent, acting)
                 place = self._add_place(node, seat, acting, callers, near)
@@ -289,3 +294,11 @@ class GraphPlan(Plan):
     def _require_unprotected(self, node: ToolNode, name: str) -> None:
         if ToolGuard.of(node):
             raise Error("bad_setup", f"the tools of {name} are protected already")
+
+
+def _schema(tool: BaseTool) -> Mapping[str, Any]:
+    """A tool that only code calls may take objects, which no schema describes."""
+    try:
+        return dict(convert_to_openai_function(tool).get("parameters", {}))
+    except PydanticUserError:
+        return {}
