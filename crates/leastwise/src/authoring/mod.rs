@@ -1,4 +1,6 @@
 //! Help with writing a policy: drafting a first one, and answering questions about one.
 
 pub mod analysis;
+mod guess;
 pub mod init;
+pub mod outline;

@@ -62,7 +62,7 @@ fn unique(name: &str, mut is_free: impl FnMut(&str) -> bool) -> String {
 }
 
 /// A string in TOML.
-fn string(text: &str) -> String {
+pub(super) fn string(text: &str) -> String {
     // JSON's escapes are TOML's too, except for surrogate pairs.
     let visible = |c: char| match String::from(c) {
         plain if printable(&plain) == plain => plain,
@@ -75,12 +75,12 @@ fn string(text: &str) -> String {
 }
 
 /// A list of strings in TOML.
-fn list<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
+pub(super) fn list<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
     format!("[{}]", Vec::from_iter(items.into_iter().map(|item| string(item.as_ref()))).join(", "))
 }
 
 /// A key in TOML.
-fn key(name: &str) -> String {
+pub(super) fn key(name: &str) -> String {
     if leastwise_core::text::is_name(name) { name.into() } else { string(name) }
 }
 

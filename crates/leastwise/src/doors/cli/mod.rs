@@ -8,6 +8,7 @@ mod audit;
 mod check;
 mod console;
 mod doctor;
+mod draft;
 mod editing;
 mod explain;
 mod hook;
@@ -94,7 +95,10 @@ enum Command {
     Check(check::Check),
     /// Give the verdict on a call after a chain of spawns and messages, layer by layer
     Explain(explain::Explain),
-    /// Propose the tightest policy that would have allowed recorded runs, as a diff
+    /// Print a first policy for the outline of an app that is on standard input
+    #[command(hide = true)]
+    Draft,
+    /// Propose a policy that fits recorded runs, as a diff: wider for observed runs, else tighter
     Learn(learn::Learn),
     /// Read a Python agent project without running it, and report its weak points
     Review(review::Review),
@@ -230,6 +234,7 @@ async fn run(locations: &Locations, command: Command) -> Result<Outcome, Error> 
         Command::Prompt => say(leastwise_core::trust::label::PROMPT).map(|()| Outcome::Fine),
         Command::Check(command) => command.run(locations),
         Command::Explain(command) => command.run(locations).await,
+        Command::Draft => draft::run(locations),
         Command::Learn(command) => command.run(locations).await,
         Command::Review(command) => command.run(),
         Command::Keys(command) => command.run(locations).await,

@@ -1,8 +1,11 @@
 //! The tightest policy that would have allowed some recorded runs, as an edit of the user's file.
 //!
 //! It only takes away: unused roles, edges and rules go, a group becomes the tools that were used,
-//! and a rule gains a budget and the values that were seen.
+//! and a rule gains a budget and the values that were seen. Observed runs go to [`grow`] instead.
 
+pub mod forecast;
+pub mod grow;
+pub mod replay;
 mod rules;
 pub mod standing;
 pub mod usage;
@@ -25,9 +28,7 @@ pub struct Proposal {
 }
 
 pub fn propose(policy: &Policy, text: &str, usage: &Usage) -> Result<Proposal, Error> {
-    let (mark, rest) = text.strip_prefix('\u{feff}').map_or(("", text), |rest| ("\u{feff}", rest));
-    let mut document: DocumentMut =
-        rest.parse().map_err(|error| Error::setup(format!("can't edit the policy: {error}")))?;
+    let mut document = parse(text)?;
     let mut proposal = Proposal::default();
     let roles = document.get_mut("roles").and_then(Item::as_table_like_mut);
     let roles = roles.ok_or_else(|| Error::setup("the policy has no roles"))?;
@@ -47,13 +48,24 @@ pub fn propose(policy: &Policy, text: &str, usage: &Usage) -> Result<Proposal, E
             }
         }
     }
+    proposal.text = print(text, &document);
+    Ok(proposal)
+}
+
+fn parse(text: &str) -> Result<DocumentMut, Error> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    text.parse().map_err(|error| Error::setup(format!("can't edit the policy: {error}")))
+}
+
+/// With the byte order mark and the line endings of the text that it was parsed from.
+fn print(original: &str, document: &DocumentMut) -> String {
+    let mark = if original.starts_with('\u{feff}') { "\u{feff}" } else { "" };
     let edited = format!("{mark}{document}");
-    proposal.text = if text.contains("\r\n") {
+    if original.contains("\r\n") {
         edited.replace("\r\n", "\n").replace('\n', "\r\n")
     } else {
         edited
-    };
-    Ok(proposal)
+    }
 }
 
 fn prune_edges(

@@ -1,23 +1,25 @@
 //! `learn`.
 
+mod observed;
+mod runs;
+
 use std::io::Write;
 
 use clap::Args;
 use leastwise_core::Disk;
-use leastwise_core::record::Record;
 use leastwise_engine::approvals;
-use leastwise_engine::audit::history::History;
 use leastwise_engine::base::disk::LocalDisk;
-use leastwise_engine::base::state::State;
 use leastwise_engine::base::{disk, policies};
 use serde_json::json;
 use similar::TextDiff;
 
+use self::runs::Runs;
 use super::{Locations, Outcome, say, written};
 use crate::Error;
 use crate::authoring::analysis;
+use crate::authoring::analysis::learn::forecast::Forecast;
+use crate::authoring::analysis::learn::grow;
 use crate::authoring::analysis::learn::standing::{self, Suggestion};
-use crate::authoring::analysis::learn::usage::Usage;
 use crate::authoring::analysis::{changes, learn};
 
 #[derive(Args)]
@@ -41,11 +43,22 @@ impl Learn {
         );
         let text = LocalDisk.read(&file).map_err(|cause| Error::file(&locations.policy, cause))?;
         let state = locations.open()?;
-        let usage = self.usage(&state).await?;
+        let chosen = self.runs.iter().cloned().map(Some).chain(self.all.then_some(None));
+        let runs = Runs::read(&state, &policy, chosen.collect()).await?;
+        let (name, usage) = (locations.policy.to_string_lossy(), &runs.enforced);
+        if let count @ 1.. = runs.left_out() {
+            let kind = if runs.are_observed() { "enforced" } else { "observed" };
+            tracing::warn!(
+                "{count} {kind} run(s) are left out, since the newest run is not {kind}"
+            );
+        }
+        if runs.are_observed() {
+            return self.grow((&name, &file, &text), &runs).map(|()| Outcome::Fine);
+        }
         if usage.roles.is_empty() {
             return Err(Error::setup("no run is recorded, so there is nothing to learn from"));
         }
-        let proposal = learn::propose(&policy, &text, &usage)?;
+        let proposal = learn::propose(&policy, &text, usage)?;
         // Both are checks of our own work: a proposal must load, and add nothing.
         let learned = analysis::load_as("the proposal", &file, &proposal.text)?;
         if let Some(addition) = changes::added(&policy, &learned).first() {
@@ -56,11 +69,7 @@ impl Learn {
         }
         let answers = approvals::remembered(&state).await?;
         let standing = standing::suggest((&policy, &file, &text), &answers);
-        let name = locations.policy.to_string_lossy();
-        let diff = TextDiff::from_lines(&text, &proposal.text)
-            .unified_diff()
-            .header(&name, &name)
-            .to_string();
+        let diff = diff(&name, &text, &proposal.text);
         if self.json {
             let all = json!({
                 "policy": proposal.text,
@@ -90,20 +99,29 @@ impl Learn {
         .map(|()| Outcome::Fine)
     }
 
-    async fn usage(&self, state: &State) -> Result<Usage, Error> {
-        let mut usage = Usage::default();
-        let chosen: std::collections::BTreeSet<_> =
-            self.runs.iter().cloned().map(Some).chain(self.all.then_some(None)).collect();
-        for run in chosen {
-            let mut history = History::open(state, None, run).await?;
-            while let page @ [_, ..] = &history.next_page().await?[..] {
-                page.iter()
-                    .filter_map(|row| serde_json::from_str::<Record>(&row.body).ok())
-                    .for_each(|record| usage.add(&record.event));
-            }
+    fn grow(&self, (name, file, text): (&str, &str, &str), runs: &Runs) -> Result<(), Error> {
+        let grown = grow::grow(file, text, &runs.observed)?;
+        let forecast = Forecast::of(&grown.policy, &runs.observed);
+        let diff = diff(name, text, &grown.text);
+        if self.json {
+            return say(json!({
+                "policy": grown.text,
+                "diff": diff,
+                "warning": observed::WARNING,
+                "added": grown.added,
+                "observed": forecast,
+            }));
         }
-        Ok(usage)
+        observed::show(&grown.added, &forecast)?;
+        match diff.is_empty() {
+            true => say("# there is nothing to add to the policy"),
+            false => written(std::io::stdout().write_all(diff.as_bytes())),
+        }
     }
+}
+
+fn diff(name: &str, old: &str, new: &str) -> String {
+    TextDiff::from_lines(old, new).unified_diff().header(name, name).to_string()
 }
 
 /// `patch` skips all that comes before a diff, so the lines stand as they are to be pasted.
