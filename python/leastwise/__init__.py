@@ -9,6 +9,7 @@ with leastwise.start("leastwise.toml") as runtime, runtime.run("lead", request=t
 
 from . import aio
 from ._agent import Agent
+from ._draft import draft
 from ._errors import Denied, Error, NeedsApproval, Paused, ToolError, Unavailable, Unguarded
 from ._key import Key
 from ._runtime import Runtime, connect, current, start
@@ -38,5 +39,6 @@ __all__ = [
     "aio",
     "connect",
     "current",
+    "draft",
     "start",
 ]

@@ -29,7 +29,7 @@ class Outline:
             self._hearers.setdefault(sender, set()).add(receiver)
 
     def to_json(self, entry: str) -> dict[str, Any]:
-        """What `leastwise init --outline` reads. The role `entry` spawns those with no parent."""
+        """What `leastwise draft` reads. The role `entry` spawns those with no parent."""
         with self._lock:
             roles = {
                 role: {

@@ -24,7 +24,7 @@ use crate::authoring::analysis;
 use crate::authoring::guess::{Arguments, Guess, schema_of};
 
 /// One addition can uncover the next: a tool's profile, then its rule, then who delegates it.
-const MAX_ROUNDS: usize = 8;
+const MAX_ROUNDS: usize = 16;
 const LEARNED: &str = "Learned from observed runs";
 
 pub struct Grown {
@@ -49,6 +49,10 @@ enum Need {
     Rule {
         role: String,
         tool: String,
+    },
+    Spawn {
+        parent: String,
+        child: String,
     },
     /// An entry in the role's `notes`, `reports` or `delegates`.
     Entry {
@@ -78,20 +82,24 @@ pub fn grow(file: &str, text: &str, observed: &Observed) -> Result<Grown, Error>
                 needs.entry(need).or_default().add(&stop);
             }
         }
-        if needs.is_empty() {
-            break;
-        }
+        let before = grown.added.len();
         for (need, evidence) in needs {
             let mut document = parse(&grown.text)?;
             let added = need.meet(&grown.policy, &mut document, &evidence);
             let text = print(&grown.text, &document);
-            tried.insert(need);
+            // A later round can show more of a tool's arguments.
+            if !matches!(need, Need::Profile { .. }) {
+                tried.insert(need);
+            }
             // What can't be added stays among the things that would be denied.
             if let (Some(added), Ok(policy)) = (added, load(&text)) {
                 let tainted_only = !evidence.by_clean_agent;
                 grown.added.extend(added.into_iter().map(|what| Addition { what, tainted_only }));
                 (grown.text, grown.policy) = (text, policy);
             }
+        }
+        if grown.added.len() == before {
+            break;
         }
     }
     Ok(grown)
@@ -127,7 +135,10 @@ impl Need {
             name: tool.clone(),
         };
         match (&stop.what, stop.what.code()) {
-            (Stopped::Call(call, _), _) if call.decision != Verdict::Allow => vec![],
+            _ if stop.event.details.verdict() != Some(Verdict::Allow) => vec![],
+            (Stopped::Spawn(child, _), Code::Escalation) => {
+                vec![Self::Spawn { parent: role, child: child.clone() }]
+            }
             (Stopped::Call(call, _), _) if !is_one_tool(&call.tool) => vec![],
             (Stopped::Call(call, _), Code::UnknownTool | Code::UndeclaredArgument) => {
                 vec![Self::Profile { tool: call.tool.clone() }]
@@ -163,6 +174,25 @@ impl Need {
         match self {
             Self::Profile { tool } => describe(policy, to, tool, why).map(|what| vec![what]),
             Self::Entry { role, key, name } => add(role, key, name).map(|what| vec![what]),
+            Self::Spawn { parent, child } => {
+                let above = policy.roles.get(parent).filter(|it| !it.spawns.contains_key(child))?;
+                let mut added = vec![add(parent, "spawns", child)?];
+                let is_beneath =
+                    |it: &&String| *it == child || ancestors(policy, it).contains_key(child);
+                let beneath = Vec::from_iter(policy.roles.keys().filter(is_beneath));
+                for (name, role) in ancestors(policy, parent).into_iter().chain([(parent, above)]) {
+                    let is_reached = |it: &String| {
+                        it == name
+                            || name == parent && it == child
+                            || role.spawns.contains_key(it)
+                            || role.delegate_roles.contains_key(it)
+                    };
+                    for lacking in beneath.iter().filter(|it| !is_reached(it)) {
+                        added.push(add(name, "delegates", &format!("role:{lacking}"))?);
+                    }
+                }
+                Some(added)
+            }
             Self::Rule { role, tool } => {
                 let lacks = |above: &Role| {
                     !above.spawns.contains_key(role)
@@ -220,12 +250,13 @@ fn describe(policy: &Policy, to: &mut DocumentMut, name: &str, why: &Evidence) -
     args.retain(|name, _| !declared.contains(name.as_str()));
     let names = Vec::from_iter(args.keys().map(String::as_str)).join(", ");
     let mut new = Arguments::of(&schema_of(&args.into()));
-    if tool.is_read() {
-        new.drop_targets();
+    if tool.is_read() && new.targets.iter().any(|(_, kind)| kind == "url") {
+        // A URL carries data out, so the operator must decide what the tool is.
+        return None;
     }
     // A first target would let a call go ahead that asked for want of one.
-    if tool.targets.is_empty() {
-        new.kinds.append(&mut new.targets);
+    if tool.is_read() || tool.targets.is_empty() {
+        new.drop_targets();
     }
     // A key replaces that of a profile's file, so it must repeat what that says.
     for (new, old) in [(&mut new.targets, &tool.targets), (&mut new.kinds, &tool.kinds)] {
