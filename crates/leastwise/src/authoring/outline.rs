@@ -16,9 +16,9 @@ use crate::Error;
 /// Their tools are the runtime's own, and need no profile.
 const BUILT_IN: [&str; 2] = ["leastwise", "sandbox"];
 
-const PREAMBLE: &str = r#"# Drafted from the app's agents, tools and edges. It is yours to edit.
-version = 1
+const PREAMBLE: &str = r#"version = 1
 
+# Drafted from the app's agents, tools and edges. It is yours to edit.
 # Each tool's entry is a guess from its name, description and arguments, so read them all. Once an
 # agent has read untrusted text, a `read` still goes ahead, a `write` asks unless the user named
 # each of its `targets`, and a `critical` tool asks.

@@ -32,7 +32,9 @@ pub(super) fn of(name: &[String], description: &str, arguments: &Arguments) -> (
     }
     let sentence = words(description.trim().split(['.', '\n']).next().unwrap_or_default());
     // After an "and" in prose there is a noun as often as a verb.
-    let described = sentence.first().and_then(|word| leading_verb(word)).into_iter();
+    let runs_search = |word: &String| is_among(word, "execute run") && has("search");
+    let first = sentence.first().filter(|word| !runs_search(word));
+    let described = first.and_then(|word| leading_verb(word)).into_iter();
     let verbs = clauses(name).filter_map(verb).map(|(effect, verb)| (effect, "name", verb));
     let is_partly_known = clauses(name).count() > 1 && clauses(name).any(|it| verb(it).is_none());
     let verbs = described.map(|(effect, verb)| (effect, "description", verb)).chain(verbs);

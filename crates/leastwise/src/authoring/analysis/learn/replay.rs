@@ -214,7 +214,7 @@ impl<'a> Run<'a, '_> {
                 calls::decide(again.examine(&context), &actor.agent, actor.marks, &mut self.state);
             if let Verdict::Allow(permit) = &verdict {
                 for (budget, amount) in permit.charges() {
-                    *self.state.spent.entry(budget.clone()).or_default() += amount;
+                    *self.state.spent.entry(budget.name.clone()).or_default() += amount;
                 }
             }
             verdict
@@ -267,6 +267,11 @@ impl Ledger for RunState {
 
     fn spent(&mut self, budget: &str) -> Result<f64, Infallible> {
         Ok(self.spent.get(budget).copied().unwrap_or_default())
+    }
+
+    /// Each run is played alone, as if it were its user's only one.
+    fn spent_by_user(&mut self, budget: &str) -> Result<f64, Infallible> {
+        self.spent(budget)
     }
 
     fn requests(&mut self) -> Result<Vec<String>, Infallible> {
