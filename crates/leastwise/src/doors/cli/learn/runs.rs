@@ -7,7 +7,6 @@ use leastwise_core::record::{Details, Record};
 use leastwise_engine::audit::history::History;
 use leastwise_engine::base::state::State;
 use leastwise_engine::pins;
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::Error;
@@ -26,13 +25,6 @@ pub(super) struct Runs {
     /// The observed runs that were opened under the policy as it stands.
     current: BTreeSet<String>,
     held: usize,
-}
-
-#[derive(Deserialize)]
-struct Mode {
-    #[serde(default)]
-    observed: bool,
-    would: Option<String>,
 }
 
 impl Runs {
@@ -75,7 +67,7 @@ impl Runs {
 
     fn add(&mut self, policy: &Policy, body: &str) -> Option<()> {
         let Record { time, event, .. } = serde_json::from_str(body).ok()?;
-        let Mode { observed, would } = serde_json::from_str(body).ok()?;
+        let observed = event.is_observed();
         if matches!(event.details, Details::Run(_)) && time >= self.newest.0 {
             self.newest = (time, observed);
         }
@@ -88,7 +80,7 @@ impl Runs {
             Details::Run(opened) if opened.policy.as_ref() == Some(&policy.digest) => {
                 self.current.insert(run.clone());
             }
-            Details::Call(_) if would.is_none() && self.current.contains(&run) => {
+            Details::Call(call) if call.would.is_none() && self.current.contains(&run) => {
                 self.observed.passed.insert(event.id.clone());
             }
             _ => {}
