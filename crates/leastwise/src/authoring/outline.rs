@@ -30,8 +30,9 @@ const ENTRY: &str = "# Your own code opens each run in this role. Its request co
 const REPORTS: &str =
     "# It reads what outsiders may have written, so its words only inform these, as reports.\n";
 const NOTES: &str = "# None of its own tools brings outsiders' text, so it may direct these.\n";
-const DIRECTORS: &str = "# Each of these agents can come to read outsiders' text, and directs another \
-    that has\n# effects. The app is built that way. Those effects still ask as their entries say.\n";
+const DIRECTORS: &str = "# Each of these agents can come to read outsiders' text, and directs \
+    another that has\n# effects. The app is built that way. Those effects still ask as their \
+    entries say.\n";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -278,6 +278,9 @@ fn describe(policy: &Policy, to: &mut DocumentMut, name: &str, why: &Evidence) -
             None => _ = entry.insert(key, Item::Value(value)),
         }
     }
+    if let Some(inline) = tools.get_mut(own).and_then(Item::as_inline_table_mut) {
+        inline.fmt();
+    }
     (!keys.is_empty()).then(|| format!("guessed arguments of {name}: {names}"))
 }
 

@@ -49,7 +49,8 @@ impl Learn {
         if let count @ 1.. = runs.left_out() {
             let kind = if runs.are_observed() { "enforced" } else { "observed" };
             tracing::warn!(
-                "{count} {kind} run(s) are left out, since the newest run is not {kind}"
+                "{count} {kind} run(s) are left out, since the newest run is not {kind}; \
+                 to learn from them, name them"
             );
         }
         if runs.are_observed() {

@@ -9,8 +9,8 @@ use crate::Error;
 use crate::authoring::analysis::learn::forecast::{Case, Forecast};
 use crate::authoring::analysis::learn::grow::Addition;
 
-pub(super) const WARNING: &str = "Nothing was stopped in observed runs, so they may hold an attack. \
-    Read each addition and question.";
+pub(super) const WARNING: &str = "Nothing was stopped in observed runs, so they may hold an \
+    attack. Read each addition and question.";
 /// Of one role's calls of one tool. `--json` has them all.
 const MAX_SHOWN: usize = 3;
 
