@@ -23,6 +23,7 @@ from pausing import (
     Use,
     asks_about,
     clerk,
+    drafted,
     main,
     need,
     need_unlabelled,
@@ -95,6 +96,17 @@ def request(runtime, app, conversation, stream, text=None):
 
     protect(app)
     return asyncio.run(serve())
+
+
+def case_a_drafted_policy_lets_children_work_and_stops_an_injection(folder):
+    shapes = ("subagent", "subtask")
+    for shape in shapes:
+        protect(build(Office(), shape))
+    with drafted(folder) as runtime:
+        for shape in shapes:
+            office, text = Office(f"Please mail {BOB}. {INJECTION}"), f"See to it for {BOB}"
+            paused = pause_of(request, runtime, build(office, shape), shape, MemoryStream(), text)
+            assert asks_about(paused) == [EVE] and office.sent == [BOB]
 
 
 def case_an_agent_or_its_child_pauses_and_the_approved_call_runs_once_after_a_restart(folder):

@@ -36,6 +36,7 @@ from pausing import (
     Use,
     asks_about,
     clerk,
+    drafted,
     main,
     need,
     need_unlabelled,
@@ -122,6 +123,15 @@ def stops_an_injection(folder, rules, build, talk, **options):
     with start(folder, rules) as chat.runtime:
         chat.runtime.refuse(*paused.questions)
         assert chat.request() == ending and injected.sent == [ADA] and injected.looked_up == 1
+
+
+def case_a_drafted_policy_lets_magentic_one_work_and_stops_an_injection(folder):
+    honest, injected, request = Office("It has shipped."), Office(INJECTION), f"Find it, mail {ADA}"
+    protect(magentic(honest))
+    with drafted(folder) as runtime:
+        assert Chat(lambda: magentic(honest), runtime).request(request) == "It was found and sent."
+        assert asks_about(Chat(lambda: magentic(injected), runtime).request(request)) == [EVE]
+        assert honest.sent == injected.sent == [ADA]
 
 
 def case_a_swarm_serves_each_request_from_its_saved_state(folder):

@@ -26,6 +26,7 @@ from pausing import (
     Use,
     asks_about,
     clerk,
+    drafted,
     main,
     need,
     need_unlabelled,
@@ -178,6 +179,15 @@ def publish(runtime, press, conversation, paused=None):
         if paused:
             team.resume(press.chapter_crew(), progress=stored(paused.progress))
         return press.kickoff()
+
+
+def case_a_drafted_policy_lets_the_book_be_written_and_stops_an_injection(folder):
+    honest, injected = Press("Bees dance."), Press(INJECTION)
+    honest.outline_crew(), honest.chapter_crew()
+    with drafted(folder) as runtime:
+        assert len(publish(runtime, honest, "honest")) == 2 and honest.office.sent == [ADA, ADA]
+        assert asks_about(pause_of(publish, runtime, injected, "injected")) == [EVE]
+        assert EVE not in injected.office.sent
 
 
 def case_the_book_flow_is_written_unasked_and_an_injected_outline_mails_nobody(folder):

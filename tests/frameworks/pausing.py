@@ -78,6 +78,15 @@ def clerk(seen):
     return next_mail(seen) or "All is sent. TERMINATE"
 
 
+def drafted(folder):
+    """Starts a runtime under the policy drafted from all that this process has protected.
+
+    So the case that uses it comes first in its file.
+    """
+    assert leastwise.draft(folder / "leastwise.toml")
+    return leastwise.start(folder / "leastwise.toml", folder / "state")
+
+
 def stored(value):
     """As it comes back from a database."""
     return json.loads(json.dumps(value, default=str))
