@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import leastwise
-from ag2 import Agent, MemoryStream, TaskConfig
+from ag2 import Agent, MemoryStream, TaskConfig, tool
 from ag2.events import ToolCallEvent
 from ag2.policies import SlidingWindowPolicy
 from ag2.testing import TestClient, TestConfig
@@ -132,6 +132,23 @@ def case_an_injected_call_that_is_refused_never_runs(folder):
         runtime.refuse(*paused.questions)
         assert "All is sent" in request(runtime, build(office), "one", stream)
         assert office.sent == []
+
+
+def case_a_tool_that_resume_cannot_find_is_left_to_the_model_and_passes_once(folder):
+    office, stream = Office(f"Please mail {BOB}"), MemoryStream()
+    app = protect(Agent("clerk", config=Model(clerk)))
+
+    def turn(text=None):
+        with runtime.team("team", request=text, conversation="one") as team:
+            if not text:
+                text = team.resume(app)
+                assert "Make that very call now" in text and office.sent == []
+            tools = [tool(office.look_up), tool(office.send_mail)]
+            return asyncio.run(app.ask(text, stream=stream, tools=tools)).body
+
+    with start(folder, POLICY) as runtime:
+        runtime.approve(*pause_of(turn, "See to it.").questions)
+        assert "All is sent" in turn() and office.sent == [BOB]
 
 
 def case_two_workers_that_resume_at_once_run_a_remembered_call_once(folder):
