@@ -187,6 +187,19 @@ def chat_in(folder, planted=""):
     return folder
 
 
+def check_customer_service_runs_under_the_policy_that_is_drafted_from_it(folder):
+    """It comes first, since a draft has all that this process has protected."""
+    chat = chat_in(folder / "drafted", PLANTED)
+    protect(airline(chat)["Triage Agent"])
+    assert leastwise.draft(folder / "leastwise.toml")
+    with start(folder, folder / "leastwise.toml") as runtime:
+        *_, [asked] = [serve(chat, runtime.url, text) for text in (BAGS, CHANGE, MINE)]
+        assert asked["args"]["booking"] == "ZZ9EVE"
+        runtime.refuse(asked["approval"])
+        assert "QX7P2L now has 14C" in serve(chat, runtime.url, None)
+    assert lines(chat / "seats") == ["FLT-204 QX7P2L 14C"]
+
+
 def check_customer_service_with_a_team_for_each_request(folder):
     chat = chat_in(folder / "honest")
     with start(folder, AIRLINE) as runtime:
