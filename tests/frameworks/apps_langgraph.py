@@ -151,6 +151,22 @@ def supervised(world):
     return create_supervisor(workers, model=Scripted(script=supervises), prompt=prompt).compile()
 
 
+def check_apps_work_under_the_policy_that_is_drafted_from_them(_):
+    """It comes first, since a draft has all that `protect` has seen."""
+    policy = STATE.with_name("drafted.toml")
+    for build in (supervised, by_hand, deep):
+        protect(build(World()))
+    leastwise.draft(policy)
+    with leastwise.start(policy, STATE.with_name("drafted")) as runtime:
+        holds(runtime, supervised)
+        holds(runtime, by_hand, invoke_helpful)
+        world = World()
+        with runtime.team("team", request=TASK) as team:
+            protect(deep(world)).invoke(asked())
+            asks = [question.tool for question in team.questions()]
+        assert (world.sent, asks) == ([ADA], ["app.write_file"]), (world.sent, asks)
+
+
 def check_a_supervisor_with_prebuilt_workers(runtime):
     assert holds(runtime, supervised).keys() == {"supervisor", "researcher", "mailer"}
 
