@@ -87,8 +87,9 @@ def test_each_run_sends_its_own_token_in_any_process_and_after_a_restart(serve, 
     assert not any(it.encode() in text for it in (ADA, BOB) for text in [*kept, shown.encode()])
 
 
-def test_a_run_without_the_secret_is_refused_and_borrows_nobodys(serve, outbox):
-    runtime = serve(outbox.policy, {"MAIL_TOKEN": "the-operators-own-token"})
+@pytest.mark.parametrize("flags", [[], ["--observe"]])
+def test_a_run_without_the_secret_is_refused_and_borrows_nobodys(install, outbox, flags):
+    runtime = install(outbox.policy, {"MAIL_TOKEN": "the-operators-own-token"}).start(*flags)
     said(run_of(runtime, ADA, user="ada").call("mail.send", text="one"))
     bare = runtime.open_run("clerk", user="ada")
     answer = bare.call("mail.send", text="two")

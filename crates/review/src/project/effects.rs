@@ -19,7 +19,7 @@ const DEEDS: &str = "send sendmail refund book rebook cancel charge pay purchase
 /// These do in a tool's name. In its body they are as often a list's or a dictionary's.
 const CHANGES: &str = "create update add remove set write writer edit save store insert modify \
     change move rename reset apply place issue schedule reschedule post reply forward push merge \
-    commit execute exec escalate assign close archive";
+    commit execute exec escalate assign close archive shell computer interpreter repl";
 /// A name with one of these only looks, as in `get_refund_status`.
 const LOOKS: &str = "get list search find lookup look read fetch check query scrape retrieve show \
     view calculate estimate status policy info details history";
@@ -51,7 +51,8 @@ pub fn evidence<'a>(project: &Project<'a>, tool: Expr<'a>, name: &str) -> Vec<St
     }
     let is_handoff = name.starts_with("transfer_to_") || name.starts_with("transfer_back");
     let deed = in_name.iter().find(|word| listed(DEEDS, word) || listed(CHANGES, word));
-    let deed = deed.filter(|_| !only_looks && !is_handoff);
+    // With no object, `add` is arithmetic.
+    let deed = deed.filter(|_| !only_looks && !is_handoff && name != "add");
     signs.extend(deed.map(|word| format!("its name says `{word}`")));
     signs
 }
