@@ -1,18 +1,16 @@
 //! An agent as its verified token describes it.
 
-use std::sync::Arc;
-
 use serde_json::value::RawValue;
 
 use super::grant::{Carried, Grant};
 use super::layer::Layer;
 use super::token::{self, Added, Link, Root, Verified};
-pub use super::types::AcquiredLayers;
-use crate::policy::{Level, Params, Policy};
+pub use super::types::{AcquiredLayers, BuildContext};
+use crate::Time;
+use crate::policy::{Level, Params};
 use crate::refusal::Refusal;
 use crate::route::{Hop, Source, Via};
 use crate::signing::jws::PublicKey;
-use crate::{Disk, Time};
 
 /// The most that an agent may ever do. Live state can only narrow it.
 #[derive(Clone, Debug)]
@@ -49,14 +47,6 @@ pub struct Agent {
     reach: Vec<Carried>,
     /// How many of the grant's layers come from the token, and so reach a child through it.
     signed_layers: usize,
-}
-
-/// What building an agent needs from outside.
-pub struct BuildContext<'a> {
-    pub policy: &'a Policy,
-    pub disk: &'a dyn Disk,
-    /// Parses a layer. Many agents carry equal ones, so the caller may share them.
-    pub layer: &'a dyn Fn(&RawValue) -> Result<Arc<Layer>, Refusal>,
 }
 
 impl Agent {

@@ -1,5 +1,6 @@
 //! What a spawn asks for, and how a token spells it. Nothing here decides.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -8,12 +9,14 @@ use serde_json::value::RawValue;
 
 use super::agent::Agent;
 use super::grant::Carried;
+use super::layer::Layer;
 use super::lifetime::Status;
 use super::observed::Waived;
-use crate::Time;
-use crate::policy::{Level, Params};
+use crate::policy::{Level, Params, Policy};
+use crate::refusal::Refusal;
 use crate::route::Hop;
 use crate::signing::jws::PublicKey;
+use crate::{Disk, Time};
 
 /// An agent that is asked for.
 pub struct Spawn<'a> {
@@ -60,6 +63,14 @@ impl<'a> Origin<'a> {
     pub fn is_lasting(self) -> bool {
         matches!(self, Self::Conversation { .. }) || self.parent().is_some_and(|it| it.lasting)
     }
+}
+
+/// What building an agent needs from outside.
+pub struct BuildContext<'a> {
+    pub policy: &'a Policy,
+    pub disk: &'a dyn Disk,
+    /// Parses a layer. Many agents carry equal ones, so the caller may share them.
+    pub layer: &'a dyn Fn(&RawValue) -> Result<Arc<Layer>, Refusal>,
 }
 
 /// A new link, and to the millisecond when its holder expires.

@@ -1,5 +1,6 @@
 //! An observed run gets the verdicts of an enforced one, and they are waived.
 
+use leastwise_core::authority::token;
 use leastwise_core::calls::Verdict;
 use leastwise_core::refusal::Code;
 use serde_json::{Value, json};
@@ -21,7 +22,7 @@ const POLICY: &str = "
     [roles.stranger]
     allow = ['app.look']
     [roles.program]
-    sandbox.command = ['true']
+    command = ['true']
 ";
 
 /// An enforced lead, and an observed one.
@@ -96,4 +97,19 @@ fn only_the_first_link_sets_the_mode() {
 
     let works = |at: usize| [false, true].map(|mode| team.agents[at].check_mode(mode).is_ok());
     assert_eq!([works(0), works(child)], [[true, true], [false, true]]);
+}
+
+#[test]
+fn a_later_link_cannot_say_that_its_run_is_observed() {
+    let mut team = super::led("roles.lead = { entry = 'trusted', spawns = ['lead'] }");
+    let child = team.spawn(Some(0), "lead", None).unwrap();
+    let chain = team.chains[child].clone();
+    let verified = token::verify(chain.clone(), &team.roots()).unwrap();
+    let mut claims = json!(verified.holder());
+    let mut with = |observed: bool| {
+        claims["observed"] = observed.into();
+        let link = team.key(0).sign(token::TYPE, &claims).unwrap();
+        team.holder(vec![chain[0].clone(), link]).err().map(|refusal| refusal.code)
+    };
+    assert_eq!([with(false), with(true)], [None, Some(Code::BadToken)]);
 }
