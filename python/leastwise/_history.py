@@ -3,6 +3,7 @@
 It holds no text. Each change is an entry of the journal, so any process comes to the same history.
 """
 
+import os
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -46,7 +47,7 @@ class History:
         # The hashes of the letters of each text that every member may read.
         self.common: list[str] = []
         self.began_tainted: bool | None = None
-        # For each question that `resume` has taken up, the first claim to it.
+        # For each question or paused call that was taken up, the first claim to it.
         self.resumed: dict[str, str] = {}
 
     def wrote(self, author: str, text: str, *, original: bool = True) -> list[JournalEntry]:
@@ -68,6 +69,12 @@ class History:
     def attribute(self, text: str, sources: list[str]) -> None:
         measured = _measured(text)
         self.journal.add(*(["source", source, *measured] for source in sources))
+
+    def claim(self, what: str) -> bool:
+        """Of all the requests that would take this up, in any process, it is true for one."""
+        claim = os.urandom(8).hex()
+        self.journal.add(["resumed", what, claim])
+        return self.resumed[what] == claim
 
     def _spelt(self, text: str) -> Digest:
         spelt = letters(text)

@@ -4,7 +4,6 @@ import dataclasses
 import inspect
 import json
 import logging
-import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -44,8 +43,9 @@ async def resume(
     held = [each for subject in subjects for each in _held_by(subject)]
     texts = []
     for question, (seat, tools) in [(it, _asker(team, it, held)) for it in questions]:
-        # A call can ask again, if its agent has since read something else.
-        if not pause.is_on and await offload(_claim, team, question):
+        # A call can ask again, if its agent has since read something else. Of two requests that
+        # resume at once, only one may go on: a remembered yes would pass both.
+        if not pause.is_on and await offload(history.claim, question.id):
             text = await _settle(team, question, seat, tools)
             await offload(seat.wrote, text)
             pause.progress.add_resumed(seat.name, text)
@@ -86,13 +86,6 @@ def _sits_in(team: "Team", agent: str, seat: "Seat") -> bool:
     if seat.parent:
         return _sits_in(team, place.parent, seat.parent)
     return place.parent == team.lead.id
-
-
-def _claim(team: "Team", question: Approval) -> bool:
-    """Of two requests that resume at once, only one may go on: a remembered yes would pass both."""
-    history, claim = team._roster.history, os.urandom(8).hex()
-    history.journal.add(["resumed", question.id, claim])
-    return history.resumed[question.id] == claim
 
 
 async def _settle(team: "Team", question: Approval, seat: "Seat", tools: list[Tools]) -> str:

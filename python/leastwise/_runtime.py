@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
+from uuid import UUID
 
 from ._agent import Agent, given, segment
 from ._errors import Error
@@ -111,7 +112,7 @@ class Runtime:
         role: str,
         *,
         request: str | None = None,
-        conversation: str | None = None,
+        conversation: str | int | UUID | None = None,
         user: str | None = None,
         params: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,
@@ -128,7 +129,9 @@ class Runtime:
         new = given(role=role, request=request, params=params, user=user, secrets=secrets)
         if conversation is None:
             return Team._serving(Roster(self._open(new), "show"), wait, tell)
-        lead = self._open({**new, "conversation": conversation})
+        # As LangGraph's checkpointers take a `thread_id`.
+        name = str(conversation) if isinstance(conversation, int | UUID) else conversation
+        lead = self._open({**new, "conversation": name})
         with self._lock:
             roster = self._rosters.pop(lead.run, None) or StoredRoster(lead)
             self._rosters[lead.run] = roster

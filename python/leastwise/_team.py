@@ -135,7 +135,7 @@ class Team:
         return self
 
     def __exit__(self, *_: object) -> None:
-        _scopes.set(_scopes.get()[:-1])
+        self._leave()
         self._close()
         self._raise_any_pause(*_)
 
@@ -143,7 +143,7 @@ class Team:
         return self.__enter__()
 
     async def __aexit__(self, *_: object) -> None:
-        _scopes.set(_scopes.get()[:-1])
+        self._leave()
         if self._pauses:
             # A second cancellation must not leave a run alive.
             await asyncio.shield(offload(self._close))
@@ -151,6 +151,13 @@ class Team:
 
     def __repr__(self) -> str:
         return f"<Team of {self.run}>"
+
+    def _leave(self) -> None:
+        """A block in a generator can end while another request's is the innermost."""
+        scopes = list(_scopes.get())
+        if self in scopes:
+            del scopes[-1 - scopes[::-1].index(self)]
+        _scopes.set(tuple(scopes))
 
     def _close(self) -> None:
         try:

@@ -8,6 +8,7 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
+from uuid import UUID
 
 from . import _agent, _runtime
 from ._agent import Handler, Rule
@@ -97,7 +98,7 @@ class Runtime:
         role: str,
         *,
         request: str | None = None,
-        conversation: str | None = None,
+        conversation: str | int | UUID | None = None,
         user: str | None = None,
         params: Mapping[str, Any] | None = None,
         secrets: Mapping[str, str] | None = None,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import copy
 import itertools
 import json
@@ -337,6 +338,59 @@ def once_the_human_in_the_loop_middleware_resumes_in_a_new_team(new):
         app.say("pay:rent")
         assert app.resume(answer)[0]["tool"] == "app.pay"
         assert app.approve() == [] and app.effects == ["pay rent", "save a"]
+
+
+def once_two_requests_resume_an_approved_call_inside_its_tool(new):
+    app = new()
+    app.say("pay:tip")
+    assert app.approve() == ["amount"]
+    rival = new(id=app.id)
+    rival.saver = app.backup()
+
+    def meanwhile(line, effect=app.effect):
+        rival.resume(6)
+        return effect(line)
+
+    app.effect = meanwhile
+    assert app.resume(5) == [] and app.effects == ["pay 5"]
+    assert [each["tool"] for each in rival.asked] == ["app.pay"]
+
+
+def once_streams_that_share_a_thread_keep_their_own_users(new):
+    app = new()
+    graph = app.graph()
+
+    def team(user):
+        return app.runtime.team("team", request=f"pay:{user}", conversation=user, user=user)
+
+    def given(user):
+        return {"messages": [("user", f"pay:{user}")]}, {"configurable": {"thread_id": user}}
+
+    def serve(user):
+        with team(user):
+            yield from graph.stream(*given(user))
+
+    async def aserve(user):
+        async with team(user):
+            async for piece in graph.astream(*given(user)):
+                yield piece
+
+    async def read_in_turns():
+        streams = [aserve("cat"), aserve("dan")]
+        for stream in streams:
+            await anext(stream)
+        for stream in streams:
+            async for _ in stream:
+                pass
+
+    list(itertools.zip_longest(serve("ann"), serve("bob")))
+    asyncio.run(read_in_turns())
+    # As a web server does that takes each step in a pool of threads.
+    stream = serve("eve")
+    while contextvars.copy_context().run(next, stream, None):
+        pass
+    for user in ("ann", "bob", "cat", "dan", "eve"):
+        assert [it.args for it in app.runtime.approvals(user=user)] == [{"name": user}]
 
 
 def once_a_question_that_expired_is_asked_anew(new):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import datetime
 import json
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import leastwise
@@ -229,6 +230,20 @@ def test_with_no_conversation_the_run_ends_with_the_block(connect, turn):
         assert mails(NAMED) and "Some text" in seat("mailer").read("Some text").text
     with connect() as runtime:
         assert {agent["status"] for agent in runtime.agents(team.run)} == {"ended"}
+
+
+def test_a_block_that_ends_late_leaves_another_requests_team_in_scope(turn):
+    def abandoned():
+        with turn(conversation=uuid.uuid4(), user="ada"):
+            yield
+
+    next(stream := abandoned())
+    with turn(conversation=7, user="bob") as team:
+        stream.close()
+        seat("director").wrote(LONG)
+        assert team.agents.keys() == {"director"}
+    with turn(conversation="7") as again:
+        assert again.run == team.run
 
 
 def test_requests_at_once_share_one_run_and_one_member(connect, turn):

@@ -35,7 +35,8 @@ class Call:
             if self.args.get("command") is None:
                 return self.seat.answer("Each command runs in a new shell.")
             return self.seat.execute(self.args["command"], "bash")
-        resumed = self.seat.resume(pause.held(), tool.name, self.args)
+        id, pauses = pause.held()
+        resumed = self.seat.resume(id, tool.name, self.args, pauses)
         return resumed or self.seat.permit(tool.name, self.args)
 
     @contextlib.contextmanager

@@ -63,13 +63,13 @@ def pause_if_asked(outcome: Outcome) -> None:
 def hold(ticket: Ticket) -> None:
     """An interrupt came from inside the tool, whose call goes on after the resume."""
     if (progress := _progress.get(None)) is not None:
-        progress["permit"] = ticket.id
+        progress.update(permit=ticket.id, pauses=progress.get("pauses", 0) + 1)
 
 
-def held() -> str | None:
-    """The id of the current call's ticket, if it was interrupted."""
-    progress = _progress.get(None)
-    return progress.pop("permit", None) if progress else None
+def held() -> tuple[str | None, int]:
+    """The id of the current call's ticket, if it was interrupted, and how often it has been."""
+    progress = _progress.get(None) or {}
+    return progress.pop("permit", None), progress.get("pauses", 0)
 
 
 def close_dropped_calls(messages: Sequence[AnyMessage]) -> list[AnyMessage]:

@@ -31,7 +31,7 @@ from ._langgraph_model import ModelGuard
 from ._langgraph_parts import agent_cells, edges_into, is_prebuilt_agent, parts_of, steps_of
 from ._langgraph_pause import allow_dropped_calls
 from ._langgraph_provider import HOLDERS, require_local
-from ._langgraph_scope import Place, Placed, Terms
+from ._langgraph_scope import Place, Placed, Terms, keep_streams_in_their_teams
 from ._langgraph_tools import ToolGuard
 from ._plan import Plan, is_accepted, require_accepted, role_name
 
@@ -107,7 +107,11 @@ class GraphPlan(Plan):
 
     def carry_out(self) -> None:
         self._terms.thorough = self._has_bare or not self._has_declared
-        self.steps[:0] = [_langgraph_chat.install, _langgraph_direct.install]
+        self.steps[:0] = [
+            _langgraph_chat.install,
+            _langgraph_direct.install,
+            keep_streams_in_their_teams,
+        ]
         super().carry_out()
 
     def _add_agent(

@@ -2,15 +2,18 @@
 
 import contextlib
 import contextvars
+import functools
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.pregel import Pregel
 from langgraph.pregel._read import PregelNode
 
 from .._errors import Denied
+from .._team import _scopes
 from . import Outcome, Seat
 
 if TYPE_CHECKING:
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
     from ._langgraph_model import ModelGuard
 
 T = TypeVar("T")
+V = TypeVar("V")
 
 log = logging.getLogger("leastwise")
 
@@ -105,10 +109,40 @@ def setting(variable: contextvars.ContextVar[T], value: T) -> Iterator[None]:
 
 
 def stream_in(place: Place | None, pieces: Iterator[T]) -> Iterator[T]:
-    """The place holds while each piece is made, and not while the reader has it."""
+    return _holding(PLACE, place, pieces)
+
+
+def astream_in(place: Place | None, pieces: AsyncIterator[T]) -> AsyncGenerator[T, None]:
+    return _aholding(PLACE, place, pieces)
+
+
+def keep_streams_in_their_teams() -> None:
+    """A generator takes each step in its reader's context, which may by then be another user's."""
+    stream, astream = Pregel.stream, Pregel.astream
+    if hasattr(stream, "_leastwise_guard"):
+        return
+
+    @functools.wraps(stream)
+    def kept(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        yield from _holding(_scopes, _scopes.get(), stream(*args, **kwargs))
+
+    @functools.wraps(astream)
+    async def akept(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        made = _aholding(_scopes, _scopes.get(), astream(*args, **kwargs))
+        async with contextlib.aclosing(made) as pieces:
+            async for piece in pieces:
+                yield piece
+
+    vars(kept)["_leastwise_guard"] = True
+    setattr(Pregel, stream.__name__, kept)
+    setattr(Pregel, astream.__name__, akept)
+
+
+def _holding(variable: contextvars.ContextVar[V], value: V, pieces: Iterator[T]) -> Iterator[T]:
+    """The value holds while each piece is made, and not while the reader has it."""
     try:
         while True:
-            with setting(PLACE, place):
+            with setting(variable, value):
                 try:
                     piece = next(pieces)
                 except StopIteration:
@@ -119,10 +153,12 @@ def stream_in(place: Place | None, pieces: Iterator[T]) -> Iterator[T]:
             close()
 
 
-async def astream_in(place: Place | None, pieces: AsyncIterator[T]) -> AsyncGenerator[T, None]:
+async def _aholding(
+    variable: contextvars.ContextVar[V], value: V, pieces: AsyncIterator[T]
+) -> AsyncGenerator[T, None]:
     try:
         while True:
-            with setting(PLACE, place):
+            with setting(variable, value):
                 try:
                     piece = await anext(pieces)
                 except StopAsyncIteration:

@@ -136,11 +136,14 @@ class Seat:
         except Exception as error:
             return _failed(member, error)
 
-    def resume(self, id: str | None, tool: str, args: Mapping[str, Any]) -> Ticket | None:
+    def resume(
+        self, id: str | None, tool: str, args: Mapping[str, Any], pauses: int = 1
+    ) -> Ticket | None:
         """The ticket of a call that was paused inside its tool, in any process. It never raises.
 
         With none, have the call decided again. `id` may come from anywhere, since the record must
         show that this live agent was allowed this very call, and that it has no result yet.
+        `pauses` is how often the call has paused. Only one request goes on from each pause.
         """
         if id is None:
             return None
@@ -151,7 +154,9 @@ class Seat:
             wanted = {"agent": member.agent.id, "tool": name, "args": args, "decision": "allow"}
             is_open = wanted.items() <= record.items() and "result" not in trace
             # What a handle stood for isn't in the record.
-            if is_open and with_handles(record["args"]) == args and member.agent.describe():
+            is_open = is_open and with_handles(record["args"]) == args
+            history = current_team()._roster.history
+            if is_open and member.agent.describe() and history.claim(f"{id} {pauses}"):
                 return Ticket(record["args"], member, Permit(id, dict(args)), member.passes(args))
         return None
 
