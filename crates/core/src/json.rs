@@ -16,6 +16,8 @@ use crate::text::quote;
 pub const MAX_DEPTH: usize = 64;
 /// How many values a request may hold. Each costs far more in memory than on the wire.
 pub const MAX_VALUES: usize = 250_000;
+/// `serde_json` hands over a number that isn't a small integer as an object with this key.
+const NUMBER: &str = "$serde_json::private::Number";
 
 /// Parses a request, refusing what two parsers could read differently: a key that appears twice,
 /// or twice but for letter case.
@@ -157,6 +159,10 @@ impl<'de> Visitor<'de> for Strict<'_> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<Value, A::Error> {
         let (mut map, mut folded) = (Map::new(), HashSet::new());
         while let Some(key) = access.next_key::<String>()? {
+            if key == NUMBER {
+                let digits = access.next_value::<String>()?;
+                return digits.parse().map(Value::Number).map_err(A::Error::custom);
+            }
             if !folded.insert(fold_case(&key)) {
                 let key = quote(&key);
                 return Err(A::Error::custom(format!("duplicate key {key} (letter case aside)")));

@@ -7,7 +7,7 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | [`text`], [`json`], `disk`, [`route`], [`refusal`] | What all the others share |
+//! | [`text`], [`json`], [`raw`], `disk`, [`route`], [`refusal`] | What all the others share |
 //! | [`signing`] | Keys, signatures and proofs of a key |
 //! | [`constraint`] | Selectors, and what a rule demands of one value |
 //! | [`programs`] | Reads git settings and commands, to find the files that they run |
@@ -30,6 +30,7 @@ pub mod loader;
 pub mod messages;
 pub mod policy;
 pub mod programs;
+pub mod raw;
 pub mod record;
 pub mod refusal;
 pub mod request;

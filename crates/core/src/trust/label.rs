@@ -1,10 +1,11 @@
 //! Labels around untrusted text. They help a model, and no decision rests on them.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::screen::{self, Flags};
 use crate::json::{as_text, edit_strings};
 use crate::policy::ScreenMode;
+use crate::raw::{self, Json, Members, Raw};
 
 /// Explains the labels to a model.
 pub const PROMPT: &str = "\
@@ -18,6 +19,8 @@ pub const PROMPT: &str = "\
 
 const ATTACHMENTS: &str = "(The attachments and structured data of this result are untrusted.)";
 const META_KEY: &str = "leastwise/untrusted";
+/// MCP puts no text deeper than this inside blocks.
+const MAX_BLOCK_DEPTH: u8 = 8;
 
 /// The members of structured content that hold a label's two tags. They come first and last even
 /// where a client sorts them.
@@ -58,93 +61,146 @@ impl Labeller {
 
     /// A screened value as labelled text.
     pub fn wrap(&self, value: &Value) -> String {
-        let [open, close] = tags(self.nonce, &self.source, &Vec::from_iter(self.flags.clone()));
+        let [open, close] = self.tags();
         // Joined at its exact size, since a growing buffer would copy a large result twice.
         [open.as_str(), &as_text(value), &close].join("\n")
     }
 
     /// Screens and labels an MCP result, request or notification. Text is wrapped where it stands.
     /// Structured content must still fit its schema, so a result with no text gets a wrapped copy
-    /// of it. Binary data gets a note beside it.
-    pub fn mcp(&mut self, message: &mut Value) {
-        self.screen(message);
-        let Value::Object(fields) = message else { return };
-        let data = ["structuredContent", "toolResult"].iter().find_map(|key| fields.get(*key));
-        let content = fields.get("content");
-        let has_text = content.and_then(Value::as_array).is_some_and(|all| all.iter().any(is_text));
-        // Many clients give a model only the text, and the data only if there is none.
-        let mut copy = data.filter(|_| !has_text).map(|data| self.wrap(data));
-        if (data.is_some() || content.is_some())
-            && let content @ Value::Null = fields.entry("content").or_insert(Value::Null)
-        {
-            *content = json!([]);
+    /// of it. Binary data gets a note beside it. With `encloses`, structured content gets tags too.
+    pub fn mcp(&mut self, message: Json, encloses: bool) -> Json {
+        let message = message.edit_strings(|text| screen::screen(text, self.mode, &mut self.flags));
+        let whole = message.raw();
+        if !whole.is_object() {
+            return message;
         }
-        for (key, value) in fields.iter_mut() {
-            match (key.as_str(), value) {
-                ("content", Value::Array(blocks)) => {
-                    blocks.iter_mut().for_each(|block| self.block(block));
-                    blocks.extend(copy.take().map(|text| json!({ "type": "text", "text": text })));
-                    if blocks.is_empty() || !blocks.iter().all(is_text) {
-                        let note = self.wrap(&ATTACHMENTS.into());
-                        blocks.push(json!({ "type": "text", "text": note }));
+        // Some clients read a key in any letter case.
+        let name = |key: Raw| key.text().unwrap_or_default().to_ascii_lowercase();
+        let members = Vec::from_iter(whole.members().map(|(key, value)| (name(key), key, value)));
+        let find = |wanted| members.iter().rfind(|(name, ..)| name == wanted).map(|it| it.2);
+        let data = find("structuredcontent").or(find("toolresult"));
+        Json::object(whole.as_str().len() + 512, |out| {
+            for (name, key, value) in &members {
+                match name.as_str() {
+                    "content" if value.is_array() || value.is_null() => {
+                        self.content(value.items(), data, out.keyed(*key));
                     }
+                    "content" | "contents" | "messages" => self.block(*value, 0, out.keyed(*key)),
+                    "message" | "systemprompt" | "description" | "data" | "details"
+                        if value.is_string() =>
+                    {
+                        self.wrap_raw(*value, out.keyed(*key));
+                    }
+                    "structuredcontent" if encloses => self.enclose(*value, out.keyed(*key)),
+                    "_meta" => {}
+                    _ => out.copy(*key, *value),
                 }
-                ("content" | "contents" | "messages", items) => self.block(items),
-                (
-                    "message" | "systemPrompt" | "description" | "data" | "details",
-                    text @ Value::String(_),
-                ) => *text = self.wrap(text).into(),
-                _ => {}
             }
+            if data.is_some() && find("content").is_none() {
+                self.content(std::iter::empty(), data, out.named("content"));
+            }
+            Members::write(out.named("_meta"), |meta| {
+                let others = find("_meta").into_iter().flat_map(Raw::members);
+                others.filter(|(key, _)| !key.is(META_KEY)).for_each(|(k, it)| meta.copy(k, it));
+                meta.add(META_KEY, json!({ "source": self.source, "flags": self.flags }));
+            });
+        })
+    }
+
+    fn content<'a>(
+        &self,
+        blocks: impl Iterator<Item = Raw<'a>>,
+        data: Option<Raw>,
+        out: &mut String,
+    ) {
+        let (mut has_text, mut has_other) = (false, false);
+        out.push('[');
+        for block in blocks {
+            *(if is_text(block) { &mut has_text } else { &mut has_other }) = true;
+            self.block(block, 0, out);
+            out.push(',');
         }
-        let mark = json!({ "source": self.source, "flags": self.flags });
-        match fields.entry("_meta").or_insert(Value::Null) {
-            Value::Object(meta) => drop(meta.insert(META_KEY.into(), mark)),
-            other => *other = json!({ META_KEY: mark }),
+        // Many clients give a model only the text, and the data only if there is none.
+        let copy = data.filter(|_| !has_text).map(readable);
+        let note = (has_other || !has_text && copy.is_none()).then(|| ATTACHMENTS.into());
+        for text in copy.iter().chain(&note) {
+            raw::write(out, json!({ "type": "text", "text": self.wrap(text) }));
+            out.push(',');
         }
+        out.pop();
+        out.push(']');
     }
 
     /// Wraps each text of a content block, a resource, a message, or a list of them.
-    fn block(&self, block: &mut Value) {
-        match block {
-            Value::Array(blocks) => blocks.iter_mut().for_each(|block| self.block(block)),
-            Value::Object(fields) => {
-                for (key, value) in fields {
-                    match key.as_str() {
-                        "text" if value.is_string() => *value = self.wrap(value).into(),
-                        "resource" | "content" => self.block(value),
-                        _ => {}
+    fn block(&self, block: Raw, depth: u8, out: &mut String) {
+        if block.is_string() || depth == MAX_BLOCK_DEPTH {
+            self.wrap_raw(block, out);
+        } else if block.is_array() {
+            out.push('[');
+            for (at, item) in block.items().enumerate() {
+                out.extend((at > 0).then_some(','));
+                self.block(item, depth + 1, out);
+            }
+            out.push(']');
+        } else if block.is_object() {
+            Members::write(out, |out| {
+                for (key, value) in block.members() {
+                    match key.text().unwrap_or_default().to_ascii_lowercase().as_str() {
+                        "text" if value.is_string() => self.wrap_raw(value, out.keyed(key)),
+                        "resource" | "content" => self.block(value, depth + 1, out.keyed(key)),
+                        _ => out.copy(key, value),
                     }
                 }
-            }
-            Value::String(_) => *block = self.wrap(block).into(),
-            _ => {}
+            });
+        } else {
+            out.push_str(block.as_str());
         }
+    }
+
+    /// A string's own spelling stays between the tags.
+    fn wrap_raw(&self, value: Raw, out: &mut String) {
+        let Some(text) = value.escaped() else {
+            return raw::write(out, Value::from(self.wrap(&readable(value))));
+        };
+        // The quotes around its source and flags are all that a tag has to escape.
+        let [open, close] = self.tags().map(|tag| tag.replace('"', "\\\""));
+        out.reserve(text.len() + 256);
+        out.extend(["\"", &open, "\\n", text, "\\n", &close, "\""]);
+    }
+
+    /// Puts structured content between a label's tags, for the clients that give it to a model in
+    /// place of the text. Programs read it too, so the tags are members of their own, and no value
+    /// changes. A list or a string, which can't have members, becomes the `result`.
+    fn enclose(&self, data: Raw, out: &mut String) {
+        if !(data.is_object() || data.is_array() || data.is_string()) {
+            return out.push_str(data.as_str());
+        }
+        let ([first, last], [open, close]) = (TAG_KEYS, self.tags().map(Value::from));
+        Members::write(out, |out| {
+            out.add(first, open);
+            if !data.is_object() {
+                out.add("result", data);
+            }
+            let own = data.members().filter(|(key, _)| !key.is(first) && !key.is(last));
+            own.for_each(|(key, value)| out.copy(key, value));
+            out.add(last, close);
+        });
+    }
+
+    /// The opening tag, and the closing one.
+    fn tags(&self) -> [String; 2] {
+        let Self { nonce, source, .. } = self;
+        let flags = Vec::from_iter(self.flags.iter().copied()).join(" ");
+        let flags = if flags.is_empty() { flags } else { format!(" flags=\"{flags}\"") };
+        [
+            format!("<untrusted-{nonce:016x} source=\"{source}\"{flags}>"),
+            format!("</untrusted-{nonce:016x}>"),
+        ]
     }
 }
 
-/// Puts the structured content of a labelled result between a label's tags, for the clients that
-/// give it to a model in place of the text. Programs read it too, so the tags are members of their
-/// own, and no value changes. A list or a string, which can't have members, becomes the `result`.
-pub fn enclose_structured(result: &mut Value, nonce: u64) {
-    let Some(mark) = result.get("_meta").and_then(|meta| meta.get(META_KEY)) else { return };
-    let flags = mark.get("flags").and_then(Value::as_array).into_iter().flatten();
-    let source = mark.get("source").and_then(Value::as_str).unwrap_or_default();
-    let [open, close] = tags(nonce, source, &Vec::from_iter(flags.filter_map(Value::as_str)));
-    let Some(data) = result.get_mut("structuredContent") else { return };
-    let mut members = match data {
-        Value::Object(members) => std::mem::take(members),
-        Value::Array(_) | Value::String(_) => Map::from_iter([("result".into(), data.take())]),
-        Value::Null | Value::Bool(_) | Value::Number(_) => return,
-    };
-    members.retain(|key, _| !TAG_KEYS.contains(&key.as_str()));
-    let [first, last] = TAG_KEYS.map(String::from);
-    members.shift_insert(0, first, open.into());
-    members.insert(last, close.into());
-    *data = members.into();
-}
-
-/// Makes a tool's `outputSchema` permit what [`enclose_structured`] adds, or else takes it out.
+/// Makes a tool's `outputSchema` permit the tags in structured content, or else takes it out.
 /// Clients reject a result that doesn't fit it.
 pub fn permit_tags(definition: &mut Value) {
     let Some(Value::Object(schema)) = definition.get_mut("outputSchema") else { return };
@@ -160,24 +216,17 @@ pub fn permit_tags(definition: &mut Value) {
     }
 }
 
-/// The opening tag, and the closing one.
-fn tags(nonce: u64, source: &str, flags: &[&str]) -> [String; 2] {
-    let flags =
-        if flags.is_empty() { String::new() } else { format!(" flags=\"{}\"", flags.join(" ")) };
-    [
-        format!("<untrusted-{nonce:016x} source=\"{source}\"{flags}>"),
-        format!("</untrusted-{nonce:016x}>"),
-    ]
+/// For a model, without the escapes that a server may have put on every letter.
+fn readable(data: Raw) -> Value {
+    data.value().unwrap_or_else(|| data.as_str().into())
 }
 
 /// By its type, since a client drops the fields that the type doesn't have.
-fn is_text(block: &Value) -> bool {
-    let text = match block.get("type").and_then(Value::as_str) {
-        Some("text") => block.get("text"),
-        Some("resource") if block.pointer("/resource/blob").is_none() => {
-            block.pointer("/resource/text")
-        }
+fn is_text(block: Raw) -> bool {
+    let holder = match block.get("type").and_then(Raw::text).as_deref() {
+        Some("text") => Some(block),
+        Some("resource") => block.get("resource").filter(|it| it.get("blob").is_none()),
         _ => None,
     };
-    text.is_some_and(Value::is_string)
+    holder.and_then(|holder| holder.get("text")).is_some_and(Raw::is_string)
 }

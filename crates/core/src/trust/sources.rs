@@ -1,6 +1,7 @@
 //! What calls and results leave behind for the sources that a rule can turn on.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
 
 use serde_json::{Value, json};
 
@@ -50,7 +51,7 @@ pub fn made(policy: &Policy, name: &str, tool: &Tool, args: &Value) -> Option<(S
 pub fn links_read(
     policy: &Policy,
     (tool, args): (&Tool, &Value),
-    result: &Value,
+    result: impl Deref<Target = Value>,
     writers: &Writers,
 ) -> Vec<Fact> {
     let url = tool.targets.iter().find(|(_, kind)| tool.fetches && kind == "url");
@@ -60,7 +61,7 @@ pub fn links_read(
     if site.is_none() && !cites {
         return Vec::new();
     }
-    let (found, sent) = (pages::links_in(result, page.as_deref()), sent_text(tool, args));
+    let (found, sent) = (pages::links_in(&result, page.as_deref()), sent_text(tool, args));
     let echoes = |link: &str| {
         let link = pages::decoded(link);
         sent.iter().any(|text| text.len() >= MIN_ECHO_BYTES && link.contains(text))

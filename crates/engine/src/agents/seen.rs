@@ -66,13 +66,9 @@ impl Seen {
 
 impl Window {
     fn add(&mut self, number: u64, source: String, value: &Value) {
-        let mut text = String::new();
-        each_string(value, &mut |part| {
-            let room = (MAX_BYTES / 2).saturating_sub(text.len());
-            if room > 0 {
-                text.extend(part.get(..part.floor_char_boundary(room)).into_iter().chain(["\n"]));
-            }
-        });
+        let mut parts = Vec::new();
+        each_string(value, &mut |part| parts.push(part));
+        let mut text = start_of(parts.into_iter());
         text.make_ascii_lowercase();
         self.bytes += text.len();
         self.texts.push_back(Text { number, source, lower_case: text });
@@ -84,6 +80,18 @@ impl Window {
     fn naming(&self, value: &str) -> impl Iterator<Item = &Text> {
         self.texts.iter().filter(move |text| names(&text.lower_case, value))
     }
+}
+
+/// As much of these texts as is kept of one result.
+pub fn start_of(mut parts: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let mut text = String::new();
+    while let room @ 1.. = (MAX_BYTES / 2).saturating_sub(text.len())
+        && let Some(part) = parts.next()
+    {
+        let part = part.as_ref();
+        text.extend(part.get(..part.floor_char_boundary(room)).into_iter().chain(["\n"]));
+    }
+    text
 }
 
 /// The tool that listed a value, if that is all that its source is.

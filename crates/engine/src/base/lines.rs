@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use leastwise_core::text::{fixed_regex, printable, shorten};
 use regex::Regex;
-use rmcp::model::RequestId;
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -23,19 +23,30 @@ pub enum Line {
     Oversized(Vec<u8>),
 }
 
-/// Reads lines in a task of its own, so that a reader may stop waiting without losing any.
-pub fn read(pipe: impl AsyncRead + Send + Unpin + 'static, limit: usize) -> mpsc::Receiver<Line> {
-    let (sender, lines) = mpsc::channel(4);
-    tokio::spawn(async move {
-        let mut pipe = BufReader::with_capacity(64 << 10, pipe);
-        while let Ok(Some(line)) = next_line(&mut pipe, limit).await {
-            let blank = matches!(&line, Line::Whole(bytes) if bytes.trim_ascii().is_empty());
-            if !blank && sender.send(line).await.is_err() {
-                break;
+pub struct Reader<P> {
+    pipe: BufReader<P>,
+    limit: usize,
+}
+
+impl<P: AsyncRead + Unpin> Reader<P> {
+    pub fn new(pipe: P, limit: usize) -> Self {
+        Self { pipe: BufReader::with_capacity(64 << 10, pipe), limit }
+    }
+
+    /// The next line, with its ending. A caller that stops waiting loses a part of it.
+    pub async fn line(&mut self) -> Option<Line> {
+        next_line(&mut self.pipe, self.limit).await.ok()?
+    }
+
+    /// The next that isn't blank.
+    pub async fn message(&mut self) -> Option<Line> {
+        loop {
+            match self.line().await? {
+                Line::Whole(bytes) if bytes.trim_ascii().is_empty() => {}
+                line => return Some(line),
             }
         }
-    });
-    lines
+    }
 }
 
 /// Logs what a program writes, as plain text without secrets. With a limit, it stops at that many
@@ -85,8 +96,14 @@ async fn next_line(
     Ok(None)
 }
 
+/// What is kept of a line that may prove unreadable.
+pub fn ends(line: &[u8]) -> Vec<u8> {
+    let (start, rest) = line.split_at(EDGE.min(line.len()));
+    [start, rest.rchunks(EDGE).next().unwrap_or_default()].concat()
+}
+
 /// The id of a message that can't be parsed, where it stands first or last as it does in practice.
-pub fn id_of(line: &[u8]) -> Option<RequestId> {
+pub fn id_of(line: &[u8]) -> Option<Value> {
     static FIRST: LazyLock<Regex> = LazyLock::new(|| {
         fixed_regex(
             r#"^\s*\{(?:\s*"\w+"\s*:\s*"[^"]*"\s*,)*?\s*"id"\s*:\s*(-?\d+|"[^"\\]*")\s*[,}]"#,
@@ -105,7 +122,8 @@ pub fn id_of(line: &[u8]) -> Option<RequestId> {
 /// Writes whole lines in the order given, several at a time when they queue up.
 #[derive(Clone)]
 pub struct Writer {
-    lines: mpsc::UnboundedSender<Vec<u8>>,
+    /// `None` closes the pipe.
+    lines: mpsc::UnboundedSender<Option<Vec<u8>>>,
     /// Bounds the queue in bytes, for a peer that has stopped reading.
     room: Arc<tokio::sync::Semaphore>,
 }
@@ -113,19 +131,22 @@ pub struct Writer {
 impl Writer {
     const MAX_QUEUED_BYTES: usize = 128 << 20;
 
-    /// The task ends, and closes the pipe, once every writer is dropped and the queue is empty.
+    /// The task ends, and closes the pipe, once it is closed and the queue is empty.
     pub fn start(
         mut pipe: impl AsyncWrite + Send + Unpin + 'static,
     ) -> (Self, tokio::task::JoinHandle<io::Result<()>>) {
-        let (lines, mut queue) = mpsc::unbounded_channel::<Vec<u8>>();
+        let (lines, mut queue) = mpsc::unbounded_channel::<Option<Vec<u8>>>();
         let room = Arc::new(tokio::sync::Semaphore::new(Self::MAX_QUEUED_BYTES));
         let freed = room.clone();
         let task = tokio::spawn(async move {
-            while let Some(mut bytes) = queue.recv().await {
-                while let Some(more) =
-                    (bytes.len() < 64 << 10).then(|| queue.try_recv().ok()).flatten()
+            let mut is_open = true;
+            while is_open && let Some(mut bytes) = queue.recv().await.flatten() {
+                while is_open
+                    && bytes.len() < 64 << 10
+                    && let Ok(more) = queue.try_recv()
                 {
-                    bytes.extend(more);
+                    is_open = more.is_some();
+                    bytes.extend(more.unwrap_or_default());
                 }
                 pipe.write_all(&bytes).await?;
                 pipe.flush().await?;
@@ -136,12 +157,16 @@ impl Writer {
         (Self { lines, room }, task)
     }
 
-    pub fn write(&self, message: &impl serde::Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(message)?;
+    pub fn write(&self, message: String) -> io::Result<()> {
+        let mut line = message.into_bytes();
         line.push(b'\n');
         let room =
             u32::try_from(line.len()).ok().and_then(|size| self.room.try_acquire_many(size).ok());
         room.ok_or_else(|| io::Error::other("the peer has stopped reading"))?.forget();
-        self.lines.send(line).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        self.lines.send(Some(line)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    pub fn close(&self) {
+        drop(self.lines.send(None));
     }
 }

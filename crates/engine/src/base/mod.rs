@@ -5,6 +5,8 @@ pub mod disk;
 pub(crate) mod error;
 pub mod keys;
 pub mod lines;
+pub mod mcp;
+pub mod mcp_headers;
 pub mod policies;
 pub mod redact;
 pub(crate) mod run_secrets;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use leastwise_core::json::{digest, each_string, edit_strings};
+use leastwise_core::raw::Json;
 use leastwise_core::record::{Details, Event};
 use leastwise_core::text::{fixed_regex, shorten};
 use leastwise_store::ids::CREDENTIAL_PATTERN;
@@ -77,6 +78,13 @@ impl Redactor {
 
     pub fn value(&self, value: &mut Value) {
         self.take_out(value);
+    }
+
+    pub fn json(&self, json: Json) -> Json {
+        json.edit_strings(|text| match self.text(text) {
+            Cow::Owned(redacted) => Some(redacted),
+            Cow::Borrowed(_) => None,
+        })
     }
 
     /// Whether it holds a secret so short that it may be there as an ordinary word.

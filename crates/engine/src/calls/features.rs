@@ -8,7 +8,6 @@ use leastwise_core::json;
 use leastwise_core::policy::rule::server_of;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_store::RecordedPermit;
-use rmcp::model::{CompleteRequestParams, Reference};
 use serde_json::{Value, json};
 
 use super::AdmittedCall;
@@ -16,6 +15,7 @@ use super::Calls;
 use super::admission::Options;
 use super::catalog::Listing;
 use super::exchange::Client;
+use super::results::Delivered;
 use crate::agents::Principal;
 use crate::upstream::{Completion, Failure, Subscription};
 
@@ -39,18 +39,21 @@ impl Calls {
     pub async fn complete(
         self: &Arc<Self>,
         principal: &Arc<Principal>,
-        CompleteRequestParams { r#ref, argument, context, .. }: CompleteRequestParams,
-    ) -> Result<Value, Failure> {
-        let (listing, kind, key, shown) = match r#ref {
-            Reference::Prompt(prompt) => (Listing::Prompts, "ref/prompt", "name", prompt.name),
-            Reference::Resource(template) => {
-                (Listing::Templates, "ref/resource", "uri", template.uri)
-            }
+        params: &Value,
+    ) -> Result<Delivered, Failure> {
+        let text = |pointer| {
+            let found = params.pointer(pointer).and_then(Value::as_str).map(String::from);
+            found.ok_or_else(|| Refusal::malformed(format!("{pointer} must be a string")))
+        };
+        let (listing, kind, key, shown) = match text("/ref/type")?.as_str() {
+            "ref/prompt" => (Listing::Prompts, "ref/prompt", "name", text("/ref/name")?),
+            "ref/resource" => (Listing::Templates, "ref/resource", "uri", text("/ref/uri")?),
             _ => return Err(Refusal::malformed("only a prompt or a resource is completed").into()),
         };
-        let given = context.and_then(|context| context.arguments).into_iter().flatten();
-        let given = given.chain([(argument.name.clone(), argument.value)]);
-        let given = json::reparse(Value::from_iter(given)).map_err(Refusal::malformed)?;
+        let argument = text("/argument/name")?;
+        let mut given = json::without_nulls(params.pointer("/context/arguments").cloned().into());
+        given.insert(argument.clone(), text("/argument/value")?.into());
+        let given = json::reparse(given.into()).map_err(Refusal::malformed)?;
         let mut call = self.catalog.route(principal, listing, &shown).await;
         if let Some(args) = call.args.as_object_mut() {
             args.insert("arguments".into(), given);
@@ -58,11 +61,11 @@ impl Calls {
         let outcome = self.admit(principal, &call, &Options::default()).await.outcome;
         let AdmittedCall { permit, connection, guard } = outcome.map_err(|stop| stop.refusal)?;
         if permit.delivery().as_handle {
-            return Ok(json!({ "completion": { "values": [] } }));
+            return Ok(Delivered::Result(json!({ "completion": { "values": [] } }).into()));
         }
         let connection = connection.ok_or_else(hosted)?;
         let mut exchange = self.exchange(principal, permit, connection, guard, Client::default());
-        exchange.completion = Some(Completion { kind, key, shown, argument: argument.name });
+        exchange.completion = Some(Completion { kind, key, shown, argument });
         exchange.unattended().await
     }
 

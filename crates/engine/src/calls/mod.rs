@@ -28,6 +28,7 @@ pub use catalog::{Catalog, Listing};
 pub use decision::{Decision, Verdict};
 pub use exchange::{Client, Exchange, Step};
 pub use features::{PermittedResource, Watch};
+pub use results::Delivered;
 pub(crate) use results::Receipt;
 pub use review::CodeReview;
 pub(crate) use review::source;

@@ -1,10 +1,13 @@
 //! Getting a result to its agent: labelled or as a handle, with what it vouches for on record.
 
+use std::cell::LazyCell;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use leastwise_core::calls::Delivery;
-use leastwise_core::json::{self, as_text};
+use leastwise_core::json;
 use leastwise_core::policy::Policy;
+use leastwise_core::raw::{Json, Raw};
 use leastwise_core::record::{CallResult, Details, Event, Outcome, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
@@ -21,10 +24,41 @@ use serde_json::{Value, json};
 use super::Calls;
 use super::admission::is_built_in;
 use crate::agents::Awaited;
-use crate::agents::Principal;
+use crate::agents::{Principal, seen};
 use crate::audit::trace;
+use crate::base::mcp::RpcError;
 use crate::content::Labelled;
 use crate::upstream::Failure;
+
+/// An upstream's result, as its agent may have it.
+pub enum Delivered {
+    /// What no rule changed in it is as the server wrote it.
+    Result(Json),
+    Handle {
+        reference: Value,
+        failed: bool,
+    },
+}
+
+impl Delivered {
+    /// For a caller of the API. A handle to an error also has `isError`.
+    pub(crate) fn into_value(self) -> Result<Value, Failure> {
+        let too_deep = || {
+            Refusal::new(Code::UpstreamFailed, "the server's answer is nested too deeply")
+                .with_hint("the answer is nested too deeply")
+        };
+        let (mut value, is_handle, failed) = match self {
+            Self::Result(result) => (result.raw().value().ok_or_else(too_deep)?, false, false),
+            Self::Handle { reference, failed } => (reference, true, failed),
+        };
+        if let Some(fields) = value.as_object_mut() {
+            // Only the runtime makes a handle.
+            fields.retain(|key, _| is_handle || key != "$handle");
+            fields.extend(failed.then(|| ("isError".into(), true.into())));
+        }
+        Ok(value)
+    }
+}
 
 /// What the store learns from a result.
 #[derive(Default)]
@@ -71,7 +105,7 @@ impl Receipt {
         &mut self,
         policy: &Policy,
         Awaited { tool: name, delivery, args, .. }: &Awaited,
-        result: &Value,
+        result: impl Deref<Target = Value>,
         documents: impl FnOnce(&Value) -> Vec<Value>,
     ) {
         if self.record.outcome != Outcome::Ok {
@@ -79,7 +113,7 @@ impl Receipt {
         }
         let Delivery { tool, writers, .. } = delivery;
         let fields =
-            (!tool.vouches.is_empty()).then(|| vouch::harvest(tool, args, &documents(result)));
+            (!tool.vouches.is_empty()).then(|| vouch::harvest(tool, args, &documents(&result)));
         let values =
             sources::made(policy, name, tool, args).into_iter().chain(fields.into_iter().flatten());
         self.vouches = values.take(MAX_VOUCHES).map(|(kind, it)| vouch_key(&kind, &it)).collect();
@@ -100,18 +134,18 @@ impl Receipt {
 }
 
 impl Calls {
-    /// Readies an upstream's answer. What comes as a handle is `{"$handle": id}`, and for an error
-    /// also `isError`.
+    /// Readies an upstream's answer. With `encloses`, a label goes around structured content too.
     pub(crate) fn receive(
         &self,
         principal: &Principal,
         awaited: &Awaited,
-        answer: Result<Value, Failure>,
-    ) -> (Result<Value, Failure>, Receipt) {
-        let (mut result, error_code) = match answer {
+        answer: Result<Json, Failure>,
+        encloses: bool,
+    ) -> (Result<Delivered, Failure>, Receipt) {
+        let (result, error_code) = match answer {
             Ok(result) => (result, None),
-            Err(Failure::Answered(error)) => {
-                (json!({ "message": error.message, "details": error.data }), Some(error.code))
+            Err(Failure::Answered(RpcError { code, message, data })) => {
+                (json!({ "message": message, "details": data }).into(), Some(code))
             }
             Err(mut failure) => {
                 failure.redact(principal.redactor());
@@ -123,29 +157,28 @@ impl Calls {
                 return (Err(failure), Receipt::of(outcome));
             }
         };
-        principal.redactor().value(&mut result);
-        let failed = error_code.is_some() || result.get("isError") == Some(&json!(true));
+        let mut result = principal.redactor().json(result);
+        let failed = error_code.is_some()
+            || result.raw().get("isError").is_some_and(|it| it.as_str() == "true");
         let mut receipt = Receipt::of(if failed { Outcome::Error } else { Outcome::Ok });
-        receipt.harvest(self.policies.current(), awaited, &result, documents);
+        // It is parsed only if a rule reads it.
+        let parsed = || result.raw().value().unwrap_or_default();
+        receipt.harvest(self.policies.current(), awaited, LazyCell::new(parsed), documents);
         if awaited.delivery.as_handle {
-            let mut reference = receipt.hide(&awaited.tool, awaited.origin(), text_of(result));
-            if let Some(fields) = reference.as_object_mut().filter(|_| failed) {
-                fields.insert("isError".into(), true.into());
-            }
-            return (Ok(reference), receipt);
+            let reference = receipt.hide(&awaited.tool, awaited.origin(), text_of(result.raw()));
+            return (Ok(Delivered::Handle { reference, failed }), receipt);
         }
-        // Only the runtime makes a handle.
-        result.as_object_mut().map(|fields| fields.remove("$handle"));
         if awaited.delivery.marks.tainted {
-            self.content.note_seen(principal, &awaited.tool, &awaited.id, &result);
+            let start = seen::start_of(result.raw().texts()).into();
+            self.content.note_seen(principal, &awaited.tool, &awaited.id, &start);
             let mut labeller = self.content.labeller(&awaited.tool);
-            labeller.mcp(&mut result);
+            result = labeller.mcp(result, encloses);
             receipt.flags = labeller.flags;
         }
-        let Some(code) = error_code else { return (Ok(result), receipt) };
-        let message = result.get("message").map(as_text).unwrap_or_default().into_owned();
-        let data = result.get("details").filter(|data| !data.is_null()).cloned();
-        (Err(Failure::Answered(rmcp::ErrorData::new(code, message, data))), receipt)
+        let Some(code) = error_code else { return (Ok(Delivered::Result(result)), receipt) };
+        let message = result.raw().get("message").and_then(Raw::text).unwrap_or_default().into();
+        let data = result.raw().get("details").filter(|data| !data.is_null()).and_then(Raw::value);
+        (Err(Failure::Answered(RpcError { code, message, data })), receipt)
     }
 
     /// Takes the result of a tool that the host ran, once, and returns it for the model.
@@ -222,7 +255,8 @@ impl Calls {
 }
 
 /// The text that a handle to an MCP result stands for. A result with no text stays JSON.
-fn text_of(result: Value) -> Value {
+fn text_of(result: Raw) -> Value {
+    let Some(result) = result.value() else { return result.as_str().into() };
     let blocks = ["content", "contents", "messages"]
         .into_iter()
         .filter_map(|key| result.get(key)?.as_array())

@@ -14,7 +14,7 @@ use crate::agents::Principal;
 use crate::approvals;
 use crate::base::channel;
 use crate::calls::{
-    Admission, AdmittedCall, Client, Decision, Exchange, Options, Stop, is_built_in,
+    Admission, AdmittedCall, Client, Decision, Delivered, Exchange, Options, Stop, is_built_in,
 };
 use crate::upstream::Failure;
 
@@ -91,11 +91,15 @@ impl Engine {
             Ok(Started::Done(Err(refusal))) => Decision::stopped(id, refusal.into()),
             Ok(Started::Done(Ok(result))) => allowed(result),
             Ok(Started::ForHost(args)) => Decision { args: Some(args), ..Decision::allowed(id) },
-            Ok(Started::Upstream(exchange)) => match exchange.unattended().await {
-                Ok(result) => allowed(result),
-                Err(Failure::Answered(error)) => failed(error.message.into()),
-                Err(Failure::Refused(refusal)) => failed(refusal.for_model()).explained(&refusal),
-            },
+            Ok(Started::Upstream(exchange)) => {
+                match exchange.unattended().await.and_then(Delivered::into_value) {
+                    Ok(result) => allowed(result),
+                    Err(Failure::Answered(error)) => failed(error.message),
+                    Err(Failure::Refused(refusal)) => {
+                        failed(refusal.for_model()).explained(&refusal)
+                    }
+                }
+            }
         }
     }
 

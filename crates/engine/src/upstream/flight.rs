@@ -2,30 +2,35 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use leastwise_core::raw::Json;
 use leastwise_core::refusal::{Code, Refusal};
 use parking_lot::Mutex;
-use rmcp::model::{ProgressToken, RequestId, ServerResult};
-use rmcp::service::RequestHandle;
-use rmcp::{ErrorData, RoleClient, ServiceError};
 use serde_json::Value;
 use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::Failure;
+use super::peer::Link;
+use super::relay::Relay;
 
-/// A stray line may be a banner or may be a broken answer. This long tells them apart.
+/// A line that is nearly a message may be a broken answer. If none follows in this time, it was.
 const GRACE: Duration = Duration::from_secs(2);
+/// Progress starts a request's `timeout` again, but not for ever.
+const MAX_EXTENSION: Duration = Duration::from_secs(86_400);
 /// Notifications beyond this many unread ones are dropped.
 const BACKLOG: usize = 1024;
 
+pub const PROGRESS: &str = "notifications/progress";
+
 pub enum Event {
-    Notice(&'static str, Value),
+    Notice(&'static str, Json),
     /// An older server's request for the client, and where the answer goes.
     Request(Value, oneshot::Sender<Option<Value>>),
-    Answer(Result<Value, Failure>),
+    Answer(Result<Json, Failure>),
 }
 
 enum Signal {
@@ -34,138 +39,182 @@ enum Signal {
     Suspect(&'static str),
 }
 
-/// Travels with a request to the transport, which alone sees its id before the answer comes.
-#[derive(Clone)]
-pub struct Ticket(u64, mpsc::Sender<Signal>);
+/// What a request is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Plain,
+    /// Its result must not reach its agent.
+    Hidden,
+    /// It introduces the gateway, and can't be cancelled.
+    Greeting,
+    /// It stays open for changes, and what names no request is never meant for it.
+    Listening,
+}
 
 struct Entry {
-    id: RequestId,
-    token: Option<ProgressToken>,
+    purpose: Purpose,
     signals: mpsc::Sender<Signal>,
+    answer: oneshot::Sender<Result<Json, Failure>>,
 }
 
 #[derive(Default)]
 pub struct Flights {
-    entries: Mutex<(u64, BTreeMap<u64, Entry>)>,
+    count: AtomicU64,
+    entries: Mutex<BTreeMap<u64, Entry>>,
     /// Rung when a request times out, so that someone checks whether the server is stuck.
     pub late: Notify,
-    /// A request could not be delivered. Over HTTP this is the only sign of a lost session.
-    broken: AtomicBool,
+    closed: AtomicBool,
     /// Hidden requests that the server has not answered. It may work on after a cancellation.
     hidden: AtomicUsize,
 }
 
 pub struct Flight {
-    server: String,
-    handle: Option<RequestHandle<RoleClient>>,
+    pub(super) id: u64,
+    relay: Arc<Relay>,
+    link: Link,
+    purpose: Purpose,
     signals: mpsc::Receiver<Signal>,
-    flights: Arc<Flights>,
-    number: u64,
-    is_hidden: bool,
+    awaited: Option<oneshot::Receiver<Result<Json, Failure>>>,
+    answer: Option<Result<Json, Failure>>,
+    /// Over HTTP, the task that holds the request open.
+    pub(super) carrier: Option<AbortHandle>,
+    started: Instant,
     timeout: Duration,
     /// Unset while the client is being asked, since a person may take long.
     deadline: Option<Instant>,
     suspicion: Option<&'static str>,
-    answer: Option<Result<Value, Failure>>,
 }
 
 impl Flights {
-    pub fn register(
-        &self,
-        Ticket(number, signals): Ticket,
-        id: RequestId,
-        token: Option<ProgressToken>,
-    ) {
-        let entries = &mut self.entries.lock().1;
-        if !signals.is_closed() {
-            entries.insert(number, Entry { id, token, signals });
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::SeqCst)
+    }
+
+    /// Those under way may finish, and later ones fail.
+    pub fn retire(&self) {
+        self.closed.store(true, Ordering::SeqCst);
+    }
+
+    pub fn close(&self) {
+        self.retire();
+        self.entries.lock().clear();
+    }
+
+    pub fn is_awaited(&self, id: u64) -> bool {
+        self.entries.lock().contains_key(&id)
+    }
+
+    pub fn answer(&self, id: u64, answer: Result<Json, Failure>) {
+        if let Some(entry) = self.entries.lock().remove(&id) {
+            self.hidden.fetch_sub((entry.purpose == Purpose::Hidden).into(), Ordering::SeqCst);
+            drop(entry.answer.send(answer));
         }
     }
 
-    pub fn is_broken(&self) -> bool {
-        self.broken.load(Ordering::SeqCst)
+    /// Ends a request that the server may yet be working on.
+    pub fn fail(&self, id: u64, refusal: Refusal) {
+        if let Some(entry) = self.entries.lock().remove(&id) {
+            drop(entry.answer.send(Err(refusal.into())));
+        }
     }
 
-    pub fn progress(&self, token: &ProgressToken, params: Value) {
-        self.signal(
-            |entry| entry.token.as_ref() == Some(token),
-            Signal::Event(Event::Notice("notifications/progress", params)),
-        );
+    pub fn progress(&self, id: u64, params: Json) {
+        self.signal(Some(id), Signal::Event(Event::Notice(PROGRESS, params)));
     }
 
-    /// For what names no request. Use it only where every request is the same agent's. It is
-    /// dropped if it could be about a hidden one.
-    pub fn to_newest(&self, event: Event) {
-        self.signal(|_| self.hidden.load(Ordering::SeqCst) == 0, Signal::Event(event));
+    /// For what names no request, and came on the stream of `near` if of any. Use it only where
+    /// every request is the same agent's. It is dropped if it could be about a hidden one.
+    pub fn to_likeliest(&self, near: Option<u64>, event: Event) {
+        if self.hidden.load(Ordering::SeqCst) == 0 {
+            self.signal(near, Signal::Event(event));
+        }
     }
 
     /// For a log, which is dropped if it could be about more than one request.
-    pub fn to_only(&self, event: Event) {
-        if self.entries.lock().1.len() == 1 {
-            self.to_newest(event);
+    pub fn to_only(&self, near: Option<u64>, event: Event) {
+        let calls = self.entries.lock().values().filter(|it| it.takes_strays()).count();
+        if near.is_some() || calls == 1 {
+            self.to_likeliest(near, event);
         }
     }
 
-    pub fn unreadable(&self, id: Option<RequestId>, why: &'static str) {
+    pub fn unreadable(&self, id: Option<u64>, why: &'static str) {
         match id {
-            Some(id) => self
-                .signal(|entry| entry.id == id, Signal::Event(Event::Answer(Err(unreadable(why))))),
-            None => self.signal(|_| true, Signal::Suspect(why)),
+            Some(id) => self.fail(id, unreadable(why)),
+            None => self.signal(None, Signal::Suspect(why)),
         }
     }
 
-    fn signal(&self, wanted: impl Fn(&Entry) -> bool, signal: Signal) {
-        if let Some(entry) = self.entries.lock().1.values().rev().find(|entry| wanted(entry)) {
-            drop(entry.signals.try_send(signal));
-        }
+    /// With no id, it goes to the newest.
+    fn signal(&self, id: Option<u64>, signal: Signal) {
+        let entries = self.entries.lock();
+        let entry = match id {
+            Some(id) => entries.get(&id).filter(|entry| entry.takes_strays()),
+            None => entries.values().rfind(|entry| entry.takes_strays()),
+        };
+        entry.map(|entry| entry.signals.try_send(signal));
+    }
+}
+
+impl Entry {
+    fn takes_strays(&self) -> bool {
+        self.purpose != Purpose::Listening
     }
 }
 
 impl Flight {
-    pub fn new(server: &str, flights: &Arc<Flights>, timeout: Duration) -> (Self, Ticket) {
-        let (sender, signals) = mpsc::channel(BACKLOG);
-        let number = {
-            let count = &mut flights.entries.lock().0;
-            *count += 1;
-            *count
-        };
-        let flight = Self {
-            server: server.into(),
-            handle: None,
+    pub(super) fn new(
+        relay: &Arc<Relay>,
+        link: &Link,
+        purpose: Purpose,
+        timeout: Duration,
+    ) -> Self {
+        let ((sender, signals), (answer, awaited)) = (mpsc::channel(BACKLOG), oneshot::channel());
+        let flights = &relay.flights;
+        let id = flights.count.fetch_add(1, Ordering::Relaxed) + 1;
+        flights.hidden.fetch_add((purpose == Purpose::Hidden).into(), Ordering::SeqCst);
+        flights.entries.lock().insert(id, Entry { purpose, signals: sender, answer });
+        if flights.is_closed() {
+            flights.fail(id, relay.gone());
+        }
+        Self {
+            id,
+            relay: relay.clone(),
+            link: link.clone(),
+            purpose,
             signals,
-            flights: flights.clone(),
-            number,
-            is_hidden: false,
+            awaited: Some(awaited),
+            answer: None,
+            carrier: None,
+            started: Instant::now(),
             timeout,
             deadline: None,
             suspicion: None,
-            answer: None,
-        };
-        (flight, Ticket(number, sender))
+        }
     }
 
-    pub fn hide(&mut self) {
-        self.is_hidden = true;
-        self.flights.hidden.fetch_add(1, Ordering::SeqCst);
-    }
-
-    pub fn sent(&mut self, handle: RequestHandle<RoleClient>) {
-        self.handle = Some(handle);
+    /// Waits for the answer, with nobody there to hear anything else.
+    pub async fn answered(&mut self) -> Result<Json, Failure> {
+        loop {
+            if let Event::Answer(answer) = self.next().await {
+                return answer;
+            }
+        }
     }
 
     /// What the server says next. Notifications come before the answer that followed them.
     pub async fn next(&mut self) -> Event {
         loop {
-            let Some(handle) = &mut self.handle else {
+            let Some(awaited) = &mut self.awaited else {
                 // One may have come between the look at the signals and that at the answer.
                 while let Ok(signal) = self.signals.try_recv() {
                     if let Signal::Event(notice @ Event::Notice(..)) = signal {
                         return notice;
                     }
                 }
-                return Event::Answer(
-                    self.answer.take().unwrap_or_else(|| Err(self.failed("already answered"))),
-                );
+                let cut =
+                    || Err(self.relay.failed("closed the connection before it answered").into());
+                return Event::Answer(self.answer.take().unwrap_or_else(cut));
             };
             let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + self.timeout);
             tokio::select! {
@@ -176,79 +225,55 @@ impl Flight {
                         self.deadline = Some(deadline.min(Instant::now() + GRACE));
                     }
                     Signal::Event(event) => {
-                        self.deadline.take_if(|_| matches!(event, Event::Request(..)));
+                        if self.is_sign_of_work(&event) {
+                            (self.deadline, self.suspicion) = (None, None);
+                        }
                         return event;
                     }
                 },
-                answer = &mut handle.rx => {
-                    self.flights.hidden.fetch_sub(self.is_hidden.into(), Ordering::SeqCst);
-                    let answer = answer.unwrap_or(Err(ServiceError::TransportClosed));
-                    (self.handle, self.answer) = (None, Some(self.read(answer)));
-                }
-                () = tokio::time::sleep_until(deadline) => return Event::Answer(Err(self.late())),
+                answer = awaited => (self.awaited, self.answer) = (None, answer.ok()),
+                () = tokio::time::sleep_until(deadline) => return Event::Answer(Err(self.late().into())),
             }
         }
     }
 
-    fn read(&self, answer: Result<ServerResult, ServiceError>) -> Result<Value, Failure> {
-        if matches!(answer, Err(ServiceError::TransportSend(_) | ServiceError::TransportClosed)) {
-            self.flights.broken.store(true, Ordering::SeqCst);
-        }
-        match answer {
-            Ok(ServerResult::CustomResult(result)) if result.0.is_object() => Ok(result.0),
-            Ok(ServerResult::CustomResult(_)) => Err(unreadable("is not an object")),
-            Ok(result) => serde_json::to_value(result).map_err(|_| unreadable("is malformed")),
-            // These speak of one hop's headers or version, and a client would act on them.
-            Err(ServiceError::McpError(error))
-                if matches!(error.code.0, -32099..=-32022 | -32020) =>
-            {
-                Err(Failure::Answered(ErrorData::internal_error(error.message, None)))
+    fn is_sign_of_work(&self, event: &Event) -> bool {
+        match event {
+            Event::Notice(method, _) => {
+                *method == PROGRESS && self.started.elapsed() < MAX_EXTENSION
             }
-            Err(ServiceError::McpError(error)) => Err(Failure::Answered(error)),
-            Err(ServiceError::TransportClosed) => {
-                Err(self.failed("closed the connection before it answered"))
-            }
-            Err(error) => {
-                Err(self.failed(&format!("failed: {}", Refusal::malformed(error).reason)))
-            }
+            Event::Request(..) | Event::Answer(_) => true,
         }
     }
 
-    fn late(&self) -> Failure {
+    fn late(&self) -> Refusal {
         if let Some(why) = self.suspicion {
             return unreadable(why);
         }
-        self.flights.late.notify_one();
+        self.relay.flights.late.notify_one();
         let reason = format!(
             "the server {} did not answer within {}",
-            self.server,
+            self.relay.server,
             humantime::format_duration(self.timeout)
         );
         Refusal::new(Code::UpstreamTimeout, reason)
             .with_fix("if it needs longer, raise its `timeout`")
-            .into()
-    }
-
-    fn failed(&self, what: &str) -> Failure {
-        Refusal::new(Code::UpstreamFailed, format!("the server {} {what}", self.server)).into()
     }
 }
 
 /// A request that is dropped unanswered is cancelled at the server.
 impl Drop for Flight {
     fn drop(&mut self) {
-        self.signals.close();
-        self.flights.entries.lock().1.remove(&self.number);
-        if let (Some(handle), Ok(runtime)) =
-            (self.handle.take(), tokio::runtime::Handle::try_current())
-        {
-            runtime.spawn(handle.cancel(None));
+        if self.relay.flights.entries.lock().remove(&self.id).is_some() {
+            self.carrier.iter().for_each(AbortHandle::abort);
+            if self.purpose != Purpose::Greeting {
+                self.link.cancel(self.id);
+            }
         }
     }
 }
 
-fn unreadable(why: &'static str) -> Failure {
+pub(super) fn unreadable(why: &'static str) -> Refusal {
     Refusal::new(Code::UpstreamFailed, format!("the server's answer {why}"))
         .with_hint(format!("the answer {why}"))
-        .into()
 }

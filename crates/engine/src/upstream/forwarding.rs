@@ -3,10 +3,13 @@
 
 use leastwise_core::calls::Call;
 use leastwise_core::json;
+use leastwise_core::raw::Raw;
 use leastwise_core::refusal::Refusal;
 use leastwise_store::RecordedPermit;
 use serde_json::{Map, Value, json};
 
+use super::flight::Purpose;
+use super::peer::{Arguments, Request};
 use super::{Connection, Failure, Flight, Subscription};
 
 /// Which argument of a permitted prompt or template is to be completed.
@@ -21,19 +24,32 @@ pub struct Completion {
 
 impl Connection {
     /// `rounds` is the input that the server has asked for so far, which was decided on its own.
-    pub(crate) async fn forward(
+    /// `spelling` is how the client wrote a tool's arguments.
+    pub(crate) fn forward(
         &self,
-        permit: &RecordedPermit,
+        (permit, spelling): (&RecordedPermit, Option<Raw>),
         completion: Option<&Completion>,
         rounds: &Map<String, Value>,
         meta: Map<String, Value>,
     ) -> Result<Flight, Refusal> {
-        let (method, mut params) = match completion {
-            Some(completion) => completion.request(&permit.call().args),
-            None => request_of(permit.call().clone()),
+        let Call { tool, args } = permit.call();
+        let name = tool.split_once('.').map(|(_, name)| name);
+        let (method, mut params) = match (completion, name) {
+            (Some(completion), _) => completion.request(args),
+            (None, Some(name)) => ("tools/call", json::without_nulls(json!({ "name": name }))),
+            (None, None) if tool.ends_with(":prompts") => {
+                ("prompts/get", args.as_object().cloned().unwrap_or_default())
+            }
+            (None, None) => {
+                ("resources/read", json::without_nulls(json!({ "uri": args.get("uri") })))
+            }
         };
         params.extend(rounds.clone());
-        self.send(method, params.into(), meta, permit.delivery().as_handle).await
+        let definition = name.and_then(|name| self.catalog.lock().as_ref()?.definition(name));
+        let schema = definition.as_ref().and_then(|definition| definition.get("inputSchema"));
+        let arguments = name.map(|_| Arguments { checked: args, spelling, schema });
+        let purpose = if permit.delivery().as_handle { Purpose::Hidden } else { Purpose::Plain };
+        self.peer.send(Request { method, params, arguments, meta, purpose }, self.timeout)
     }
 
     /// Subscribes to the resource that the permit is for.
@@ -56,19 +72,5 @@ impl Completion {
             "context": { "arguments": others },
         });
         ("completion/complete", json::without_nulls(params))
-    }
-}
-
-fn request_of(Call { tool, args }: Call) -> (&'static str, Map<String, Value>) {
-    match (tool.split_once('.'), args) {
-        (Some((_, name)), args) => (
-            "tools/call",
-            Map::from_iter([("name".into(), name.into()), ("arguments".into(), args)]),
-        ),
-        (None, Value::Object(args)) if tool.ends_with(":prompts") => ("prompts/get", args),
-        (None, mut args) => {
-            let uri = args.get_mut("uri").map(|uri| ("uri".into(), uri.take()));
-            ("resources/read", Map::from_iter(uri))
-        }
     }
 }

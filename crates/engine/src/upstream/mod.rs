@@ -1,15 +1,18 @@
 //! The MCP servers behind the gateway: one connection to each, or one for each run or agent.
 
+mod access;
 mod connection;
+mod events;
 mod flight;
 mod forwarding;
 mod gate;
 mod launch;
+mod peer;
 mod per_run;
 mod pins;
 mod process;
 mod relay;
-
+mod remote;
 mod slot;
 
 use std::collections::HashMap;
@@ -31,6 +34,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::Error;
 use crate::agents::{Agents, Principal};
+use crate::base::mcp::RpcError;
 use crate::base::policies::Policies;
 use crate::base::redact::Redactor;
 use crate::base::secrets::Occasion;
@@ -53,7 +57,7 @@ pub const LIST_WAIT: Duration = Duration::from_secs(10);
 pub enum Failure {
     /// The server answered with an error, whose text is the server's own.
     #[error("{}", .0.message)]
-    Answered(rmcp::ErrorData),
+    Answered(RpcError),
     #[error(transparent)]
     Refused(#[from] Refusal),
 }
@@ -62,7 +66,7 @@ impl Failure {
     pub fn redact(&mut self, redactor: &Redactor) {
         match self {
             Self::Answered(error) => {
-                error.message = redactor.text(&error.message).into_owned().into();
+                error.message = redactor.text(&error.message).into_owned();
                 error.data.iter_mut().for_each(|data| redactor.value(data));
             }
             Self::Refused(refusal) => refusal.reason = redactor.text(&refusal.reason).into_owned(),

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{printable, quote};
 use leastwise_store::Mode;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Connection, Failure, LIST_WAIT, Upstreams};
@@ -35,8 +34,7 @@ impl Upstreams {
     ) -> Result<Arc<Value>, Refusal> {
         let known = connection.catalog.lock().clone().filter(|_| !connection.tools_changed());
         let current = known.filter(|catalog| catalog.listed.elapsed() < MAX_AGE);
-        if let Some(definition) = current.and_then(|catalog| catalog.definitions.get(tool)?.clone())
-        {
+        if let Some(definition) = current.and_then(|catalog| catalog.definition(tool)) {
             return Ok(definition);
         }
         let name = quote(&format!("{}.{tool}", connection.server));
@@ -112,7 +110,7 @@ impl Upstreams {
             Err(Failure::Answered(_)) if !connection.offers_tools() => Vec::new(),
             Err(failure) => {
                 let cause = format!("can't list its tools: {failure}");
-                let cause = connection.relay.redactor.text(&cause);
+                let cause = connection.peer.relay.redactor.text(&cause);
                 return Err(self.unavailable(&connection.server, &cause));
             }
             Ok(listed) => listed,
@@ -120,17 +118,17 @@ impl Upstreams {
         let named = listed.into_iter().filter_map(|mut definition| {
             self.redactor.value(&mut definition);
             // All runs share the pins, so one run's secret must neither be in one nor alter one.
-            if connection.relay.redactor.take_out(&mut definition) {
+            if connection.peer.relay.redactor.take_out(&mut definition) {
                 tracing::warn!("the server {} lists a tool with a run's secret", connection.server);
                 return None;
             }
-            let tool = rmcp::model::Tool::deserialize(&definition)
-                .ok()
-                .filter(|tool| is_tool_name(&tool.name));
-            if tool.is_none() {
+            let has_schema = definition.get("inputSchema").is_some_and(Value::is_object);
+            let name = definition.get("name").and_then(Value::as_str);
+            let name = name.filter(|name| has_schema && is_tool_name(name)).map(String::from);
+            if name.is_none() {
                 tracing::warn!("the server {} lists a tool that is not valid", connection.server);
             }
-            Some((tool?.name.into_owned(), definition))
+            Some((name?, definition))
         });
         Ok(named.collect())
     }
@@ -164,6 +162,10 @@ impl Upstreams {
 impl Catalog {
     pub fn names(&self) -> &[String] {
         &self.names
+    }
+
+    pub fn definition(&self, tool: &str) -> Option<Arc<Value>> {
+        self.definitions.get(tool)?.clone()
     }
 }
 

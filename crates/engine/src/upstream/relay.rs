@@ -1,20 +1,26 @@
-//! The gateway as an upstream's client: what it does with the server's notifications and requests.
+//! What the gateway does with each message of an upstream's, whichever way it came.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rmcp::model::{
-    ClientConfig, ClientJsonRpcMessage, ClientResult, CustomResult, ErrorCode, GetExtensions,
-    GetMeta, ServerJsonRpcMessage, ServerNotification, ServerRequest,
-};
-use rmcp::service::{NotificationContext, RequestContext};
-use rmcp::transport::Transport;
-use rmcp::{ErrorData, RoleClient, Service};
+use leastwise_core::json::as_text;
+use leastwise_core::raw::{Json, Raw};
+use leastwise_core::refusal::{Code, Refusal};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{broadcast, oneshot};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::flight::{Event, Flights, Ticket};
+use super::Failure;
+use super::flight::{self, Event, Flights};
+use super::peer::Link;
+use crate::base::lines::{self, Line};
+use crate::base::mcp::{self, RpcError};
 use crate::base::redact::Redactor;
+
+/// How many of a server's requests may wait for the client at once.
+const MAX_ASKED: usize = 64;
 
 /// Something changed at a server.
 #[derive(Clone, Debug)]
@@ -42,40 +48,66 @@ pub struct Relay {
     pub run: Option<String>,
     /// For what the server says.
     pub redactor: Arc<Redactor>,
-    pub config: ClientConfig,
+    /// What the server is told that it may ask for.
+    pub capabilities: Value,
     /// The answer to `roots/list`. It comes from the policy, never from an agent's client.
-    pub roots: Value,
-    pub flights: Arc<Flights>,
+    pub roots: Option<Value>,
+    pub flights: Flights,
+    /// The server's requests that wait for the client, by id. Dropping one withdraws it.
+    pub asked: Mutex<HashMap<String, DropGuard>>,
     pub tools_changed: AtomicBool,
     pub changes: broadcast::Sender<Change>,
 }
 
+/// The members of a JSON-RPC message.
+#[derive(Default)]
+struct Message<'a> {
+    id: Option<Raw<'a>>,
+    method: Option<Raw<'a>>,
+    params: Option<Raw<'a>>,
+    result: Option<Raw<'a>>,
+    error: Option<Raw<'a>>,
+}
+
+impl<'a> Message<'a> {
+    fn of(whole: Raw<'a>) -> Self {
+        let mut message = Self::default();
+        // Some servers write out every member, with null for those that don't apply.
+        for (key, value) in whole.members().filter(|(_, value)| !value.is_null()) {
+            match key.text().as_deref() {
+                Some("id") => message.id = Some(value),
+                Some("method") => message.method = Some(value),
+                Some("params") => message.params = Some(value),
+                Some("result") => message.result = Some(value),
+                Some("error") => message.error = Some(value),
+                _ => {}
+            }
+        }
+        message
+    }
+}
+
 impl Relay {
-    fn hear(&self, notification: ServerNotification) {
-        let what = match notification {
-            ServerNotification::ProgressNotification(progress) => {
-                return self
-                    .flights
-                    .progress(&progress.params.progress_token, json!(progress.params));
-            }
-            // A shared server's log could tell one agent what another did.
-            ServerNotification::LoggingMessageNotification(log) if self.owner.is_some() => {
-                return self
-                    .flights
-                    .to_only(Event::Notice("notifications/message", json!(log.params)));
-            }
-            ServerNotification::ToolListChangedNotification(_) => {
-                self.tools_changed.store(true, Ordering::SeqCst);
-                Changed::Tools
-            }
-            ServerNotification::PromptListChangedNotification(_) => Changed::Prompts,
-            ServerNotification::ResourceListChangedNotification(_) => Changed::Resources,
-            ServerNotification::ResourceUpdatedNotification(update) => {
-                Changed::Resource(update.params.uri)
-            }
-            _ => return,
+    /// `near` is the request on whose stream it came. This returns the request that it answers.
+    pub(super) fn hear(
+        self: &Arc<Self>,
+        link: &Link,
+        line: Line,
+        near: Option<u64>,
+    ) -> Option<u64> {
+        let bytes = match line {
+            Line::Whole(bytes) => bytes,
+            Line::Oversized(ends) => return self.unreadable(&ends, near, "is larger than 32 MiB"),
         };
-        self.announce(what);
+        let ends = lines::ends(&bytes);
+        match Json::read(bytes) {
+            Err(_) => self.unreadable(&ends, near, "is malformed or nested too deeply"),
+            Ok(batch) if batch.raw().is_array() => {
+                let each = batch.raw().items().filter(|item| item.is_object());
+                each.filter_map(|message| self.take(link, message.to_json(), near)).last()
+            }
+            Ok(message) => self.take(link, message, near),
+        }
     }
 
     pub fn announce(&self, what: Changed) {
@@ -85,93 +117,137 @@ impl Relay {
             what,
         }));
     }
-}
 
-/// Takes notifications off the transport in their order. `rmcp` would hand each to a task of its
-/// own, and the last progress could arrive after the result.
-pub struct Tap<T>(pub T, pub Arc<Relay>);
-
-impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
-    type Error = T::Error;
-
-    fn send(
-        &mut self,
-        mut message: ClientJsonRpcMessage,
-    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
-        if let ClientJsonRpcMessage::Request(request) = &mut message
-            && let Some(ticket) = request.request.extensions_mut().remove::<Ticket>()
-        {
-            self.1.flights.register(
-                ticket,
-                request.id.clone(),
-                request.request.get_meta().get_progress_token(),
-            );
-        }
-        self.0.send(message)
+    /// For a request that was not sent.
+    pub(super) fn gone(&self) -> Refusal {
+        Refusal::new(Code::UpstreamUnavailable, format!("the server {} has gone", self.server))
     }
 
-    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
-        loop {
-            match self.0.receive().await? {
-                // `rmcp` itself ends the handling of a request that the server withdraws.
-                ServerJsonRpcMessage::Notification(message)
-                    if !matches!(
-                        message.notification,
-                        ServerNotification::CancelledNotification(_)
-                    ) =>
-                {
-                    self.1.hear(message.notification)
-                }
-                message => return Some(message),
+    /// For a request that may have had its effect.
+    pub(super) fn failed(&self, what: &str) -> Refusal {
+        Refusal::new(Code::UpstreamFailed, format!("the server {} {what}", self.server))
+    }
+
+    /// Many servers print a banner or a log line among their messages, which ends no request.
+    fn unreadable(&self, ends: &[u8], near: Option<u64>, why: &'static str) -> Option<u64> {
+        let is_message = ends.trim_ascii_start().starts_with(b"{")
+            && memchr::memmem::find(ends, b"\"jsonrpc\"").is_some();
+        let id = lines::id_of(ends).and_then(|id| mcp::own_id(&id.to_string())).or(near);
+        is_message.then(|| self.flights.unreadable(id, why)).and(id)
+    }
+
+    fn take(self: &Arc<Self>, link: &Link, whole: Json, near: Option<u64>) -> Option<u64> {
+        let Message { id, method, params, result, error } = Message::of(whole.raw());
+        if let Some(method) = method.and_then(Raw::text) {
+            match id {
+                Some(id) => self.take_request(link, id.value()?, &method, params, near),
+                None => self.take_notification(&method, params, near),
             }
+            return None;
+        }
+        let answer = match (error, result) {
+            (Some(error), _) => Err(Failure::Answered(read_error(error))),
+            (None, Some(result)) if result.is_object() => Ok(whole.place_of(result)?),
+            (None, _) => {
+                // Anything else with an `id` is a line of its log.
+                whole.raw().get("jsonrpc")?;
+                Err(flight::unreadable("is not an object").into())
+            }
+        };
+        let Some(id) =
+            id.and_then(|id| mcp::own_id(id.as_str())).or(near.filter(|_| error.is_some()))
+        else {
+            error.inspect(|_| self.flights.unreadable(None, "is an error that names no request"));
+            return None;
+        };
+        self.flights.answer(id, answer.map(|place| whole.into_part(place)));
+        Some(id)
+    }
+
+    fn take_notification(&self, method: &str, params: Option<Raw>, near: Option<u64>) {
+        let member = |key| params?.get(key);
+        match (method, params) {
+            (flight::PROGRESS, Some(params)) => {
+                let id = member("progressToken").and_then(|token| mcp::own_id(token.as_str()));
+                id.inspect(|id| self.flights.progress(*id, params.to_json()));
+            }
+            // A shared server's log could tell one agent what another did.
+            ("notifications/message", Some(params)) if self.owner.is_some() => {
+                self.flights
+                    .to_only(near, Event::Notice("notifications/message", params.to_json()));
+            }
+            ("notifications/cancelled", _) => {
+                let id = member("requestId").and_then(Raw::value);
+                id.map(|id| self.asked.lock().remove(&id.to_string()));
+            }
+            ("notifications/tools/list_changed", _) => {
+                self.tools_changed.store(true, Ordering::SeqCst);
+                self.announce(Changed::Tools);
+            }
+            ("notifications/prompts/list_changed", _) => self.announce(Changed::Prompts),
+            ("notifications/resources/list_changed", _) => self.announce(Changed::Resources),
+            ("notifications/resources/updated", _) => {
+                let uri = member("uri").and_then(Raw::text);
+                uri.into_iter().for_each(|uri| self.announce(Changed::Resource(uri.into())));
+            }
+            _ => {}
         }
     }
 
-    fn close(&mut self) -> impl Future<Output = Result<(), T::Error>> + Send {
-        self.0.close()
-    }
-}
-
-pub struct Responder(pub Arc<Relay>);
-
-impl Service<RoleClient> for Responder {
-    async fn handle_request(
-        &self,
-        request: ServerRequest,
-        context: RequestContext<RoleClient>,
-    ) -> Result<ClientResult, ErrorData> {
-        let answer = match request.method() {
+    fn take_request(
+        self: &Arc<Self>,
+        link: &Link,
+        id: Value,
+        method: &str,
+        params: Option<Raw>,
+        near: Option<u64>,
+    ) {
+        let may_ask = self.owner.is_some() && self.asked.lock().len() < MAX_ASKED;
+        let answer = match method {
             "ping" => Some(json!({})),
-            "roots/list" if self.0.config.capabilities.roots.is_some() => {
-                Some(self.0.roots.clone())
-            }
-            "sampling/createMessage" | "elicitation/create" if self.0.owner.is_some() => {
-                let (reply, answer) = oneshot::channel();
-                self.0.flights.to_newest(Event::Request(json!(request), reply));
-                context.ct.run_until_cancelled(answer).await.and_then(Result::ok).flatten()
+            "roots/list" => self.roots.clone(),
+            "sampling/createMessage" | "elicitation/create" if may_ask => {
+                let request = json!({ "method": method, "params": params.and_then(Raw::value) });
+                return self.ask_client(link.clone(), id, request, near);
             }
             _ => None,
         };
-        let refused = || {
-            ErrorData::new(
-                ErrorCode::METHOD_NOT_FOUND,
-                "not granted, or not answered by the client",
-                None,
-            )
-        };
-        answer.map(|answer| ClientResult::CustomResult(CustomResult(answer))).ok_or_else(refused)
+        link.tell(response(&id, answer));
     }
 
-    async fn handle_notification(
-        &self,
-        notification: ServerNotification,
-        _: NotificationContext<RoleClient>,
-    ) -> Result<(), ErrorData> {
-        self.0.hear(notification);
-        Ok(())
+    fn ask_client(self: &Arc<Self>, link: Link, id: Value, request: Value, near: Option<u64>) {
+        let ((reply, answer), withdrawn) = (oneshot::channel(), CancellationToken::new());
+        self.asked.lock().insert(id.to_string(), withdrawn.clone().drop_guard());
+        self.flights.to_likeliest(near, Event::Request(request, reply));
+        let relay = self.clone();
+        tokio::spawn(async move {
+            if let Some(answer) = withdrawn.run_until_cancelled(answer).await {
+                relay.asked.lock().remove(&id.to_string());
+                link.tell(response(&id, answer.ok().flatten()));
+            }
+        });
     }
+}
 
-    fn get_info(&self) -> ClientConfig {
-        self.0.config.clone()
+fn response(id: &Value, result: Option<Value>) -> String {
+    let Some(result) = result else {
+        let refusal = "not granted, or not answered by the client";
+        return RpcError::new(mcp::METHOD_NOT_FOUND, refusal).response(id);
+    };
+    mcp::message(0, |out| {
+        out.add("id", id);
+        out.add("result", result);
+    })
+}
+
+pub(super) fn read_error(error: Raw) -> RpcError {
+    let message = error.get("message").unwrap_or(error).value().unwrap_or_default();
+    let message = as_text(&message).into_owned();
+    match error.get("code").and_then(|code| code.as_str().parse().ok()) {
+        // These speak of one hop's headers or version, and a client would act on them.
+        None | Some(-32099..=mcp::UNSUPPORTED_VERSION | mcp::HEADER_MISMATCH) => {
+            RpcError::new(mcp::INTERNAL_ERROR, message)
+        }
+        Some(code) => RpcError { code, message, data: error.get("data").and_then(Raw::value) },
     }
 }

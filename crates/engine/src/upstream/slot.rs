@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use leastwise_core::policy::Server;
 use leastwise_store::Store;
-use rmcp::model::{ClientConfig, Implementation, ProtocolVersion};
 use serde_json::{Map, Value, json};
 use tokio::sync::{Mutex, broadcast};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::access::Resolver;
 use super::launch::{Launch, StartError};
 use super::relay::Relay;
 use super::{Change, Changed, Connection, Upstreams};
@@ -18,6 +18,7 @@ use crate::agents::Principal;
 use crate::base::policies::Policies;
 use crate::base::redact::Redactor;
 use crate::base::run_secrets::Secrets;
+use crate::base::secrets::Occasion;
 use crate::sandboxes::Sandboxes;
 
 /// After a failed start, calls fail at once for this long.
@@ -119,7 +120,7 @@ impl ServerSlot {
                 ));
             started.inspect(|connection| {
                 if is_again {
-                    connection.relay.announce(Changed::Restarted);
+                    connection.peer.relay.announce(Changed::Restarted);
                 }
             })
         });
@@ -133,54 +134,39 @@ impl ServerSlot {
             .servers
             .get(&self.server)
             .ok_or_else(|| StartError::Setup("it is not in the policy".into()))?;
-        let relay = Arc::new(self.relay(server)?);
         let launch = Launch {
             server,
-            folder: &self.policies.current().base,
-            redactor: &self.redactor,
-            secrets: self.access.as_ref().map(|access| &access.secrets),
-            relay: &relay,
+            resolver: Resolver {
+                occasion: Occasion::at(&self.policies.current().base),
+                redactor: self.redactor.clone(),
+                secrets: self.access.as_ref().map(|access| access.secrets.clone()),
+            },
             sandboxes: &self.sandboxes,
             store: &self.store,
+            closing: &self.closing,
+            tasks: &self.tasks,
         };
-        let running =
-            tokio::time::timeout(server.timeout.max(MIN_START_WAIT), launch.connect(modern_first))
-                .await;
-        let running =
-            running.map_err(|_| StartError::Down("it did not answer in time".into()))??;
-        Ok(Connection::open(
-            running,
-            relay,
-            server.timeout,
-            self.closing.child_token(),
-            &self.tasks,
-        )
-        .await)
+        let connect = launch.connect(|| self.relay(server), modern_first);
+        let peer = tokio::time::timeout(server.timeout.max(MIN_START_WAIT), connect).await;
+        let peer = peer.map_err(|_| StartError::Down("it did not answer in time".into()))??;
+        Ok(Connection::open(peer, server.timeout, &self.tasks))
     }
 
-    fn relay(&self, server: &Server) -> Result<Relay, StartError> {
+    fn relay(&self, server: &Server) -> Arc<Relay> {
         let offered = self.features.iter().chain(server.roots.as_ref().map(|_| &"roots"));
         let capabilities: Map<String, Value> =
             offered.map(|feature| (feature.to_string(), json!({}))).collect();
-        let capabilities = serde_json::from_value(capabilities.into())
-            .map_err(|error| StartError::Setup(error.to_string()))?;
-        let mut config = ClientConfig::new(
-            capabilities,
-            Implementation::new("leastwise", env!("CARGO_PKG_VERSION")),
-        );
-        config.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
-        let roots =
-            server.roots.iter().flatten().filter_map(|folder| {
-                Some(json!({ "uri": url::Url::from_file_path(folder).ok()? }))
-            });
-        Ok(Relay {
+        let root = |folder| Some(json!({ "uri": url::Url::from_file_path(folder).ok()? }));
+        let roots = server.roots.as_ref().map(|all| Vec::from_iter(all.iter().filter_map(root)));
+        Arc::new(Relay {
             server: self.server.clone(),
             owner: self.owner.clone(),
             run: self.access.as_ref().map(|access| access.run.clone()),
             redactor: self.access.as_ref().map_or(&self.redactor, |it| &it.redactor).clone(),
-            config,
-            roots: json!({ "roots": roots.collect::<Vec<_>>() }),
-            flights: Arc::default(),
+            capabilities: capabilities.into(),
+            roots: roots.map(|roots| json!({ "roots": roots })),
+            flights: Default::default(),
+            asked: Default::default(),
             tools_changed: false.into(),
             changes: self.changes.clone(),
         })

@@ -1,10 +1,15 @@
 //! Input that a server wants of the client during a call, and what of the client's may reach it.
 
+use std::sync::Arc;
+
 use leastwise_core::calls::Call;
+use leastwise_core::raw::Json;
 use leastwise_core::refusal::{Code, Refusal};
+use leastwise_store::traceparent;
 use serde_json::{Map, Value, json};
 
 use super::{Exchange, ONLY_REQUEST};
+use crate::base::mcp;
 use crate::calls::admission::Options;
 use crate::upstream::Connection;
 
@@ -18,6 +23,10 @@ pub struct Client {
     pub log_level: Option<Value>,
     /// Input that it sent unasked, as a newer client may.
     pub input: Option<Map<String, Value>>,
+    /// A tool's arguments, as it wrote them.
+    pub spelling: Option<Arc<Json>>,
+    /// It was told that structured content may have a label's tags.
+    pub encloses: bool,
 }
 
 impl Client {
@@ -99,7 +108,8 @@ impl Exchange {
             answer.get("inputRequests").and_then(Value::as_object).into_iter().flatten()
         {
             if request.get("method") == Some(&json!("roots/list")) {
-                answered.insert(name.clone(), connection.roots());
+                let roots = connection.roots().cloned().unwrap_or_else(|| json!({ "roots": [] }));
+                answered.insert(name.clone(), roots);
                 // A client that has roots expects to see the question. Its answer is not used.
                 if self.client.capabilities.get("roots").is_some()
                     && !self.awaited.delivery.as_handle
@@ -173,9 +183,10 @@ impl Exchange {
         self.principal.agent().grant().names(&format!("{}:{feature}", self.connection.server))
     }
 
-    /// A newer server is told with each request what it may ask for.
+    /// The caller's trace goes on. A newer server is also told what it may ask for.
     pub(super) fn meta(&self, connection: &Connection) -> Map<String, Value> {
-        let mut meta = Map::new();
+        let mut meta =
+            Map::from_iter(traceparent::current().map(|it| (traceparent::KEY.into(), it.into())));
         if connection.is_modern() {
             let granted = ["sampling", "elicitation"].into_iter().filter_map(|feature| {
                 self.client
@@ -184,15 +195,11 @@ impl Exchange {
                     .filter(|_| self.may(feature))
                     .map(|offer| (feature.to_owned(), offer.clone()))
             });
-            let capabilities: Map<_, _> = granted
-                .chain(connection.has_roots().then(|| ("roots".into(), json!({}))))
-                .collect();
-            meta.insert("io.modelcontextprotocol/clientCapabilities".into(), capabilities.into());
+            let capabilities: Map<_, _> =
+                granted.chain(connection.roots().map(|_| ("roots".into(), json!({})))).collect();
+            meta.insert(mcp::CAPABILITIES_KEY.into(), capabilities.into());
             meta.extend(
-                self.client
-                    .log_level
-                    .clone()
-                    .map(|level| ("io.modelcontextprotocol/logLevel".into(), level)),
+                self.client.log_level.clone().map(|level| (mcp::LOG_LEVEL_KEY.into(), level)),
             );
         }
         meta

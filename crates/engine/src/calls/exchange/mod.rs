@@ -8,12 +8,13 @@ mod input;
 
 use std::sync::Arc;
 
+use leastwise_core::raw::{Json, Raw};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_store::{Mode, RecordedPermit};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 
-use super::results::Receipt;
+use super::results::{Delivered, Receipt};
 use crate::agents::Awaited;
 use crate::agents::{ActionGuard, Principal};
 use crate::calls::Calls;
@@ -23,12 +24,12 @@ pub use input::Client;
 /// The name under which an older server's one request is shown.
 const ONLY_REQUEST: &str = "request";
 
-pub enum Step {
+pub enum Step<Answer = Delivered> {
     /// A progress or log notification, by method and parameters.
-    Notice(&'static str, Value),
+    Notice(&'static str, Json),
     /// Requests for the client, by name. [`Exchange::answer`] must follow.
     Input(Map<String, Value>),
-    Done(Result<Value, Failure>),
+    Done(Result<Answer, Failure>),
 }
 
 pub struct Exchange {
@@ -85,8 +86,13 @@ impl Calls {
 }
 
 impl Exchange {
+    /// Whether its result has the members that only the newer era has.
+    pub fn is_modern(&self) -> bool {
+        self.connection.is_modern()
+    }
+
     /// Runs the call to its end with nobody there to give input.
-    pub async fn unattended(mut self) -> Result<Value, Failure> {
+    pub async fn unattended(mut self) -> Result<Delivered, Failure> {
         loop {
             match self.next().await {
                 Step::Notice(..) => {}
@@ -108,21 +114,18 @@ impl Exchange {
             .unwrap_or_else(|| Err(over().into()));
         match step.unwrap_or_else(|failure| Step::Done(Err(failure))) {
             Step::Done(answer) => Step::Done(self.finish(answer).await),
-            Step::Notice(method, mut params) => {
-                self.label(&mut params);
-                Step::Notice(method, params)
-            }
+            Step::Notice(method, params) => Step::Notice(method, self.label(params)),
             Step::Input(mut requests) => {
-                requests
-                    .values_mut()
-                    .filter_map(|request| request.get_mut("params"))
-                    .for_each(|params| self.label(params));
+                for params in requests.values_mut().filter_map(|request| request.get_mut("params"))
+                {
+                    *params = self.label(params.take().into()).raw().value().unwrap_or_default();
+                }
                 Step::Input(requests)
             }
         }
     }
 
-    async fn finish(&mut self, answer: Result<Value, Failure>) -> Result<Value, Failure> {
+    async fn finish(&mut self, answer: Result<Json, Failure>) -> Result<Delivered, Failure> {
         let lost = |_| {
             Refusal::new(
                 Code::UpstreamFailed,
@@ -132,7 +135,8 @@ impl Exchange {
         let followed =
             self.calls.content.follow_result(&self.principal, &mut self.awaited.delivery).await;
         let answer = followed.map_err(|refusal| lost(refusal).into()).and(answer);
-        let (result, receipt) = self.calls.receive(&self.principal, &self.awaited, answer);
+        let (result, receipt) =
+            self.calls.receive(&self.principal, &self.awaited, answer, self.client.encloses);
         let (urgent, written) = (receipt.is_urgent(), self.write(receipt));
         if urgent {
             written.await.map_err(lost)?;
@@ -146,14 +150,15 @@ impl Exchange {
         self.calls.state.store.run(Mode::Write, move |tx| receipt.write(tx, &principal, &id))
     }
 
-    fn label(&self, params: &mut Value) {
-        self.principal.redactor().value(params);
-        if self.labels {
-            self.calls.content.labeller(&self.awaited.tool).mcp(params);
+    fn label(&self, params: Json) -> Json {
+        let params = self.principal.redactor().json(params);
+        match self.labels {
+            true => self.calls.content.labeller(&self.awaited.tool).mcp(params, false),
+            false => params,
         }
     }
 
-    async fn advance(&mut self) -> Result<Step, Failure> {
+    async fn advance(&mut self) -> Result<Step<Json>, Failure> {
         let connection = self.connection.clone();
         self.take_unasked(&connection).await;
         loop {
@@ -161,16 +166,20 @@ impl Exchange {
                 Some(flight) => flight,
                 None => {
                     let (completion, meta) = (self.completion.as_ref(), self.meta(&connection));
-                    let sent =
-                        connection.forward(&self.permit, completion, &self.rounds_so_far, meta);
-                    self.flight.insert(sent.await?)
+                    let call = (&self.permit, self.client.spelling.as_deref().map(Json::raw));
+                    self.flight.insert(connection.forward(
+                        call,
+                        completion,
+                        &self.rounds_so_far,
+                        meta,
+                    )?)
                 }
             };
             let requests = match flight.next().await {
                 // Under a handle, no words of the server's may reach the agent.
                 Event::Notice(method, params) if self.awaited.delivery.as_handle => {
-                    match params.get("progress") {
-                        Some(_) => return Ok(Step::Notice(method, numbers_only(params))),
+                    match params.raw().get("progress") {
+                        Some(_) => return Ok(Step::Notice(method, numbers_only(params.raw()))),
                         None => continue,
                     }
                 }
@@ -186,12 +195,11 @@ impl Exchange {
                 Event::Answer(answer) => {
                     self.flight = None;
                     let answer = answer?;
-                    if answer.get("resultType") != Some(&json!("input_required"))
-                        || !connection.is_modern()
-                    {
+                    let kind = connection.is_modern().then(|| answer.raw().get("resultType"));
+                    if !kind.flatten().is_some_and(|kind| kind.is("input_required")) {
                         return Ok(Step::Done(Ok(answer)));
                     }
-                    self.next_round(&connection, answer).await?
+                    self.next_round(&connection, answer.raw().value().unwrap_or_default()).await?
                 }
             };
             return Ok(Step::Input(requests));
@@ -208,9 +216,12 @@ impl Drop for Exchange {
     }
 }
 
-fn numbers_only(mut progress: Value) -> Value {
-    if let Some(fields) = progress.as_object_mut() {
-        fields.retain(|key, _| ["progressToken", "progress", "total"].contains(&key.as_str()));
-    }
-    progress
+fn numbers_only(progress: Raw) -> Json {
+    Json::object(0, |out| {
+        for key in ["progress", "total"] {
+            let number =
+                progress.get(key).and_then(|it| it.as_str().parse::<f64>().ok().and(Some(it)));
+            number.into_iter().for_each(|number| out.add(key, number));
+        }
+    })
 }

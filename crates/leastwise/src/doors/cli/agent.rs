@@ -101,7 +101,8 @@ impl Mcp {
         let serve = async {
             engine.spawner.join_midway(&principal).await?;
             check_upstreams(&engine, &principal).await?;
-            mcp::stdio::serve(&engine, &principal, self.client.map(ClientName::name)).await
+            mcp::stdio::serve(&engine, &principal, self.client.map(ClientName::name)).await;
+            Ok::<_, Error>(())
         };
         let served = tokio::select! {
             served = serve => served,

@@ -1,55 +1,28 @@
 //! Carrying one call between a client and its exchange, in whichever era the client speaks.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use leastwise_core::calls::Call;
+use leastwise_core::raw::{Json, Raw};
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_engine::Started;
-use leastwise_engine::calls::{Admission, Client, Exchange, Options, Step, Stop};
-use leastwise_engine::ids;
+use leastwise_engine::base::mcp::{self, RpcError};
+use leastwise_engine::calls::{Admission, Client, Delivered, Exchange, Options, Step, Stop};
 use leastwise_engine::upstream::Failure;
+use leastwise_engine::{Started, ids};
 use parking_lot::Mutex;
-use rmcp::model::{
-    CustomNotification, CustomRequest, ProgressNotification, RequestMetaObject, ServerNotification,
-    ServerRequest,
-};
-use rmcp::service::{PeerRequestOptions, RequestHandle};
-use rmcp::{ErrorData, Peer, RoleServer};
-use serde_json::{Map, Value, json};
-use tokio_util::sync::CancellationToken;
+use serde_json::{Map, Value};
 
-use super::{Gateway, ServerContext};
+use super::message::Request;
+use super::reply::Reply;
+use super::session::Session;
+use super::{Gateway, Requester};
 
 /// How long a call waits for input from the client.
 const INPUT_WAIT: Duration = Duration::from_secs(600);
 const LOG_LEVELS: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
-
-pub(super) const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
-
-/// The client's end of one request.
-pub(super) struct Requester<'a> {
-    pub modern: bool,
-    pub meta: &'a RequestMetaObject,
-    pub capabilities: Value,
-    pub cancelled: &'a CancellationToken,
-    /// None if it is to hear nothing but the answer.
-    pub peer: Option<&'a Peer<RoleServer>>,
-}
-
-impl<'a> From<&'a ServerContext> for Requester<'a> {
-    fn from(context: &'a ServerContext) -> Self {
-        Self {
-            modern: context.protocol_version().is_some_and(|version| !version.has_initialize()),
-            meta: &context.meta,
-            capabilities: json!(context.client_capabilities()),
-            cancelled: &context.ct,
-            peer: Some(&context.peer),
-        }
-    }
-}
 
 /// One agent's calls that wait for their client to come back with input, by `requestState`.
 #[derive(Clone, Default)]
@@ -67,106 +40,93 @@ enum CallPhase {
     Running(String, Box<Exchange>),
 }
 
-/// What a newer client adds when it sends a call again.
-pub(super) struct Retry {
-    pub state: Option<String>,
-    pub input: Option<BTreeMap<String, Value>>,
-}
-
-pub(super) enum Reply {
-    Complete(Value),
-    InputRequired(Value),
-}
+/// A failure comes with the call's id, if the call was allowed.
+type Relayed<T> = Result<T, (Failure, Option<String>)>;
 
 impl Gateway {
-    /// A failure comes with the call's id, if the call was allowed.
+    /// If the result comes as a handle, `dress` makes one of the kind that was asked for, from the
+    /// handle's text and whether the call failed.
     pub(super) async fn relay(
         &self,
         call: Call,
-        retry: Retry,
-        requester: &Requester<'_>,
-    ) -> Result<Reply, (Failure, Option<String>)> {
-        let log_level = if requester.modern {
-            requester.meta.get(LOG_LEVEL).cloned()
-        } else {
-            self.session.log_level()
-        };
-        if log_level.is_some() && rank(log_level.as_ref()).is_none() {
-            let unknown = ErrorData::invalid_params("there is no such log level", None);
-            return Err((Failure::Answered(unknown), None));
-        }
-        let input = retry.input.map(Map::from_iter);
-        let resumed = retry
-            .state
-            .map(|state| self.resume(&state, &call))
-            .transpose()
-            .map_err(|failure| (failure, None))?;
+        request: &mut Request,
+        requester: &Requester,
+        dress: impl FnOnce(String, bool) -> Value,
+    ) -> Relayed<Reply> {
+        let refused = |error| (Failure::Answered(error), None);
+        let mut client = self.client_of(&call, request, requester).map_err(refused)?;
+        let least = client.log_level.as_ref().and_then(Value::as_str).and_then(rank);
+        let state = request.params.get("requestState").and_then(Value::as_str);
+        let resumed = state.map(|state| self.resume(state, &call)).transpose().map_err(refused)?;
         let (id, mut exchange) = match resumed {
             Some(CallPhase::Running(id, mut exchange)) => {
-                self.engine
-                    .agents
-                    .check_alive(&self.principal)
-                    .await
-                    .map_err(|refusal| (refusal.into(), None))?;
-                exchange.answer(input);
+                let alive = self.engine.agents.check_alive(&self.principal).await;
+                alive.map_err(|refusal| (refusal.into(), None))?;
+                exchange.answer(client.input.take());
                 (id, exchange)
             }
-            earlier => {
-                let client = Client {
-                    capabilities: requester.capabilities.clone(),
-                    log_level: log_level.clone(),
-                    input,
-                };
-                match self.start(&call, earlier, client, requester).await? {
-                    CallPhase::Running(id, exchange) => (id, exchange),
-                    CallPhase::Asking(approval) => {
-                        let requests = self.approval_prompt(&approval).await;
-                        return Ok(self.park(
-                            ParkedCall { call, phase: CallPhase::Asking(approval) },
-                            requests.into(),
-                        ));
-                    }
+            earlier => match self.start(&call, earlier, client, requester).await? {
+                CallPhase::Running(id, exchange) => (id, exchange),
+                CallPhase::Asking(approval) => {
+                    let requests = self.approval_prompt(&approval).await;
+                    return Ok(self
+                        .park(ParkedCall { call, phase: CallPhase::Asking(approval) }, requests));
+                }
+            },
+        };
+        let token = request.meta.get("progressToken");
+        let mut notices = Notices { requester, token, least, reached: None, floor: None };
+        loop {
+            match exchange.next().await {
+                Step::Done(Err(failure)) => return Err((failure, Some(id))),
+                Step::Done(Ok(Delivered::Result(result))) => {
+                    return Ok(Reply::relayed(result, exchange.is_modern()));
+                }
+                Step::Done(Ok(Delivered::Handle { reference, failed })) => {
+                    return Ok(Reply::own(dress(reference.to_string(), failed)));
+                }
+                Step::Notice(method, params) => notices.pass_on(method, params.raw()),
+                Step::Input(requests) if requester.session.is_none() => {
+                    let phase = CallPhase::Running(id, exchange);
+                    return Ok(self.park(ParkedCall { call, phase }, requests));
+                }
+                Step::Input(requests) => {
+                    let answers = tokio::select! {
+                        answers = ask(requester, requests) => answers,
+                        () = exchange.withdrawn() => None,
+                    };
+                    exchange.answer(answers);
+                    notices.floor = notices.reached;
                 }
             }
-        };
-        let drive = async {
-            let mut reached = None;
-            loop {
-                match exchange.next().await {
-                    Step::Done(result) => return result.map(Reply::Complete),
-                    Step::Notice(method, params) => {
-                        // Progress must rise, and a newer server starts again after each input.
-                        let progress = params.get("progress").and_then(Value::as_f64);
-                        if progress.is_none() || progress > reached {
-                            reached = progress.or(reached);
-                            notify(requester, method, params, log_level.as_ref()).await
-                        }
-                    }
-                    Step::Input(requests) if requester.modern => {
-                        return Ok(Reply::InputRequired(requests.into()));
-                    }
-                    Step::Input(requests) => {
-                        let answers = tokio::select! {
-                            answers = ask(requester, requests) => answers,
-                            () = exchange.withdrawn() => None,
-                        };
-                        exchange.answer(answers);
-                    }
-                }
-            }
-        };
-        match requester
-            .cancelled
-            .run_until_cancelled(drive)
-            .await
-            .unwrap_or_else(|| Err(cancelled()))
-        {
-            Ok(Reply::InputRequired(requests)) => {
-                Ok(self
-                    .park(ParkedCall { call, phase: CallPhase::Running(id, exchange) }, requests))
-            }
-            reply => reply.map_err(|failure| (failure, Some(id))),
         }
+    }
+
+    fn client_of(
+        &self,
+        call: &Call,
+        request: &mut Request,
+        requester: &Requester,
+    ) -> Result<Client, RpcError> {
+        let (capabilities, log_level) = match &requester.session {
+            Some(session) => {
+                (session.capabilities.lock().clone(), Some(session.log_level.lock().clone()))
+            }
+            None => {
+                let capabilities = request.meta.swap_remove(mcp::CAPABILITIES_KEY).into();
+                (
+                    capabilities,
+                    request.meta.swap_remove(mcp::LOG_LEVEL_KEY).map(checked_level).transpose()?,
+                )
+            }
+        };
+        Ok(Client {
+            capabilities,
+            log_level,
+            input: request.take_object("inputResponses")?,
+            spelling: request.spelling.take(),
+            encloses: self.engine.catalog.may_label(&self.principal, &call.tool),
+        })
     }
 
     /// Admits a call. If it needs approval and the policy lets this client's prompt give it, the
@@ -176,8 +136,8 @@ impl Gateway {
         call: &Call,
         earlier: Option<CallPhase>,
         mut client: Client,
-        requester: &Requester<'_>,
-    ) -> Result<CallPhase, (Failure, Option<String>)> {
+        requester: &Requester,
+    ) -> Relayed<CallPhase> {
         let settings = &self.engine.policy().approvals;
         let mut may_prompt =
             self.engine.may_prompt(&self.principal) && client.takes("elicitation", &Value::Null);
@@ -191,20 +151,19 @@ impl Gateway {
             (may_prompt, options.wait) = (false, None);
         }
         loop {
-            let admit =
-                self.engine.start_call(&self.principal, call.clone(), &options, client.clone());
-            let Admission { id, outcome } = requester
-                .cancelled
-                .run_until_cancelled(admit)
-                .await
-                .ok_or_else(|| (cancelled(), None))?;
+            let Admission { id, outcome } = self
+                .engine
+                .start_call(&self.principal, call.clone(), &options, client.clone())
+                .await;
             match outcome {
                 Ok(Started::Upstream(exchange)) => return Ok(CallPhase::Running(id, exchange)),
                 Ok(Started::Done(_) | Started::ForHost(_)) => {
                     let reason = "the host runs this tool, not the runtime";
                     return Err((Refusal::new(Code::UnknownTool, reason).into(), Some(id)));
                 }
-                Err(Stop { approval: Some(approval), .. }) if may_prompt && requester.modern => {
+                Err(Stop { approval: Some(approval), .. })
+                    if may_prompt && requester.session.is_none() =>
+                {
                     return Ok(CallPhase::Asking(approval));
                 }
                 Err(Stop { approval: Some(approval), .. }) if may_prompt => {
@@ -220,7 +179,7 @@ impl Gateway {
         }
     }
 
-    fn park(&self, waiting: ParkedCall, requests: Value) -> Reply {
+    fn park(&self, waiting: ParkedCall, requests: Map<String, Value>) -> Reply {
         let state = ids::fresh("state");
         let mut parked = self.parked.0.lock();
         // Calls under way are limited as such. Only questions could pile up here.
@@ -236,97 +195,84 @@ impl Gateway {
             gone.run_until_cancelled(tokio::time::sleep(INPUT_WAIT)).await;
             parked.upgrade().map(|parked| parked.lock().remove(&key))
         });
-        Reply::InputRequired(json!({
-            "resultType": "input_required",
-            "inputRequests": requests,
-            "requestState": state,
-        }))
+        Reply::needs_input(requests.into(), &state)
     }
 
     /// A state works once, and only for the call that it was given for.
-    fn resume(&self, state: &str, call: &Call) -> Result<CallPhase, Failure> {
+    fn resume(&self, state: &str, call: &Call) -> Result<CallPhase, RpcError> {
         let waiting = self
             .parked
             .0
             .lock()
             .remove(state)
             .filter(|waiting| waiting.call.tool == call.tool && waiting.call.args == call.args);
-        let unknown = || {
-            Failure::Answered(ErrorData::invalid_params(
-                "this requestState is unknown, spent, or for another call",
-                None,
-            ))
-        };
+        let unknown =
+            || RpcError::invalid_params("this requestState is unknown, spent, or for another call");
         waiting.map(|waiting| waiting.phase).ok_or_else(unknown)
     }
 }
 
-fn cancelled() -> Failure {
-    Refusal::new(Code::Cancelled, "the client cancelled the call").into()
+/// Passes on what the client asked to hear of a call. What can't be sent is not the call's loss.
+struct Notices<'a> {
+    requester: &'a Requester,
+    token: Option<&'a Value>,
+    /// The rank of the lowest level of log.
+    least: Option<usize>,
+    reached: Option<f64>,
+    /// Progress must rise, and a newer server starts again after each input.
+    floor: Option<f64>,
 }
 
-fn rank(level: Option<&Value>) -> Option<usize> {
-    LOG_LEVELS.iter().position(|name| Some(*name) == level.and_then(Value::as_str))
-}
-
-/// Passes on what the client asked to hear. A notification that can't be sent is not the call's
-/// loss.
-async fn notify(
-    requester: &Requester<'_>,
-    method: &str,
-    mut params: Value,
-    log_level: Option<&Value>,
-) {
-    let notification = match params.get("progressToken") {
-        // `rmcp` puts only its own type on the call's stream, where it can't trail the result.
-        Some(_) => requester.meta.get_progress_token().and_then(|own| {
-            *params.get_mut("progressToken")? = json!(own);
-            serde_json::from_value(params).ok().map(|step| ProgressNotification::new(step).into())
-        }),
-        None => rank(log_level)
-            .filter(|least| rank(params.get("level")) >= Some(*least))
-            .map(|_| ServerNotification::from(CustomNotification::new(method, Some(params)))),
-    };
-    if let Some((notification, peer)) = notification.zip(requester.peer) {
-        drop(peer.send_notification(notification).await);
+impl Notices<'_> {
+    fn pass_on(&mut self, method: &str, params: Raw) {
+        let send = |params: Raw| self.requester.outbox.send(mcp::notification(method, params));
+        if method != "notifications/progress" {
+            let level = params.get("level").and_then(Raw::text).as_deref().and_then(rank);
+            if self.least.is_some() && level >= self.least {
+                send(params);
+            }
+            return;
+        }
+        let progress = params.get("progress").and_then(|it| it.as_str().parse().ok());
+        if let Some(token) = self.token.filter(|_| progress > self.floor) {
+            let step = Json::object(params.as_str().len(), |out| {
+                out.add("progressToken", token);
+                let others = params.members().filter(|(key, _)| !key.is("progressToken"));
+                others.for_each(|(key, value)| out.copy(key, value));
+            });
+            send(step.raw());
+            self.reached = progress;
+        }
     }
 }
 
-/// Puts requests to a client of the older era, which takes them mid-call.
-async fn ask(
-    requester: &Requester<'_>,
-    requests: Map<String, Value>,
-) -> Option<Map<String, Value>> {
-    let mut answers = Map::new();
+pub(super) fn set_log_level(session: &Session, request: &Request) -> Result<(), RpcError> {
+    *session.log_level.lock() = checked_level(request.text("level")?.into())?;
+    Ok(())
+}
+
+fn checked_level(level: Value) -> Result<Value, RpcError> {
+    let unknown = || RpcError::invalid_params("there is no such log level");
+    level.as_str().and_then(rank).ok_or_else(unknown).map(|_| level)
+}
+
+fn rank(level: &str) -> Option<usize> {
+    LOG_LEVELS.iter().position(|name| *name == level)
+}
+
+/// Puts requests to a client of the older era, one after another.
+async fn ask(requester: &Requester, requests: Map<String, Value>) -> Option<Map<String, Value>> {
+    let (session, mut answers) = (requester.session.as_ref()?, Map::new());
     for (name, request) in requests {
-        let mut params = request.get("params").cloned();
+        let mut params = request.get("params").cloned().unwrap_or_default();
         // Only the older era has this id.
-        if let Some(Value::Object(params)) = &mut params
+        if let Value::Object(params) = &mut params
             && params.get("mode").is_some_and(|mode| mode == "url")
         {
             params.entry("elicitationId").or_insert_with(|| ids::fresh("elicit").into());
         }
-        let request = CustomRequest::new(request.get("method")?.as_str()?, params);
-        let sent = requester.peer?.send_cancellable_request(
-            ServerRequest::CustomRequest(request),
-            PeerRequestOptions::no_options(),
-        );
-        let mut open = Unanswered(sent.await.ok());
-        let answer = tokio::time::timeout(INPUT_WAIT, &mut open.0.as_mut()?.rx).await.ok()?;
-        open.0 = None;
-        answers.insert(name, json!(answer.ok()?.ok()?));
+        let answer = session.ask(&requester.outbox, request.get("method")?, &params);
+        answers.insert(name, tokio::time::timeout(INPUT_WAIT, answer).await.ok()??);
     }
     Some(answers)
-}
-
-/// A request that is dropped unanswered is cancelled at the client.
-struct Unanswered(Option<RequestHandle<RoleServer>>);
-
-impl Drop for Unanswered {
-    fn drop(&mut self) {
-        if let (Some(handle), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
-        {
-            runtime.spawn(handle.cancel(None));
-        }
-    }
 }

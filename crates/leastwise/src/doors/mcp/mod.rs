@@ -1,391 +1,144 @@
 //! The MCP door: several upstreams as one server, as one agent may see them.
+//!
+//! Each transport reads a [`Request`] and hands it to [`Gateway::answer`], in either era.
 
 mod calls;
-mod direct;
+mod headers;
 pub mod http;
+mod message;
+mod methods;
 mod notifications;
 mod own_tools;
 mod prompt;
-mod sessions;
+mod reply;
+mod session;
 pub mod stdio;
+mod streams;
 
 use std::sync::Arc;
 
-use axum::http::request::Parts;
-use leastwise_core::calls::Call;
 use leastwise_core::refusal::Refusal;
-use leastwise_core::trust::{handle, label};
 use leastwise_engine::agents::Principal;
+use leastwise_engine::base::mcp::{self, RpcError};
 use leastwise_engine::calls::Listing;
-use leastwise_engine::conversation::Ticket;
 use leastwise_engine::upstream::Failure;
 use leastwise_engine::{Engine, traceparent};
-use rmcp::model::*;
-use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
-use rmcp::{ErrorData, RoleServer, ServerHandler};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use calls::{Parked, Reply, Requester, Retry};
-use notifications::Session;
+use calls::Parked;
+use message::Request;
+use reply::Reply;
+use session::{Outbox, Session};
 
-type ServerContext = RequestContext<RoleServer>;
-
-/// Serves one client connection of one agent. Who the agent is was settled before this exists,
-/// or by a coding client's hook, so nothing that a model says can change it.
+/// Serves one agent. Who the agent is was settled before this exists, or by a coding client's
+/// hook, so nothing that a model says can change it.
+#[derive(Clone)]
 struct Gateway {
     engine: Arc<Engine>,
     principal: Arc<Principal>,
     parked: Parked,
-    session: Session,
     /// Fires when the client will send no more.
     leaving: CancellationToken,
     /// The coding client whose hooks say which of its agents makes each call of a tool.
     client: Option<&'static str>,
 }
 
+/// The client's end of one request.
+struct Requester {
+    /// None in the newer era, where each request stands alone.
+    session: Option<Arc<Session>>,
+    outbox: Outbox,
+}
+
+/// The response to a request, and its code if it is an error.
+struct Answer {
+    text: String,
+    error: Option<i64>,
+}
+
 impl Gateway {
-    fn new(engine: Arc<Engine>, principal: Arc<Principal>, parked: Parked) -> Self {
+    fn new(engine: &Arc<Engine>, principal: &Arc<Principal>, client: Option<&'static str>) -> Self {
+        let (engine, principal) = (engine.clone(), principal.clone());
         Self {
             engine,
             principal,
-            parked,
-            session: Session::default(),
+            parked: Parked::default(),
             leaving: CancellationToken::new(),
-            client: None,
+            client,
         }
     }
 
-    /// This gateway, as the agent that the client's hook saw make a call.
-    async fn as_caller(
+    /// Dropping the future cancels the request. `trace` is the transport's `traceparent`, which
+    /// the request's own overrides.
+    async fn answer(
         &self,
-        client: &'static str,
-        request: &CallToolRequestParams,
-        meta: &RequestMetaObject,
-    ) -> Result<Self, Refusal> {
-        let args = request.arguments.clone().unwrap_or_default().into();
-        let mut tickets = Vec::from_iter(meta.values().filter_map(Value::as_str).map(Ticket::Id));
-        tickets.push(Ticket::Call(&request.name, &args));
-        let caller = self.engine.ticket_holder(client, &tickets).await?;
-        Ok(Self {
-            client: Some(client),
-            ..Self::new(self.engine.clone(), caller, self.parked.clone())
-        })
-    }
-
-    async fn check_alive(&self) -> Result<(), ErrorData> {
-        self.engine
-            .agents
-            .check_alive(&self.principal)
-            .await
-            .map_err(|refusal| error(refusal.into(), None))
-    }
-
-    /// `trace` is the `traceparent` header, which the request's own overrides.
-    async fn traced_call(
-        &self,
-        request: CallToolRequestParams,
-        requester: &Requester<'_>,
-        trace: Option<&str>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let given = requester.meta.get(traceparent::KEY).and_then(Value::as_str).or(trace);
+        mut request: Request,
+        requester: Requester,
+        trace: Option<String>,
+    ) -> Answer {
+        let is_modern = requester.session.is_none();
+        let own = request.meta.get(traceparent::KEY).and_then(Value::as_str).map(String::from);
         // Boxed, or each future around this large one would copy it.
-        traceparent::within(given, Box::pin(self.answer_call(request, requester))).await
-    }
-
-    async fn answer_call(
-        &self,
-        request: CallToolRequestParams,
-        requester: &Requester<'_>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let args = request.arguments.unwrap_or_default().into();
-        if request.name.starts_with(own_tools::PREFIX) {
-            return Ok(match requester
-                .cancelled
-                .run_until_cancelled(self.call_own_tool(&request.name, args))
-                .await
-                .unwrap_or_else(|| Ok(String::new()))
-            {
-                Ok(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
-                Err(refusal) => {
-                    CallToolResult::error(vec![ContentBlock::text(told(&refusal, None))])
+        let work = Box::pin(self.dispatch(&mut request, &requester));
+        match traceparent::within(own.or(trace).as_deref(), work).await {
+            Ok(reply) => Answer { text: reply.response(&request.id, is_modern), error: None },
+            Err(mut error) => {
+                if is_modern && error.code == mcp::RESOURCE_NOT_FOUND {
+                    error.code = mcp::INVALID_PARAMS;
                 }
-            }
-            .into());
-        }
-        let tool = self.engine.catalog.tool_named(&self.principal, &request.name).await;
-        let may_label = self.engine.catalog.may_label(&self.principal, &tool);
-        let call = Call { tool, args };
-        match self
-            .relay(
-                call,
-                Retry { state: request.request_state, input: request.input_responses },
-                requester,
-            )
-            .await
-        {
-            Ok(Reply::Complete(mut result)) => {
-                if may_label {
-                    label::enclose_structured(&mut result, rand::random());
-                }
-                let dress = |text, failed| {
-                    let content = json!([{ "type": "text", "text": text }]);
-                    json!({ "content": content, "isError": failed })
-                };
-                typed::<CallToolResult>(or_handle(result, dress)).map(Into::into)
-            }
-            Ok(Reply::InputRequired(result)) => {
-                typed::<InputRequiredResult>(result).map(Into::into)
-            }
-            // A model reads a tool's result, where a protocol error might end its turn.
-            Err((Failure::Refused(refusal), id)) => {
-                Ok(CallToolResult::error(vec![ContentBlock::text(told(&refusal, id))]).into())
-            }
-            Err((Failure::Answered(error), _)) => Err(error),
-        }
-    }
-
-    async fn list<T: DeserializeOwned>(
-        &self,
-        listing: Listing,
-        page: Option<PaginatedRequestParams>,
-    ) -> Result<T, ErrorData> {
-        check_first(page)?;
-        self.check_alive().await?;
-        let items = self.engine.catalog.list(&self.principal, listing).await;
-        let items = items.map_err(|refusal| error(refusal.into(), None))?;
-        typed(private(json!({ listing.wire().1: items })))
-    }
-}
-
-impl ServerHandler for Gateway {
-    fn get_info(&self) -> ServerConfig {
-        let capabilities = json!({
-            "tools": { "listChanged": true },
-            "prompts": { "listChanged": true },
-            "resources": { "listChanged": true, "subscribe": true },
-            "completions": {},
-            "logging": {},
-        });
-        ServerConfig::new(serde_json::from_value(capabilities).unwrap_or_default())
-            .with_server_info(Implementation::new("leastwise", env!("CARGO_PKG_VERSION")))
-            .with_instructions(label::PROMPT)
-    }
-
-    async fn list_tools(
-        &self,
-        page: Option<PaginatedRequestParams>,
-        _: ServerContext,
-    ) -> Result<ListToolsResult, ErrorData> {
-        check_first(page)?;
-        self.check_alive().await?;
-        let tools = [self.engine.catalog.tools(&self.principal).await, self.own_tools()].concat();
-        typed(private(json!({ "tools": tools })))
-    }
-
-    /// `rmcp` compares `Mcp-Param-*` headers with the arguments by this.
-    fn get_tool(&self, name: &str) -> Option<Tool> {
-        let (tool, definition) = self.engine.upstreams.owner(name)?;
-        Tool::deserialize(&*definition.filter(|_| self.principal.agent().may_try(&tool))?).ok()
-    }
-
-    async fn call_tool(
-        &self,
-        request: CallToolRequestParams,
-        context: ServerContext,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let header =
-            || context.extensions.get::<Parts>()?.headers.get(traceparent::KEY)?.to_str().ok();
-        let requester = Requester::from(&context);
-        let Some(client) = self.client else {
-            return self.traced_call(request, &requester, header()).await;
-        };
-        match self.as_caller(client, &request, &context.meta).await {
-            Ok(gateway) => gateway.traced_call(request, &requester, header()).await,
-            Err(refusal) => {
-                Ok(CallToolResult::error(vec![ContentBlock::text(refusal.told())]).into())
+                Answer { text: error.response(&request.id), error: Some(error.code) }
             }
         }
     }
 
-    async fn list_resources(
+    async fn dispatch(
         &self,
-        page: Option<PaginatedRequestParams>,
-        _: ServerContext,
-    ) -> Result<ListResourcesResult, ErrorData> {
-        self.list(Listing::Resources, page).await
-    }
-
-    async fn list_resource_templates(
-        &self,
-        page: Option<PaginatedRequestParams>,
-        _: ServerContext,
-    ) -> Result<ListResourceTemplatesResult, ErrorData> {
-        self.list(Listing::Templates, page).await
-    }
-
-    async fn read_resource(
-        &self,
-        request: ReadResourceRequestParams,
-        context: ServerContext,
-    ) -> Result<ReadResourceResponse, ErrorData> {
-        let call =
-            self.engine.catalog.route(&self.principal, Listing::Resources, &request.uri).await;
-        let reply = self
-            .relay(
-                call,
-                Retry { state: request.request_state, input: request.input_responses },
-                &Requester::from(&context),
-            )
-            .await;
-        match reply.map_err(|(failure, id)| error(failure, id))? {
-            Reply::Complete(result) => typed::<ReadResourceResult>(private(or_handle(
-                result,
-                |text, _| json!({ "contents": [{ "uri": request.uri, "text": text }] }),
-            )))
-            .map(Into::into),
-            Reply::InputRequired(result) => typed::<InputRequiredResult>(result).map(Into::into),
-        }
-    }
-
-    async fn list_prompts(
-        &self,
-        page: Option<PaginatedRequestParams>,
-        _: ServerContext,
-    ) -> Result<ListPromptsResult, ErrorData> {
-        self.list(Listing::Prompts, page).await
-    }
-
-    async fn get_prompt(
-        &self,
-        request: GetPromptRequestParams,
-        context: ServerContext,
-    ) -> Result<GetPromptResponse, ErrorData> {
-        let mut call =
-            self.engine.catalog.route(&self.principal, Listing::Prompts, &request.name).await;
-        if let (Some(args), Some(arguments)) = (call.args.as_object_mut(), request.arguments) {
-            args.insert("arguments".into(), arguments.into());
-        }
-        let reply = self
-            .relay(
-                call,
-                Retry { state: request.request_state, input: request.input_responses },
-                &Requester::from(&context),
-            )
-            .await;
-        match reply.map_err(|(failure, id)| error(failure, id))? {
-            Reply::Complete(result) => {
-                let dress = |text, _| {
-                    let content = json!({ "type": "text", "text": text });
-                    json!({ "messages": [{ "role": "user", "content": content }] })
-                };
-                typed::<GetPromptResult>(or_handle(result, dress)).map(Into::into)
+        request: &mut Request,
+        requester: &Requester,
+    ) -> Result<Reply, RpcError> {
+        let done = |()| Reply::own(json!({}));
+        match (request.method.as_str(), &requester.session) {
+            ("tools/call", _) => self.call_tool(request, requester).await,
+            ("tools/list", session) => self.list_tools(request, session.is_none()).await,
+            ("resources/list", _) => self.list(Listing::Resources, request).await,
+            ("resources/templates/list", _) => self.list(Listing::Templates, request).await,
+            ("prompts/list", _) => self.list(Listing::Prompts, request).await,
+            ("resources/read", _) => self.read_resource(request, requester).await,
+            ("prompts/get", _) => self.get_prompt(request, requester).await,
+            ("completion/complete", _) => self.complete(request).await,
+            ("server/discover", None) => Ok(self.discover().await),
+            ("subscriptions/listen", None) => self.listen(request, &requester.outbox).await,
+            ("initialize", Some(_)) => self.initialize(request).await,
+            ("ping", Some(_)) => Ok(done(())),
+            ("logging/setLevel", Some(session)) => calls::set_log_level(session, request).map(done),
+            ("resources/subscribe", Some(session)) => {
+                self.watch(&session.watched, request.text("uri")?).await.map(done)
             }
-            Reply::InputRequired(result) => typed::<InputRequiredResult>(result).map(Into::into),
+            ("resources/unsubscribe", Some(session)) => {
+                session.watched.lock().remove(request.text("uri")?);
+                Ok(done(()))
+            }
+            _ => Err(RpcError::new(mcp::METHOD_NOT_FOUND, "Method not found")),
         }
     }
 
-    async fn complete(
-        &self,
-        request: CompleteRequestParams,
-        _: ServerContext,
-    ) -> Result<CompleteResult, ErrorData> {
-        typed(
-            self.engine
-                .calls
-                .complete(&self.principal, request)
-                .await
-                .map_err(|failure| error(failure, None))?,
-        )
+    async fn check_alive(&self) -> Result<(), RpcError> {
+        let alive = self.engine.agents.check_alive(&self.principal).await;
+        alive.map_err(|refusal| error(refusal.into(), None))
     }
-
-    #[expect(deprecated, reason = "clients of the older era still set a level")]
-    async fn set_level(
-        &self,
-        request: SetLevelRequestParams,
-        _: ServerContext,
-    ) -> Result<(), ErrorData> {
-        self.session.set_log_level(json!(request.level));
-        Ok(())
-    }
-
-    async fn subscribe(
-        &self,
-        request: SubscribeRequestParams,
-        _: ServerContext,
-    ) -> Result<(), ErrorData> {
-        self.watch(&request.uri).await.map_err(|failure| error(failure, None))
-    }
-
-    async fn unsubscribe(
-        &self,
-        request: UnsubscribeRequestParams,
-        _: ServerContext,
-    ) -> Result<(), ErrorData> {
-        self.session.forget(&request.uri);
-        Ok(())
-    }
-
-    fn accepted_subscription_filter(
-        &self,
-        requested: &SubscriptionFilter,
-    ) -> Option<SubscriptionFilter> {
-        Some(requested.clone())
-    }
-
-    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
-        self.feed_subscription(context).await
-    }
-
-    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        self.feed_session(context.peer);
-    }
-}
-
-/// Every list comes whole, so no cursor is one of ours.
-fn check_first(page: Option<PaginatedRequestParams>) -> Result<(), ErrorData> {
-    match page.and_then(|page| page.cursor).filter(|cursor| !cursor.is_empty()) {
-        Some(_) => Err(ErrorData::invalid_params("this cursor is unknown", None)),
-        None => Ok(()),
-    }
-}
-
-/// A result as it is, or if it is a handle, dressed as the kind of result that was asked for.
-fn or_handle(result: Value, dress: impl FnOnce(String, bool) -> Value) -> Value {
-    match result.get("$handle").and_then(Value::as_str) {
-        Some(id) => dress(handle::reference(id).to_string(), result.get("isError").is_some()),
-        None => result,
-    }
-}
-
-/// What one agent sees must not be cached for another, or for later.
-fn private(mut result: Value) -> Value {
-    if let Some(fields) = result.as_object_mut() {
-        fields.extend([("cacheScope".into(), "private".into()), ("ttlMs".into(), 0.into())]);
-    }
-    result
-}
-
-/// An upstream's result as the protocol's type, which is also the check that it is one.
-fn typed<T: DeserializeOwned>(mut result: Value) -> Result<T, ErrorData> {
-    if let Some(Value::Object(meta)) = result.get_mut("_meta") {
-        meta.retain(|key, _| !key.starts_with("io.modelcontextprotocol/"));
-    }
-    serde_json::from_value(result)
-        .map_err(|_| ErrorData::internal_error("the server's result is not valid MCP", None))
 }
 
 fn told(refusal: &Refusal, call: Option<String>) -> String {
     Refusal { record: call.or(refusal.record.clone()), ..refusal.clone() }.told()
 }
 
-fn error(failure: Failure, call: Option<String>) -> ErrorData {
+fn error(failure: Failure, call: Option<String>) -> RpcError {
     match failure {
         Failure::Answered(error) => error,
-        Failure::Refused(refusal) => {
-            ErrorData::invalid_params(told(&refusal, call), Some(json!({ "code": refusal.code })))
-        }
+        Failure::Refused(refusal) => RpcError {
+            data: Some(json!({ "code": refusal.code })),
+            ..RpcError::invalid_params(told(&refusal, call))
+        },
     }
 }

@@ -6,47 +6,30 @@ use std::sync::Arc;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_engine::Engine;
 use leastwise_engine::agents::Principal;
+use leastwise_engine::base::mcp::{self, RpcError};
 use leastwise_engine::calls::Watch;
-use leastwise_engine::upstream::{Change, Changed, Failure};
+use leastwise_engine::upstream::{Change, Changed};
 use parking_lot::Mutex;
-use rmcp::model::{
-    ResourceUpdatedNotification, ResourceUpdatedNotificationParam, ServerNotification,
-};
-use rmcp::service::SubscriptionContext;
-use rmcp::{ErrorData, Peer, RoleServer};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 use tokio::sync::broadcast::{self, error::RecvError};
-use tokio_util::sync::DropGuard;
 
-use super::Gateway;
+use super::message::Request;
+use super::reply::Reply;
+use super::session::{Outbox, Session};
+use super::{Gateway, error};
 
 const MAX_WATCHED: usize = 256;
+const UPDATED: &str = "notifications/resources/updated";
+/// Each list's notification, and the key by which a newer client asks for it.
+const LISTS: [(&str, &str); 3] = [
+    ("notifications/tools/list_changed", "toolsListChanged"),
+    ("notifications/prompts/list_changed", "promptsListChanged"),
+    ("notifications/resources/list_changed", "resourcesListChanged"),
+];
+const RESOURCES: &str = "resourceSubscriptions";
 
 /// By URI, as the client spells it.
-type Watched = Arc<Mutex<HashMap<String, Watch>>>;
-
-/// What a client of the older era sets once for its whole session.
-#[derive(Default)]
-pub(super) struct Session {
-    log_level: Mutex<Option<Value>>,
-    watched: Watched,
-    feeding: Mutex<Option<DropGuard>>,
-}
-
-impl Session {
-    /// Until it sets a level, such a client hears everything.
-    pub fn log_level(&self) -> Option<Value> {
-        self.log_level.lock().clone().or(Some("debug".into()))
-    }
-
-    pub fn set_log_level(&self, level: Value) {
-        *self.log_level.lock() = Some(level);
-    }
-
-    pub fn forget(&self, uri: &str) {
-        self.watched.lock().remove(uri);
-    }
-}
+pub(super) type Watched = Arc<Mutex<HashMap<String, Watch>>>;
 
 struct Feed {
     engine: Arc<Engine>,
@@ -59,58 +42,63 @@ struct Feed {
 }
 
 impl Gateway {
-    pub(super) async fn watch(&self, uri: &str) -> Result<(), Failure> {
-        self.watch_in(&self.session.watched, uri).await
-    }
-
-    async fn watch_in(&self, watched: &Watched, uri: &str) -> Result<(), Failure> {
+    pub(super) async fn watch(&self, watched: &Watched, uri: &str) -> Result<(), RpcError> {
+        let refused = |refusal: Refusal| error(refusal.into(), None);
         if watched.lock().len() >= MAX_WATCHED {
-            return Err(Refusal::new(
-                Code::LimitExceeded,
-                format!("a client watches at most {MAX_WATCHED} resources"),
-            )
-            .into());
+            let reason = format!("a client watches at most {MAX_WATCHED} resources");
+            return Err(refused(Refusal::new(Code::LimitExceeded, reason)));
         }
-        let watch = self.engine.calls.watch(&self.principal, uri).await?;
+        let watch = self.engine.calls.watch(&self.principal, uri).await.map_err(refused)?;
         watched.lock().insert(uri.into(), watch);
         Ok(())
     }
 
-    pub(super) fn feed_session(&self, peer: Peer<RoleServer>) {
-        let (mut feed, stop) =
-            (self.feed(self.session.watched.clone()), self.principal.gone.child_token());
-        *self.session.feeding.lock() = Some(stop.clone().drop_guard());
-        tokio::spawn(stop.run_until_cancelled_owned(async move {
-            while let Some(notification) = feed.next().await {
-                drop(peer.send_notification(notification).await);
+    /// An older client is told of every change, for as long as its session lasts.
+    pub(super) fn feed_session(&self, session: &Session, outbox: Outbox) {
+        let (mut feed, gone) = (self.feed(session.watched.clone()), self.principal.gone.clone());
+        let pass = gone.run_until_cancelled_owned(async move {
+            while let Some((method, params)) = feed.next().await {
+                outbox.send(mcp::notification(method, Value::from(params)));
             }
-        }));
+        });
+        tokio::spawn(session.ended.clone().run_until_cancelled_owned(pass));
     }
 
-    pub(super) async fn feed_subscription(
+    /// A newer client is told of the changes that it asks for, until either side ends the request.
+    pub(super) async fn listen(
         &self,
-        context: SubscriptionContext,
-    ) -> Result<(), ErrorData> {
+        request: &mut Request,
+        outbox: &Outbox,
+    ) -> Result<Reply, RpcError> {
+        let mut wanted = request.take_object("notifications")?.unwrap_or_default();
+        wanted.retain(|key, it| match key.as_str() {
+            RESOURCES => it.is_array(),
+            key => *it == true && LISTS.iter().any(|(_, known)| *known == key),
+        });
         let mut feed = self.feed(Watched::default());
         self.check_alive().await?;
-        for uri in context.accepted().resource_subscriptions.iter().flatten() {
-            self.watch_in(&feed.watched, uri)
-                .await
-                .map_err(|failure| super::error(failure, None))?;
+        for uri in wanted.get(RESOURCES).and_then(Value::as_array).into_iter().flatten() {
+            let uri = uri.as_str().ok_or_else(|| RpcError::invalid_params("a URI is a string"))?;
+            self.watch(&feed.watched, uri).await?;
         }
+        let meta = json!({ mcp::SUBSCRIPTION_KEY: request.id });
+        let accepted = json!({ "notifications": wanted, "_meta": meta });
+        outbox.send(mcp::notification("notifications/subscriptions/acknowledged", accepted));
         let pass = async {
-            while let Some(notification) = feed.next().await {
-                // The sink turns away the kinds that the client didn't ask for.
-                drop(context.sink().send(notification).await);
+            while let Some((method, mut params)) = feed.next().await {
+                let list = LISTS.iter().find(|(known, _)| *known == method);
+                if list.is_none_or(|(_, key)| wanted.contains_key(*key)) {
+                    params.insert("_meta".into(), meta.clone());
+                    outbox.send(mcp::notification(method, Value::from(params)));
+                }
             }
         };
         tokio::select! {
             () = pass => {}
-            () = context.cancelled() => {}
             () = self.leaving.cancelled() => {}
             () = self.principal.gone.cancelled() => {}
         }
-        Ok(())
+        Ok(Reply::own(json!({ "_meta": meta })))
     }
 
     fn feed(&self, watched: Watched) -> Feed {
@@ -133,11 +121,12 @@ impl Gateway {
 }
 
 impl Feed {
-    async fn next(&mut self) -> Option<ServerNotification> {
+    /// A notification's method and parameters.
+    async fn next(&mut self) -> Option<(&'static str, Map<String, Value>)> {
+        let [tools, prompts, resources] = LISTS.map(|(method, _)| (method, Map::new()));
         loop {
             if let Some(uri) = self.updated.pop() {
-                let params = ResourceUpdatedNotificationParam::new(uri);
-                return Some(ResourceUpdatedNotification::new(params).into());
+                return Some((UPDATED, Map::from_iter([("uri".into(), uri.into())])));
             }
             let Change { server, owner, what } = match self.changes.recv().await {
                 Ok(change) => change,
@@ -151,15 +140,9 @@ impl Feed {
             }
             let granted = |feature| self.principal.agent().may_try(&format!("{server}:{feature}"));
             return Some(match what {
-                Changed::Tools => {
-                    ServerNotification::ToolListChangedNotification(Default::default())
-                }
-                Changed::Prompts if granted("prompts") => {
-                    ServerNotification::PromptListChangedNotification(Default::default())
-                }
-                Changed::Resources if granted("resources") => {
-                    ServerNotification::ResourceListChangedNotification(Default::default())
-                }
+                Changed::Tools => tools,
+                Changed::Prompts if granted("prompts") => prompts,
+                Changed::Resources if granted("resources") => resources,
                 Changed::Resource(uri) => {
                     let watched = self.watched_at(&server).await.into_iter();
                     self.updated
