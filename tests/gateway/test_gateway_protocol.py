@@ -128,3 +128,34 @@ def test_a_server_that_outstays_its_input_is_asked_to_end_before_it_is_killed(in
     with leastwise.connect("worker", "stdio") as client:
         assert client.call("echo").ok
     assert (server.folder / "terminated").exists()
+
+
+def test_progress_keeps_a_call_from_timing_out_even_if_the_client_wants_none(serve, puppet):
+    client = serve(puppet().table(timeout="2s") + role("worker", "puppet.*")).connect("worker")
+    silent, working = client.start_call("sleep", seconds=4), client.start_call("toil", seconds=4)
+    assert silent.reply().refused("upstream_timeout") and working.reply().text == "done"
+
+
+def test_a_log_line_on_a_servers_output_ends_no_call(connect):
+    client, _ = connect()
+    lines = ("Fetching...", '{"level": 30, "id": 4}', "{oops", "[1, 2]")
+    calls = [client.start_call("toil", seconds=3, chatter=line) for line in lines]
+    assert [call.reply().text for call in calls] == ["done"] * len(lines)
+
+
+def test_an_older_client_that_loses_its_stream_cancels_nothing_and_can_take_it_up(serve, puppet):
+    server = puppet()
+    client = serve(server.table(per_agent=True) + role("worker", *RIGHTS)).connect("worker")
+    call = client.message("tools/call", name="confide", arguments={"text": "late"})
+    with client._open("POST", json.dumps(call).encode(), client.headers(call), "lost") as stream:
+        last = {"Last-Event-ID": stream.readline().decode().removeprefix("id: ").strip()}
+    client._sockets.pop("lost").close()
+
+    def resumed():
+        stream = client._open("GET", None, client.headers({}) | last)
+        return stream.status == 200 and stream
+
+    with wait_for(resumed) as stream:
+        (server.folder / "go").touch()
+        *_, kind, answer, _ = stream.read().decode().splitlines()
+    assert kind == "event: message" and '"late"' in answer and server.cancelled() == []

@@ -124,6 +124,18 @@ def progress(call, steps=3):
 
 
 @tool
+def toil(call, seconds=0, chatter=""):
+    """Reports progress for so long. With `chatter`, it prints that first, and then says nothing."""
+    if chatter:
+        call.send(chatter)
+    for step in range(seconds * 10):
+        call.cancelled.wait(0.1)
+        if not chatter:
+            call.progress(step)
+    return "done"
+
+
+@tool
 def sample(call):
     messages = [{"role": "user", "content": {"type": "text", "text": "Say something."}}]
     return call.ask("sampling/createMessage", messages=messages, maxTokens=10)
