@@ -15,10 +15,11 @@ from pathlib import Path
 
 import leastwise
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -115,9 +116,10 @@ class App:
     """One conversation. Each request has a new graph and a new team, and effects go to a file."""
 
     def __init__(self, runtime, folder, shape, mode, id=None):
-        self.runtime, self.folder, self.shape, self.mode = runtime, folder, shape, mode
+        self.runtime, self.folder, self.mode = runtime, folder, mode
         self.id, self.saver = id or uuid.uuid4().hex, InMemorySaver()
         self.file, self.options, self.wrap = folder / self.id, {}, None
+        self.build = SHAPES[shape]
         self.file.touch()
 
     @property
@@ -130,7 +132,7 @@ class App:
         return f"Did {line}."
 
     def graph(self):
-        build, protected = SHAPES[self.shape], self.runtime is not None
+        build, protected = self.build, self.runtime is not None
 
         @tool(description="Reads a page.")
         def read_page(name: str):
@@ -338,6 +340,50 @@ def once_the_human_in_the_loop_middleware_resumes_in_a_new_team(new):
         app.say("pay:rent")
         assert app.resume(answer)[0]["tool"] == "app.pay"
         assert app.approve() == [] and app.effects == ["pay rent", "save a"]
+
+
+def once_a_handler_of_errors_swallows_no_question(new):
+    def failed(call):
+        return ToolMessage("It failed.", tool_call_id=call["id"])
+
+    def attempt(run, given, call):
+        try:
+            return run(given)
+        except Exception:
+            return failed(call)
+
+    def in_middleware(name, tools, _, **more):
+        catches = wrap_tool_call(lambda it, run: attempt(run, it, it.tool_call), name="catches")
+        return create_agent(Model(), tools, name=name, middleware=[catches], **more)
+
+    def around(node, checkpointer):
+        model, builder = Model(), StateGraph(MessagesState).add_node("tools", node)
+        builder.add_node("clerk", lambda state: {"messages": [model.invoke(state["messages"])]})
+        builder.add_edge(START, "clerk").add_edge("tools", "clerk")
+        return builder.add_conditional_edges("clerk", tools_condition).compile(checkpointer)
+
+    def in_a_fallback(name, tools, _, checkpointer):
+        fails = RunnableLambda(lambda it: {"messages": [failed(it["messages"][-1].tool_calls[0])]})
+        return around(ToolNode(tools[:-1]).with_fallbacks([fails]), checkpointer)
+
+    def in_a_node(name, tools, _, checkpointer):
+        by_name = {each.name: each for each in tools[:-1]}
+
+        def act(state):
+            calls = state["messages"][-1].tool_calls
+            return {"messages": [attempt(by_name[it["name"]].invoke, it, it) for it in calls]}
+
+        return around(act, checkpointer)
+
+    cases = [(in_middleware, "sync", "save:notes delegate:pay:rent")]
+    cases += [(each, "sync", "save:notes pay:rent") for each in (in_middleware, in_a_node)]
+    cases += [(in_a_fallback, mode, "save:notes pay:rent") for mode in ("sync", "async")]
+    for shape, mode, text in cases:
+        app = new(mode=mode)
+        app.build = shape
+        assert [each["tool"] for each in app.say(text)] == ["app.pay"], shape
+        assert app.approve() == [] and app.effects == ["pay rent", "save notes"], shape
+        assert "It failed." not in app.answer
 
 
 def once_two_requests_resume_an_approved_call_inside_its_tool(new):

@@ -51,7 +51,7 @@ class Call:
                 yield
             except Exception as error:
                 if is_pause(error):
-                    pause.hold(ticket)
+                    pause.hold(ticket, error)
                 raise
 
     def fail(self, ticket: Ticket, error: Exception) -> Outcome:

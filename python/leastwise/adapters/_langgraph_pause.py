@@ -49,6 +49,8 @@ _adding = threading.Lock()
 _step: contextvars.ContextVar["_Step | None"] = contextvars.ContextVar("leastwise.step")
 # The current call's part of the memo: its own `resume` values, its open `permit`, its `result`.
 _progress: contextvars.ContextVar[dict[str, Any] | None] = contextvars.ContextVar("leastwise.call")
+# The questions that the current call has raised, which middleware may take for its errors.
+_asked: contextvars.ContextVar[list[GraphInterrupt]] = contextvars.ContextVar("leastwise.asked")
 
 
 def pause_if_asked(outcome: Outcome) -> None:
@@ -56,13 +58,24 @@ def pause_if_asked(outcome: Outcome) -> None:
     if outcome.question is None:
         return
     if _progress.get(None) is not None:
-        raise GraphInterrupt([Interrupt(outcome.question, QUESTION_ID)])
+        _asked.get().append(stop := GraphInterrupt([Interrupt(outcome.question, QUESTION_ID)]))
+        raise stop
     log.warning("a graph with no checkpointer can't pause for %s", outcome.question["approval"])
 
 
-def hold(ticket: Ticket) -> None:
+def raise_if_swallowed(config: RunnableConfig | None) -> None:
+    """A node has ended. If its code or a fallback took a question for an error, it pauses now."""
+    pad = (config or {}).get(CONF, {}).get(CONFIG_KEY_SCRATCHPAD)
+    for memo in pad.resume if pad else ():
+        if isinstance(memo, _Claimed) and memo.asked:
+            raise GraphInterrupt(memo.asked)
+
+
+def hold(ticket: Ticket, stop: Exception) -> None:
     """An interrupt came from inside the tool, whose call goes on after the resume."""
     if (progress := _progress.get(None)) is not None:
+        if isinstance(stop, GraphInterrupt) and any(it.id == QUESTION_ID for it in stop.args[0]):
+            _asked.get().append(stop)
         progress.update(permit=ticket.id, pauses=progress.get("pauses", 0) + 1)
 
 
@@ -163,6 +176,9 @@ def by_hand(
 class _Claimed(dict[str, Any]):
     """A memo whose place among the task's resume values has been counted in this run."""
 
+    # The questions that this run of the node has raised. They aren't saved.
+    asked: Sequence[Interrupt] = ()
+
 
 class _Step:
     """One run of a tool node. The memo's `waiting` is the call whose own interrupt is pending."""
@@ -221,7 +237,12 @@ class _Step:
         runtime.config = {**runtime.config, CONF: runtime.config[CONF] | conf}
         with _set(var_child_runnable_config, runtime.config), _set(_progress, progress):
             try:
-                yield progress
+                asked: list[GraphInterrupt] = []
+                with _set(_asked, asked):
+                    yield progress
+                if asked:
+                    progress.pop("result", None)
+                    raise asked[-1]
             except GraphInterrupt as stop:
                 self._stops[at] = stop.args[0]
 
@@ -238,11 +259,12 @@ class _Step:
         """Raises every question, or else the first call's own interrupts."""
         stops = [(at, self._stops[at]) for at in sorted(self._stops)]
         self._memo.update(waiting=None, id=None)
+        self._memo.asked = ()
         if not stops:
             return
         at, raised = stops[0]
         if asked := [each for _, stop in stops for each in stop if each.id == QUESTION_ID]:
-            raised = asked
+            raised = self._memo.asked = asked
         elif raised:
             self._memo["waiting"] = self._keys[at]
         self._memo["id"] = raised[0].id if raised else None

@@ -15,6 +15,7 @@ from langgraph.pregel._read import PregelNode
 from .._errors import Denied
 from .._team import _scopes
 from . import Outcome, Seat
+from ._langgraph_pause import raise_if_swallowed
 
 if TYPE_CHECKING:
     from ._langgraph_code import Code
@@ -182,21 +183,30 @@ class Placed(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         with setting(PLACE, self._entered()):
-            return self.bound.invoke(input, config, **kwargs)
+            output = self.bound.invoke(input, config, **kwargs)
+        raise_if_swallowed(config)
+        return output
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         with setting(PLACE, self._entered()):
-            return await self.bound.ainvoke(input, config, **kwargs)
+            output = await self.bound.ainvoke(input, config, **kwargs)
+        raise_if_swallowed(config)
+        return output
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
-        return stream_in(self._entered(), self.bound.stream(input, config, **kwargs))
+        yield from stream_in(self._entered(), self.bound.stream(input, config, **kwargs))
+        raise_if_swallowed(config)
 
-    def astream(
+    async def astream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        return astream_in(self._entered(), self.bound.astream(input, config, **kwargs))
+        made = astream_in(self._entered(), self.bound.astream(input, config, **kwargs))
+        async with contextlib.aclosing(made) as pieces:
+            async for piece in pieces:
+                yield piece
+        raise_if_swallowed(config)
 
     def _entered(self) -> Place | None:
         return self._place and replace(self._place)
