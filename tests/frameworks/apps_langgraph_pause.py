@@ -386,6 +386,25 @@ def once_a_handler_of_errors_swallows_no_question(new):
         assert "It failed." not in app.answer
 
 
+def once_a_node_that_calls_its_model_again_on_resume_repeats_no_call(new):
+    def in_one_node(name, tools, _, checkpointer):
+        model, by_name = Model(), {each.name: each for each in tools[:-1]}
+
+        def clerk(state):
+            made = model.invoke(state["messages"])
+            results = [by_name[call["name"]].invoke(call) for call in made.tool_calls]
+            return {"messages": [model.invoke([*state["messages"], made, *results])]}
+
+        builder = StateGraph(MessagesState).add_node(clerk)
+        return builder.add_edge(START, "clerk").compile(checkpointer)
+
+    app = new()
+    app.build = in_one_node
+    app.say(f"To {BOB} mail:{BOB} pay:rent pay:tax")
+    assert [each["args"] for each in app.approve()] == [{"name": "tax"}]
+    assert app.approve() == [] and app.effects == [f"mail {BOB}", "pay rent", "pay tax"]
+
+
 def once_two_requests_resume_an_approved_call_inside_its_tool(new):
     app = new()
     app.say("pay:tip")

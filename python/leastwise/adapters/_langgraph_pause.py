@@ -165,12 +165,21 @@ def by_hand(
         step.add(call)
     try:
         with step.calling(call, runtime) as progress:
+            if progress.get("call", call["id"]) != call["id"]:
+                _readdress(progress, call["id"])
+            progress["call"] = call["id"]
             options["config"], is_replayed = runtime.config, "result" in progress
             yield progress
         if not is_replayed:
             step.end()
     finally:
         step.save()
+
+
+def _readdress(progress: dict[str, Any], id: str) -> None:
+    """A command may hold the earlier id anywhere, so its call is decided again."""
+    if isinstance(result := progress.pop("result", None), ToolMessage):
+        progress["result"] = result.model_copy(update={"tool_call_id": id})
 
 
 class _Claimed(dict[str, Any]):
@@ -192,7 +201,8 @@ class _Step:
         self._memo.setdefault(MEMO, {})
 
     def add(self, call: Mapping[str, Any]) -> None:
-        self._keys.append(_key(len(self._calls), call))
+        """The node may call its model again on resume, which gives the same call a new id."""
+        self._keys.append(_key(len(self._calls), {**call, "id": None}))
         self._calls.append(call)
 
     def _claim(self) -> _Claimed:
