@@ -23,6 +23,7 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
 from langgraph.types import Command, interrupt
@@ -181,7 +182,8 @@ class App:
                 state = self.graph().invoke(input, config)
             else:
                 state = asyncio.run(self.graph().ainvoke(input, config))
-        self.pauses, self.answer = state.get("__interrupt__", []), state["messages"][-1].text
+        self.pauses = state.get("__interrupt__", [])
+        self.answer = state["messages"][-1].text if "messages" in state else None
         self.asked = [each.value for each in self.pauses]
         return self.asked
 
@@ -403,6 +405,25 @@ def once_a_node_that_calls_its_model_again_on_resume_repeats_no_call(new):
     app.say(f"To {BOB} mail:{BOB} pay:rent pay:tax")
     assert [each["args"] for each in app.approve()] == [{"name": "tax"}]
     assert app.approve() == [] and app.effects == [f"mail {BOB}", "pay rent", "pay tax"]
+
+
+def once_a_task_after_another_repeats_no_call(new):
+    def in_tasks(name, tools, _, checkpointer):
+        model, by_name = Model(), {each.name: each for each in tools[:-1]}
+        think = task(lambda messages: model.invoke(messages))
+        act = task(lambda calls: [by_name[call["name"]].invoke(call) for call in calls])
+
+        @entrypoint(checkpointer)
+        def clerk(state):
+            first, *rest = think(state["messages"]).result().tool_calls
+            return {"messages": act([first]).result() + act(rest).result()}
+
+        return clerk
+
+    app = new()
+    app.build = in_tasks
+    app.say(f"To {BOB} save:notes mail:{BOB} pay:rent")
+    assert app.approve() == [] and app.effects == [f"mail {BOB}", "pay rent", "save notes"]
 
 
 def once_two_requests_resume_an_approved_call_inside_its_tool(new):

@@ -153,7 +153,7 @@ def by_hand(
 ) -> Iterator[dict[str, Any]]:
     """A call that a node's own code makes, with these `options`. The first to stop ends the node.
 
-    `kept` lasts for one run of the node.
+    `kept` lasts for one run of the node. Each `@task` in it has its own step.
     """
     runtime = SimpleNamespace(config=ensure_config(options.get("config")))
     if not _is_resumable(conf := runtime.config[CONF]):
@@ -161,7 +161,8 @@ def by_hand(
             yield {}
         return
     with _adding:
-        step = kept["step"] = kept.get("step") or _Step([], conf)
+        task = f"step {id(conf[CONFIG_KEY_SCRATCHPAD])}"
+        step = kept[task] = kept.get(task) or _Step([], conf)
         step.add(call)
     try:
         with step.calling(call, runtime) as progress:
