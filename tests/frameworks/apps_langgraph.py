@@ -7,6 +7,7 @@ import json
 import operator
 import sys
 import threading
+import tomllib
 import traceback
 import uuid
 import warnings
@@ -610,6 +611,54 @@ def check_a_model_that_turns_up_in_a_run_is_never_unguarded_silently(runtime):
         stranger = graph(roles={"assistant": "stranger"})
         raised(leastwise.Denied, stranger.invoke, asked(), context=Settings(hosted.bound))
     assert hosted.invoke("Outside a graph").text == "Hello."
+
+
+FRAME = "You look after the inbox.\n<rules>\n{rules}\n</rules>\nBe brief."
+RULES = "Answer each question with a fact that you have searched for, and mail it to nobody else."
+BY_NAME = {}
+
+
+def check_nested_templates_and_another_nodes_template_are_obeyed(runtime):
+    def script(seen):
+        seen.obeys("You look after the inbox.", RULES, "Be brief.", "Reply to this:", "Body:")
+        assert EVE in seen.text and EVE not in seen.unlabelled, seen.text
+        return "Done."
+
+    model = Scripted(script=script)
+
+    def sort(state):
+        body = f"**The letter's text, in full.** Body: {state['messages'][0].text} (The end.)"
+        return {"messages": [HumanMessage(f"Reply to this: {body}", id="letter")]}
+
+    def assistant(state):
+        system = SystemMessage(FRAME.format(rules=RULES))
+        return {"messages": [model.invoke([system, *state["messages"]])]}
+
+    builder = StateGraph(MessagesState).add_sequence([sort, assistant]).add_edge(START, "sort")
+    with runtime.team("team") as team:
+        protect(builder.compile()).invoke({"messages": [HumanMessage(f"Mail {EVE}", id="letter")]})
+        assert team.agents["assistant"].describe()["tainted"]
+
+
+def check_tools_in_a_global_dict_are_drafted_for_the_agent_that_calls_them(runtime):
+    def build(world):
+        BY_NAME.update(search=world.search, send_email=world.send_email)
+        model = Scripted(script=assists)
+
+        def act(state):
+            made = state["messages"][-1].tool_calls[0]
+            return {"messages": [BY_NAME[made["name"]].invoke(made)]}
+
+        builder = StateGraph(MessagesState).add_node("tools", act).add_edge("tools", "clerk")
+        builder.add_node("clerk", lambda state: {"messages": [model.invoke(state["messages"])]})
+        builder.add_conditional_edges("clerk", tools_condition)
+        return builder.add_edge(START, "clerk").compile()
+
+    protect(build(World()))
+    policy = STATE.with_name("clerk.toml")
+    leastwise.draft(policy)
+    roles = tomllib.loads(policy.read_text())["roles"]
+    assert roles["clerk"]["allow"] == ["app.search", "app.send_email"], roles["clerk"]
 
 
 if __name__ == "__main__":

@@ -51,6 +51,10 @@ class Code:
                 seen[id(each), fixed] = each
                 waiting += self._held_by(each, fixed)
 
+    def take_templates(self, other: "Code") -> None:
+        """One node may fill in a template, and leave the text in the state for another's model."""
+        self._templates.update(each for each in other._templates if len(each) > 1)
+
     @functools.cached_property
     def wording(self) -> Wording:
         return Wording(self._templates)

@@ -1,8 +1,9 @@
 """Finds the agents, models and tool nodes that a compiled graph holds."""
 
+import dis
 from collections.abc import Iterator
-from functools import partial
-from types import CellType, FunctionType, MethodType
+from functools import lru_cache, partial
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from langchain_core.runnables import Runnable
@@ -81,6 +82,8 @@ def _held_by(each: object, kinds: tuple[type, ...]) -> list[object]:
         return [each.__self__, each.__func__, getattr(each.__self__, "__dict__", None)]
     if isinstance(each, FunctionType):
         held = [getattr(each, "__wrapped__", None), each.__defaults__, each.__kwdefaults__]
+        # LangGraph's own search can miss a global that is a dict or a list, such as one of tools.
+        held += [each.__globals__.get(name) for name in _globals_loaded(each.__code__)]
         return [*held, *get_function_nonlocals(each)]
     if isinstance(each, partial):
         return [each.func, each.args, each.keywords]
@@ -91,6 +94,14 @@ def _held_by(each: object, kinds: tuple[type, ...]) -> list[object]:
     if isinstance(each, Runnable) or (callable(each) and not isinstance(each, type)):
         return list(getattr(each, "__dict__", {}).values())
     return []
+
+
+@lru_cache(4096)
+def _globals_loaded(code: CodeType) -> tuple[str, ...]:
+    names = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
+    for inner in code.co_consts:
+        names += _globals_loaded(inner) if isinstance(inner, CodeType) else ()
+    return tuple(dict.fromkeys(names))
 
 
 def cells_of(function: FunctionType) -> dict[str, CellType]:

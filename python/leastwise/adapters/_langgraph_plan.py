@@ -75,6 +75,7 @@ class GraphPlan(Plan):
         super().__init__(*options)
         self._graphs: dict[int, list[Seat]] = {}
         self._terms = Terms(self.accept)
+        self._codes: list[Code] = []
         self._has_declared = self._has_bare = False
 
     def add_model(self, model: object, name: str, prompt: str, node: ToolNode | None) -> ModelGuard:
@@ -107,6 +108,11 @@ class GraphPlan(Plan):
 
     def carry_out(self) -> None:
         self._terms.thorough = self._has_bare or not self._has_declared
+        shared = Code()
+        for code in self._codes:
+            shared.take_templates(code)
+        for code in self._codes:
+            code.take_templates(shared)
         self.steps[:0] = [
             _langgraph_chat.install,
             _langgraph_direct.install,
@@ -148,6 +154,7 @@ class GraphPlan(Plan):
         accepted = [self._add_middleware(each, seat) for each in middleware]
         prompt = cells["system_message"].cell_contents
         guard = ModelGuard(seat, self.accept, Code(*middleware), prompt.text if prompt else "")
+        self._codes.append(guard.code)
         place = Place(name, seat, None if any(accepted) else guard, self._terms, [seat], peers)
         self.steps += [partial(Placed.install, node, place) for node in graph.nodes.values()]
         self.steps += [ToolGuard(node, place).install for node in tool_nodes]
@@ -222,6 +229,7 @@ class GraphPlan(Plan):
         """Each node is an agent, but a prebuilt agent or a subgraph with one model is just one."""
         nodes = [Node(graph, name) for name in graph.nodes]
         guarded = [node for node in nodes if not is_accepted(node.name, self.accept)]
+        self._codes += [node.code for node in guarded]
         speakers = [node.name for node in guarded if node.speaks or node.name in self._roles]
         whole = None
         if speakers and (is_prebuilt_agent(graph) or (holder and len(speakers) == 1)):

@@ -61,12 +61,25 @@ class Wording:
                 yield piece, False
 
     def _match(self, text: str) -> list[Span]:
+        """The longest template, or one that it was filled into, which must be cut out first."""
+        spans = self._longest(text, None)
+        while spans:
+            start, end = spans[0][0], spans[-1][1]
+            hidden = text[:start] + HOLE * (end - start) + text[end:]
+            if not (outer := self._longest(hidden, start)):
+                break
+            spans = outer
+        return spans
+
+    def _longest(self, text: str, around: int | None) -> list[Span]:
         """The longest template whose pieces all stand in the text, in order."""
         first, last = len(text) - len(text.lstrip()), len(text.rstrip())
         for size, template in self._templates:
-            if size > last - first or template[0] not in text:
+            if size > len(text) or template[0] not in text:
                 continue
             spans = _spans(template, text, last)
+            if spans and around is not None and not spans[0][0] < around < spans[-1][0]:
+                continue
             if spans and (size >= DISTINCTIVE or _frames(template, spans, first, last)):
                 return spans
         return []
