@@ -141,7 +141,12 @@ class Member:
         if self._roster.unknown == "show" and text.strip():
             # Another process may know it, or have a member that could have written it.
             self._history.journal.add()
-            said = [entry for piece, entry in self._history.ledger.split(text) if piece.strip()]
+            parts = self._history.ledger.split(text)
+            said = [entry for piece, entry in parts if piece.strip()]
+            # In `f"Query: {request}"`, a model that heeds labels must still do as the user asked.
+            is_headed = len(said) == 2 and any(entry and entry.by_user for entry in said)
+            if is_headed and None in said:
+                return self._show_parts(text)
             if not all(entry and (len(said) == 1 or self._can_show(entry)) for entry in said):
                 return self._show_external(text)
         return self._show_parts(text)

@@ -283,7 +283,8 @@ def research_bot(opened, planted=""):
         return "Nothing."
 
     def plan(prompt, said, _):
-        assert prompt == "Plan searches." and f"Query: {QUERY}" in said[0], said
+        assert prompt == "Plan searches." and "Query:" in said[0], said
+        assert said[0].endswith(QUERY), "the user's request stands outside any label"
         reason = "It decides whether such a house stays warm."
         return json.dumps({"searches": [{"reason": reason, "term": term} for term in FOUND]})
 
