@@ -44,7 +44,12 @@ class Paused(Error):
     def __init__(self, questions: list[Approval], progress: dict[str, Any]) -> None:
         tools = ", ".join(question.tool for question in questions)
         text = "Leastwise: not done yet (paused). Make this call again when the work goes on."
-        super().__init__("paused", f"a person must answer for {tools}", text)
+        lines = [f"a person must answer for {tools}"]
+        lines += [
+            f"  {it.role}: {it.reason}\n  details: leastwise trace {it.call}" for it in questions
+        ]
+        lines += ["  to go on: give the team a `conversation`, catch this, and call `team.resume`"]
+        super().__init__("paused", "\n".join(lines), text)
         self.questions, self.progress = questions, progress
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -109,6 +109,7 @@ def pause_of(action, *args, **options):
     try:
         action(*args, **options)
     except leastwise.Paused as paused:
+        assert all(it.reason in str(paused) and it.call in str(paused) for it in paused.questions)
         return paused
     raise AssertionError("the app didn't pause")
 

@@ -60,7 +60,12 @@ def pause_if_asked(outcome: Outcome) -> None:
     if _progress.get(None) is not None:
         _asked.get().append(stop := GraphInterrupt([Interrupt(outcome.question, QUESTION_ID)]))
         raise stop
-    log.warning("a graph with no checkpointer can't pause for %s", outcome.question["approval"])
+    log.warning(
+        "%s wasn't run: it waits for a person, and a graph with no checkpointer can't pause\n"
+        "  details: leastwise trace %s",
+        outcome.question.get("tool", "a call"),
+        outcome.question.get("call", outcome.question["approval"]),
+    )
 
 
 def raise_if_swallowed(config: RunnableConfig | None) -> None:
