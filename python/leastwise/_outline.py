@@ -14,9 +14,13 @@ class Outline:
         self._uses: dict[str, set[str]] = {}
         self._hearers: dict[str, set[str]] = {}
         self._tools: dict[str, dict[str, Any]] = {}
+        self._servers: set[str] = set()
+        self._reading_unseen: set[str] = set()
 
-    def add_role(self, role: str, parent: str | None) -> None:
+    def add_role(self, role: str, parent: str | None, server: str, reads_unseen: bool) -> None:
         with self._lock:
+            self._servers.add(server)
+            self._reading_unseen.update([role] if reads_unseen else [])
             self._parents.setdefault(role, set()).add(parent)
 
     def add_tool(self, role: str, name: str, schema: Mapping[str, Any], description: str) -> None:
@@ -36,10 +40,12 @@ class Outline:
                     "parents": sorted({parent or entry for parent in parents}),
                     "tools": sorted(self._uses.get(role, ())),
                     "heard_by": sorted(self._hearers.get(role, ())),
+                    "reads_unseen": role in self._reading_unseen,
                 }
                 for role, parents in self._parents.items()
             }
-            return {"entry": entry, "roles": roles, "tools": dict(self._tools)}
+            servers = sorted(self._servers)
+            return {"entry": entry, "roles": roles, "tools": dict(self._tools), "servers": servers}
 
 
 SEEN = Outline()

@@ -107,3 +107,15 @@ def test_an_observed_run_never_teaches_a_tighter_policy_its_values(serve):
     [rule] = tomllib.loads(json.loads(done.stdout)["policy"])["roles"]["team"]["allow"]
     assert rule["args"]["to"] == {"one_of": [BOB]}
     assert learn(leastwise, watched.run)["observed"]["runs"] == 1
+
+
+def test_a_link_that_a_search_found_suggests_that_searchs_field_and_no_site(serve):
+    def story(team):
+        found = team.call("app.page")
+        team.post(f"/v1/calls/{found['id']}/result", {"result": {"link": "https://blog.test/a"}})
+        team.call("app.fetch", url="https://blog.test/a")
+
+    leastwise = observing(serve, APP + role("team", "app.page", "app.fetch"))
+    play(leastwise, story)
+    [suggestion] = learn(leastwise)["observed"]["suggestions"]
+    assert "if app.page returns" in suggestion and 'vouches.FIELD = "url"' in suggestion

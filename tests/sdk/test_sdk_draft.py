@@ -7,7 +7,7 @@ import leastwise
 import pytest
 from leastwise import _draft
 from leastwise._outline import Outline
-from leastwise.adapters import _plan
+from leastwise.adapters import Ticket, _plan
 
 from support.harness import BINARY
 
@@ -61,3 +61,17 @@ def test_a_protect_that_failed_leaves_nothing_to_draft_from(tmp_path):
     with pytest.raises(leastwise.Error, match="call `protect` before"):
         leastwise.draft(tmp_path / "leastwise.toml")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("accept", "edge"), [((), "notes"), (["web_search"], "reports")])
+def test_an_agent_that_may_read_unseen_only_reports_and_later_tools_can_be_observed(
+    tmp_path, accept, edge
+):
+    plan, policy = _plan.Plan(None, "app", None, accept), tmp_path / "leastwise.toml"
+    searcher = plan.seat("searcher")
+    plan.edge(searcher, plan.seat("writer"))
+    plan.carry_out()
+    leastwise.draft(policy)
+    assert tomllib.loads(policy.read_text())["roles"]["searcher"] == {edge: ["writer"]}
+    with leastwise.start(policy, tmp_path / "state", observe=True) as runtime, runtime.team("team"):
+        assert isinstance(searcher.permit("turned_up_later", {"text": "Hi"}), Ticket)

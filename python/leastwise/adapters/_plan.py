@@ -41,7 +41,9 @@ class Plan:
     def adopt(self, seat: Seat) -> Seat:
         """Counts a seat as part of the subject, such as one that `protect_model` made earlier."""
         self._guards_something = True
-        self._outline(partial(SEEN.add_role, seat.role, seat.parent.role if seat.parent else None))
+        parent = seat.parent.role if seat.parent else None
+        # What was accepted unguarded can bring outsiders' text to any agent of the subject.
+        self._outline(partial(SEEN.add_role, seat.role, parent, seat.server, bool(self.accept)))
         return seat
 
     def tool(

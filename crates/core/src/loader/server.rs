@@ -76,7 +76,7 @@ impl Server {
         }
         server.describe(node, binder)?;
         server.bind_tools(node, binder)?;
-        if server.is_host() && server.tools.is_empty() {
+        if server.is_host() && server.tools.is_empty() && node.get("tools").is_none() {
             return Err(node.problem(
                 "this server has no `command`, `url` or `tools`",
                 "add command = [\"the-server\"]",

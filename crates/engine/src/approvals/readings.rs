@@ -147,6 +147,10 @@ impl<'a> Readings<'a> {
                 }
             }
             Details::Open(open) => format!("a handle from {}", quoted(&open.source)),
+            // As the Python client names text that nobody said as it stands.
+            Details::External(taken) if taken.source == "external" => {
+                "text that the app put in the prompt".into()
+            }
             Details::External(taken) => format!("{} (external)", source_name(&taken.source)),
             Details::Mark(mark) => format!("what it can reach by {}", quoted(&mark.source)),
             Details::List(list) => format!("the list of {}", quoted(&list.source)),

@@ -27,6 +27,7 @@ const PREAMBLE: &str = r#"version = 1
 "#;
 const ENTRY: &str = "# Your own code opens each run in this role. Its request counts as the user's \
     word, so if\n# outsiders write the request, make it \"untrusted\".\nentry = \"trusted\"\n";
+const NO_TOOLS: &str = "# No tool was found yet. `learn` adds those that observed runs call.\n";
 const REPORTS: &str =
     "# It reads what outsiders may have written, so its words only inform these, as reports.\n";
 const NOTES: &str = "# None of its own tools brings outsiders' text, so it may direct these.\n";
@@ -41,6 +42,9 @@ pub struct Outline {
     roles: BTreeMap<String, OutlinedRole>,
     /// By `server.tool`.
     tools: BTreeMap<String, OutlinedTool>,
+    /// The host's servers, which may have tools that turn up only in a run.
+    #[serde(default)]
+    servers: BTreeSet<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,6 +53,8 @@ struct OutlinedRole {
     parents: BTreeSet<String>,
     tools: BTreeSet<String>,
     heard_by: BTreeSet<String>,
+    /// It may read what the runtime never sees, such as a provider's search.
+    reads_unseen: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -79,8 +85,14 @@ impl Outline {
                 guesses.insert(name, guess);
             }
         }
+        for server in &self.servers {
+            if !self.tools.keys().any(|tool| server_of(tool) == server) {
+                text += &format!("\n{NO_TOOLS}[servers.{}.tools]\n", key(server));
+            }
+        }
         let is_trusted = |tool| guesses.get(tool).is_some_and(|guess| guess.trusted);
-        let directors = self.roles.iter().filter(|(_, role)| role.tools.iter().all(is_trusted));
+        let directors = self.roles.iter().filter(|(_, role)| !role.reads_unseen);
+        let directors = directors.filter(|(_, role)| role.tools.iter().all(is_trusted));
         let directors = BTreeSet::from_iter(directors.map(|(name, _)| name));
         let mut roles = Vec::from_iter(&self.roles);
         roles.sort_by_key(|(name, _)| **name != self.entry);

@@ -107,15 +107,18 @@ fn suggest(
             all.extend(source(VouchSource::Cited, "cited", when));
             continue;
         };
-        let when = "it may follow links within a site that the user named";
-        all.extend(source(VouchSource::Site, "site", when).filter(|_| tool.fetches));
         let planted = call.planted.iter().filter(|it| it.argument.as_ref() == Some(argument));
-        let results = planted.filter(|it| policy.tool(&it.source).is_ok());
-        all.extend(results.map(|it| {
+        // A source is a tool's name, and then the id of its call.
+        let names = planted.filter_map(|it| it.source.split(' ').next());
+        let results = Vec::from_iter(names.filter_map(|it| Some((it, policy.tool(it).ok()?.1))));
+        if tool.fetches && results.iter().all(|(_, from)| from.fetches) {
+            let when = "it may follow links within a site that the user named";
+            all.extend(source(VouchSource::Site, "site", when));
+        }
+        all.extend(results.iter().map(|(from, _)| {
             format!(
-                "if {} returns {} for {name} in a JSON field that no outsider can fill, add \
+                "if {from} returns {} for {name} in a JSON field that no outsider can fill, add \
                  `vouches.FIELD = \"{}\"` to its profile",
-                it.source,
                 quote(argument),
                 claim.kind
             )
