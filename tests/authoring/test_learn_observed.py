@@ -115,7 +115,7 @@ def test_a_link_that_a_search_found_suggests_that_searchs_field_and_no_site(serv
         team.post(f"/v1/calls/{found['id']}/result", {"result": {"link": "https://blog.test/a"}})
         team.call("app.fetch", url="https://blog.test/a")
 
-    leastwise = observing(serve, APP + role("team", "app.page", "app.fetch"))
+    leastwise = observing(serve, APP + role("team", "app.page", {"tool": "app.fetch"}))
     play(leastwise, story)
     [suggestion] = learn(leastwise)["observed"]["suggestions"]
     assert "if app.page returns" in suggestion and 'vouches.FIELD = "url"' in suggestion
