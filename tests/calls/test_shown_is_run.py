@@ -51,7 +51,7 @@ def test_an_inward_call_keeps_a_secret_and_is_never_put_to_a_person_with_one(gua
 
 
 def test_a_secret_that_may_be_a_word_stops_an_outward_call_and_never_changes_it(guarded):
-    server, free, _ = guarded(secret="postgres")
-    assert free.call("puppet.append", text="FROM postgres:16")["code"] == "secret_in_call"
+    server, free, _ = guarded(secret="nginx-ui")
+    assert free.call("puppet.append", text="FROM nginx-ui:2")["code"] == "secret_in_call"
     free.call("puppet.append", text="FROM redis:8")
     assert server.effects() == ["FROM redis:8"]

@@ -22,6 +22,7 @@ APP = 'servers.app.tools.t.effect = "read"\n'
 PLACES = {
     "server": "servers.s = @",
     "secret": 'servers.s = { command = ["s"], env.A = @ }',
+    "passed": 'servers.s = { command = ["s"], env.A = @ }',
     "serverSandbox": 'servers.s = { command = ["s"], sandbox = @ }',
     "tool": "servers.s.tools.t = @",
     "field": 'servers.s.tools.t = { effect = "read", vouches.a = @ }',
@@ -47,6 +48,7 @@ PLACES = {
 # What the loader wants before it looks at a table's choices.
 NEEDED = {
     "tool": {"effect": "read"},
+    "passed": {"pass": "A"},
     "rule": {"tool": "app.t"},
     "credential": {"url": "https://a.test", "secret": {"env": "A"}, "allow": []},
 }

@@ -123,7 +123,7 @@ def test_a_server_that_cannot_be_guarded_is_named_and_stays_with_the_client(user
         "unset": entry(good.command, env={"TOKEN": "${NOT_SET}"}),
         "off": entry(off.command, disabled=True),
         "rejected": entry(rejected.command),
-        "old": {"type": "sse", "url": puppet("old", transport="http").url},
+        "socket": {"type": "ws", "url": puppet("socket", transport="http").url},
         "nonsense": {"args": []},
     }
     user.has({"good": entry(good.command)} | left)

@@ -6,7 +6,9 @@ use leastwise_store::{Mode, Pin};
 use crate::base::state::State;
 
 pub async fn list(state: &State) -> Result<Vec<Pin>, Refusal> {
-    state.store.run(Mode::Read, |tx| tx.pins()).await
+    let mut pins = state.store.run(Mode::Read, |tx| tx.pins()).await?;
+    pins.retain(|pin| !crate::upstream::pins_nothing(pin));
+    Ok(pins)
 }
 
 /// Pins the definition that is offered now. Says whether the tool was still withheld.

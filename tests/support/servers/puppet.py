@@ -3,7 +3,8 @@
     puppet.py FOLDER ERA [TOOL...] [--http]
 
 It offers the named tools, or all of them. In FOLDER it writes what it `heard` and `leaked`, its
-`effects` and the calls that were `cancelled`. It reads changes to its tools in `definitions.json`.
+`effects` and the calls that were `cancelled`. It reads changes to its tools in `definitions.json`,
+its `instructions`, and more `prompts`. It lists no tools while there is a file `hold`.
 """
 
 import itertools
@@ -237,6 +238,15 @@ def definitions():
     ]
 
 
+def given(name):
+    return (FOLDER / name).read_text() if (FOLDER / name).exists() else ""
+
+
+def introduction():
+    text = given("instructions")
+    return {"capabilities": CAPABILITIES} | ({"instructions": text} if text else {})
+
+
 def text_block(value):
     return {"type": "text", "text": value if isinstance(value, str) else json.dumps(value)}
 
@@ -312,14 +322,16 @@ class Call:
         params, server = self.params, FOLDER.name
         match self.method:
             case "server/discover" if MODERN:
-                return {"supportedVersions": [ERA], "capabilities": CAPABILITIES}
+                return {"supportedVersions": [ERA], **introduction()}
             case "initialize" if not MODERN:
                 self.session.capabilities = params["capabilities"]
                 info = {"name": server, "version": "1"}
-                return {"protocolVersion": ERA, "capabilities": CAPABILITIES, "serverInfo": info}
+                return {"protocolVersion": ERA, "serverInfo": info, **introduction()}
             case "ping" | "resources/subscribe" | "resources/unsubscribe" | "puppet/custom":
                 return {}
             case "tools/list":
+                while (FOLDER / "hold").exists():
+                    time.sleep(0.02)
                 return {"tools": definitions()}
             case "tools/call":
                 function = TOOLS.get(params["name"], echo)
@@ -331,7 +343,7 @@ class Call:
             case "resources/read":
                 return {"contents": [{"uri": params["uri"], "text": f"read at {server}"}]}
             case "prompts/list":
-                return {"prompts": [{"name": name} for name in ITEMS]}
+                return {"prompts": [{"name": name} for name in (*ITEMS, *given("prompts").split())]}
             case "prompts/get":
                 content = text_block(f"{params['name']} at {server}")
                 return {"messages": [{"role": "user", "content": content}]}

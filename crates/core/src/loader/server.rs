@@ -13,7 +13,7 @@ use super::node::{Document, Node};
 use super::tool::trust;
 use crate::constraint::Constraint;
 use crate::policy::sandbox::Sandbox;
-use crate::policy::{Effect, Endpoint, Problem, Server, Setting, Tool};
+use crate::policy::{Effect, Endpoint, Problem, SYSTEM, SYSTEM_VARIABLES, Server, Setting, Tool};
 use crate::text::{is_name, quote, suggest};
 
 const PROFILES: &[(&str, &str)] = &[
@@ -208,7 +208,7 @@ fn endpoint(node: &Node, binder: Binder) -> Result<Endpoint, Problem> {
             let endpoint = Endpoint::Command {
                 command: command(&given, binder)?,
                 env: settings("env")?,
-                pass_env: node.each("pass_env", Node::string)?,
+                pass_env: node.each("pass_env", passed)?.concat(),
                 cwd: node.read("cwd", |item| binder.folder(item))?.unwrap_or(binder.base.into()),
                 sandbox: node
                     .read("sandbox", |item| Sandbox::of_server(item, binder).map(Arc::new))?,
@@ -266,7 +266,18 @@ pub(super) fn command(node: &Node, binder: Binder) -> Result<Vec<String>, Proble
     Ok(words)
 }
 
+fn passed(node: &Node) -> Result<Vec<String>, Problem> {
+    Ok(match node.str()? {
+        SYSTEM => SYSTEM_VARIABLES.iter().map(|name| name.to_string()).collect(),
+        name => vec![name.into()],
+    })
+}
+
 fn setting(node: &Node, binder: Binder) -> Result<Setting, Problem> {
+    if let Some(name) = node.get("pass") {
+        node.table(&["pass"])?;
+        return name.string().map(Setting::Passed);
+    }
     node.string().map(Setting::Literal).or_else(|_| secret(node, binder))
 }
 

@@ -13,6 +13,24 @@ use crate::constraint::Constraint;
 /// What an MCP server offers beside tools. A rule grants each as `server:feature`.
 pub const FEATURES: [&str; 4] = ["resources", "prompts", "sampling", "elicitation"];
 
+/// In `pass_env`, this stands for [`SYSTEM_VARIABLES`].
+pub const SYSTEM: &str = "@system";
+/// What programs take from the machine: the user, the locale, folders, the screen, proxies and
+/// certificates. None names code to load.
+#[rustfmt::skip]
+pub const SYSTEM_VARIABLES: &[&str] = &[
+    "HOME", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ", "USER",
+    "LANG", "LANGUAGE", "LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY",
+    "LC_NUMERIC", "LC_TIME",
+    "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME",
+    "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY",
+    "ALL_PROXY", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY",
+    "all_proxy", "https_proxy", "http_proxy", "no_proxy",
+    "AWS_CA_BUNDLE", "CURL_CA_BUNDLE", "DENO_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS",
+    "NODE_USE_SYSTEM_CA", "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE",
+    "UV_NATIVE_TLS",
+];
+
 #[derive(Debug)]
 pub struct Server {
     pub location: Location,
@@ -68,10 +86,12 @@ pub enum Endpoint {
     },
 }
 
-/// Text for an upstream. All but a literal are secrets.
+/// Text for an upstream. All but the first two are secrets.
 #[derive(Clone, Debug)]
 pub enum Setting {
     Literal(String),
+    /// From this variable, or empty.
+    Passed(String),
     Env(String),
     File(String),
     Command(Vec<String>),

@@ -63,7 +63,9 @@ fn variables(server: &Server, own: &Variables) -> Variables {
     let passed = passed.filter_map(|name| Some((name.to_owned(), own.get(name)?.clone())));
     let set = env.iter().filter_map(|(name, setting)| match setting {
         Setting::Literal(text) => Some((name.clone(), text.clone())),
-        Setting::Env(other) => Some((name.clone(), own.get(other)?.clone())),
+        Setting::Env(other) | Setting::Passed(other) => {
+            Some((name.clone(), own.get(other)?.clone()))
+        }
         _ => None,
     });
     passed.chain(set).collect()

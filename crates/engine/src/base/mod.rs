@@ -13,3 +13,4 @@ pub(crate) mod run_secrets;
 pub(crate) mod secrets;
 pub mod state;
 pub(crate) mod user;
+pub mod words;

@@ -13,13 +13,15 @@ use parking_lot::RwLock;
 use regex::Regex;
 use serde_json::{Value, json};
 
+use super::words;
 use crate::Error;
 
 /// Anything shorter would match ordinary text.
 pub const MIN_SECRET_BYTES: usize = 6;
 /// Nobody writes a longer one by chance.
 const MIN_UNMISTAKABLE_BYTES: usize = 16;
-const REDACTED: &str = "[redacted]";
+/// The groups are what [`Known::as_password`] matches around a word.
+const REDACTED: &str = "${label}${login}[redacted]${host}";
 const MAX_RECORDED_CHARS: usize = 4096;
 const MAX_RECORDED_BYTES: usize = 64 << 10;
 
@@ -27,14 +29,26 @@ pub struct Redactor {
     /// For a run's, the process's. That goes first, so that a secret which a user chose can't
     /// break up one of the operator's.
     common: Option<Arc<Self>>,
-    /// Each secret with how many hold it, and the pattern that matches them all.
-    known: RwLock<(BTreeMap<String, usize>, Option<Regex>)>,
+    known: RwLock<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// Each secret, with how many hold it.
+    secrets: BTreeMap<String, usize>,
+    /// Short secrets that are also in the name of a tool or an argument, so that agents know them.
+    named: BTreeSet<String>,
+    /// Values that were given as secrets, and are only settings.
+    settings: BTreeSet<String>,
+    anywhere: Option<Regex>,
+    /// For the secrets that are ordinary words: only after `password=` and the like, or in a URL.
+    as_password: Option<Regex>,
 }
 
 impl Redactor {
     pub(crate) fn new() -> Self {
-        let pattern = Some(fixed_regex(CREDENTIAL_PATTERN));
-        Self { common: None, known: RwLock::new((BTreeMap::new(), pattern)) }
+        let known = Known { anywhere: Some(fixed_regex(CREDENTIAL_PATTERN)), ..Known::default() };
+        Self { common: None, known: known.into() }
     }
 
     pub(crate) fn of_run(common: &Arc<Self>) -> Self {
@@ -42,28 +56,76 @@ impl Redactor {
     }
 
     pub fn learn(&self, secret: &str) -> Result<(), Error> {
-        let (secrets, pattern) = &mut *self.known.write();
-        if !secrets.contains_key(secret) {
-            *pattern = self.matching(secrets.keys().map(String::as_str).chain([secret]))?;
+        let known = &mut *self.known.write();
+        if !known.secrets.contains_key(secret) {
+            let all = known.secrets.keys().map(String::as_str).chain([secret]);
+            (known.anywhere, known.as_password) = self.matching(all, &known.named)?;
         }
-        *secrets.entry(secret.into()).or_default() += 1;
+        *known.secrets.entry(secret.into()).or_default() += 1;
         Ok(())
     }
 
     pub(crate) fn know_only<'a>(&self, all: impl Iterator<Item = &'a str>) -> Result<(), Error> {
         let secrets = BTreeMap::from_iter(all.map(|secret| (secret.to_owned(), 1)));
-        if self.known.read().0 != secrets {
-            let pattern = self.matching(secrets.keys().map(String::as_str))?;
-            *self.known.write() = (secrets, pattern);
+        if self.known.read().secrets != secrets {
+            let (anywhere, as_password) =
+                self.matching(secrets.keys().map(String::as_str), &BTreeSet::new())?;
+            *self.known.write() = Known { secrets, anywhere, as_password, ..Known::default() };
         }
         Ok(())
     }
 
     /// For a secret that was revoked, so that minted ones don't pile up.
     pub fn forget(&self, secret: &str) {
-        let secrets = &mut self.known.write().0;
+        let secrets = &mut self.known.write().secrets;
         secrets.entry(secret.into()).and_modify(|holders| *holders -= 1);
         secrets.retain(|_, holders| *holders > 0);
+    }
+
+    pub(crate) fn note_setting(&self, value: &str) {
+        self.known.write().settings.insert(value.into());
+    }
+
+    /// Agents see a name as it is and repeat it in calls, so any short secret of the operator's in
+    /// it is an ordinary word from now on.
+    pub(crate) fn note_name(&self, name: &str) {
+        let owner = self.common.as_deref().unwrap_or(self);
+        let found = owner.known.read().anywhere.as_ref().map(|pattern| {
+            let short = pattern.find_iter(name).filter(|it| it.len() < MIN_UNMISTAKABLE_BYTES);
+            Vec::from_iter(short.map(|it| it.as_str().to_owned()))
+        });
+        let Some(found) = found.filter(|found| !found.is_empty()) else { return };
+        let known = &mut *owner.known.write();
+        let before = known.named.len();
+        known.named.extend(found.into_iter().filter(|word| known.secrets.contains_key(word)));
+        if known.named.len() > before
+            && let Ok(both) = owner.matching(known.secrets.keys().map(String::as_str), &known.named)
+        {
+            (known.anywhere, known.as_password) = both;
+            tracing::warn!(
+                "a short secret is part of a name that a server lists, so it is redacted only \
+                 where it stands as a password; choose a longer one"
+            );
+        }
+    }
+
+    /// Redacts a part of a definition, where an ordinary word always stays. Says whether that
+    /// changed it.
+    pub(crate) fn definition(&self, value: &mut Value) -> bool {
+        let mut found = false;
+        for redactor in self.both() {
+            found |= redactor.known.read().anywhere.as_ref().is_some_and(|it| replace(it, value));
+        }
+        found
+    }
+
+    /// Takes out everything that was given as a secret, words and settings too.
+    pub(crate) fn blank_all(&self, value: &mut Value) {
+        let known = self.known.read();
+        let all = spellings(known.secrets.keys().chain(&known.settings).map(String::as_str));
+        if let Some(Ok(pattern)) = any_of(all.iter()).map(|choices| Regex::new(&choices)) {
+            replace(&pattern, value);
+        }
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -90,18 +152,20 @@ impl Redactor {
     /// Whether it holds a secret so short that it may be there as an ordinary word.
     pub fn finds_word(&self, value: &Value) -> bool {
         let mut found = false;
-        self.each_pattern(&mut |pattern| {
+        for redactor in self.both() {
+            let Known { anywhere, as_password, .. } = &*redactor.known.read();
             each_string(value, &mut |text| {
-                found |= pattern.find_iter(text).any(|it| it.len() < MIN_UNMISTAKABLE_BYTES);
+                let mut matches = anywhere.iter().flat_map(|pattern| pattern.find_iter(text));
+                found |= matches.any(|it| it.len() < MIN_UNMISTAKABLE_BYTES)
+                    || as_password.as_ref().is_some_and(|pattern| pattern.is_match(text));
             });
-        });
+        }
         found
     }
 
     /// Takes out only its own secrets. A run's, which a user may have chosen, can't hide who called
     /// what.
     pub fn event(&self, event: &mut Event) {
-        let Some(pattern) = &self.known.read().1 else { return };
         let names = match &event.details {
             _ if self.common.is_none() => Vec::new(),
             Details::Call(call) => vec![Some(call.tool.clone()), call.role.clone()],
@@ -110,7 +174,9 @@ impl Redactor {
             _ => Vec::new(),
         };
         let is_name = |text: &str| names.iter().flatten().any(|name| name == text);
-        event.edit_strings(&mut |text| redacted(pattern, text).filter(|_| !is_name(text)));
+        for pattern in self.known.read().patterns() {
+            event.edit_strings(&mut |text| redacted(pattern, text).filter(|_| !is_name(text)));
+        }
     }
 
     /// Redacts a value, and says whether that changed it.
@@ -141,29 +207,63 @@ impl Redactor {
         }
     }
 
+    fn both(&self) -> impl Iterator<Item = &Self> {
+        self.common.as_deref().into_iter().chain([self])
+    }
+
     fn each_pattern(&self, visit: &mut impl FnMut(&Regex)) {
-        for redactor in self.common.as_deref().into_iter().chain([self]) {
-            redactor.known.read().1.iter().for_each(&mut *visit);
+        for redactor in self.both() {
+            redactor.known.read().patterns().for_each(&mut *visit);
         }
     }
 
-    /// Matches each secret, also as it looks inside JSON text and, for `Bearer x`, without its
-    /// scheme.
-    fn matching<'a>(&self, secrets: impl Iterator<Item = &'a str>) -> Result<Option<Regex>, Error> {
-        let spellings = secrets.flat_map(|secret| {
-            let bare = secret.strip_prefix("Bearer ").unwrap_or(secret);
-            let in_json = Value::from(secret).to_string().trim_matches('"').to_owned();
-            [secret.into(), bare.into(), in_json]
-        });
-        let spellings: BTreeSet<String> =
-            spellings.filter(|text| text.len() >= MIN_SECRET_BYTES).collect();
-        // Backwards, so that a secret comes before any other that it starts with.
-        let choices = spellings.iter().rev().map(|text| regex::escape(text));
+    /// The patterns `anywhere` and `as_password`.
+    fn matching<'a>(
+        &self,
+        secrets: impl Iterator<Item = &'a str>,
+        named: &BTreeSet<String>,
+    ) -> Result<(Option<Regex>, Option<Regex>), Error> {
+        let all = spellings(secrets);
+        let is_word = |text: &&String| words::is_common(text) || named.contains(*text);
         let credential = self.common.is_none().then(|| CREDENTIAL_PATTERN.into());
-        let choices = Vec::from_iter(choices.chain(credential));
-        let pattern = (!choices.is_empty()).then(|| Regex::new(&choices.join("|"))).transpose();
-        pattern.map_err(|_| Error::setup("the secrets are too long to keep out of the record"))
+        let anywhere =
+            any_of(all.iter().filter(|text| !is_word(text))).into_iter().chain(credential);
+        let anywhere = anywhere.reduce(|secrets, credential| format!("{secrets}|{credential}"));
+        let as_password = any_of(all.iter().filter(is_word)).map(|words| {
+            let name = "(?i-u:pass(?:word|wd|phrase)?|pwd|secret|token|api[-_]?key)";
+            let label = format!(r#"{name}\\?["']? *[:=] *\\?["']?|Bearer "#);
+            let login = r"://[^\s:/@]*:";
+            format!(r"(?<label>{label})(?:{words})(?-u:\b)|(?<login>{login})(?:{words})(?<host>@)")
+        });
+        let compile = |pattern: Option<String>| {
+            let compiled = pattern.map(|pattern| Regex::new(&pattern)).transpose();
+            compiled.map_err(|_| Error::setup("the secrets are too long to keep out of the record"))
+        };
+        Ok((compile(anywhere)?, compile(as_password)?))
     }
+}
+
+impl Known {
+    /// In this order, so that a word can't break up a longer secret that starts with it.
+    fn patterns(&self) -> impl Iterator<Item = &Regex> {
+        self.anywhere.iter().chain(&self.as_password)
+    }
+}
+
+/// Each secret, also as it looks inside JSON text and, for `Bearer x`, without its scheme.
+fn spellings<'a>(secrets: impl Iterator<Item = &'a str>) -> BTreeSet<String> {
+    let spellings = secrets.flat_map(|secret| {
+        let bare = secret.strip_prefix("Bearer ").unwrap_or(secret);
+        let in_json = Value::from(secret).to_string().trim_matches('"').to_owned();
+        [secret.into(), bare.into(), in_json]
+    });
+    spellings.filter(|text: &String| text.len() >= MIN_SECRET_BYTES).collect()
+}
+
+/// Backwards, so that a secret comes before any other that it starts with.
+fn any_of<'a>(sorted: impl DoubleEndedIterator<Item = &'a String>) -> Option<String> {
+    let choices = Vec::from_iter(sorted.rev().map(|text| regex::escape(text)));
+    (!choices.is_empty()).then(|| choices.join("|"))
 }
 
 /// Takes out only what is shaped like one of the runtime's own credentials.
@@ -180,8 +280,5 @@ fn replace(pattern: &Regex, value: &mut Value) -> bool {
 
 /// None if there is nothing to take out.
 fn redacted(pattern: &Regex, text: &str) -> Option<String> {
-    match pattern.replace_all(text, REDACTED) {
-        Cow::Owned(redacted) => Some(redacted),
-        Cow::Borrowed(_) => None,
-    }
+    pattern.is_match(text).then(|| pattern.replace_all(text, REDACTED).into_owned())
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use leastwise_core::policy::Setting;
 
 use super::redact::Redactor;
+use super::words;
 
 const COMMAND_WAIT: Duration = Duration::from_secs(30);
 
@@ -26,6 +27,7 @@ impl Occasion {
     pub async fn resolve(&self, setting: &Setting, redactor: &Redactor) -> Result<String, String> {
         let text = match setting {
             Setting::Literal(text) => return Ok(text.clone()),
+            Setting::Passed(name) => return Ok(std::env::var(name).unwrap_or_default()),
             Setting::Env(name) => std::env::var(name)
                 .map_err(|_| format!("the environment variable {name} is not set"))?,
             Setting::File(path) => std::fs::read_to_string(path)
@@ -37,7 +39,10 @@ impl Occasion {
         if secret.is_empty() {
             return Err("one of its secrets is empty".into());
         }
-        redactor.learn(secret).map_err(|error| error.to_string())?;
+        match setting {
+            Setting::Env(name) if words::is_setting(name, secret) => redactor.note_setting(secret),
+            _ => redactor.learn(secret).map_err(|error| error.to_string())?,
+        }
         Ok(secret.into())
     }
 
@@ -86,4 +91,20 @@ pub fn http_client() -> reqwest::ClientBuilder {
     reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
+}
+
+/// For a remote MCP server. Most clients run on Node, and so also trust the certificates that this
+/// variable names.
+pub fn server_client() -> reqwest::ClientBuilder {
+    let Some(file) = std::env::var_os("NODE_EXTRA_CA_CERTS").filter(|file| !file.is_empty()) else {
+        return http_client();
+    };
+    let pem = std::fs::read(file).ok();
+    match pem.and_then(|pem| reqwest::Certificate::from_pem_bundle(&pem).ok()) {
+        Some(certificates) => http_client().tls_certs_merge(certificates),
+        None => {
+            tracing::warn!("NODE_EXTRA_CA_CERTS is ignored, since its file can't be read");
+            http_client()
+        }
+    }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
 use leastwise_core::calls::Call;
-use leastwise_core::policy::Server;
 use leastwise_core::policy::rule::server_of;
+use leastwise_core::policy::{FEATURES, Server};
 use leastwise_core::record::List;
-use leastwise_core::refusal::{Code, Refusal};
+use leastwise_core::refusal::Refusal;
 use leastwise_core::trust::{Marks, label};
 use serde_json::{Value, json};
 
@@ -16,26 +17,13 @@ use crate::agents::Agents;
 use crate::agents::Principal;
 use crate::base::policies::Policies;
 use crate::content::Content;
+pub use crate::upstream::Listing;
 use crate::upstream::{LIST_WAIT, Upstreams};
 
-/// A list that a server offers beside its tools.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Listing {
-    Resources,
-    Templates,
-    Prompts,
-}
+/// While no server is ready, a longer wait delays no other's tools.
+const LONE_WAIT: Duration = Duration::from_secs(20);
 
 impl Listing {
-    /// The method, the key of the list in its result, and the key that names an item.
-    pub fn wire(self) -> (&'static str, &'static str, &'static str) {
-        match self {
-            Self::Resources => ("resources/list", "resources", "uri"),
-            Self::Templates => ("resources/templates/list", "resourceTemplates", "uriTemplate"),
-            Self::Prompts => ("prompts/list", "prompts", "name"),
-        }
-    }
-
     fn feature(self) -> &'static str {
         if self == Self::Prompts { "prompts" } else { "resources" }
     }
@@ -106,13 +94,43 @@ impl Catalog {
         names.into_iter().filter(|tool| agent.may_try(tool)).collect()
     }
 
+    /// The instructions of each server of which an agent could use something, with its name.
+    pub async fn instructions(
+        &self,
+        principal: &Arc<Principal>,
+    ) -> Vec<(&String, &Server, String)> {
+        if self.agents.check_alive(principal).await.is_err() {
+            return Vec::new();
+        }
+        let each = self.servers_of(principal).into_iter().map(async |(name, server)| {
+            Some((name, server, self.upstreams.instructions(name, principal).await?))
+        });
+        let given = join_all(each).await.into_iter().flatten().filter(|it| !it.2.is_empty());
+        let (agent, tools) = (principal.agent(), self.tool_names(principal));
+        let is_usable = |name: &str| {
+            tools.iter().any(|tool| server_of(tool) == name)
+                || agent.may_try(&format!("{name}.*"))
+                || FEATURES.iter().any(|feature| agent.may_try(&format!("{name}:{feature}")))
+        };
+        given.filter(|(name, ..)| is_usable(name)).collect()
+    }
+
     /// The definitions of the tools that an agent could call, under the names that it sees. A
-    /// server that is down costs only its own tools.
+    /// server that is down or slow costs only its own tools, until it is ready.
     pub async fn tools(&self, principal: &Arc<Principal>) -> Vec<Value> {
+        match self.tools_within(principal, LIST_WAIT).await {
+            Some(tools) => tools,
+            None => self.tools_within(principal, LONE_WAIT).await.unwrap_or_default(),
+        }
+    }
+
+    /// `None` if no server has answered.
+    async fn tools_within(&self, principal: &Arc<Principal>, wait: Duration) -> Option<Vec<Value>> {
         let agent = &principal.agent();
         let lists = self.servers_of(principal).into_iter().map(async |(name, server)| {
-            let tools = self.upstreams.tools(name, principal).await.into_iter();
-            let visible = tools.filter(|(tool, _)| agent.may_try(&format!("{name}.{tool}")));
+            let tools = self.upstreams.list(name, principal, Listing::Tools, wait).await?;
+            let visible =
+                tools.into_iter().filter(|(tool, _)| agent.may_try(&format!("{name}.{tool}")));
             let shown = |(tool, definition): (String, Arc<Value>)| {
                 let mut definition = renamed(Value::clone(&definition), server, &tool);
                 // A client would reject a handle in place of the structured result that it was
@@ -125,9 +143,10 @@ impl Catalog {
                 }
                 definition
             };
-            visible.map(shown).collect::<Vec<_>>()
+            Some(visible.map(shown).collect::<Vec<_>>())
         });
-        join_all(lists).await.concat()
+        let lists = Vec::from_iter(join_all(lists).await.into_iter().flatten());
+        (!lists.is_empty()).then(|| lists.concat())
     }
 
     /// Whether an agent could come to hold a handle.
@@ -196,6 +215,12 @@ impl Catalog {
                         if listing == Listing::Prompts { renamed(item, server, &key) } else { item }
                     })
                     .collect();
+            for prompt in shown.iter().filter(|_| listing == Listing::Prompts) {
+                let arguments = prompt.get("arguments").and_then(Value::as_array);
+                let named = arguments.into_iter().flatten().chain([prompt]);
+                let names = named.filter_map(|it| it.get("name")?.as_str());
+                names.for_each(|name| principal.redactor().note_name(name));
+            }
             shown.iter_mut().for_each(|item| principal.redactor().value(item));
             if !server.feature.trusted && !shown.is_empty() {
                 let source = listing.call(name, "").tool;
@@ -230,7 +255,7 @@ impl Catalog {
                 for (name, server, offered) in self.offered(principal, listing).await {
                     let fits = |key: &str| match listing {
                         Listing::Prompts => shown.strip_prefix(&server.prefix) == Some(key),
-                        Listing::Resources => shown == key,
+                        Listing::Resources | Listing::Tools => shown == key,
                         Listing::Templates => {
                             shown.starts_with(key.split('{').next().unwrap_or(key))
                         }
@@ -261,24 +286,10 @@ impl Catalog {
         principal: &Arc<Principal>,
         listing: Listing,
     ) -> Vec<(&String, &Server, Vec<(String, Value)>)> {
-        let (method, list, key) = listing.wire();
         let lists = self.granting(principal, listing).into_iter().map(async |(name, server)| {
-            let fetch = async {
-                self.upstreams.connection(name, principal).await?.list(method, list).await
-            };
-            let late = |_| Err(Refusal::new(Code::UpstreamTimeout, "the list is late").into());
-            let items = tokio::time::timeout(LIST_WAIT, fetch)
-                .await
-                .unwrap_or_else(late)
-                .unwrap_or_default();
-            (
-                name,
-                server,
-                items
-                    .into_iter()
-                    .filter_map(|item| Some((item.get(key)?.as_str()?.to_owned(), item)))
-                    .collect(),
-            )
+            let items = self.upstreams.list(name, principal, listing, LIST_WAIT).await;
+            let owned = items.into_iter().flatten().map(|(key, item)| (key, Value::clone(&item)));
+            (name, server, owned.collect())
         });
         join_all(lists).await
     }

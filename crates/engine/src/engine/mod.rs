@@ -144,8 +144,8 @@ impl Engine {
     }
 
     /// Starts these servers, and stops them all again if one can't be used.
-    pub async fn check_upstreams(&self, servers: Vec<&str>) -> Result<(), Error> {
-        let checked = self.upstreams.check(&servers).await;
+    pub async fn check_upstreams(&self, servers: Vec<&str>, wait: Duration) -> Result<(), Error> {
+        let checked = self.upstreams.check(&servers, wait).await;
         if checked.is_err() {
             self.stop().await;
         }

@@ -13,7 +13,7 @@ use crate::base::policies;
 use crate::base::policies::Policies;
 use crate::monitor::webhook;
 use crate::sandboxes::Sandboxes;
-use crate::upstream::Upstreams;
+use crate::upstream::{LIST_WAIT, Upstreams};
 
 impl Engine {
     /// Whatever would have stopped a start leaves the old policy in force.
@@ -33,27 +33,24 @@ impl Engine {
         self.policies.replace(new.clone());
         self.upstreams.renew(&changed);
         *webhook_worker = deliveries;
-        self.upstreams.check(&[]).await
+        self.upstreams.check(&[], LIST_WAIT).await
     }
 
     /// Starts the new and the changed ones beside those that run, and stops them again.
     async fn try_servers(&self, new: &Arc<Policy>) -> Result<(), Error> {
         let policies = Policies::new(new.clone());
-        let trial = Upstreams::new(
+        let trial = Arc::new(Upstreams::new(
             &policies,
             &self.state,
             &self.agents,
             &Sandboxes::new(&policies, &self.state.keys),
             self.stopping.clone(),
-        );
+        ));
         let is_new = |(name, server): &(&String, &Server)| {
             !server.is_host() && launch_of(self.policy(), name) != launch_of(new, name)
         };
-        let checked = trial
-            .check(&Vec::from_iter(
-                new.servers.iter().filter(is_new).map(|(name, _)| name.as_str()),
-            ))
-            .await;
+        let names = new.servers.iter().filter(is_new).map(|(name, _)| name.as_str());
+        let checked = trial.check(&Vec::from_iter(names), LIST_WAIT).await;
         trial.stop().await;
         checked
     }

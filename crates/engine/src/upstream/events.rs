@@ -18,6 +18,8 @@ type Body = StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>;
 
 pub struct Events {
     lines: lines::Reader<Body>,
+    /// The name of the last event, or nothing if it had none.
+    pub kind: Vec<u8>,
     /// By which an older server lets the stream be taken up again, and how soon.
     pub last_id: Option<HeaderValue>,
     pub retry: Option<Duration>,
@@ -41,12 +43,13 @@ pub async fn whole(response: Response, limit: usize) -> io::Result<Line> {
 impl Events {
     pub fn new(response: Response) -> Self {
         let lines = lines::Reader::new(body(response), MAX_MESSAGE_BYTES);
-        Self { lines, last_id: None, retry: None }
+        Self { lines, kind: Vec::new(), last_id: None, retry: None }
     }
 
     /// The data of the next event that has any.
     pub async fn next(&mut self) -> Option<Line> {
         let mut data = Vec::new();
+        self.kind.clear();
         while let Some(line) = self.lines.line().await {
             let mut line = match line {
                 Line::Whole(line) => line,
@@ -57,6 +60,8 @@ impl Events {
             let field = |name| Some(line.strip_prefix(name)?.trim_ascii());
             if let Some(id) = field(b"id:".as_slice()) {
                 self.last_id = HeaderValue::from_bytes(id).ok().filter(|id| !id.is_empty());
+            } else if let Some(kind) = field(b"event:") {
+                self.kind = kind.into();
             } else if let Some(digits) = field(b"retry:") {
                 let milliseconds = String::from_utf8_lossy(digits).parse();
                 self.retry = milliseconds.map(Duration::from_millis).ok().or(self.retry);
@@ -65,6 +70,8 @@ impl Events {
                 if data.is_empty() { data = line } else { data.extend(line) }
             } else if line.trim_ascii().is_empty() && !data.trim_ascii().is_empty() {
                 break;
+            } else if line.trim_ascii().is_empty() {
+                self.kind.clear();
             }
             if data.len() > MAX_MESSAGE_BYTES {
                 return Some(Line::Oversized(lines::ends(&data)));

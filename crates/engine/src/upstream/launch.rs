@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use super::access::{Access, Resolver};
 use super::gate::ServerGate;
+use super::old_sse;
 use super::peer::{Link, Peer};
 use super::process::{Pipes, Program};
 use super::relay::Relay;
@@ -46,10 +47,39 @@ impl Launch<'_> {
         relay: impl Fn() -> Arc<Relay>,
         modern_first: bool,
     ) -> Result<Peer, StartError> {
-        match self.start(relay(), modern_first).await {
+        // By custom this path is for the old transport, and some such servers never answer a POST.
+        let url =
+            if let Endpoint::Http { url, .. } = &self.server.endpoint { Some(url) } else { None };
+        let looks_old = url.is_some_and(|url| url.path().trim_end_matches('/').ends_with("/sse"));
+        if looks_old && let Some(started) = self.start_old_sse(relay()).await {
+            return started;
+        }
+        let started = match self.start(relay(), modern_first).await {
             Err(StartError::Down(_)) => self.start(relay(), !modern_first).await,
             started => started,
+        };
+        match &started {
+            Err(StartError::Down(cause)) if !looks_old && is_wrong_transport(cause) => {
+                self.start_old_sse(relay()).await.unwrap_or(started)
+            }
+            _ => started,
         }
+    }
+
+    /// `None` if the server doesn't speak that transport.
+    async fn start_old_sse(&self, relay: Arc<Relay>) -> Option<Result<Peer, StartError>> {
+        let closing = self.closing.child_token();
+        let close_on_failure = closing.clone().drop_guard();
+        let link = match self.open(&relay, &closing).await {
+            Ok(Link::Http(remote)) => old_sse::open(remote, &relay, &closing).await?,
+            Ok(Link::Pipe(_)) => return None,
+            Err(cause) => return Some(Err(StartError::Setup(cause))),
+        };
+        let greeted = match link {
+            Ok(link) => Peer::new(link, &relay, close_on_failure.disarm()).greet(false).await,
+            Err(cause) => return Some(Err(StartError::Down(cause))),
+        };
+        Some(greeted.map_err(|failure| StartError::Down(failure.to_string())))
     }
 
     async fn start(&self, relay: Arc<Relay>, probes: bool) -> Result<Peer, StartError> {
@@ -68,6 +98,12 @@ impl Launch<'_> {
                 let mut variables: Vec<(String, String)> = passed
                     .filter_map(|name| Some((name.into(), std::env::var(name).ok()?)))
                     .collect();
+                // A proxy's address may hold a password.
+                let proxies = variables.iter().filter(|it| it.0.to_uppercase().ends_with("_PROXY"));
+                let addresses = proxies.filter_map(|(_, value)| url::Url::parse(value).ok());
+                for password in addresses.filter_map(|url| url.password().map(String::from)) {
+                    self.resolver.redactor.learn(&password).map_err(|error| error.to_string())?;
+                }
                 for (name, setting) in env {
                     variables.push((name.clone(), self.resolver.resolve(setting).await?));
                 }
@@ -82,7 +118,7 @@ impl Launch<'_> {
                 Ok(program.attach(pipes, relay, closing, self.tasks))
             }
             Endpoint::Http { url, bearer, headers } => {
-                let client = secrets::http_client().build();
+                let client = secrets::server_client().build();
                 let client = client.map_err(|error| format!("can't set up HTTP: {error}"))?;
                 let access = Access::new(self.resolver.clone(), bearer.clone(), headers.clone());
                 Ok(Remote::open(client, (url.clone(), access.await?), relay, closing, self.tasks))
@@ -113,6 +149,11 @@ impl Launch<'_> {
         let _proxy = sandbox.listeners.pop().map(|listener| egress::serve(listener, gate));
         Ok((Program::Confined { process: sandbox.process, _proxy }, sandbox.pipes))
     }
+}
+
+/// The statuses by which the protocol says to try the old transport.
+fn is_wrong_transport(cause: &str) -> bool {
+    [400, 404, 405].iter().any(|status| cause.contains(&format!("answered HTTP {status}")))
 }
 
 fn plain(

@@ -6,13 +6,17 @@ mod events;
 mod flight;
 mod forwarding;
 mod gate;
+mod instructions;
 mod launch;
+mod lists;
+mod old_sse;
 mod peer;
 mod per_run;
 mod pins;
 mod process;
 mod relay;
 mod remote;
+mod sameness;
 mod slot;
 
 use std::collections::HashMap;
@@ -43,15 +47,24 @@ use crate::sandboxes::Sandboxes;
 pub use connection::{Connection, Subscription};
 pub use flight::{Event, Flight};
 pub(crate) use forwarding::Completion;
+pub(crate) use instructions::pins_nothing;
 use launch::StartError;
+use lists::Listed;
+pub use lists::Listing;
 use per_run::RunSlots;
 pub use relay::{Change, Changed};
 use slot::ServerSlot;
 
 /// The most that one message from an upstream may weigh.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
-/// How long a list waits for one server before it goes on without it.
+/// How long a server may be at its start before a client is greeted without it, and before a list
+/// goes on without it. Many clients list only once, so the list waits longer.
+pub const GREETING_WAIT: Duration = Duration::from_secs(5);
 pub const LIST_WAIT: Duration = Duration::from_secs(10);
+/// How long a call waits for a start, if the server's `timeout` is shorter.
+const MIN_START_WAIT: Duration = Duration::from_secs(15);
+/// For a command that can do nothing without the server's tools.
+const SURVEY_WAIT: Duration = Duration::from_secs(180);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -143,9 +156,9 @@ impl Upstreams {
     }
 
     /// Starts these servers and pins their tools. A missing program or secret, or a clash of
-    /// names, is an error. A server that is only down is tried again when it is needed. One that
-    /// takes a run's secrets waits for a run.
-    pub async fn check(&self, servers: &[&str]) -> Result<(), Error> {
+    /// names, is an error. A server that is only down, or not ready after `wait`, is left to come
+    /// up in the background. One that takes a run's secrets waits for a run.
+    pub async fn check(self: &Arc<Self>, servers: &[&str], wait: Duration) -> Result<(), Error> {
         // Also those of servers that this process will never start: another could come across them.
         let settings =
             self.policies.current().servers.values().flat_map(|server| server.settings());
@@ -167,17 +180,9 @@ impl Upstreams {
             } else {
                 self.slot(name, None)
             };
-            let list = async {
-                self.refresh(&*slot.connect().await?, Duration::ZERO)
-                    .await
-                    .map_err(|refusal| StartError::Down(refusal.reason))
-            };
-            (
-                *name,
-                tokio::time::timeout(LIST_WAIT, list)
-                    .await
-                    .unwrap_or(Err(StartError::Down("it is slow to start".into()))),
-            )
+            let Listed { items, error, .. } = self.list_at(&slot, Listing::Tools, wait).await;
+            let names = items.map(|items| Vec::from_iter(items.iter().map(|it| it.0.clone())));
+            (*name, names.ok_or(error.unwrap_or(StartError::Down("it is slow to start".into()))))
         });
         let mut catalogs = Vec::new();
         for (name, listing) in join_all(listings).await {
@@ -200,12 +205,10 @@ impl Upstreams {
                 }
             }
         }
-        catalogs
-            .iter()
-            .for_each(|(name, catalog)| self.warn_of_missing_tools(name, catalog.names()));
+        catalogs.iter().for_each(|(name, tools)| self.warn_of_missing_tools(name, tools));
         let offered = catalogs
             .iter()
-            .flat_map(|(name, catalog)| catalog.names().iter().map(|tool| (*name, tool.as_str())));
+            .flat_map(|(name, tools)| tools.iter().map(|tool| (*name, tool.as_str())));
         Ok(check_clashes(self.policies.current(), offered)?)
     }
 
@@ -215,15 +218,41 @@ impl Upstreams {
         server: &str,
         principal: &Arc<Principal>,
     ) -> Result<Arc<Connection>, Refusal> {
-        let slot = match self.policies.current().servers.get(server) {
-            Some(known) if known.run_secrets().next().is_some() => {
-                self.slot_of_run(server, known, principal).await?
-            }
-            known => self.slot(server, known.is_some_and(|it| it.per_agent).then_some(principal)),
-        };
-        slot.connect().await.map_err(|(StartError::Setup(cause) | StartError::Down(cause))| {
-            self.unavailable(server, &principal.redactor().text(&cause))
-        })
+        let slot = self.slot_of(server, principal).await?;
+        let timeout = self.policies.current().servers.get(server).map(|known| known.timeout);
+        let wait = timeout.unwrap_or_default().max(MIN_START_WAIT);
+        let connected = tokio::time::timeout(wait, slot.connect()).await;
+        let late = |_| Err(StartError::Down("it is still starting".into()));
+        connected.unwrap_or_else(late).map_err(
+            |(StartError::Setup(cause) | StartError::Down(cause))| {
+                self.unavailable(server, &principal.redactor().text(&cause))
+            },
+        )
+    }
+
+    /// A server's usable tools, however slow it is.
+    pub async fn tools(
+        self: &Arc<Self>,
+        server: &str,
+        principal: &Arc<Principal>,
+    ) -> Vec<(String, Arc<Value>)> {
+        self.list(server, principal, Listing::Tools, SURVEY_WAIT).await.unwrap_or_default()
+    }
+
+    /// What a server offers, by name. If it is slow to answer, that is as last seen, and is `None`
+    /// if it is yet to answer at all. Clients are told when there is more.
+    pub(crate) async fn list(
+        self: &Arc<Self>,
+        server: &str,
+        principal: &Arc<Principal>,
+        listing: Listing,
+        wait: Duration,
+    ) -> Option<Vec<(String, Arc<Value>)>> {
+        let Ok(slot) = self.slot_of(server, principal).await else { return Some(Vec::new()) };
+        let Listed { items, is_late, .. } = self.list_at(&slot, listing, wait).await;
+        let items = items.or_else(|| (!is_late).then(Default::default))?;
+        let own = items.iter().filter(|it| listing != Listing::Tools || self.owns(server, &it.0));
+        Some(own.filter_map(|(name, item)| Some((name.clone(), item.clone()?))).collect())
     }
 
     pub fn changes(&self) -> broadcast::Receiver<Change> {
@@ -248,6 +277,19 @@ impl Upstreams {
         self.running.cancel();
         self.tasks.close();
         self.tasks.wait().await;
+    }
+
+    async fn slot_of(
+        &self,
+        server: &str,
+        principal: &Arc<Principal>,
+    ) -> Result<Arc<ServerSlot>, Refusal> {
+        Ok(match self.policies.current().servers.get(server) {
+            Some(known) if known.run_secrets().next().is_some() => {
+                self.slot_of_run(server, known, principal).await?
+            }
+            known => self.slot(server, known.is_some_and(|it| it.per_agent).then_some(principal)),
+        })
     }
 
     fn slot(&self, server: &str, owner: Option<&Arc<Principal>>) -> Arc<ServerSlot> {

@@ -9,8 +9,9 @@ use leastwise_core::text::{printable, quote};
 use leastwise_store::Mode;
 use serde_json::Value;
 
-use super::{Connection, Failure, LIST_WAIT, Upstreams};
-use crate::agents::Principal;
+use super::lists::Items;
+use super::sameness::{self, is_same};
+use super::{Connection, Failure, Upstreams};
 
 /// A server may change a tool without saying so. A call finds out after at most this long.
 const MAX_AGE: Duration = Duration::from_secs(60);
@@ -49,30 +50,6 @@ impl Upstreams {
         }
     }
 
-    /// A server's usable tools, listed afresh. If it is slow to answer, they are as last seen.
-    pub async fn tools(
-        &self,
-        server: &str,
-        principal: &Arc<Principal>,
-    ) -> Vec<(String, Arc<Value>)> {
-        let Ok(Ok(connection)) =
-            tokio::time::timeout(LIST_WAIT, self.connection(server, principal)).await
-        else {
-            return Vec::new();
-        };
-        let fresh =
-            tokio::time::timeout(LIST_WAIT, self.refresh(&connection, Duration::ZERO)).await;
-        let last = || connection.catalog.lock().clone().filter(|_| !connection.tools_changed());
-        let Some(catalog) = fresh.ok().and_then(Result::ok).or_else(last) else {
-            return Vec::new();
-        };
-        let usable = catalog
-            .names
-            .iter()
-            .filter_map(|name| Some((name.clone(), catalog.definitions.get(name)?.clone()?)));
-        usable.filter(|(name, _)| self.owns(server, name)).collect()
-    }
-
     /// Lists the tools, unless a listing began at most `max_age` before this was called.
     pub(super) async fn refresh(
         &self,
@@ -98,7 +75,9 @@ impl Upstreams {
         let catalog = Arc::new(
             self.pin(&connection.server, Instant::now(), self.fetch(connection).await?).await?,
         );
-        *connection.catalog.lock() = Some(catalog.clone());
+        if connection.catalog.lock().replace(catalog.clone()).is_none() {
+            self.pin_instructions(connection).await?;
+        }
         for name in &catalog.names {
             self.claim(&connection.server, name, catalog.definitions.get(name).cloned().flatten());
         }
@@ -115,11 +94,23 @@ impl Upstreams {
             }
             Ok(listed) => listed,
         };
+        self.redactor.note_name(&connection.server);
+        for definition in &listed {
+            sameness::each_name(definition, &mut |name| self.redactor.note_name(name));
+        }
         let named = listed.into_iter().filter_map(|mut definition| {
-            self.redactor.value(&mut definition);
-            // All runs share the pins, so one run's secret must neither be in one nor alter one.
-            if connection.peer.relay.redactor.take_out(&mut definition) {
-                tracing::warn!("the server {} lists a tool with a run's secret", connection.server);
+            sameness::each_prose(&mut definition, &mut |it| _ = self.redactor.definition(it));
+            // A name that was rewritten would be another tool's, or nobody's. And all runs share
+            // the pins, so one run's secret must neither be in one nor alter one.
+            let redactor = &connection.peer.relay.redactor;
+            if redactor.definition(&mut definition) {
+                let name = definition.get("name").and_then(Value::as_str).unwrap_or_default();
+                tracing::warn!(
+                    "the tool {} of the server {} is left out, since its definition holds a \
+                     secret; if that is only a setting, give it as a string or with `pass`",
+                    quote(name),
+                    connection.server
+                );
                 return None;
             }
             let has_schema = definition.get("inputSchema").is_some_and(Value::is_object);
@@ -139,7 +130,7 @@ impl Upstreams {
         listed: Instant,
         tools: Vec<(String, Value)>,
     ) -> Result<Catalog, Refusal> {
-        let server = server.to_owned();
+        let (server, redactor) = (server.to_owned(), self.redactor.clone());
         let work = move |tx: &mut leastwise_store::Tx| {
             let mut catalog = Catalog { listed, names: Vec::new(), definitions: HashMap::new() };
             for (name, definition) in tools {
@@ -148,8 +139,9 @@ impl Upstreams {
                 }
                 let mut canonical = definition.clone();
                 canonical.sort_all_objects();
+                let (tool, text) = (format!("{server}.{name}"), canonical.to_string());
                 let unchanged =
-                    tx.check_pin(&format!("{server}.{name}"), &canonical.to_string())?;
+                    tx.check_pin(&tool, &text, |stored| is_same(stored, &definition, &redactor))?;
                 catalog.definitions.insert(name.clone(), unchanged.then(|| Arc::new(definition)));
                 catalog.names.push(name);
             }
@@ -160,8 +152,8 @@ impl Upstreams {
 }
 
 impl Catalog {
-    pub fn names(&self) -> &[String] {
-        &self.names
+    pub(super) fn items(&self) -> Items {
+        Arc::new(self.names.iter().map(|name| (name.clone(), self.definition(name))).collect())
     }
 
     pub fn definition(&self, tool: &str) -> Option<Arc<Value>> {

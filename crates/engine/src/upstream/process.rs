@@ -20,11 +20,16 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 /// How long a server has to leave by itself once its input is closed.
 const EXIT_WAIT: Duration = Duration::from_secs(1);
 
+/// Its input closes when the gateway dies, by whatever signal. It then ends its process group as
+/// [`Program::stop`] would have.
+const WATCHER: &str =
+    "trap '' HUP INT TERM; read -r line; sleep 1; kill -s TERM 0; sleep 1; kill -s KILL 0";
+
 pub type Pipes = (ChildStdin, ChildStdout, ChildStderr);
 
 /// Dropping it kills the server.
 pub enum Program {
-    Plain(Child, Option<Pid>),
+    Plain { child: Child, group: Option<Pid>, _watcher: Option<Child> },
     Confined { process: leastwise_sandbox::Process, _proxy: Option<DropGuard> },
 }
 
@@ -36,7 +41,7 @@ impl Program {
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         Ok((
-            Self::Plain(child, group),
+            Self::Plain { child, group, _watcher: group.and_then(watch) },
             pipes.map(|((input, output), errors)| (input, output, errors)),
         ))
     }
@@ -76,14 +81,14 @@ impl Program {
 
     async fn wait(&mut self) {
         match self {
-            Self::Plain(child, _) => drop(child.wait().await),
+            Self::Plain { child, .. } => drop(child.wait().await),
             Self::Confined { process, .. } => _ = process.wait().await,
         }
     }
 
     async fn stop(&mut self) {
         if tokio::time::timeout(EXIT_WAIT, self.wait()).await.is_err()
-            && let Self::Plain(_, Some(group)) = *self
+            && let Self::Plain { group: Some(group), .. } = *self
         {
             let _ = kill_process_group(group, Signal::TERM);
             drop(tokio::time::timeout(EXIT_WAIT, self.wait()).await);
@@ -91,10 +96,24 @@ impl Program {
     }
 }
 
+/// The watcher joins the server's group, so that the group's id can't pass to strangers. It is a
+/// shell, since a program that embeds the library has no `leastwise` to run.
+fn watch(group: Pid) -> Option<Child> {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", WATCHER, "leastwise-watcher"]).current_dir("/");
+    shell.env_clear().env("PATH", "/usr/bin:/bin:/run/current-system/sw/bin");
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    let started = shell.process_group(group.as_raw_nonzero().get()).kill_on_drop(true).spawn();
+    let warn = |error: &io::Error| {
+        tracing::warn!("a server may outlive a crash of the gateway: can't start /bin/sh: {error}");
+    };
+    started.inspect_err(warn).ok()
+}
+
 /// Launchers such as `npx` leave the real server as a grandchild, so the whole group goes.
 impl Drop for Program {
     fn drop(&mut self) {
-        if let Self::Plain(_, Some(group)) = *self {
+        if let Self::Plain { group: Some(group), .. } = *self {
             let _ = kill_process_group(group, Signal::KILL);
         }
     }

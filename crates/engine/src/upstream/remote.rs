@@ -39,7 +39,7 @@ const PAUSES: [Duration; 3] =
 
 pub struct Remote {
     client: Client,
-    url: Mutex<Url>,
+    pub(super) url: Mutex<Url>,
     access: Access,
     relay: Arc<Relay>,
     closing: CancellationToken,
@@ -192,7 +192,10 @@ impl Remote {
         }
     }
 
-    async fn open_stream(&self, after: Option<HeaderValue>) -> Result<Events, Option<StatusCode>> {
+    pub(super) async fn open_stream(
+        &self,
+        after: Option<HeaderValue>,
+    ) -> Result<Events, Option<StatusCode>> {
         let mut headers = self.session_headers();
         headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
         headers.extend(after.map(|id| (HeaderName::from_static(mcp_headers::LAST_EVENT), id)));
@@ -248,7 +251,7 @@ impl Remote {
     }
 
     /// A status below 500 says that the request wasn't acted on.
-    async fn rejection(&self, response: Response, id: u64) -> Failure {
+    pub(super) async fn rejection(&self, response: Response, id: u64) -> Failure {
         let (status, headers) = (response.status(), response.headers().clone());
         let body = tokio::time::timeout(SHORT_WAIT, events::whole(response, MAX_ERROR_BYTES)).await;
         let body = match body {
@@ -284,7 +287,11 @@ impl Remote {
         .into()
     }
 
-    async fn post(&self, mut headers: HeaderMap, body: Bytes) -> Result<Response, Refusal> {
+    pub(super) async fn post(
+        &self,
+        mut headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response, Refusal> {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
         self.send(Method::POST, headers, Some(body)).await
@@ -346,7 +353,7 @@ impl Remote {
         Refusal { code: Code::UpstreamUnavailable, ..self.relay.failed(what) }
     }
 
-    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
+    pub(super) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
         tokio::spawn(self.closing.clone().run_until_cancelled_owned(work)).abort_handle()
     }
 

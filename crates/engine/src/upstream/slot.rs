@@ -1,17 +1,19 @@
 //! The place of one upstream connection, which is filled again when the server dies.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use leastwise_core::policy::Server;
 use leastwise_store::Store;
 use serde_json::{Map, Value, json};
-use tokio::sync::{Mutex, broadcast};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{Mutex, broadcast, watch};
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::access::Resolver;
 use super::launch::{Launch, StartError};
+use super::lists::{Listing, Progress};
 use super::relay::Relay;
 use super::{Change, Changed, Connection, Upstreams};
 use crate::agents::Principal;
@@ -23,11 +25,11 @@ use crate::sandboxes::Sandboxes;
 
 /// After a failed start, calls fail at once for this long.
 const BACKOFF: Duration = Duration::from_millis(500);
-/// A short `timeout` is meant for calls. Starting an interpreter can take longer.
-const MIN_START_WAIT: Duration = Duration::from_secs(15);
+/// A short `timeout` is meant for calls. A first start may have a package to download.
+const MIN_START_TIME: Duration = Duration::from_secs(120);
 
 pub struct ServerSlot {
-    server: String,
+    pub server: String,
     owner: Option<String>,
     access: Option<RunAccess>,
     /// What the owner may be asked for: sampling, elicitation, both or neither.
@@ -40,6 +42,12 @@ pub struct ServerSlot {
     closing: CancellationToken,
     tasks: TaskTracker,
     last: Arc<Mutex<Option<Attempt>>>,
+    /// The last connection, for those who won't wait while another starts.
+    latest: parking_lot::Mutex<Weak<Connection>>,
+    pub(super) lists: parking_lot::Mutex<HashMap<Listing, watch::Sender<Progress>>>,
+    /// Fires when it is closed or dropped. Calls on its connection outlast a drop.
+    pub over: CancellationToken,
+    _over_on_drop: DropGuard,
 }
 
 /// The run that a connection is for, and those of its secrets that the server takes.
@@ -64,6 +72,8 @@ impl ServerSlot {
         let granted = |feature: &&str| {
             owner.is_some_and(|owner| owner.agent().grant().names(&format!("{server}:{feature}")))
         };
+        let closing = upstreams.running.child_token();
+        let over = closing.child_token();
         Arc::new(Self {
             server: server.into(),
             owner: owner.map(|owner| owner.id.clone()),
@@ -74,14 +84,32 @@ impl ServerSlot {
             sandboxes: upstreams.sandboxes.clone(),
             store: upstreams.store.clone(),
             changes: upstreams.changes.clone(),
-            closing: upstreams.running.child_token(),
+            closing,
             tasks: upstreams.tasks.clone(),
             last: Arc::default(),
+            latest: Default::default(),
+            lists: Default::default(),
+            _over_on_drop: over.clone().drop_guard(),
+            over,
         })
     }
 
     pub fn close(&self) {
         self.closing.cancel();
+    }
+
+    /// The agent, or else the run, that has this server to itself.
+    pub fn holder(&self) -> Option<String> {
+        self.owner.clone().or_else(|| Some(self.access.as_ref()?.run.clone()))
+    }
+
+    /// For what the server says.
+    pub fn own_redactor(&self) -> &Arc<Redactor> {
+        self.access.as_ref().map_or(&self.redactor, |access| &access.redactor)
+    }
+
+    pub fn connected(&self) -> Option<Arc<Connection>> {
+        self.latest.lock().upgrade().filter(|connection| connection.is_open())
     }
 
     pub fn carries(&self, secrets: &Secrets) -> bool {
@@ -119,6 +147,7 @@ impl ServerSlot {
                     Attempt::Connected,
                 ));
             started.inspect(|connection| {
+                *slot.latest.lock() = Arc::downgrade(connection);
                 if is_again {
                     connection.peer.relay.announce(Changed::Restarted);
                 }
@@ -147,7 +176,7 @@ impl ServerSlot {
             tasks: &self.tasks,
         };
         let connect = launch.connect(|| self.relay(server), modern_first);
-        let peer = tokio::time::timeout(server.timeout.max(MIN_START_WAIT), connect).await;
+        let peer = tokio::time::timeout(server.timeout.max(MIN_START_TIME), connect).await;
         let peer = peer.map_err(|_| StartError::Down("it did not answer in time".into()))??;
         Ok(Connection::open(peer, server.timeout, &self.tasks))
     }
@@ -162,7 +191,7 @@ impl ServerSlot {
             server: self.server.clone(),
             owner: self.owner.clone(),
             run: self.access.as_ref().map(|access| access.run.clone()),
-            redactor: self.access.as_ref().map_or(&self.redactor, |it| &it.redactor).clone(),
+            redactor: self.own_redactor().clone(),
             capabilities: capabilities.into(),
             roots: roots.map(|roots| json!({ "roots": roots })),
             flights: Default::default(),

@@ -90,7 +90,8 @@ impl Runtime {
 
     pub(crate) async fn of(engine: Arc<Engine>) -> Result<Self, Error> {
         let upstreams = engine.policy().servers.iter().filter(|(_, server)| !server.is_host());
-        engine.check_upstreams(upstreams.map(|(name, _)| name.as_str()).collect()).await?;
+        let names = upstreams.map(|(name, _)| name.as_str()).collect();
+        engine.check_upstreams(names, leastwise_engine::upstream::LIST_WAIT).await?;
         Ok(Self(engine))
     }
 

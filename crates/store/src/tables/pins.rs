@@ -13,20 +13,23 @@ pub struct Pin {
 }
 
 impl Tx<'_> {
-    /// Pins a definition if the tool is new, and says whether it is the pinned one.
-    pub fn check_pin(&mut self, tool: &str, definition: &str) -> Result<bool> {
-        let unchanged =
-            match self.database.row("SELECT * FROM pins WHERE tool = ?", [tool], read)? {
-                None => {
-                    self.database
-                        .execute("INSERT INTO pins VALUES (?, ?, NULL)", [tool, definition])?;
-                    return Ok(true);
-                }
-                Some(pin) if pin.pinned == definition && pin.offered.is_none() => return Ok(true),
-                Some(pin) if pin.offered.as_deref() == Some(definition) => return Ok(false),
-                Some(pin) if pin.pinned == definition => true,
-                Some(_) => false,
-            };
+    /// Pins a definition if the tool is new, and says whether it is the pinned one. `is_same` says
+    /// whether a stored definition that is spelt otherwise means the same.
+    pub fn check_pin(
+        &mut self,
+        tool: &str,
+        definition: &str,
+        is_same: impl Fn(&str) -> bool,
+    ) -> Result<bool> {
+        let Some(pin) = self.pin(tool)? else {
+            self.database.execute("INSERT INTO pins VALUES (?, ?, NULL)", [tool, definition])?;
+            return Ok(true);
+        };
+        let is_same = |stored: &str| stored == definition || is_same(stored);
+        let unchanged = is_same(&pin.pinned);
+        if pin.offered.map_or(unchanged, |offered| !unchanged && is_same(&offered)) {
+            return Ok(unchanged);
+        }
         self.database.execute(
             "UPDATE pins SET offered = ? WHERE tool = ?",
             ((!unchanged).then_some(definition), tool),
@@ -49,6 +52,10 @@ impl Tx<'_> {
             self.append(event(&ids::fresh("pin"), pin))?;
         }
         Ok(!accepted.is_empty())
+    }
+
+    pub fn pin(&self, tool: &str) -> Result<Option<Pin>> {
+        self.database.row("SELECT * FROM pins WHERE tool = ?", [tool], read)
     }
 
     pub fn pins(&self) -> Result<Vec<Pin>> {

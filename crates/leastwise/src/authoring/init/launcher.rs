@@ -2,26 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
+use leastwise_core::policy::SYSTEM;
 use leastwise_engine::base::disk;
 
-const FOR_DOWNLOADS: [&str; 14] = [
-    "HTTPS_PROXY",
-    "HTTP_PROXY",
-    "NO_PROXY",
-    "https_proxy",
-    "http_proxy",
-    "no_proxy",
-    "SSL_CERT_FILE",
-    "NODE_EXTRA_CA_CERTS",
+/// Where version managers and clouds' tools keep their things. None holds a secret.
+#[rustfmt::skip]
+const FOR_TOOLS: &[&str] = &[
+    "ASDF_DATA_DIR", "ASDF_DIR", "AWS_CONFIG_FILE", "AWS_DEFAULT_REGION", "AWS_PROFILE",
+    "AWS_REGION", "CLOUDSDK_CONFIG", "DOTNET_ROOT", "JAVA_HOME", "KUBECONFIG", "MISE_DATA_DIR",
+    "NVM_DIR", "PLAYWRIGHT_BROWSERS_PATH", "PYENV_ROOT", "VOLTA_HOME",
+];
+const FOR_DOWNLOADS: [&str; 5] = [
     "NPM_CONFIG_REGISTRY",
     "npm_config_registry",
     "UV_DEFAULT_INDEX",
     "UV_INDEX_URL",
     "PIP_INDEX_URL",
-    "XDG_CACHE_HOME",
 ];
-const FOR_CONTAINERS: [&str; 5] =
-    ["DOCKER_HOST", "DOCKER_CONFIG", "DOCKER_CONTEXT", "CONTAINER_HOST", "XDG_RUNTIME_DIR"];
+const FOR_CONTAINERS: [&str; 4] =
+    ["DOCKER_HOST", "DOCKER_CONFIG", "DOCKER_CONTEXT", "CONTAINER_HOST"];
 
 #[derive(Default)]
 pub struct Launcher {
@@ -63,12 +62,12 @@ impl Launcher {
         Self { in_container, downloads, forwarded: Vec::new(), folders }
     }
 
-    /// Clients give a server `HOME`, where git and the launchers keep their settings and caches.
+    /// Of the environment that a client gives a server, the part that is known to be no secret.
     pub fn inherited(&self) -> impl Iterator<Item = &'static str> {
         let downloads = FOR_DOWNLOADS.into_iter().filter(|_| self.downloads);
         let containers = FOR_CONTAINERS.into_iter().filter(|_| self.in_container);
-        let set = downloads.chain(containers).filter(|name| std::env::var_os(name).is_some());
-        ["HOME"].into_iter().chain(set)
+        let all = downloads.chain(containers).chain(FOR_TOOLS.iter().copied());
+        [SYSTEM].into_iter().chain(all.filter(|name| std::env::var_os(name).is_some()))
     }
 }
 

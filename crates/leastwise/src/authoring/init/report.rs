@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use leastwise_core::text::quote;
 use leastwise_engine::base::redact::MIN_SECRET_BYTES;
+use leastwise_engine::base::words;
 
 use super::client::Config;
 use super::draft::Draft;
@@ -120,12 +121,24 @@ fn exposed_code(draft: &Draft, server: &Server) -> Option<String> {
 
 /// The gaps in how a server's values reach it.
 pub fn unredacted(server: &Server) -> Vec<String> {
+    let is_renamed = |name: &str| match &server.endpoint {
+        Endpoint::Command { env, .. } => {
+            env.iter().any(|(_, setting)| matches!(setting, Setting::Renamed(it) if it == name))
+        }
+        Endpoint::Url { .. } => false,
+    };
     let line = |(name, value): (&String, &String)| {
         let is_short = variables::expand(value).is_ok_and(|text| text.len() < MIN_SECRET_BYTES);
         match (server.secrets().any(|secret| secret == name), is_short) {
+            (true, false) if variables::expand(value).is_ok_and(|it| words::is_common(&it)) => {
+                Some(format!("{name} is a common word, so it is redacted only as a password."))
+            }
             (true, false) => None,
             (true, true) => {
                 Some(format!("{name} is under 6 bytes long, too short to be redacted."))
+            }
+            (false, _) if is_renamed(name) => {
+                Some(format!("{name} is given with `pass`, so it isn't redacted as a secret."))
             }
             (false, _) => {
                 Some(format!("{name} is in `pass_env`, so it isn't redacted as a secret."))

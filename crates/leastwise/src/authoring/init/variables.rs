@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use leastwise_core::policy::SYSTEM_VARIABLES;
 use leastwise_core::text::fixed_regex;
 use regex::{Captures, Regex};
 
@@ -93,7 +94,8 @@ pub fn expand(text: &str) -> Result<String, String> {
 pub struct Variables(BTreeMap<String, String>);
 
 impl Variables {
-    /// Takes exactly this name, unless another value has it or it would steer the gateway itself.
+    /// Takes exactly this name, unless another value has it, or it would steer the gateway itself
+    /// or reach every server.
     pub fn claim(&mut self, name: &str, value: &str) -> bool {
         static OWN: LazyLock<Regex> = LazyLock::new(|| {
             fixed_regex(r"(?i)^(PATH|HOME|TMPDIR|\w+_PROXY|(LD|XDG|OTEL|SSL|LEASTWISE)_\w*|\d.*)$")
@@ -101,6 +103,7 @@ impl Variables {
         let is_usable = !name.is_empty() && identifier(name).eq_ignore_ascii_case(name);
         is_usable
             && !OWN.is_match(name)
+            && !SYSTEM_VARIABLES.contains(&name)
             && self.0.entry(name.into()).or_insert_with(|| value.into()) == value
     }
 

@@ -3,6 +3,7 @@
 use std::io::{stderr, stdin, stdout};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Args;
 use leastwise_core::policy::{ParamType, Params, Policy};
@@ -12,6 +13,7 @@ use leastwise_engine::agents::Principal;
 use leastwise_engine::base::disk;
 use leastwise_engine::execution::Foreground;
 use leastwise_engine::team::Custody;
+use leastwise_engine::upstream::{GREETING_WAIT, LIST_WAIT};
 use rustix::process::{Signal, getpgrp};
 use rustix::termios::tcgetpgrp;
 use serde_json::{Value, json};
@@ -62,17 +64,13 @@ impl EntryArgs {
     }
 }
 
-async fn check_upstreams(engine: &Engine, principal: &Principal) -> Result<(), Error> {
-    engine
-        .check_upstreams(
-            engine
-                .catalog
-                .servers_of(principal)
-                .into_iter()
-                .map(|(name, _)| name.as_str())
-                .collect(),
-        )
-        .await
+async fn check_upstreams(
+    engine: &Engine,
+    principal: &Principal,
+    wait: Duration,
+) -> Result<(), Error> {
+    let servers = engine.catalog.servers_of(principal).into_iter();
+    engine.check_upstreams(servers.map(|(name, _)| name.as_str()).collect(), wait).await
 }
 
 #[derive(Args)]
@@ -100,7 +98,7 @@ impl Mcp {
         }
         let serve = async {
             engine.spawner.join_midway(&principal).await?;
-            check_upstreams(&engine, &principal).await?;
+            check_upstreams(&engine, &principal, GREETING_WAIT).await?;
             mcp::stdio::serve(&engine, &principal, self.client.map(ClientName::name)).await;
             Ok::<_, Error>(())
         };
@@ -181,7 +179,7 @@ impl Run {
             return Err(Error::setup("name a program after `--`, or give the role a `command`"));
         }
         let principal = engine.spawner.begin_run(&new, None, Custody::Sandbox).await?.principal;
-        check_upstreams(engine, &principal).await?;
+        check_upstreams(engine, &principal, LIST_WAIT).await?;
         let foreground =
             Foreground { command: self.command, cwd: disk::resolve(Path::new("."))?.into() };
         let ending = engine.execution.launch(&principal, Some(foreground)).await?.await;

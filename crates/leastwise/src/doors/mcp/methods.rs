@@ -36,7 +36,15 @@ impl Gateway {
     }
 
     async fn instructions(&self) -> String {
-        label::PROMPT.into()
+        let mut all = String::from(label::PROMPT);
+        for (name, server, text) in self.engine.catalog.instructions(&self.principal).await {
+            let prefix = match server.prefix.as_str() {
+                "" => String::new(),
+                prefix => format!(", whose tools' names here start with `{prefix}`"),
+            };
+            all += &format!("\n\n## From the server `{name}`{prefix}\n\n{text}");
+        }
+        all
     }
 
     pub(super) async fn list_tools(

@@ -73,6 +73,8 @@ impl Installer for Opencode {
 fn to_common_form(entry: &mut Value) {
     let Some(entry) = entry.as_object_mut() else { return };
     entry.remove("type");
+    // It is also the wait for a list of tools, so a short one isn't meant for calls.
+    entry.retain(|key, it| key != "timeout" || it.as_u64().is_some_and(|it| it > 60_000));
     if let Some(env) = entry.remove("environment") {
         entry.insert("env".into(), env);
     }

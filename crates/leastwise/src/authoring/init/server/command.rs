@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use leastwise_core::text::fixed_regex;
-use leastwise_engine::base::disk;
+use leastwise_engine::base::{disk, words::is_setting as names_setting};
 use regex::Regex;
 use serde_json::Value;
 
@@ -98,7 +98,7 @@ impl Reader<'_> {
                 && value.split(':').any(|part| Path::new(part).exists());
         let is_literal = !value.contains("${");
         let is_switch = ["", "true", "false"].contains(&value.trim());
-        if is_literal && (is_path || is_switch) {
+        if is_literal && (is_path || is_switch || is_plain(name, value)) {
             return Setting::Plain(value.into());
         }
         let is_secret = is_secret_name(name) || is_secret_text(value);
@@ -107,11 +107,14 @@ impl Reader<'_> {
         }
         // An empty secret would stop the gateway, and this one is optional.
         let may_be_empty = value.ends_with(":-}");
-        if (!is_secret || may_be_empty) && self.shared.claim(name, value) {
+        if is_secret && !may_be_empty {
+            return Setting::Secret(self.variable(name, value));
+        }
+        if self.shared.claim(name, value) {
             self.own.insert(name.into(), value.into());
             return Setting::Passed;
         }
-        Setting::Secret(self.variable(name, value))
+        Setting::Renamed(self.variable(name, value))
     }
 
     /// A policy's `command` takes no variables, so where it needs one, a shell fills it in. Returns
@@ -160,7 +163,10 @@ impl Reader<'_> {
                 || launcher.folders.iter().any(|folder| word.contains(folder))
                     && launcher.in_container
                     && !is_secret_name(label);
-            if is_path || is_literal && !is_secret && (!is_doubtful || is_setting(value)) {
+            if is_path
+                || is_plain(label, value)
+                || is_literal && !is_secret && (!is_doubtful || is_setting(value))
+            {
                 hidden.push(None);
                 continue;
             }
@@ -204,6 +210,11 @@ fn anchored(env: &Env, given: &[(String, String)], cwd: &Path) -> Env {
         (name.clone(), path(name, setting).map_or_else(|| setting.clone(), Setting::Plain))
     });
     each.collect()
+}
+
+/// Whether something with a secret's name is only a setting.
+fn is_plain(name: &str, value: &str) -> bool {
+    is_secret_name(name) && names_setting(name, value) && !holds_secret(value)
 }
 
 fn is_secret_option(word: &str) -> bool {

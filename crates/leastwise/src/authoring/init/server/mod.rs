@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use leastwise_core::json::as_text;
 use leastwise_core::text::quote;
+use leastwise_engine::base::words;
 use serde_json::{Map, Value};
 
 use super::client::is_gateway;
@@ -19,7 +20,7 @@ use super::{key, list, string, unique, variables};
 
 /// The keys of an entry that a policy carries over, or that restrict nothing. Any other may be a
 /// restriction that the gateway would lift.
-const UNDERSTOOD: [&str; 25] = [
+const UNDERSTOOD: &[&str] = &[
     "type",
     "transport",
     "transportType",
@@ -37,6 +38,8 @@ const UNDERSTOOD: [&str; 25] = [
     "version",
     "dev",
     "timeout",
+    "tool_timeout_sec",
+    "startup_timeout_sec",
     "alwaysLoad",
     "autoApprove",
     "alwaysAllow",
@@ -46,7 +49,8 @@ const UNDERSTOOD: [&str; 25] = [
     "comment",
     "//",
 ];
-const TRANSPORTS: [&str; 5] = ["stdio", "local", "http", "streamable-http", "streamableHttp"];
+const TRANSPORTS: [&str; 6] =
+    ["stdio", "local", "sse", "http", "streamable-http", "streamableHttp"];
 
 pub struct Server {
     /// In the client's file.
@@ -59,6 +63,15 @@ pub struct Server {
     pub launcher: Launcher,
     pub limits: Limits,
     pub start: Start,
+    pub timeout: Option<Timeout>,
+}
+
+/// How long the client lets a call take.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timeout {
+    pub seconds: u64,
+    /// In the client's own unit.
+    pub written: u64,
 }
 
 /// What is known of where a server on stdio starts, and of where its code lies.
@@ -103,6 +116,8 @@ pub enum Setting {
     /// In the gateway's variable of the same name. It may be a secret, so it stays out of the
     /// policy, or a common word, which redaction would cut out of every file that is read.
     Passed,
+    /// The same, in this variable, since its own name is taken.
+    Renamed(String),
 }
 
 /// A server that stays as it is in the client's file.
@@ -173,6 +188,10 @@ impl Server {
                 Setting::Plain(text) => string(text),
                 Setting::Secret(variable) => secret(variable),
                 Setting::Passed => string(&passed(name)?),
+                Setting::Renamed(variable) => match passed(variable) {
+                    Some(text) => string(&text),
+                    None => format!("{{ pass = {} }}", string(variable)),
+                },
             };
             Some(format!("{table}.{} = {value}", key(name)))
         };
@@ -198,6 +217,7 @@ impl Server {
                 lines.extend(headers.iter().filter_map(|setting| line("headers", setting)));
             }
         }
+        lines.extend(self.timeout.map(|timeout| format!("timeout = \"{}s\"", timeout.seconds)));
         lines.join("\n") + "\n"
     }
 
@@ -212,6 +232,19 @@ impl Server {
             _ => None,
         });
         names.chain(bearer)
+    }
+}
+
+impl Timeout {
+    /// Most clients count milliseconds. Those that count seconds stop at an hour.
+    fn of(entry: &Value) -> Option<Self> {
+        const YEAR: u64 = 365 * 86_400;
+        let number = |key| Some(entry.get(key)?.as_f64()?.ceil() as u64).filter(|it| *it > 0);
+        let (seconds, written) = match (number("tool_timeout_sec"), number("timeout")) {
+            (Some(seconds), _) | (None, Some(seconds @ ..=3600)) => (seconds, seconds),
+            (None, milliseconds) => (milliseconds?.div_ceil(1000), milliseconds?),
+        };
+        Some(Self { seconds: seconds.min(YEAR), written })
     }
 }
 
@@ -242,12 +275,9 @@ fn check_keys(entry: &Value) -> Result<(), String> {
                 if !TRANSPORTS.iter().any(|t| value == t) =>
             {
                 let kind = value.as_str().map_or("not a name".into(), quote);
-                return Err(format!(
-                    "its {key} is {kind}, and Leastwise needs stdio or Streamable HTTP"
-                ));
+                return Err(format!("its {key} is {kind}, and Leastwise needs stdio, HTTP or SSE"));
             }
-            (key, _)
-                if [&UNDERSTOOD[..], &limits::ONLY, &limits::NEVER].concat().contains(&key) => {}
+            (key, _) if [UNDERSTOOD, &limits::ONLY, &limits::NEVER].concat().contains(&key) => {}
             (key, _) => {
                 let key = quote(key);
                 return Err(format!(
@@ -279,7 +309,8 @@ impl Reader<'_> {
             (None, None) => return Err("it has neither a `command` nor a `url`".into()),
         };
         let (title, name, variables) = (title.into(), self.name, self.own);
-        Ok(Server { title, name, endpoint, variables, launcher, limits, start })
+        let timeout = Timeout::of(entry);
+        Ok(Server { title, name, endpoint, variables, launcher, limits, start, timeout })
     }
 
     fn remote(&mut self, written: &str, entry: &Value) -> Result<Endpoint, String> {
@@ -311,7 +342,8 @@ impl Reader<'_> {
             let lower = name.to_ascii_lowercase();
             let is_plain = ["accept", "content-type", "user-agent", "x-mcp-toolsets"]
                 .contains(&lower.as_str())
-                || is_setting(&value) && !is_secret_name(&name);
+                || is_setting(&value) && !is_secret_name(&name)
+                || words::is_setting(&name, &value) && !holds_secret(&value);
             match value.strip_prefix("Bearer ").filter(|_| lower == "authorization") {
                 Some(token) => bearer = Some(self.variable(&self.named("token"), token)),
                 None if value.is_empty() || is_plain && !value.contains("${") => {

@@ -146,6 +146,13 @@ impl Init {
         };
         if self.wrap {
             wrap(locations, &config, &role, &sorted.guarded)?;
+            if sorted
+                .guarded
+                .iter()
+                .any(|it| matches!(it.endpoint, server::Endpoint::Command { .. }))
+            {
+                say("A server inherits only PATH and the variables in its `pass_env`.")?;
+            }
             sorted.gaps.extend(report::lapsing(&restrictions, &sorted.guarded));
         } else if let names @ [_, ..] = &report::variables_to_set(sorted.guarded.iter())[..] {
             let how = if self.is_team() { "Set them for Leastwise" } else { "--wrap sets them" };
@@ -394,7 +401,13 @@ fn wrap(
     let (policy, state) = (disk::resolve(&locations.policy)?, locations.folder()?);
     let env = servers.iter().flat_map(|server| &server.variables);
     let env = env.map(|(name, value)| (name.clone(), value.as_str().into())).collect();
-    let entry = wrap::entry(config, [&policy, &state.to_string_lossy(), role], env)?;
+    let mut entry = wrap::entry(config, [&policy, &state.to_string_lossy(), role], env)?;
+    // The client now times every call by this entry. A short time would hold for all the servers.
+    let longest = servers.iter().filter_map(|server| server.timeout).max();
+    if let Some((entry, longest)) = entry.as_object_mut().zip(longest.filter(|it| it.seconds > 60))
+    {
+        entry.insert("timeout".into(), longest.written.into());
+    }
     let moved: Vec<String> = servers.iter().map(|server| server.title.clone()).collect();
     let names = Vec::from_iter(moved.iter().map(|name| quote(name))).join(", ");
     // So that `approve --watch` can be started before the client is.
