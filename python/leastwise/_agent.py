@@ -170,7 +170,7 @@ class Agent:
         except Denied as denied:
             if denied.code != "malformed":
                 raise
-            # It was turned away unread, for its depth or for keys that differ only in case.
+            # It was turned away unread, for its depth, its number of values or a reserved key.
             answer = self._ask("POST", path, {key: json.dumps(outcome, ensure_ascii=False)})
         return _labelled(answer, key)
 

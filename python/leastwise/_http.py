@@ -1,7 +1,6 @@
 """Requests to one runtime, over kept connections that threads share and a fork doesn't."""
 
 import http.client
-import json
 import os
 import re
 import select
@@ -15,7 +14,7 @@ from urllib.parse import urlsplit
 from . import _threads
 from ._errors import Error, Unavailable, from_problem
 from ._key import Key
-from ._values import encode
+from ._values import decode, encode
 
 CONNECT_SECONDS = 10
 MAX_IDLE = 32
@@ -102,7 +101,7 @@ class Pool:
             why = error if isinstance(error, OSError) else type(error).__name__
             raise Unavailable("unreachable", f"no answer from {self.url}: {why}") from None
         try:
-            answer = None if status == 204 else json.loads(data)
+            answer = None if status == 204 else decode(data)
             if 200 <= status < 300:
                 return answer
             refusal = from_problem(status, answer or {})

@@ -1,6 +1,7 @@
 """The values that the runtime answers with, and their JSON forms."""
 
 import dataclasses
+import decimal
 import json
 import os
 from collections.abc import Mapping
@@ -156,6 +157,21 @@ _lenient = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_plain_
 def encode(value: object) -> bytes:
     # A lone surrogate has no UTF-8 form, and the runtime takes no other.
     return _strict.encode(value).encode(errors="replace")
+
+
+def decode(data: bytes) -> Any:
+    try:
+        return json.loads(data)
+    except ValueError:
+        return json.loads(data, parse_int=_integer)
+
+
+def _integer(digits: str) -> int | decimal.Decimal:
+    try:
+        return int(digits)
+    except ValueError:
+        # Python makes no `int` of more than 4,300 digits.
+        return decimal.Decimal(digits)
 
 
 def as_json(outcome: object) -> Any:

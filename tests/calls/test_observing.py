@@ -193,7 +193,7 @@ def test_revocation_the_sandbox_and_malformed_calls_still_hold(observing):
         ("sandbox:egress", {"host": "localhost", "port": 1}, "not_allowed"),
         ("leastwise.memory_write", {"key": "k", "value": 1}, "not_allowed"),
         ("filesystem:sampling", {}, "not_allowed"),
-        ("filesystem.read_text_file", {"path": "relative"}, "bad_argument"),
+        ("filesystem.read_text_file", {"path": 7}, "bad_argument"),
         ("app.new", {"text": {"$handle": "h_none"}}, "unknown_handle"),
     ]
     for tool, args, why in calls:

@@ -196,7 +196,8 @@ def test_what_is_forwarded_is_the_value_that_was_validated(lead, mailer):
         headers = {"Content-Type": "application/json"}
         return lead.request("POST", "/v1/messages", headers, content=text)
 
-    for twice in ("commit", "Commit", r"\u0063ommit"):
+    assert code(send_raw('{"Commit": {"run": "this"}, "commit": "abc"}')) == "bad_body"
+    for twice in ("commit", r"\u0063ommit"):
         assert code(send_raw(f'{{"{twice}": {{"run": "this"}}, "commit": "abc"}}')) == "malformed"
     letter = send_raw(r'{ "\u0063ommit" :  "\u0061bc" }').json()
     assert inbox(mailer) == [letter]

@@ -126,12 +126,15 @@ def test_a_link_made_after_the_run_opened_leads_nowhere(app, confine, tmp_path):
     assert "classified" not in read(agent, app / "a/x")
 
 
-def test_a_relative_path_is_denied_with_the_reason(app, confine, unprotected):
+def test_a_relative_path_is_checked_where_the_server_would_look(app, confine, unprotected):
     agent = confine(app)
-    for path in ["x", "./x", "app/../x", "~/x", "", f" {app}/x", f"file://{app}/x"]:
-        answer = agent.call("filesystem.read_text_file", path=path)
-        assert answer["decision"] == "deny"
-        assert "absolute" in answer["message"]
+    (app / "a/y").write_text("permitted")
+    for path in ["app/a/y", "./app/inner/y", "outside/../app/a/y"]:
+        assert "permitted" in unprotected.call("read_text_file", path=path).text
+        assert "permitted" in read(agent, path), path
+    for path in ["x", "./x", "app/../x", "app/door/x", "~/x", "", f" {app}/x", f"file://{app}/x"]:
+        assert outcome(agent, "filesystem.read_text_file", path=path) == "constraint", path
+    assert write(agent, "C:\\app") == "bad_argument"
     assert "classified" in unprotected.call("read_text_file", path="x").text
 
 

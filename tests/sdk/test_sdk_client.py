@@ -161,7 +161,7 @@ class Point:
 
 @pytest.mark.parametrize(
     ("returned", "shown"),
-    [(Point(1), "{'x': 1}"), (float("nan"), "nan"), ({"a": 1, "A": 2}, '"A": 2'), ("\ud800", "?")],
+    [(Point(1), "{'x': 1}"), (float("nan"), "nan"), ({"a": 1, "A": 2}, "'A': 2"), ("\ud800", "?")],
     ids=["dataclass", "nan", "keys that differ in case", "lone surrogate"],
 )
 def test_a_result_that_json_cannot_carry_still_arrives(agent, returned, shown):

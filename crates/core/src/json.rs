@@ -11,26 +11,83 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use crate::text::quote;
+use crate::{number, raw};
 
 /// How deeply a request may nest.
 pub const MAX_DEPTH: usize = 64;
 /// How many values a request may hold. Each costs far more in memory than on the wire.
 pub const MAX_VALUES: usize = 250_000;
-/// `serde_json` hands over a number that isn't a small integer as an object with this key.
-const NUMBER: &str = "$serde_json::private::Number";
 
-/// Parses a request, refusing what two parsers could read differently: a key that appears twice,
-/// or twice but for letter case.
+#[derive(Clone, Copy)]
+struct Limits {
+    depth: usize,
+    values: usize,
+}
+
+const REQUEST: Limits = Limits { depth: MAX_DEPTH, values: MAX_VALUES };
+/// No rule judges a result, and a table can be long. It must still read back from the store.
+const RESULT: Limits = Limits { depth: 100, values: 2_000_000 };
+
+/// Parses what two parsers can't read differently: no key appears twice, and the outermost
+/// object's don't even but for letter case.
 pub fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
-    let mut parser = serde_json::Deserializer::from_slice(bytes);
-    let value = Strict { depth: 0, seen: &mut 0 }.deserialize(&mut parser)?;
+    let value = read(text(bytes)?, REQUEST)?;
+    value.as_object().map_or(Ok(()), check_case)?;
+    Ok(value)
+}
+
+/// As [`parse`], but half a surrogate pair becomes U+FFFD, since a model can cut text anywhere.
+pub fn parse_request(bytes: &[u8]) -> Result<Value, serde_json::Error> {
+    parse(raw::mend(text(bytes)?).as_bytes())
+}
+
+/// Parses a tool's result, or what carries one.
+pub fn parse_result(bytes: &[u8]) -> Result<Value, serde_json::Error> {
+    read(&raw::mend(text(bytes)?), RESULT)
+}
+
+/// A request's limits, for a value that was built in memory.
+pub fn reparse(value: Value) -> Result<Value, serde_json::Error> {
+    fn check(value: &Value, mut strict: Strict) -> Result<(), serde_json::Error> {
+        strict.count::<serde_json::Error>()?;
+        match value {
+            Value::Array(items) => items.iter().try_for_each(|item| check(item, strict.inner())),
+            Value::Object(map) => {
+                if let Some(key) = raw::RESERVED.iter().find(|key| map.contains_key(**key)) {
+                    return Err(reserved(key));
+                }
+                map.values().try_for_each(|item| check(item, strict.inner()))
+            }
+            _ => Ok(()),
+        }
+    }
+    check(&value, Strict { limits: REQUEST, depth: 0, seen: &mut 0 }).map(|()| value)
+}
+
+/// Refuses keys that differ only in letter case.
+pub fn check_case(object: &Map<String, Value>) -> Result<(), serde_json::Error> {
+    let mut folded = HashSet::new();
+    object.keys().find(|key| !folded.insert(fold_case(key))).map_or(Ok(()), |key| {
+        Err(Error::custom(format!("duplicate key {} (letter case aside)", quote(key))))
+    })
+}
+
+fn text(bytes: &[u8]) -> Result<&str, serde_json::Error> {
+    str::from_utf8(bytes).map_err(|_| Error::custom("it is not valid unicode in UTF-8"))
+}
+
+fn read(text: &str, limits: Limits) -> Result<Value, serde_json::Error> {
+    if let Some(key) = raw::reserved_key(text) {
+        return Err(reserved(key));
+    }
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let value = Strict { limits, depth: 0, seen: &mut 0 }.deserialize(&mut parser)?;
     parser.end()?;
     Ok(value)
 }
 
-/// The same checks as [`parse`], for a value that was built in memory.
-pub fn reparse(value: Value) -> Result<Value, serde_json::Error> {
-    Strict { depth: 0, seen: &mut 0 }.deserialize(value)
+fn reserved(key: &str) -> serde_json::Error {
+    Error::custom(format!("the key {} is reserved", quote(key)))
 }
 
 /// Reads a struct from an object alone, where `serde` would also take a list of its members.
@@ -43,8 +100,9 @@ pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     URL_SAFE_NO_PAD.encode(Sha256::digest(bytes))
 }
 
-/// The digest of a value, whatever order its keys came in.
+/// The digest of a value, whatever order its keys came in, and however its fractions were spelt.
 pub fn digest_value(mut value: Value) -> String {
+    number::replace(&mut value, &number::canonical);
     value.sort_all_objects();
     digest(value.to_string())
 }
@@ -52,6 +110,11 @@ pub fn digest_value(mut value: Value) -> String {
 /// A string as it is, and anything else as JSON.
 pub fn as_text(value: &Value) -> Cow<'_, str> {
     value.as_str().map_or_else(|| value.to_string().into(), Cow::Borrowed)
+}
+
+/// As [`as_text`], with one spelling for a number, so that it can be compared.
+pub fn as_name(value: &Value) -> Cow<'_, str> {
+    value.as_number().map_or_else(|| as_text(value), |it| number::canonical(it).to_string().into())
 }
 
 /// Visits every string value, at any depth.
@@ -92,27 +155,34 @@ pub fn edit_strings(value: &mut Value, edit: &mut impl FnMut(&str) -> Option<Str
 }
 
 struct Strict<'a> {
+    limits: Limits,
     depth: usize,
     seen: &'a mut usize,
 }
 
 impl Strict<'_> {
     fn inner(&mut self) -> Strict<'_> {
-        Strict { depth: self.depth + 1, seen: self.seen }
+        Strict { limits: self.limits, depth: self.depth + 1, seen: self.seen }
+    }
+
+    fn count<E: Error>(&mut self) -> Result<(), E> {
+        let Limits { depth, values } = self.limits;
+        *self.seen += 1;
+        if self.depth > depth {
+            return Err(E::custom(format!("nested deeper than {depth} levels")));
+        }
+        if *self.seen > values {
+            return Err(E::custom(format!("more than {values} values")));
+        }
+        Ok(())
     }
 }
 
 impl<'de> DeserializeSeed<'de> for Strict<'_> {
     type Value = Value;
 
-    fn deserialize<D: serde::Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
-        *self.seen += 1;
-        if self.depth > MAX_DEPTH {
-            return Err(D::Error::custom(format!("nested deeper than {MAX_DEPTH} levels")));
-        }
-        if *self.seen > MAX_VALUES {
-            return Err(D::Error::custom(format!("more than {MAX_VALUES} values")));
-        }
+    fn deserialize<D: serde::Deserializer<'de>>(mut self, parser: D) -> Result<Value, D::Error> {
+        self.count::<D::Error>()?;
         parser.deserialize_any(self)
     }
 }
@@ -140,10 +210,6 @@ impl<'de> Visitor<'de> for Strict<'_> {
         Ok(value.into())
     }
 
-    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
     fn visit_str<E>(self, value: &str) -> Result<Value, E> {
         Ok(value.into())
     }
@@ -157,15 +223,15 @@ impl<'de> Visitor<'de> for Strict<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut access: A) -> Result<Value, A::Error> {
-        let (mut map, mut folded) = (Map::new(), HashSet::new());
+        let mut map = Map::new();
         while let Some(key) = access.next_key::<String>()? {
-            if key == NUMBER {
+            // The text has no such key, so this is the parser handing over a number.
+            if key == raw::NUMBER {
                 let digits = access.next_value::<String>()?;
                 return digits.parse().map(Value::Number).map_err(A::Error::custom);
             }
-            if !folded.insert(fold_case(&key)) {
-                let key = quote(&key);
-                return Err(A::Error::custom(format!("duplicate key {key} (letter case aside)")));
+            if map.contains_key(&key) {
+                return Err(A::Error::custom(format!("duplicate key {}", quote(&key))));
             }
             map.insert(key, access.next_value_seed(self.inner())?);
         }

@@ -7,7 +7,8 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | [`text`], [`json`], [`raw`], `disk`, [`route`], [`refusal`] | What all the others share |
+//! | [`text`], [`reword`], [`number`], [`raw`], [`json`] | Words and values |
+//! | `disk`, [`route`], [`refusal`] | What all the others share |
 //! | [`signing`] | Keys, signatures and proofs of a key |
 //! | [`constraint`] | Selectors, and what a rule demands of one value |
 //! | [`programs`] | Reads git settings and commands, to find the files that they run |
@@ -28,12 +29,14 @@ mod disk;
 pub mod json;
 pub mod loader;
 pub mod messages;
+pub mod number;
 pub mod policy;
 pub mod programs;
 pub mod raw;
 pub mod record;
 pub mod refusal;
 pub mod request;
+pub mod reword;
 pub mod route;
 pub mod signing;
 pub mod text;

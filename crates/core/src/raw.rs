@@ -13,6 +13,10 @@ use serde_json::Value;
 use crate::text::fixed_regex;
 
 const MAX_DEPTH: usize = 1000;
+pub(crate) const NUMBER: &str = "$serde_json::private::Number";
+/// `serde_json` reads an object with one of these keys as what its string spells. So no [`Value`]
+/// may hold one: it would be checked as one thing, and sent or read back as another.
+pub(crate) const RESERVED: [&str; 2] = [NUMBER, "$serde_json::private::RawValue"];
 
 /// One valid JSON value, on one line.
 #[derive(Clone, Debug)]
@@ -159,9 +163,9 @@ impl<'a> Raw<'a> {
         }
     }
 
-    /// None if it nests too deeply to be held as a value.
+    /// None if it nests too deeply to be held as a value, or has a reserved key.
     pub fn value(self) -> Option<Value> {
-        self.parse()
+        reserved_key(self.0).is_none().then(|| self.parse())?
     }
 
     /// The text of each string that is no key, at any depth.
@@ -243,6 +247,16 @@ impl Members<'_> {
 pub fn write(out: &mut String, text: impl Display) {
     // A string takes whatever is written to it.
     let _ = write!(out, "{text}");
+}
+
+/// The first reserved key in some JSON text, however it is spelt.
+pub(crate) fn reserved_key(json: &str) -> Option<&'static str> {
+    Raw(json).strings().find_map(|(start, string)| {
+        let may_be = string.0.starts_with("\"$") || string.0.starts_with(r#""\u0024"#);
+        let after = json.get(start + string.0.len()..).filter(|_| may_be)?;
+        let key = after.trim_start().starts_with(':').then(|| string.text())??;
+        RESERVED.into_iter().find(|reserved| key == *reserved)
+    })
 }
 
 /// JSON text in which each escape of half a surrogate pair has become one of U+FFFD.

@@ -63,7 +63,7 @@ impl Refusal {
     }
 
     pub fn malformed(cause: impl Display) -> Self {
-        let cause = crate::text::shorten(&cause.to_string(), 400);
+        let cause = crate::text::shorten(&crate::reword::plainly(&cause.to_string()), 400);
         Self::new(Code::Malformed, crate::text::printable(&cause))
     }
 

@@ -5,12 +5,20 @@ use serde::de::{DeserializeOwned, Error};
 use serde_json::Value;
 
 use crate::refusal::Refusal;
+use crate::text::quote;
 
 /// The refusal says whether the fault was a member that `T` doesn't have.
 pub fn parse<T: DeserializeOwned>(request: Value) -> Result<T, Refusal> {
-    T::deserialize(&request).map_err(|error| Refusal {
-        unknown_member: stops_at::<T>(request).is_some_and(|name| is_unknown::<T>(&name)),
-        ..Refusal::malformed(error)
+    // Read from a value, `-0` would lose its sign.
+    if let Ok(fitting) = serde_json::from_str(&request.to_string()) {
+        return Ok(fitting);
+    }
+    serde_path_to_error::deserialize(&request).map_err(|error| {
+        let unknown_member = stops_at::<T>(request.clone()).is_some_and(|it| is_unknown::<T>(&it));
+        let is_whole = unknown_member || error.path().iter().next().is_none();
+        let (member, cause) = (quote(&error.path().to_string()), error.inner());
+        let reason = if is_whole { cause.to_string() } else { format!("{member}: {cause}") };
+        Refusal { unknown_member, ..Refusal::malformed(reason) }
     })
 }
 

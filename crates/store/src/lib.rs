@@ -241,5 +241,5 @@ impl Writer {
 }
 
 pub fn fault(cause: impl std::fmt::Display) -> Fault {
-    Fault(cause.to_string())
+    Fault(leastwise_core::reword::plainly(&cause.to_string()))
 }

@@ -14,7 +14,10 @@ pub(super) fn lacks_entry(selector: &Selector, entry: &str) -> Refusal {
 }
 
 pub(super) fn undeclared(tool: &str, key: &str) -> Refusal {
-    no_argument(tool, key).with_fix("leave it out, or declare it in the tool's schema or profile")
+    no_argument(tool, key).with_fix(
+        "leave it out, or declare it in the tool's schema or profile. If the schema takes further \
+         arguments, set `extra_arguments = true` in the profile",
+    )
 }
 
 /// A resource or a prompt has no schema in which to declare more.

@@ -18,7 +18,7 @@ use crate::refusal::Refusal;
 use crate::route::Source;
 
 /// How many paths one call may name, since each is looked up on disk.
-const MAX_PATHS: usize = 1024;
+pub(super) const MAX_PATHS: usize = 1024;
 
 impl Call {
     pub(super) fn check_feature(&self) -> Result<(), Refusal> {
@@ -58,7 +58,7 @@ impl Call {
             );
         }
         let nested = || schema::undeclared_inside(schema?, &self.args);
-        match self.keys().find(|key| !declared.contains(key)).or_else(nested) {
+        match self.stranger(tool, schema, grant, &declared).or_else(nested) {
             Some(key) => Err(wording::undeclared(&self.tool, key)),
             None => Ok(()),
         }
@@ -79,10 +79,9 @@ impl Call {
         let (name, layers) = (self.tool.clone(), context.grant.layers().iter().enumerate());
         let mut paths: Vec<&Selector> = tool.of_kind("path").collect();
         let (mut urls, mut count): (Vec<&Selector>, _) = (Vec::new(), 0);
-        self.join_relative_paths(tool)?;
         for selector in &paths {
-            // A server would resolve a relative path from a folder of its own choice. The host's
-            // own code may mean anything by one, and it fails `under` in any case.
+            // A path that is still relative would start at a folder of the server's choice. The
+            // host's own code may mean anything by one, and it fails `under` in any case.
             self.resolve_paths(selector, !hosted, tool, context, &mut count)?;
         }
         let (first, later): (Vec<_>, Vec<_>) = layers.partition(|(_, carried)| carried.vouches());
@@ -138,20 +137,6 @@ impl Call {
             }
             Ok(())
         })
-    }
-
-    fn join_relative_paths(&mut self, tool: &Tool) -> Result<(), Refusal> {
-        for (selector, base) in &tool.relative_to {
-            let [Found::Value(Value::String(base))] = base.select(&self.args)[..] else { continue };
-            let base = Path::new(base).to_owned();
-            selector.edit(&mut self.args, &mut |value| {
-                if let Value::String(path) = value {
-                    *path = base.join(&*path).to_string_lossy().into_owned();
-                }
-                Ok::<_, Refusal>(())
-            })?;
-        }
-        Ok(())
     }
 
     pub(super) fn check_profile(&self, tool: &Tool, disk: &dyn Disk) -> Result<(), Refusal> {

@@ -93,7 +93,9 @@ fn content_links(tool: &Tool, args: &Value) -> BTreeSet<String> {
     {
         selector.clear(&mut rest);
     }
-    let mut found = BTreeSet::new();
+    // The agent makes up the name of an extra argument too.
+    let names = args.as_object().filter(|_| tool.extra_arguments).into_iter().flatten();
+    let mut found = BTreeSet::from_iter(names.flat_map(|(name, _)| links::in_content(name)));
     for value in rest.as_object_mut().into_iter().flat_map(|args| args.values_mut()) {
         json::edit_strings(value, &mut |text| {
             found.extend(links::in_content(text));

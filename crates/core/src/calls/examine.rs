@@ -87,11 +87,13 @@ impl Call {
         }
         let given = (!context.handles.is_empty()).then(|| self.args.clone());
         let handles = handle::expand(tool, &mut self.args, context.handles)?;
+        self.check_case(tool, grant)?;
         if Arc::ptr_eq(tool, &server.feature) {
             self.check_feature()?;
         } else {
             self.check_declared(tool, schema.or(tool.schema_json()), grant).or_else(undeclared)?;
         }
+        self.join_relative_paths(server, tool, context.disk);
         let mut earlier = Vec::new();
         let paths =
             self.normalise(tool, server.is_host(), given.as_ref(), context, &mut earlier)?;

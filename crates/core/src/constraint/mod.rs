@@ -16,8 +16,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 use url::Url;
 
+use crate::number::{cost, holds, same};
 use path::Except;
 use selector::Found;
+
+/// Enough for `\w{1,255}`, where `\w` is any letter of any script.
+pub(crate) const MAX_PATTERN_BYTES: usize = 16 << 20;
 
 /// Every part that is set must hold. A literal is a `one_of` with one member.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -87,19 +91,21 @@ impl Constraint {
 
     fn check_value(&self, value: &Value) -> Result<(), Failure> {
         let text = || value.as_str().ok_or("is not a string");
-        let number = || value.as_number().ok_or("is not a number");
+        let number = || {
+            let number = value.as_number().ok_or("is not a number")?;
+            number.as_f64().map(|_| number).ok_or("is too large to compare")
+        };
         if let Some(allowed) = &self.one_of {
             require(allowed.iter().any(|other| same(value, other)), "is not a permitted value")?;
         }
         if let Some(min) = &self.min {
-            require(compare(number()?, min).is_some_and(Ordering::is_ge), "is below the minimum")?;
+            require(holds(number()?, Ordering::is_ge, min), "is below the minimum")?;
         }
         if let Some(max) = &self.max {
-            require(compare(number()?, max).is_some_and(Ordering::is_le), "is above the maximum")?;
+            require(holds(number()?, Ordering::is_le, max), "is above the maximum")?;
         }
         if self.max_total.is_some() {
-            // A negative amount would refill the budget.
-            require(number()?.as_f64().is_some_and(|amount| amount >= 0.0), "is negative")?;
+            require(cost(number()?).is_some(), "is negative")?;
         }
         if let Some(max_len) = self.max_len {
             require(text()?.chars().count() as u64 <= max_len, "is too long")?;
@@ -149,25 +155,6 @@ fn require(holds: bool, failure: Failure) -> Result<(), Failure> {
     if holds { Ok(()) } else { Err(failure) }
 }
 
-fn same(a: &Value, b: &Value) -> bool {
-    match (a, b) {
-        (Value::Number(a), Value::Number(b)) => compare(a, b) == Some(Ordering::Equal),
-        _ => a == b,
-    }
-}
-
-/// Integers compare exactly: as floats, large ids would collide.
-fn compare(a: &Number, b: &Number) -> Option<Ordering> {
-    let whole = |number: &Number| {
-        let from_float = || number.as_f64().filter(|x| x.fract() == 0.0).map(|x| x as i128);
-        number.as_i128().or_else(from_float)
-    };
-    match (whole(a), whole(b)) {
-        (Some(a), Some(b)) => Some(a.cmp(&b)),
-        _ => a.as_f64()?.partial_cmp(&b.as_f64()?),
-    }
-}
-
 /// A regular expression that must match the whole value. Matching takes linear time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -181,10 +168,16 @@ impl TryFrom<String> for Pattern {
 
     fn try_from(source: String) -> Result<Self, Self::Error> {
         // Alone first: `a)|(b` is valid only between our brackets, and would slip the anchors.
-        RegexBuilder::new(&source).build()?;
-        let regex = RegexBuilder::new(&format!(r"\A(?:{source})\z")).build()?;
+        if let Err(error @ regex::Error::Syntax(_)) = compile(&source, 0) {
+            return Err(error);
+        }
+        let regex = compile(&format!(r"\A(?:{source})\z"), MAX_PATTERN_BYTES)?;
         Ok(Self { source, regex })
     }
+}
+
+pub(crate) fn compile(source: &str, max_bytes: usize) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(source).size_limit(max_bytes).build()
 }
 
 impl From<Pattern> for String {

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde_json::Value;
+
 use super::selector::{Selector, Step};
 
 const MAX_STEPS: usize = 16;
@@ -10,6 +12,23 @@ impl Selector {
     /// Whether it names the whole of this top-level argument.
     pub(crate) fn is_argument(&self, name: &str) -> bool {
         self.argument() == Some(name) && self.steps.iter().skip(1).all(|it| *it == Step::Elements)
+    }
+}
+
+impl Selector {
+    /// Adds each object that it looks into.
+    pub(crate) fn passes_through<'a>(&self, root: &'a Value, objects: &mut Vec<&'a Value>) {
+        let mut values = vec![root];
+        for step in &self.steps {
+            objects.extend(values.iter().copied().filter(|value| value.is_object()));
+            let inside = |value: &'a Value| match (step, value) {
+                (Step::Key(key), Value::Object(map)) => Vec::from_iter(map.get(key)),
+                (Step::Values, Value::Object(map)) => map.values().collect(),
+                (Step::Elements, Value::Array(items)) => items.iter().collect(),
+                _ => Vec::new(),
+            };
+            values = values.into_iter().flat_map(inside).collect();
+        }
     }
 }
 

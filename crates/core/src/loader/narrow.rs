@@ -9,6 +9,7 @@ use super::binder::Binder;
 use super::node::{Document, Node};
 use super::refusal;
 use crate::Disk;
+use crate::constraint::{MAX_PATTERN_BYTES, compile};
 use crate::json::digest;
 use crate::policy::rule::Rule;
 use crate::policy::{Params, Policy, WrittenRule};
@@ -16,6 +17,8 @@ use crate::refusal::{Code, Refusal};
 
 const MAX_NARROW_RULES: usize = 256;
 const MAX_NARROW_BYTES: usize = 64 << 10;
+const MAX_PATTERNS: usize = 16;
+const MAX_COMPILED_BYTES: usize = 20 << 20;
 
 /// The rules of a `narrow` for the agent `child`.
 pub(crate) fn narrowing(
@@ -30,7 +33,7 @@ pub(crate) fn narrowing(
     {
         return Err(Refusal::new(Code::TooLarge, "`narrow` holds at most 256 rules and 64 KiB"));
     }
-    check_patterns(rules, &mut 0)?;
+    check_patterns(rules, &mut 0, &mut 0)?;
     let document = Document::from_json("narrow", rules.clone());
     let binder = Binder { params, disk, base: &policy.base };
     let read = |node: &Node| {
@@ -50,23 +53,27 @@ pub(crate) fn narrowing(
 }
 
 /// A short pattern can compile to megabytes, and an agent writes these.
-fn check_patterns(value: &Value, count: &mut usize) -> Result<(), Refusal> {
+fn check_patterns(value: &Value, count: &mut usize, bytes: &mut usize) -> Result<(), Refusal> {
     if let Some(pattern) = value.get("pattern").and_then(Value::as_str) {
+        let source = pattern.replace("${", "");
+        // The library tells only whether a pattern fits a limit.
+        let limits = std::iter::successors(Some(128 << 10), |limit| Some(limit * 2));
+        let size = limits
+            .take_while(|limit| *limit <= MAX_PATTERN_BYTES.min(MAX_COMPILED_BYTES - *bytes))
+            .find(|limit| {
+                !matches!(compile(&source, *limit), Err(regex::Error::CompiledTooBig(_)))
+            });
         *count += 1;
-        let compiled =
-            regex::RegexBuilder::new(&pattern.replace("${", "")).size_limit(256 << 10).build();
-        if *count > 16 || matches!(compiled, Err(regex::Error::CompiledTooBig(_))) {
-            let refusal = Refusal::new(
-                Code::TooLarge,
-                "`narrow` holds at most 16 patterns, each of at most 256 KiB once compiled",
-            );
-            return Err(refusal.with_fix("write [a-z0-9_] in place of a repeated \\w"));
-        }
+        *bytes += size.filter(|_| *count <= MAX_PATTERNS).ok_or_else(|| {
+            let reason = "`narrow` holds at most 16 patterns, of 20 MiB in all once compiled";
+            Refusal::new(Code::TooLarge, reason)
+                .with_fix("write `\\w+` with `max_len`, or [a-z0-9_] in place of a repeated \\w")
+        })?;
     }
     let mut inner = value
         .as_array()
         .into_iter()
         .flatten()
         .chain(value.as_object().into_iter().flat_map(|map| map.values()));
-    inner.try_for_each(|value| check_patterns(value, count))
+    inner.try_for_each(|value| check_patterns(value, count, bytes))
 }

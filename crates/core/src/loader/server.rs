@@ -13,7 +13,9 @@ use super::node::{Document, Node};
 use super::tool::trust;
 use crate::constraint::Constraint;
 use crate::policy::sandbox::Sandbox;
-use crate::policy::{Effect, Endpoint, Problem, SYSTEM, SYSTEM_VARIABLES, Server, Setting, Tool};
+use crate::policy::{
+    Effect, Endpoint, PathBase, Problem, SYSTEM, SYSTEM_VARIABLES, Server, Setting, Tool,
+};
 use crate::text::{is_name, quote, suggest};
 
 const PROFILES: &[(&str, &str)] = &[
@@ -44,6 +46,7 @@ const KEYS: &[&str] = &[
     "timeout",
     "per_agent",
     "roots",
+    "relative_paths",
     "sandbox",
 ];
 
@@ -53,6 +56,7 @@ impl Server {
         let trusted = node.read("returns", trust)?.unwrap_or(false);
         let mut server = Self {
             location: node.location(),
+            relative_paths: node.read("relative_paths", path_base)?,
             endpoint: endpoint(node, binder)?,
             tools: BTreeMap::new(),
             unprofiled: Arc::new(Tool { trusted, ..Tool::default() }),
@@ -69,7 +73,7 @@ impl Server {
         };
         if let Some(profile) = node.get("profile") {
             let document = server.open_profile(&profile, binder)?;
-            document.root().table(&["version", "tools", "kinds", "protected"])?;
+            document.root().table(&["version", "tools", "kinds", "protected", "relative_paths"])?;
             server.protected = document.root().each("protected", |item| binder.folder(item))?;
             document.root().read("version", super::version)?;
             server.describe(&document.root(), binder)?;
@@ -109,6 +113,8 @@ impl Server {
     }
 
     fn describe(&mut self, node: &Node, binder: Binder) -> Result<(), Problem> {
+        let base = node.read("relative_paths", path_base)?;
+        self.relative_paths = base.or(self.relative_paths).filter(|_| !self.is_host());
         let mut described = BTreeSet::new();
         for (first, tool) in node.entries_at("tools")? {
             for name in [first].into_iter().chain(tool.each("also", Node::str)?) {
@@ -178,6 +184,10 @@ impl Server {
     }
 }
 
+fn path_base(node: &Node) -> Result<PathBase, Problem> {
+    node.choice(&[("cwd", PathBase::WorkingFolder), ("folders", PathBase::Folders)])
+}
+
 fn known_kind(item: &Node, tools: &BTreeMap<String, Arc<Tool>>) -> Result<String, Problem> {
     let (kind, known) = (item.str()?, kinds_of(tools));
     known.contains(kind).then(|| kind.into()).ok_or_else(|| no_such_kind(item, kind, &known))
@@ -235,6 +245,7 @@ fn endpoint(node: &Node, binder: Binder) -> Result<Endpoint, Problem> {
                 "timeout",
                 "per_agent",
                 "roots",
+                "relative_paths",
                 "sandbox",
             ],
         ),

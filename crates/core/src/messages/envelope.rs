@@ -11,7 +11,7 @@ use super::wording::EnvelopeFault;
 pub use super::wording::stale;
 use crate::Time;
 use crate::authority::agent::{AcquiredLayers, Agent};
-use crate::json::{self, digest};
+use crate::json::digest;
 use crate::policy::Policy;
 use crate::refusal::Refusal;
 use crate::route::Via;
@@ -78,7 +78,7 @@ impl Message {
             body_sha256: bytes.as_ref().map(digest),
         };
         // The claims add to the body's size and depth, and the receiver's limits are on the whole.
-        let claims = json::reparse(serde_json::json!(claims)).map_err(EnvelopeFault::WouldHold)?;
+        let claims = claims.write().map_err(EnvelopeFault::WouldHold)?;
         let mut envelope = sender.key.sign(TYPE, &claims)?;
         envelope.extend(bytes.map(|bytes| format!("~{}", URL_SAFE_NO_PAD.encode(bytes))));
         check_size(&envelope)?;
@@ -136,11 +136,7 @@ impl<'a> Unopened<'a> {
     pub fn verify(self, signer: Option<&Agent>) -> Result<Signed, Refusal> {
         let signer = signer.ok_or(EnvelopeFault::UnknownKey)?;
         let payload = self.jws.verify(&signer.key).map_err(|_| EnvelopeFault::Altered)?;
-        let claims = json::parse(&payload).ok().filter(Value::is_object);
-        let claims = claims
-            .and_then(|claims| serde_json::from_value::<Claims>(claims).ok())
-            .filter(|claims| claims.v == 1)
-            .ok_or(EnvelopeFault::BadClaims)?;
+        let claims = Claims::read(&payload).ok_or(EnvelopeFault::BadClaims)?;
         if claims.iss != signer.id || claims.chain != signer.link_digest || claims.run != signer.run
         {
             return Err(EnvelopeFault::OtherSender.into());

@@ -121,6 +121,25 @@ pub(super) struct Claims {
     pub body_sha256: Option<String>,
 }
 
+impl Claims {
+    pub fn write(&self) -> Result<Value, serde_json::Error> {
+        self.check_inputs()?;
+        json::reparse(serde_json::to_value(self)?)
+    }
+
+    pub fn read(payload: &[u8]) -> Option<Self> {
+        let claims = json::parse(payload).ok().filter(Value::is_object)?;
+        let claims: Self = crate::request::parse(claims).ok()?;
+        (claims.v == 1 && claims.check_inputs().is_ok()).then_some(claims)
+    }
+
+    /// A request's inputs are its arguments, so each has one reading.
+    fn check_inputs(&self) -> Result<(), serde_json::Error> {
+        let inputs = self.body.as_object().filter(|_| self.kind == MessageKind::Request);
+        inputs.map_or(Ok(()), json::check_case)
+    }
+}
+
 /// The one claim that is read before the signature is checked.
 #[derive(Deserialize)]
 pub(super) struct Issuer {

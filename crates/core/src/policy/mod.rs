@@ -29,7 +29,9 @@ pub use params::{ParamType, Params};
 pub use role::{Level, MAX_DEPTH, Role, Service, WrittenRule};
 use rule::{VouchSource, server_of};
 use schema::Schema;
-pub use server::{Endpoint, FEATURES, SYSTEM, SYSTEM_VARIABLES, Server, Setting, ValueKind};
+pub use server::{
+    Endpoint, FEATURES, PathBase, SYSTEM, SYSTEM_VARIABLES, Server, Setting, ValueKind,
+};
 pub use settings::{Alerts, Approvals, Revoke, ScreenMode, Webhook};
 pub use startup::Startup;
 pub use tool::{Effect, Git, Tool, VouchingField};

@@ -213,7 +213,7 @@ impl Rule {
                 .selector
                 .select(args)
                 .into_iter()
-                .filter_map(|found| found.value()?.as_f64());
+                .filter_map(|found| crate::number::cost(found.value()?.as_number()?));
             totals.entry(placed.index).or_insert((0.0, limit)).0 += amounts.sum::<f64>();
         }
         let calls = self.max_calls.map(|limit| (self.counter(name, None), 1.0, limit as f64));

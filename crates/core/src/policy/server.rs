@@ -51,8 +51,17 @@ pub struct Server {
     pub timeout: Duration,
     pub per_agent: bool,
     pub roots: Option<Vec<String>>,
+    /// Where it starts a relative path. If nobody says, such a path is refused.
+    pub relative_paths: Option<PathBase>,
     /// What a rule can grant as `server:name` in place of the features. Only the sandbox has any.
     pub rights: BTreeMap<String, Arc<Tool>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PathBase {
+    WorkingFolder,
+    /// Its roots, or else the folders on its command line, or else its working folder.
+    Folders,
 }
 
 /// What holds for every value of one kind.

@@ -11,7 +11,7 @@ use super::schema::Schema;
 use crate::constraint::Constraint;
 use crate::constraint::path::may_be_within;
 use crate::constraint::selector::{Found, Selector};
-use crate::json::as_text;
+use crate::json::as_name;
 
 /// The default is a tool with no profile, of which the worst is assumed.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,8 @@ pub struct Tool {
     pub content: Vec<Selector>,
     pub other: Vec<Selector>,
     pub schema: Option<Schema>,
+    /// What an open schema lets in beside these can't change where the effect lands.
+    pub extra_arguments: bool,
     pub trusted: bool,
     pub private: bool,
     /// Its server's private things, each named by kinds and their values.
@@ -99,10 +101,12 @@ impl Tool {
     /// Whether a call sends a site nothing but its URL.
     pub fn is_fetch(&self, args: &Value) -> bool {
         let is_target = |name: &str| self.targets.iter().any(|(it, _)| it.is_argument(name));
-        let is_mute = |value: &Value| value.is_null() || value.is_boolean() || value.is_number();
+        let is_short = |it: &Value| it.as_number().is_some_and(|it| it.as_str().len() <= 24);
+        let is_mute = |value: &Value| value.is_null() || value.is_boolean() || is_short(value);
         let mut given = args.as_object().into_iter().flatten();
         self.fetches
             && self.content.is_empty()
+            && !self.extra_arguments
             && given.all(|(name, value)| is_target(name) || is_mute(value))
     }
 
@@ -123,7 +127,7 @@ impl Tool {
             let mut found = Vec::from_iter(self.of_kind(kind).flat_map(|each| each.select(args)));
             found.retain(|found| *found != Found::Absent);
             let differs = |found: &Found| {
-                found.value().map(as_text).is_some_and(|name| {
+                found.value().map(as_name).is_some_and(|name| {
                     !may_be_within(&name, private) && !may_be_within(private, &name)
                 })
             };

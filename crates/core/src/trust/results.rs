@@ -7,7 +7,7 @@ use crate::json;
 /// The ways to read an MCP result as JSON. Text counts only where there is no structured content:
 /// beside it, a text block may be an outsider's words.
 pub fn documents(result: &Value) -> Vec<Value> {
-    let parsed = |text: &Value| json::parse(text.as_str()?.as_bytes()).ok();
+    let parsed = |text: &Value| json::parse_result(text.as_str()?.as_bytes()).ok();
     if let Some(structured) =
         result.get("structuredContent").filter(|structured| !structured.is_null())
     {

@@ -149,7 +149,7 @@ pub(crate) fn spelling(kind: &str, value: &Value) -> Option<String> {
         ("url", Value::String(text)) => links::canonical(text),
         ("address", Value::String(text)) => text.to_ascii_lowercase(),
         (_, Value::String(text)) => text.clone(),
-        (_, Value::Number(number)) => number.to_string(),
+        (_, Value::Number(number)) => crate::number::canonical(number).to_string(),
         _ => return None,
     };
     (text.len() <= MAX_VALUE_BYTES && text.contains(char::is_alphanumeric)).then_some(text)

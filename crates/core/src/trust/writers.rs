@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Marks;
 use crate::constraint::selector::{Found, Selector};
-use crate::json::as_text;
+use crate::json::as_name;
 use crate::policy::sandbox::MOUNT;
 use crate::policy::{Policy, Tool};
 
@@ -137,7 +137,7 @@ impl Places {
             found = vec![Found::Misshapen];
         }
         for each in found.into_iter().filter(|each| *each != Found::Absent) {
-            let name = each.value().map(as_text).unwrap_or_default();
+            let name = each.value().map(as_name).unwrap_or_default();
             *self.named.entry(place(kind, &name, !written)).or_default() |= written;
         }
     }

@@ -30,7 +30,8 @@ impl Error {
 
     #[doc(hidden)]
     pub fn setup(message: impl AsRef<str>) -> Self {
-        Self(Cause::Setup(leastwise_core::text::printable(message.as_ref())))
+        let message = leastwise_core::reword::plainly(message.as_ref());
+        Self(Cause::Setup(leastwise_core::text::printable(&message)))
     }
 
     #[doc(hidden)]

@@ -1,8 +1,11 @@
 //! The parts of a request that the newer era of MCP repeats in HTTP headers.
 
+use std::cmp::Ordering;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use leastwise_core::json::as_text;
+use leastwise_core::number;
 use serde_json::{Map, Value};
 
 pub const VERSION: &str = "mcp-protocol-version";
@@ -50,14 +53,12 @@ pub fn encode(value: &Value) -> String {
     }
 }
 
-/// Whether a header says this value. A whole number may have a fraction of zeros in either.
+/// Whether a header says this value. A number may be spelt differently in the two.
 pub fn says(header: &[u8], value: &Value) -> bool {
-    let whole = |number: &str| {
-        let parts = number.split_once('.').filter(|(_, zeros)| zeros.bytes().all(|it| it == b'0'));
-        parts.map_or(number, |(whole, _)| whole).to_owned()
-    };
     decode(header).is_some_and(|given| match value {
-        Value::Number(number) => whole(&given) == whole(&number.to_string()),
+        Value::Number(own) => given.parse().is_ok_and(|it: serde_json::Number| {
+            it == *own || number::holds(&it, Ordering::is_eq, own)
+        }),
         _ => given == as_text(value),
     })
 }

@@ -44,8 +44,8 @@ impl Delivered {
     /// For a caller of the API. A handle to an error also has `isError`.
     pub(crate) fn into_value(self) -> Result<Value, Failure> {
         let too_deep = || {
-            Refusal::new(Code::UpstreamFailed, "the server's answer is nested too deeply")
-                .with_hint("the answer is nested too deeply")
+            let reason = "the server's answer is nested too deeply, or has a reserved key";
+            Refusal::new(Code::UpstreamFailed, reason).with_hint(reason)
         };
         let (mut value, is_handle, failed) = match self {
             Self::Result(result) => (result.raw().value().ok_or_else(too_deep)?, false, false),
@@ -195,7 +195,8 @@ impl Calls {
         principal.redactor().value(&mut value);
         if principal.isolation().is_believed() {
             receipt.harvest(self.policies.current(), &awaited, &value, |value| {
-                let parsed = value.as_str().and_then(|text| json::parse(text.as_bytes()).ok());
+                let parsed =
+                    value.as_str().and_then(|text| json::parse_result(text.as_bytes()).ok());
                 [value.clone()].into_iter().chain(parsed).collect()
             });
         }

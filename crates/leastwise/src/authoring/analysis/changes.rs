@@ -240,6 +240,7 @@ fn of_tool(was: &Tool, is: &Tool) -> Vec<String> {
     when([
         (weight(is) < weight(was), "counts as a milder effect"),
         (is.trusted && !was.trusted, "has trusted results"),
+        (is.extra_arguments && !was.extra_arguments, "takes extra arguments"),
         (was.is_more_private_than(is), "no longer marks its reader private"),
         (was.is_outward() && !is.is_outward(), "is no longer outward"),
         (

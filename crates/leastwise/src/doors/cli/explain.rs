@@ -76,7 +76,7 @@ impl Judgement {
 impl Explain {
     pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         let policy = policies::load(&locations.policy, &locations.folder()?)?;
-        let args = json::parse(self.args.as_bytes())
+        let args = json::parse_request(self.args.as_bytes())
             .map_err(|error| Error::setup(format!("the arguments are not JSON: {error}")))?;
         let call = Call { tool: self.tool.clone(), args };
         let (whole, layers, vouching) = match self.last_agent(&policy)? {

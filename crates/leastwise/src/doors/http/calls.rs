@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::extract::{Acting, Strict};
+use super::extract::{Acting, Bulky, Strict};
 use super::problem::Answer;
 use super::{App, Id};
 
@@ -96,7 +96,7 @@ pub async fn report(
     State(app): State<App>,
     Acting(principal): Acting,
     Id(id): Id,
-    Strict(report): Strict<Report>,
+    Bulky(report): Bulky<Report>,
 ) -> Answer<Json<ForModel>> {
     let (result, key): (_, fn(_) -> _) = match report {
         Report::Result(value) => (Ok(value), Content::Result),
@@ -126,7 +126,7 @@ pub struct External {
 pub async fn take_external(
     State(app): State<App>,
     Acting(principal): Acting,
-    Strict(External { source, content, from }): Strict<External>,
+    Bulky(External { source, content, from }): Bulky<External>,
 ) -> Answer<Json<ForModel>> {
     let labelled = app.engine.content.take_external(&principal, &source, content, from).await?;
     Ok(for_model(labelled, Content::Value))

@@ -16,6 +16,7 @@ use leastwise_engine::base::channel;
 use leastwise_engine::operators::Operator;
 use leastwise_engine::{MAX_REQUEST_BYTES, approvals, operators};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::problem::{Answer, Problem};
 use super::{App, Callers, Id, proof};
@@ -176,14 +177,33 @@ impl<T: DeserializeOwned> FromRequest<App> for Strict<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &App) -> Answer<Self> {
-        let (parts, body) = request.into_parts();
-        let value =
-            json::parse(&read_body(&parts.headers, body).await?).map_err(Refusal::malformed)?;
-        if !value.is_object() {
-            return Err(Refusal::malformed("the body must be a JSON object").into());
-        }
-        Ok(Self(leastwise_core::request::parse(value)?))
+        read_object(request, json::parse_request).await.map(Self)
     }
+}
+
+/// The same, for a body that carries a result, which may hold more values.
+pub struct Bulky<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<App> for Bulky<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &App) -> Answer<Self> {
+        read_object(request, json::parse_result).await.map(Self)
+    }
+}
+
+async fn read_object<T: DeserializeOwned>(
+    request: Request,
+    parse: fn(&[u8]) -> serde_json::Result<Value>,
+) -> Answer<T> {
+    let (parts, body) = request.into_parts();
+    let value = parse(&read_body(&parts.headers, body).await?).map_err(Refusal::malformed)?;
+    if !value.is_object() {
+        return Err(Refusal::malformed("the body must be a JSON object").into());
+    }
+    let args = value.get("args").and_then(Value::as_object);
+    args.map_or(Ok(()), json::check_case).map_err(Refusal::malformed)?;
+    Ok(leastwise_core::request::parse(value)?)
 }
 
 /// The query of a URL.

@@ -9,7 +9,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::extract::{Acting, Approver, Caller, Claimant, Host, Params, Strict};
+use super::extract::{Acting, Approver, Bulky, Caller, Claimant, Host, Params, Strict};
 use super::problem::{Answer, ProblemBody};
 use super::{App, Created, Id, Maybe};
 
@@ -206,6 +206,12 @@ impl<T: JsonSchema> Described for Strict<T> {
             "requestBody",
             json!({ "required": true, "content": { "application/json": { "schema": schema } } }),
         );
+    }
+}
+
+impl<T: JsonSchema> Described for Bulky<T> {
+    fn describe(operation: &mut Operation) {
+        Strict::<T>::describe(operation);
     }
 }
 

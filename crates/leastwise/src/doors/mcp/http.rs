@@ -82,7 +82,7 @@ impl AgentEndpoints {
             _ => Ok((StatusCode::METHOD_NOT_ALLOWED, [("allow", "POST")]).into_response()),
         };
         response.unwrap_or_else(|Rejection(status, error)| {
-            let id = json::parse(&body).ok().and_then(|message| message.get("id").cloned());
+            let id = json::parse_request(&body).ok().and_then(|message| message.get("id").cloned());
             streams::json(status, error.response(&id.or_else(|| lines::id_of(&body)).into()))
         })
     }

@@ -34,8 +34,11 @@ pub(super) struct Request {
 impl Message {
     /// Refuses one that has two readings.
     pub fn read(bytes: &[u8]) -> Result<Self, RpcError> {
-        let whole = json::parse(bytes)
-            .map_err(|error| RpcError::new(mcp::PARSE_ERROR, Refusal::malformed(error).reason))?;
+        let unreadable = |error| RpcError::new(mcp::PARSE_ERROR, Refusal::malformed(error).reason);
+        let whole = json::parse_request(bytes).map_err(unreadable)?;
+        let own = ["/params", "/params/_meta", "/params/arguments"]
+            .map(|at| whole.pointer(at)?.as_object());
+        own.into_iter().flatten().try_for_each(json::check_case).map_err(unreadable)?;
         let invalid = || RpcError::new(mcp::INVALID_REQUEST, "this is not one JSON-RPC message");
         let mut members = json::without_nulls(whole);
         if members.get("jsonrpc").is_none_or(|version| version != "2.0") {

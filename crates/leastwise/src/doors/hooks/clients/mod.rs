@@ -107,7 +107,7 @@ impl ClientName {
     ) -> Result<Reply, Error> {
         let unreadable = |cause: String| Error::setup(format!("can't read the event: {cause}"));
         let mut event =
-            json::parse(event.as_bytes()).map_err(|error| unreadable(error.to_string()))?;
+            json::parse_result(event.as_bytes()).map_err(|error| unreadable(error.to_string()))?;
         if let Some(members) = event.as_object_mut() {
             members.insert(VARIABLES.into(), Value::from_iter(variables));
         }
