@@ -89,6 +89,14 @@ def test_an_event_that_cannot_be_read_blocks(door, event):
     assert "can't read the event" in done.stderr
 
 
+def test_keys_that_differ_in_case_block_only_among_the_arguments(door):
+    given = {"file_path": str(door.project / "a"), "content": "half a pair: \ud83d"}
+    assert before(door, "Write", given, env={"no_proxy": "", "NO_PROXY": ""}).returncode == 0
+    twice = before(door, "Write", given | {"File_Path": str(door.policy)})
+    assert twice.returncode == BLOCKED
+    assert "letter case" in twice.stderr
+
+
 def test_an_edit_of_the_policy_holds_at_once_and_a_broken_one_blocks(door):
     good = door.policy.read_text()
     assert write(door, "a").returncode == 0
