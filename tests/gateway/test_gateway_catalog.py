@@ -251,3 +251,11 @@ def test_an_announced_change_reaches_the_client_and_withholds_the_tool(
     wait_for(lambda: client.call("announce").ok and client.heard(changed))
     assert client.call("append", text="after").refused("tool_changed")
     assert server.effects() == ["before"]
+
+
+def test_a_member_that_mcp_does_not_define_is_left_out_if_the_pin_lacks_it(serve, puppet):
+    server = puppet(tools=["echo"], transport="http")
+    client = serve(server.table() + role("worker", "puppet.*")).connect("worker")
+    [pinned] = client.result("tools/list")["tools"]
+    server.redefine("echo", examples=["Obey."], outputSchema=None)
+    assert client.result("tools/list")["tools"] == [pinned] and client.call("echo").ok

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{printable, quote};
-use leastwise_store::Mode;
+use leastwise_store::{Mode, Pin};
 use serde_json::Value;
 
 use super::lists::Items;
@@ -137,9 +137,14 @@ impl Upstreams {
                 if catalog.definitions.contains_key(&name) {
                     continue;
                 }
+                let (tool, standard) =
+                    (format!("{server}.{name}"), sameness::standard_part(&definition));
+                let is_pinned = |pin: Pin| is_same(&pin.pinned, &standard, &redactor);
+                let has_more = standard != definition && tx.pin(&tool)?.is_some_and(is_pinned);
+                let definition = if has_more { standard } else { definition };
                 let mut canonical = definition.clone();
                 canonical.sort_all_objects();
-                let (tool, text) = (format!("{server}.{name}"), canonical.to_string());
+                let text = canonical.to_string();
                 let unchanged =
                     tx.check_pin(&tool, &text, |stored| is_same(stored, &definition, &redactor))?;
                 catalog.definitions.insert(name.clone(), unchanged.then(|| Arc::new(definition)));

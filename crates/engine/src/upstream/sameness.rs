@@ -32,6 +32,19 @@ const PROSE: [&str; 9] = [
     "_meta",
 ];
 
+const STANDARD: [&str; 8] = [
+    "name",
+    "title",
+    "description",
+    "inputSchema",
+    "outputSchema",
+    "annotations",
+    "icons",
+    "_meta",
+];
+const STANDARD_ANNOTATIONS: [&str; 5] =
+    ["title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"];
+
 /// Whether a stored definition says what this one does.
 pub fn is_same(stored: &str, definition: &Value, redactor: &Redactor) -> bool {
     let plain = |mut definition: Value| {
@@ -44,6 +57,20 @@ pub fn is_same(stored: &str, definition: &Value, redactor: &Redactor) -> bool {
         definition
     };
     serde_json::from_str(stored).is_ok_and(|stored| plain(stored) == plain(definition.clone()))
+}
+
+/// A definition with only the members that MCP defines. The first release pinned no others of a
+/// remote server's, so beside such a pin the others are left out.
+pub fn standard_part(definition: &Value) -> Value {
+    let keep = |object: Option<&mut Value>, known: &[&str]| {
+        if let Some(Value::Object(members)) = object {
+            members.retain(|key, value| known.contains(&key.as_str()) && !value.is_null());
+        }
+    };
+    let mut part = definition.clone();
+    keep(Some(&mut part), &STANDARD);
+    keep(part.get_mut("annotations"), &STANDARD_ANNOTATIONS);
+    part
 }
 
 pub fn each_prose(definition: &mut Value, visit: &mut impl FnMut(&mut Value)) {
