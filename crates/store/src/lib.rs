@@ -19,7 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use backend::Database;
 pub use backend::database::needs_migration;
-pub use backend::transfer;
+pub use backend::{secret_files, transfer};
 pub use tables::*;
 
 const MAX_BATCH: usize = 256;

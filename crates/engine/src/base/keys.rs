@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -31,8 +31,8 @@ const RETRY: Duration = Duration::from_secs(1);
 pub struct Keys {
     path: PathBuf,
     loaded: Mutex<Loaded>,
-    /// A file with another key of this process's, which is kept from agents as the roots' are.
-    guarded: OnceLock<String>,
+    /// Files with other keys of this process's, which are kept from agents as the roots' are.
+    guarded: Mutex<Vec<String>>,
 }
 
 struct Loaded {
@@ -97,7 +97,7 @@ impl Keys {
         Ok(Self {
             path,
             loaded: Mutex::new(Loaded { stamp, set, failure: None }),
-            guarded: OnceLock::new(),
+            guarded: Mutex::default(),
         })
     }
 
@@ -114,7 +114,7 @@ impl Keys {
             .and_then(|stamp| Ok((stamp, KeyFile::read(&self.path)?.unlock(&loaded.set.private)?)))
         {
             Ok((stamp, mut set)) => {
-                set.files.extend(self.guarded.get().cloned());
+                set.files.extend(self.guarded.lock().iter().cloned());
                 *loaded = Loaded { stamp, set: Arc::new(set), failure: None };
             }
             Err(error) => {
@@ -131,7 +131,7 @@ impl Keys {
 
     pub fn guard(&self, file: Option<&Path>) -> Result<(), Error> {
         if let Some(file) = file.map(crate::base::disk::resolve).transpose()? {
-            self.guarded.get_or_init(|| file);
+            self.guarded.lock().push(file);
             self.loaded.lock().stamp = Default::default();
         }
         Ok(())

@@ -87,6 +87,9 @@ impl State {
             ));
         }
         let (keys, redactor) = (Arc::new(Keys::open(&folder)?), Arc::new(Redactor::new()));
+        for file in url.map(store::secret_files).unwrap_or_default() {
+            keys.guard(Some(&file))?;
+        }
         let runs = OpenRuns::default();
         let keyholder = Box::new(Keyholder {
             keys: keys.clone(),
