@@ -1,6 +1,10 @@
 """Prometheus's own checker reads the metrics, and OpenTelemetry's own decoder the spans."""
 
+import gzip
+import ssl
 import subprocess
+import time
+from email.utils import formatdate
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +16,7 @@ from support.harness import PEERS, Agent, role, wait_for
 from support.host_tools import APP, outcome, problem, try_spawn
 from support.processes import beside, store, through
 from support.raw_mcp import NEW, OLD
+from support.web_servers import certify
 
 POLICY = APP + role("lead", "app.look", ask=["app.pay"], spawns=["lead"])
 TRACE, SPAN = "1f" * 16, "2e" * 8
@@ -204,3 +209,103 @@ def test_calls_go_on_while_the_collector_hangs_or_fails(traced, collector):
     assert collector.url not in traced.stderr
     collector.status = 200
     assert collector.span(lead.call("app.look")["id"]).tags["leastwise.decision"] == "allow"
+
+
+def exporting(serve, collector, **variables):
+    variables = {"EXPORTER_OTLP_ENDPOINT": collector.url, **variables}
+    return serve(POLICY, {f"OTEL_{name}": str(value) for name, value in variables.items()})
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_sent"),
+    [
+        ("TRACES_EXPORTER", "none", False),
+        ("TRACES_EXPORTER", "console", False),
+        ("SDK_DISABLED", "TRUE", False),
+        ("TRACES_SAMPLER", "always_off", False),
+        ("TRACES_EXPORTER", "console, OTLP", True),
+        ("SDK_DISABLED", "false", True),
+        ("METRICS_EXPORTER", "none", True),
+    ],
+)
+def test_the_variables_that_turn_spans_off_do(serve, collector, name, value, is_sent):
+    leastwise = exporting(serve, collector, **{name: value})
+    leastwise.open_run("lead")
+    leastwise.stop()
+    assert bool(collector.heard) == is_sent
+
+
+def test_the_variables_for_traces_replace_the_general_ones(serve, collector):
+    leastwise = exporting(
+        serve,
+        collector,
+        EXPORTER_OTLP_HEADERS="x-general=1,x-key=general",
+        EXPORTER_OTLP_TRACES_HEADERS="x-key=a%2Cb=,",
+        EXPORTER_OTLP_COMPRESSION="none",
+        EXPORTER_OTLP_TRACES_COMPRESSION="gzip",
+        EXPORTER_OTLP_TRACES_PROTOCOL="grpc",
+        RESOURCE_ATTRIBUTES="service.name=guard, site=north%20hall",
+    )
+    leastwise.open_run("lead")
+    post = wait_for(lambda: collector.heard)[0]
+    assert post.headers["x-key"] == "a,b=" and "x-general" not in post.headers
+    assert post.headers["content-encoding"] == "gzip"
+    [resource] = ExportTraceServiceRequest.FromString(gzip.decompress(post.body)).resource_spans
+    assert tags(resource.resource) == {"service.name": "guard", "site": "north hall"}
+    assert "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL is ignored" in leastwise.stderr
+
+
+@pytest.mark.parametrize(
+    ("attributes", "kept"), [("service.name=other,a=1", {"a": "1"}), ("a=1,broken", {})]
+)
+def test_the_services_name_wins_and_broken_attributes_are_dropped(
+    serve, collector, attributes, kept
+):
+    leastwise = exporting(serve, collector, SERVICE_NAME="guard", RESOURCE_ATTRIBUTES=attributes)
+    collector.span(leastwise.open_run("lead").id)
+    [resource] = collector.exports()[0].resource_spans
+    assert tags(resource.resource) == {"service.name": "guard", **kept}
+
+
+def test_a_collector_with_its_own_authority_gets_a_client_certificate(serve, tmp_path):
+    context, _ = certify(tmp_path / "server"), certify(tmp_path / "client")
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_verify_locations(tmp_path / "client/ca.pem")
+    with Collector(context) as collector:
+        leastwise = exporting(
+            serve,
+            collector,
+            EXPORTER_OTLP_CERTIFICATE=tmp_path / "server/ca.pem",
+            EXPORTER_OTLP_TRACES_CLIENT_CERTIFICATE=tmp_path / "client/site.pem",
+            EXPORTER_OTLP_TRACES_CLIENT_KEY=tmp_path / "client/site.pem",
+        )
+        assert collector.span(leastwise.open_run("lead").id)
+
+
+@pytest.mark.parametrize("status", [429, 502, 503, 504, None])
+def test_a_batch_is_sent_again_after_a_passing_failure(serve, collector, status):
+    collector.first.append((status, {}))
+    leastwise = exporting(serve, collector)
+    leastwise.open_run("lead")
+    wait_for(lambda: len(collector.heard) > 1)
+    assert collector.heard[0].body == collector.heard[1].body
+    assert "dropped" not in leastwise.stderr
+
+
+@pytest.mark.parametrize("form", ["seconds", "date"])
+def test_a_batch_is_not_sent_again_before_the_collector_said(serve, collector, form):
+    leastwise, due = exporting(serve, collector), int(time.time()) + 2
+    value = "1" if form == "seconds" else formatdate(due, usegmt=True)
+    collector.first.append((503, {"Retry-After": value}))
+    leastwise.open_run("lead")
+    first, second = wait_for(lambda: collector.heard[1:] and collector.heard[:2])
+    assert second.time >= (first.time + 1 if form == "seconds" else due)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_batch_that_was_refused_for_good_is_not_sent_again(serve, collector, status):
+    collector.first.append((status, {}))
+    lead = exporting(serve, collector).open_run("lead")
+    wait_for(lambda: collector.heard)
+    collector.span(lead.call("app.look")["id"])
+    assert [post.body for post in collector.heard].count(collector.heard[0].body) == 1

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
@@ -45,11 +46,15 @@ def left_in(state):
 
 
 class Receiver(ThreadingHTTPServer):
-    """Keeps each POST, and answers it with `status` once `answering` is set."""
+    """Keeps each POST, and answers it with `status` once `answering` is set. Before that
+    come the answers in `first`, each a status and headers. With a `context` it speaks HTTPS."""
 
-    def __init__(self):
+    def __init__(self, context=None):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.url = f"{'https' if context else 'http'}://127.0.0.1:{self.server_address[1]}"
+        self.first = []
+        if context:
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         self.heard, self.status, self.answering = [], 200, threading.Event()
         self.answering.set()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -65,13 +70,18 @@ class Receiver(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body, status = self.rfile.read(int(self.headers["Content-Length"])), self.server.status
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        status, more = self.server.first.pop(0) if self.server.first else (self.server.status, {})
         headers = {name.lower(): value for name, value in self.headers.items()}
         post = SimpleNamespace(path=self.path, headers=headers, body=body, status=status)
+        post.time = time.time()
         self.server.heard.append(post)
+        if status is None:
+            return
         self.server.answering.wait(PATIENCE)
         self.send_response(status)
-        self.send_header("Location", "/elsewhere")
+        for name, value in {"Location": "/elsewhere", **more}.items():
+            self.send_header(name, value)
         self.send_header("Content-Length", "0")
         self.end_headers()
 

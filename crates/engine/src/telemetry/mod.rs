@@ -1,7 +1,9 @@
 //! Metrics and spans. Both are made from committed records, and hold no argument or result.
 
+mod collector;
 mod metrics;
 mod otlp;
+mod settings;
 mod spans;
 
 use crate::Error;

@@ -1,5 +1,7 @@
 //! The few messages of OTLP that spans need, with the field numbers of its `trace.proto`.
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 
 #[derive(Message)]
@@ -78,8 +80,9 @@ struct Text {
 }
 
 impl Export {
-    pub fn new(service: &str, spans: Vec<Span>) -> Self {
-        let resource = Some(Resource { attributes: vec![Attribute::new("service.name", service)] });
+    pub fn new(resource: &BTreeMap<String, String>, spans: Vec<Span>) -> Self {
+        let attributes = resource.iter().map(|(key, value)| Attribute::new(key, value)).collect();
+        let resource = Some(Resource { attributes });
         let scope_spans =
             Some(ScopeSpans { scope: Some(Text { text: "leastwise".into() }), spans });
         Self { resource_spans: Some(ResourceSpans { resource, scope_spans }) }

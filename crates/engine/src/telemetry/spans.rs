@@ -1,6 +1,6 @@
 //! A span for each record, beneath its cause's or its caller's, sent over OTLP/HTTP.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, UNIX_EPOCH};
 
 use leastwise_core::record::{Details, Outcome, Record, Verdict};
@@ -8,14 +8,15 @@ use leastwise_core::refusal::Code;
 use leastwise_store::traceparent::Parent;
 use leastwise_store::{Observer, Store};
 use prost::Message;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use sha2::{Digest, Sha256};
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
+use super::collector::Collector;
 use super::otlp;
 use super::otlp::{Attribute, Export, Span, Status};
+use super::settings::{self, Sampler};
 use crate::audit::trace;
-use crate::base::secrets;
 use crate::base::state::State;
 
 /// Past this many, spans are dropped. The record has them all.
@@ -23,7 +24,7 @@ const MAX_QUEUED: usize = 8192;
 const MAX_KNOWN: usize = 16_384;
 const MAX_BATCH: usize = 2048;
 const PAUSE: Duration = Duration::from_millis(100);
-const TIMEOUT: Duration = Duration::from_secs(5);
+const FLUSH_WAIT: Duration = Duration::from_secs(5);
 
 enum Item {
     Record(Box<Record>),
@@ -32,13 +33,15 @@ enum Item {
 }
 
 #[derive(Clone)]
-pub struct Queue(mpsc::Sender<Item>);
+pub struct Queue(mpsc::Sender<Item>, CancellationToken);
 
 impl Queue {
+    /// For when the process stops.
     pub async fn flush(&self) {
+        self.1.cancel();
         let (mark, passed) = oneshot::channel();
         drop(self.0.try_send(Item::Flush(mark)));
-        drop(tokio::time::timeout(TIMEOUT, passed).await);
+        drop(tokio::time::timeout(FLUSH_WAIT, passed).await);
     }
 }
 
@@ -52,46 +55,24 @@ impl Observer for Queue {
 
 /// Reads OpenTelemetry's usual variables. With no endpoint, nothing is exported.
 pub fn start(state: &State) -> Result<Option<Queue>, String> {
-    let variable =
-        |name: &str| std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.is_empty());
-    let general = || {
-        variable("EXPORTER_OTLP_ENDPOINT")
-            .map(|base| format!("{}/v1/traces", base.trim_end_matches('/')))
-    };
-    let is_off = variable("SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
-    let Some(url) = variable("EXPORTER_OTLP_TRACES_ENDPOINT").or_else(general).filter(|_| !is_off)
-    else {
-        return Ok(None);
-    };
-    let mut headers =
-        HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/x-protobuf"))]);
-    for pair in variable("EXPORTER_OTLP_HEADERS").iter().flat_map(|all| all.split(',')) {
-        let header = pair.split_once('=').and_then(|(name, value)| {
-            let value: Vec<u8> = percent_encoding::percent_decode_str(value.trim()).collect();
-            name.trim().parse::<HeaderName>().ok().zip(HeaderValue::from_bytes(&value).ok())
-        });
-        headers.extend([header
-            .ok_or("OTEL_EXPORTER_OTLP_HEADERS must be NAME=VALUE pairs, with commas between")?]);
-    }
+    let Some(url) = settings::endpoint() else { return Ok(None) };
+    let ((queue, items), closing) = (mpsc::channel(MAX_QUEUED), CancellationToken::new());
     let exporter = Exporter {
-        url: url.parse().map_err(|error| format!("the OTLP endpoint is not a URL: {error}"))?,
-        client: secrets::http_client()
-            .default_headers(headers)
-            .timeout(TIMEOUT)
-            .build()
-            .map_err(|error| error.to_string())?,
-        service: variable("SERVICE_NAME").unwrap_or("leastwise".into()),
+        collector: Collector::new(&url, &state.keys)?,
+        resource: settings::resource(),
+        sampler: Sampler::read(),
+        closing: closing.clone(),
         known: HashMap::new(),
     };
-    let (queue, items) = mpsc::channel(MAX_QUEUED);
     tokio::spawn(exporter.run(state.store.downgrade(), items));
-    Ok(Some(Queue(queue)))
+    Ok(Some(Queue(queue, closing)))
 }
 
 struct Exporter {
-    url: url::Url,
-    client: reqwest::Client,
-    service: String,
+    collector: Collector,
+    resource: BTreeMap<String, String>,
+    sampler: Sampler,
+    closing: CancellationToken,
     /// By record: its span, as the parent of what it causes, and its time.
     known: HashMap<String, (Parent, u64)>,
 }
@@ -99,7 +80,7 @@ struct Exporter {
 impl Exporter {
     /// The store holds the queue, so a strong hold on it here would keep both for ever.
     async fn run(mut self, store: impl Fn() -> Option<Store>, mut items: mpsc::Receiver<Item>) {
-        let (mut batch, mut failing) = (Vec::new(), false);
+        let mut batch = Vec::new();
         while items.recv_many(&mut batch, MAX_BATCH).await > 0
             && let Some(store) = store()
         {
@@ -109,18 +90,10 @@ impl Exporter {
                     spans.extend(self.span(&store, record).await);
                 }
             }
+            drop(store);
             if !spans.is_empty() {
-                let request = self
-                    .client
-                    .post(self.url.clone())
-                    .body(Export::new(&self.service, spans).encode_to_vec());
-                let failure =
-                    request.send().await.and_then(|response| response.error_for_status()).err();
-                let failure = failure.map(reqwest::Error::without_url);
-                if let Some(error) = failure.as_ref().filter(|_| !failing) {
-                    tracing::warn!("spans are being dropped: {error}");
-                }
-                failing = failure.is_some();
+                let body = Export::new(&self.resource, spans).encode_to_vec();
+                self.collector.send(body, &self.closing).await;
             }
             if batch.drain(..).count() < MAX_BATCH {
                 tokio::time::sleep(PAUSE).await;
@@ -206,12 +179,9 @@ impl Exporter {
         let cause = event.cause.as_ref().and_then(|cause| self.known.get(cause)).copied();
         let given = event.traceparent.as_deref().and_then(Parent::parse);
         let above = given.or(cause.map(|(span, _)| span));
-        let fresh = || Parent {
-            trace: number(event.run.as_ref().unwrap_or(&event.id)),
-            span: 0,
-            sampled: true,
-        };
-        let own = Parent { span: number(&event.id) as u64, ..above.unwrap_or_else(fresh) };
+        let trace = above.map_or(number(event.run.as_ref().unwrap_or(&event.id)), |it| it.trace);
+        let sampled = self.sampler.samples(trace, above.map(|it| it.sampled));
+        let own = Parent { trace, span: number(&event.id) as u64, sampled };
         self.known.insert(event.id.clone(), (own, end));
         // A result's span is the time that its tool took.
         let is_result = matches!(event.details, Details::Result(_));
