@@ -8,7 +8,7 @@ from support import confined
 from support.confined import coder, execute
 
 user = confined.user
-CHECKS = ["bubblewrap", "namespaces", "sandbox", "python", "overlay", "limits"]
+CHECKS = ["bubblewrap", "namespaces", "sandbox", "python", "overlay", "landlock", "limits"]
 COMPLAINT = "bwrap: Unknown option --size"
 
 

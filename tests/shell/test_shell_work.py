@@ -90,6 +90,14 @@ def test_a_project_is_reached_through_a_link_and_the_last_folder_is_kept(user):
     assert (dev.home / "last").read_text().strip() == f"{dev.cwd}/docs"
 
 
+def test_a_mount_is_found_through_a_link_and_a_rename_that_fails_says_what_to_do(user):
+    (user.home / "link").symlink_to(user.file("data/old/file", "one").parents[1])
+    dev = Developer(user, overlay=[str(user.home / "link")])
+    done = dev.run('cd ~/link; python3 -c \'import os; os.rename("old", "new")\'')
+    assert done.returncode == 1 and "Use `mv`" in done.stdout
+    assert dev.must("cd ~/link; mv old new; cat new/file") == "one"
+
+
 def test_output_streams_to_a_pipe_a_file_and_a_terminal(user):
     dev = Developer(user)
     client = dev.start(dev.admit("echo a; read b; echo $b > /dev/stderr"), stdin=subprocess.PIPE)

@@ -1,5 +1,6 @@
 //! Systems other than Linux have no sandbox, so no launcher can be made.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::{Cover, Error, Mount, Sandbox, ShellCommand, ShellEnding, Spec};
+use crate::{Abilities, Complaint, Cover, Error, Mount, Sandbox, ShellCommand, ShellEnding, Spec};
 
 pub enum Launcher {}
 
@@ -16,6 +17,10 @@ pub enum Workspace {}
 impl Launcher {
     pub fn new(_: PathBuf) -> Result<Self, Error> {
         Err(Error { step: "isolate code".into(), cause: "the sandbox needs Linux".into() })
+    }
+
+    pub fn abilities(&self) -> Abilities {
+        match *self {}
     }
 
     pub fn limits_by(&self) -> &'static str {
@@ -72,7 +77,7 @@ impl Running {
         match *self {}
     }
 
-    pub async fn flush(&mut self) -> bool {
+    pub async fn flush(&mut self) -> BTreeSet<Complaint> {
         match *self {}
     }
 

@@ -28,7 +28,8 @@ pub use elsewhere::{Launcher, NameHold, Running, Shell, Watcher, Workspace, help
 #[cfg(target_os = "linux")]
 pub use linux::{Launcher, NameHold, Running, Shell, Watcher, Workspace, help, open_unlinked};
 pub use spec::{
-    Access, Cover, Ending, Limit, Limits, Mount, ShellCommand, ShellEnding, ShellLayout, Spec,
+    Abilities, Access, Complaint, Cover, Ending, Limit, Limits, Mount, ShellCommand, ShellEnding,
+    ShellLayout, Spec,
 };
 
 use tokio::net::TcpListener;
@@ -40,6 +41,9 @@ pub const HELPER_ARGUMENT: &str = "--sandbox-helper";
 
 /// Where the workspace is, seen from inside.
 pub const WORKSPACE: &str = "/workspace";
+
+/// A folder inside that process 1 fills, and that no program can write.
+pub const OWN_FILES: &str = "/dev/.etc";
 
 /// The step that failed, and why.
 #[derive(Clone, Debug, thiserror::Error)]

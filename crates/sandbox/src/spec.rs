@@ -12,9 +12,11 @@ pub struct Spec {
     /// The whole environment.
     pub env: Vec<(String, String)>,
     pub cwd: PathBuf,
-    /// A file to make in `/tmp` first, and its text.
-    pub script: Option<(PathBuf, String)>,
+    /// Files to make first, in `/tmp` or [`crate::OWN_FILES`], and their text.
+    pub files: Vec<(PathBuf, String)>,
     pub mounts: Vec<Mount>,
+    /// Symbolic links to make outside the mounts, each with its target.
+    pub links: Vec<(PathBuf, PathBuf)>,
     /// Files and folders that stay out of sight, whichever mount they lie in.
     pub hidden: Vec<PathBuf>,
     /// Files and folders in the mounts that are seen as empty, and can't be changed or moved. Code
@@ -30,14 +32,27 @@ pub struct Spec {
     pub shell: Option<ShellLayout>,
 }
 
+/// What this kernel's Landlock can do beyond the least.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Abilities {
+    /// Let a file be renamed or linked into another folder, from Linux 5.19.
+    pub renames: bool,
+    /// Keep a program from the Unix sockets that were made outside, from Linux 7.1.
+    pub unix_sockets: bool,
+}
+
+impl Abilities {
+    pub fn of_landlock(version: i64) -> Self {
+        Self { renames: version >= 2, unix_sockets: version >= 9 }
+    }
+}
+
 /// What makes a sandbox look like the user's own shell.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ShellLayout {
     pub user: String,
     /// It is empty scratch space, but for the mounts that lie in it.
     pub home: PathBuf,
-    /// Symbolic links to make outside the mounts, each with its target.
-    pub links: Vec<(PathBuf, PathBuf)>,
     /// Whether [`Limits::disk`] holds for any one file too.
     pub limits_files: bool,
 }
@@ -61,6 +76,15 @@ pub struct ShellEnding {
     pub cwd: Option<PathBuf>,
     /// Whether any process still runs in the sandbox.
     pub others_run: bool,
+}
+
+/// What a command's output seems to tell of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Complaint {
+    /// It failed to change a covered file.
+    Covered,
+    /// It failed to rename something, as a folder in an overlay.
+    Rename,
 }
 
 /// What is mounted over a path in a running sandbox.

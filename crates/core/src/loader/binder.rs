@@ -169,6 +169,11 @@ impl Binder<'_> {
 
     /// A path as the disk spells it. A relative one starts from the policy's folder.
     pub fn folder(&self, node: &Node) -> Result<String, Problem> {
+        self.resolve(node, &self.spelled(node)?)
+    }
+
+    /// The same path, absolute, with its links left in.
+    pub fn spelled(&self, node: &Node) -> Result<String, Problem> {
         let written = node.str()?;
         let is_at_home = written.starts_with("~/");
         if written.is_empty() || written.starts_with('~') && !is_at_home || written.contains('*') {
@@ -189,7 +194,7 @@ impl Binder<'_> {
                 "declare it as \"path\", or write ./ before it",
             ));
         }
-        self.resolve(node, &Path::new(self.base).join(path).to_string_lossy())
+        Ok(Path::new(self.base).join(path).to_string_lossy().into())
     }
 
     fn resolve(&self, node: &Node, path: &str) -> Result<String, Problem> {

@@ -1,6 +1,7 @@
 //! Reading a `sandbox` table, and the rules that it stands for.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -89,7 +90,9 @@ impl Sandbox {
     ) -> Result<(Location, Value), Problem> {
         let (path, trusted) = entry(item, "path", &["except"])?;
         let except = item.read("except", |list| binder.except(list))?;
-        self.mounts.push(Mount { path: binder.folder(&path)?, access, except, trusted });
+        let real = binder.folder(&path)?;
+        let alias = Some(binder.spelled(&path)?).filter(|it| Path::new(it) != Path::new(&real));
+        self.mounts.push(Mount { path: real, alias, access, except, trusted });
         let within = match item.get("except") {
             Some(except) => json!({ "under": path.value, "except": except.value }),
             None => json!({ "under": path.value }),
@@ -140,7 +143,7 @@ pub(super) fn command(node: &Node, binder: Binder) -> Result<Vec<String>, Proble
 /// Links stay as they are, since a virtual environment's Python finds itself by its own path.
 fn program(node: &Node, binder: Binder) -> Result<String, Problem> {
     let name = word(node, binder)?;
-    let in_folder = || std::path::Path::new(binder.base).join(&name).to_string_lossy().into_owned();
+    let in_folder = || Path::new(binder.base).join(&name).to_string_lossy().into_owned();
     Ok(if name.contains('/') { in_folder() } else { name })
 }
 

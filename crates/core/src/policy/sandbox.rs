@@ -53,10 +53,19 @@ pub struct Sandbox {
 
 #[derive(Clone, Debug)]
 pub struct Mount {
+    /// With every link resolved.
     pub path: String,
+    /// As the policy spells it, if a link leads from there to `path`.
+    pub alias: Option<String>,
     pub access: Access,
     pub except: Option<Except>,
     pub trusted: bool,
+}
+
+impl Mount {
+    pub fn new(path: String, access: Access) -> Self {
+        Self { path, alias: None, access, except: None, trusted: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -119,7 +119,7 @@ fn a_report_has_no_say_on_running_code_a_mount_or_a_trusted_host() {
 }
 
 fn mount(path: &str, access: Access) -> Mount {
-    Mount { path: path.into(), access, except: None, trusted: false }
+    Mount::new(path.into(), access)
 }
 
 #[test]

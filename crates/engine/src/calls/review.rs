@@ -46,7 +46,8 @@ impl CodeReview {
             return Vec::new();
         }
         let mounts = settings.mounts.iter().filter(|mount| mount.access != Access::Read);
-        let writable = Vec::from_iter(mounts.map(|mount| mount.path.as_str()).chain(["/dev/shm"]));
+        let names = mounts.flat_map(|mount| mount.alias.iter().chain([&mount.path]));
+        let writable = Vec::from_iter(names.map(String::as_str).chain(["/dev/shm"]));
         let cwd = settings.cwd.as_deref().unwrap_or(WORKSPACE);
         let mut findings = leastwise_review::snippet(*language, code, cwd, &writable);
         findings.retain(|finding| settings.review(finding.concern.name()) != Review::Off);

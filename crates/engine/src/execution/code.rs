@@ -22,7 +22,7 @@ use crate::agents::Awaited;
 use crate::agents::Principal;
 use crate::calls::{Receipt, source};
 use crate::content::Carrier;
-use crate::sandboxes::unavailable;
+use crate::sandboxes::{CANT_RENAME, unavailable};
 
 impl Execution {
     /// Runs an allowed call. It is a task of its own, so that a caller who leaves ends the code and
@@ -128,7 +128,7 @@ async fn run_confined(
         let mark = Mark { source: EXEC.into(), result_marks };
         session.execution.content.expose(&session.principal, mark.into()).await?;
     }
-    spec.script = Some((script.into(), code.into()));
+    spec.files.push((script.into(), code.into()));
     spec.limits.time.get_or_insert(USUAL_TIMEOUT);
     // As at a prompt: modules are found in the current folder, and what was printed survives a
     // kill.
@@ -157,11 +157,13 @@ async fn run_confined(
     };
     let Ending { exit_code, limit } =
         if overflow.is_cancelled() { Ending::killed(Some(Limit::Output)) } else { ending };
+    let hint = stderr.contains("cross-device link").then_some(CANT_RENAME);
     Ok(json!({
         "exit_code": exit_code,
         "stdout": stdout,
         "stderr": stderr,
         "limit": limit,
+        "hint": hint,
         "limits_by": session.execution.sandboxes.launcher()?.limits_by(),
         "withheld": Some(prepared.withheld).filter(|withheld| !withheld.is_empty()),
     }))

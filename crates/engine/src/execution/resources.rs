@@ -1,13 +1,14 @@
 //! What an agent's sandboxes share for as long as it lives: scratch space and minted secrets.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use leastwise_core::policy::Credential;
 use leastwise_core::policy::sandbox::Sandbox;
 use leastwise_core::refusal::Refusal;
 use leastwise_core::trust::Secrecy;
-use leastwise_sandbox::{Launcher, Workspace};
+use leastwise_sandbox::{Launcher, Mount, Spec, Workspace};
 use leastwise_store::{Mode, ids};
 use tokio::sync::{Mutex, Semaphore, oneshot};
 
@@ -38,16 +39,22 @@ pub(crate) struct SandboxResources {
 }
 
 impl SandboxResources {
+    /// It has a view of each of the table's overlays, and of those that `first` has besides.
     pub async fn workspace(
         &self,
         launcher: &Launcher,
+        first: &Spec,
         secrecy: Secrecy,
     ) -> Result<Arc<Workspace>, Refusal> {
         let mut workspaces = self.workspaces.lock().await;
         if let Some(workspace) = workspaces.get(&secrecy) {
             return Ok(workspace.clone());
         }
-        let made = launcher.workspace(self.settings.disk, &mounts_of(&self.settings.mounts)).await;
+        let mut mounts = mounts_of(&self.settings.mounts);
+        let is_more =
+            |it: &&Mount| !self.settings.mounts.iter().any(|own| it.path == Path::new(&own.path));
+        mounts.extend(first.mounts.iter().filter(is_more).cloned());
+        let made = launcher.workspace(self.settings.disk, &mounts).await;
         Ok(workspaces.entry(secrecy).or_insert(made.map_err(unavailable)?.into()).clone())
     }
 }

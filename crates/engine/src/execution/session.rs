@@ -29,9 +29,12 @@ use crate::base::disk::LocalDisk;
 use crate::calls::{Admission, Options, Within};
 use crate::egress;
 use crate::egress::{Gate, Opening, Route};
-use crate::sandboxes::{excepted, unavailable};
+use crate::sandboxes::{excepted, git_folders, unavailable};
 
 const POLL: Duration = Duration::from_millis(500);
+
+const GIT_IS_READ: &str = "this git folder is read-only; for git to stage and commit, the policy \
+    must name it in `sandbox.write`";
 
 #[derive(Clone)]
 pub struct SandboxSession {
@@ -81,7 +84,7 @@ impl RightInUse {
         let argument = |name| self.call.args.get(name).and_then(Value::as_str);
         let path = argument("path").filter(|_| self.call.tool == MOUNT)?.into();
         let access = if argument("access")? == "write" { Access::Write } else { Access::Read };
-        Some(Mount { path, access, except: None, trusted: false })
+        Some(Mount::new(path, access))
     }
 }
 
@@ -192,10 +195,13 @@ impl SandboxSession {
         cwd: &Path,
     ) -> Result<SessionSpec, Refusal> {
         let settings = &self.resources.settings;
-        let DecidedMounts { mounts, mut rights, withheld, exceptions } =
+        let DecidedMounts { mounts, mut rights, mut withheld, exceptions } =
             self.decide_mounts().await?;
         let mut spec =
             self.execution.sandboxes.spec(settings, &mounts, &exceptions, command, cwd).await?;
+        let git = git_folders::of(&mounts, &settings.mounts, &exceptions, &spec.hidden);
+        let written = git.into_iter().filter(|folder| folder.access == Access::Write);
+        withheld.extend(written.map(|it| Withheld { path: it.path, message: GIT_IS_READ.into() }));
         let hidden = [spec.hidden.as_slice(), &spec.excepted].concat();
         rights.iter_mut().for_each(|right| right.hidden = hidden.clone());
         spec.env.extend(self.routes().flat_map(|route| route.env.clone()));
@@ -265,7 +271,7 @@ impl SandboxSession {
         secrecy: Secrecy,
     ) -> Result<(Sandbox, DropGuard), Refusal> {
         let launcher = self.execution.sandboxes.launcher()?;
-        let workspace = self.resources.workspace(&launcher, secrecy).await?;
+        let workspace = self.resources.workspace(&launcher, &spec, secrecy).await?;
         let mut sandbox = launcher.launch(&workspace, spec).await.map_err(unavailable)?;
         // So that a runtime which stops leaves no cgroup behind.
         self.execution.tasks.spawn(sandbox.process.ended());

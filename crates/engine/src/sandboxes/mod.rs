@@ -1,6 +1,10 @@
 //! The runtime's side of every sandbox, an agent's or a server's: the launcher, and the spec.
 
 pub(crate) mod excepted;
+pub(crate) mod git_folders;
+pub(crate) mod links;
+pub(crate) mod plain_file;
+pub(crate) mod proxy;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -18,6 +22,10 @@ use crate::egress::inside;
 
 /// This program, if it is `leastwise` and not a host that links the library.
 pub static OWN_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+
+/// For code that says "Invalid cross-device link".
+pub(crate) const CANT_RENAME: &str = "The sandbox can't rename from one mount to another, or some \
+    folders in an overlay. Use `mv`, which copies, and then `git add -A` in place of `git mv`.";
 
 pub struct Sandboxes {
     policies: Policies,
@@ -67,6 +75,13 @@ impl Sandboxes {
             .cwd
             .as_ref()
             .map_or(if in_sight { cwd } else { Path::new(WORKSPACE) }, Path::new);
+        let hidden = self.hidden()?;
+        let mut git = git_folders::of(mounts, &settings.mounts, exceptions, &hidden);
+        // Only a shell keeps hooks and settings from being changed.
+        for folder in git.iter_mut().filter(|folder| folder.access == Access::Write) {
+            folder.access = Access::Read;
+        }
+        let mounts = &[mounts, git.as_slice()].concat();
         let tops = Vec::from_iter(mounts.iter().map(|mount| PathBuf::from(&mount.path)));
         let mut excepted = Vec::new();
         if tops.iter().any(|top| exceptions.bear_on(top)) {
@@ -75,7 +90,8 @@ impl Sandboxes {
             excepted = search.await.map_err(unavailable)??;
         }
         Ok(Spec {
-            hidden: self.hidden()?,
+            hidden,
+            links: links::to_mounts(mounts),
             excepted,
             mounts: mounts_of(mounts),
             cwd: cwd.into(),
@@ -102,10 +118,11 @@ pub fn spec(settings: &Sandbox, command: Vec<String>) -> Spec {
     let Sandbox { timeout: time, cpu, memory, processes, disk, subprocesses, .. } = *settings;
     Spec {
         command,
-        env: [environment(settings), settings.env.clone()].concat(),
+        env: environment(settings),
         cwd: WORKSPACE.into(),
-        script: None,
+        files: vec![proxy::node_preload()],
         mounts: Vec::new(),
+        links: Vec::new(),
         hidden: Vec::new(),
         excepted: Vec::new(),
         listen: vec![inside::PROXY],
@@ -120,24 +137,10 @@ fn environment(settings: &Sandbox) -> Vec<(String, String)> {
     let is_own = !settings.egress.iter().any(|entry| address::is_loopback(&entry.host));
     let usual =
         [("PATH", "/usr/local/bin:/usr/bin:/bin"), ("HOME", WORKSPACE), ("LANG", "C.UTF-8")];
-    [usual.map(|(name, value)| (name.into(), value.into())).into(), proxy_variables(is_own)]
-        .concat()
-}
-
-/// Without `own_loopback`, clients take every loopback address to the proxy.
-pub fn proxy_variables(own_loopback: bool) -> Vec<(String, String)> {
-    let own = if own_loopback { ",localhost,127.0.0.1" } else { "" };
-    let (proxy, direct) =
-        (format!("http://{}", inside::PROXY), format!("{}{own}", inside::PROXY.ip()));
-    let variables = [
-        ("http_proxy", &proxy),
-        ("HTTP_PROXY", &proxy),
-        ("https_proxy", &proxy),
-        ("HTTPS_PROXY", &proxy),
-        ("no_proxy", &direct),
-        ("NO_PROXY", &direct),
-    ];
-    variables.map(|(name, value)| (name.into(), value.into())).into()
+    let mut env = proxy::variables(is_own, !settings.egress.is_empty());
+    env.extend(usual.map(|(name, value)| (name.into(), value.into())));
+    proxy::add(&mut env, settings.env.clone());
+    env
 }
 
 pub fn mounts_of(mounts: &[Mount]) -> Vec<confined::Mount> {

@@ -139,7 +139,7 @@ impl Launch<'_> {
             .sandboxes
             .spec(settings, mounts, &exceptions, command.into(), Path::new(cwd))
             .await?;
-        spec.env.extend(env);
+        crate::sandboxes::proxy::add(&mut spec.env, env);
         let launcher = self.sandboxes.launcher()?;
         let workspace =
             launcher.workspace(settings.disk, &spec.mounts).await.map_err(unavailable)?;

@@ -9,8 +9,17 @@ use landlock::{
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use seccompiler::BpfProgram;
 
-use super::{Step, seccomp};
-use crate::{Access, Error, Limits, Spec, WORKSPACE};
+use super::{Step, init, seccomp};
+use crate::{Abilities, Access, Error, Limits, Spec, WORKSPACE};
+
+pub fn abilities() -> Abilities {
+    const ASK_FOR_VERSION: usize = 1;
+    // SAFETY: with this flag it reads no memory, and only gives a number.
+    let version = unsafe {
+        libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_FOR_VERSION)
+    };
+    Abilities::of_landlock(version)
+}
 
 pub fn confine(spec: &Spec, in_cgroup: bool) -> Result<(), Error> {
     restrict_files(spec)?;
@@ -28,7 +37,8 @@ pub fn filter(spec: &Spec, in_cgroup: bool) -> Result<BpfProgram, Error> {
     let allowed = seccomp::Allowed {
         subprocesses: spec.limits.subprocesses,
         shared_memory: in_cgroup || spec.limits.memory == Limits::NONE,
-        unix_sockets: spec.shell.is_some(),
+        // In a shell the host's sockets are covered, which serves where Landlock can't.
+        unix_sockets: abilities().unix_sockets || spec.shell.is_some(),
     };
     seccomp::filter(&allowed).step("apply seccomp")
 }
@@ -61,7 +71,7 @@ fn landlock(spec: &Spec) -> Result<RulesetStatus, RulesetError> {
     Ok(restriction.ruleset)
 }
 
-fn rlimits(Spec { limits, shell, .. }: &Spec, in_cgroup: bool) -> rustix::io::Result<()> {
+fn rlimits(spec @ Spec { limits, shell, .. }: &Spec, in_cgroup: bool) -> rustix::io::Result<()> {
     let without_cgroup = |limit| (!in_cgroup).then_some(limit);
     let all = [
         (Resource::Core, Some(0)),
@@ -71,7 +81,7 @@ fn rlimits(Spec { limits, shell, .. }: &Spec, in_cgroup: bool) -> rustix::io::Re
         (Resource::Cpu, limits.cpu.map(|cpu| cpu.as_secs() + 2)),
         // Not the address space, of which Node.js, Go and Java reserve far more than they use.
         (Resource::Data, without_cgroup(limits.memory)),
-        (Resource::Nproc, without_cgroup(limits.processes.saturating_add(1))),
+        (Resource::Nproc, without_cgroup(init::max_threads(spec).saturating_add(1))),
     ];
     for (resource, limit) in all {
         if let Some(limit) = limit {

@@ -15,8 +15,8 @@ use rustix::process::{self, DumpableBehavior, Pid, PidfdFlags, WaitOptions, Wait
 use serde::{Deserialize, Serialize};
 
 use super::confine::confine;
-use super::{Step, channel, layout, shell_init, usage};
-use crate::{Ending, Error, Limit, Spec, WORKSPACE};
+use super::{Step, channel, folder_renames, layout, shell_init, system, usage};
+use crate::{Ending, Error, Limit, Spec};
 
 /// How often the totals over all processes are looked at.
 pub const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
@@ -25,7 +25,14 @@ pub const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
 pub struct Plan {
     pub spec: Spec,
     pub expected: Vec<(PathBuf, u64, u64)>,
+    /// The text of `/etc/group`.
+    pub groups: String,
     pub in_cgroup: bool,
+}
+
+/// The program's processes and threads, and the one that process 1 may start.
+pub fn max_threads(spec: &Spec) -> u64 {
+    spec.limits.processes.saturating_add(folder_renames::is_needed(spec).into())
 }
 
 impl Plan {
@@ -37,7 +44,7 @@ impl Plan {
                 return Err("it was replaced meanwhile").step(layout::mounting(path));
             }
         }
-        self.write_files().step("write to /tmp")?;
+        self.write_files().step("write the sandbox's own files")?;
         let listen = |address| {
             let listener = TcpListener::bind(address)?;
             listener.set_nonblocking(true).map(|()| listener)
@@ -58,15 +65,12 @@ impl Plan {
     }
 
     fn write_files(&self) -> io::Result<()> {
-        let [(_, hosts), (_, passwd)] = layout::generated(&self.spec);
-        let (user, group) = (process::getuid().as_raw(), process::getgid().as_raw());
-        fs::write(hosts, "127.0.0.1 localhost sandbox\n::1 localhost\n")?;
-        let (name, home, program) = match &self.spec.shell {
-            Some(shell) => (shell.user.as_str(), shell.home.to_string_lossy(), "/bin/bash"),
-            None => ("agent", WORKSPACE.into(), "/bin/sh"),
-        };
-        fs::write(passwd, format!("{name}:x:{user}:{group}::{home}:{program}\n"))?;
-        self.spec.script.iter().try_for_each(|(path, text)| fs::write(path, text))
+        let (spec, scratch) = (&self.spec, layout::scratch(&self.spec));
+        for (at, target) in spec.links.iter().filter(|(at, _)| at.parent() == Some(scratch)) {
+            drop(std::os::unix::fs::symlink(target, at));
+        }
+        let mut files = system::generate(spec, &self.groups).chain(spec.files.iter().cloned());
+        files.try_for_each(|(path, text)| fs::write(path, text))
     }
 
     fn spawn(&self) -> Result<Pid, Error> {
@@ -77,7 +81,9 @@ impl Plan {
         let mut command = Command::new(program);
         command.args(arguments).env_clear().envs(env.iter().cloned());
         let (spec, in_cgroup) = (self.spec.clone(), self.in_cgroup);
+        let (ours, theirs) = UnixStream::pair().step("make a socket")?;
         let confined = move || {
+            folder_renames::listen(&spec, &theirs)?;
             confine(&spec, in_cgroup).map_err(|error| {
                 // Only a number gets back to the parent.
                 drop(writeln!(io::stderr(), "{error}"));
@@ -87,6 +93,7 @@ impl Plan {
         // SAFETY: this process has one thread, so its child may allocate and lock as it likes.
         unsafe { command.pre_exec(confined) };
         let child = command.spawn().step(format!("run {program}, as the sandbox sees it"))?;
+        folder_renames::answer(&self.spec, &ours).step("attend to renames in overlays")?;
         Ok(Pid::from_child(&child))
     }
 

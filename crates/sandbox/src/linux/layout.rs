@@ -9,29 +9,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, fstat, openat2};
 
-use super::{Step, Workspace, covers, live_covers};
-use crate::{Access, Error, Mount, Spec, WORKSPACE};
-
-/// Of `/etc`, only what programs need in order to run. Root could read the rest, `shadow` included.
-#[rustfmt::skip]
-const SYSTEM: &[&str] = &[
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64",
-    "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs", "/etc/ssl/cert.pem",
-    "/etc/ca-certificates/extracted", "/etc/pki/ca-trust/extracted", "/etc/pki/tls/certs",
-    "/etc/pki/tls/cert.pem",
-];
-
-/// What a shell has besides. None of these is a place for secrets.
-#[rustfmt::skip]
-const SHELL_SYSTEM: &[&str] = &[
-    "/opt", "/nix/store", "/etc/bash.bashrc", "/etc/debian_version", "/etc/fonts", "/etc/gai.conf",
-    "/etc/group", "/etc/inputrc", "/etc/ld.so.conf", "/etc/ld.so.conf.d", "/etc/locale.alias",
-    "/etc/localtime", "/etc/lsb-release", "/etc/magic", "/etc/maven/logging", "/etc/maven/m2.conf",
-    "/etc/mime.types", "/etc/networks", "/etc/os-release", "/etc/protocols", "/etc/services",
-    "/etc/shells", "/etc/ssl/openssl.cnf", "/etc/terminfo", "/etc/timezone", "/etc/crypto-policies",
-];
-/// And what starts so in `/etc`, since these have a version in their names.
-const SHELL_ETC: [&str; 4] = ["java", "perl", "python", "ruby"];
+use super::{Step, Workspace, covers, live_covers, system};
+use crate::{Access, Error, Mount, OWN_FILES, Spec, WORKSPACE};
 
 /// Scratch space beside the workspace, which is new for each program.
 pub const TEMPORARY: [&str; 2] = ["/tmp", "/dev/shm"];
@@ -39,27 +18,11 @@ pub const TEMPORARY: [&str; 2] = ["/tmp", "/dev/shm"];
 /// The sandbox has its own of these, which no mount may replace or reach into.
 const OWN: [&str; 4] = ["/proc", "/dev", "/sys", HELPER];
 const HELPER: &str = "/.leastwise";
+const OWN_FILES_SIZE: &str = "16777216";
 
-/// A shell's `/tmp` outlasts it, so process 1 writes its files here, where no code has been.
-const SHELL_FILES: &str = "/dev/.etc";
-
-/// Names in `/etc`, and the files that they link to, which process 1 writes.
-pub fn generated(spec: &Spec) -> [(String, String); 2] {
-    let folder = if spec.shell.is_some() { SHELL_FILES } else { "/tmp" };
-    ["hosts", "passwd"].map(|name| (format!("/etc/{name}"), format!("{folder}/.{name}")))
-}
-
-fn system(spec: &Spec) -> Vec<PathBuf> {
-    let mut paths = Vec::from_iter(SYSTEM.iter().map(PathBuf::from));
-    if spec.shell.is_some() {
-        paths.extend(SHELL_SYSTEM.iter().map(PathBuf::from));
-        let entries = std::fs::read_dir("/etc").into_iter().flatten().flatten();
-        let is_wanted = |name: &str| SHELL_ETC.iter().any(|start| name.starts_with(start));
-        paths.extend(
-            entries.filter(|it| is_wanted(&it.file_name().to_string_lossy())).map(|it| it.path()),
-        );
-    }
-    paths
+/// Where the workspace's files are seen.
+pub fn scratch(spec: &Spec) -> &'static Path {
+    Path::new(if spec.shell.is_some() { "/tmp" } else { WORKSPACE })
 }
 
 #[derive(Default)]
@@ -91,14 +54,13 @@ pub fn arguments(
     all.add("--hostname", &[&"sandbox"]);
     all.add("--proc", &[&"/proc"]);
     all.add("--dev", &[&"/dev"]);
-    // Where the workspace's files are seen.
-    let scratch = Path::new(if spec.shell.is_some() { "/tmp" } else { WORKSPACE });
+    let scratch = scratch(spec);
     let size = spec.limits.disk.to_string();
     for folder in TEMPORARY.into_iter().filter(|folder| Path::new(folder) != scratch) {
         all.add("--size", &[&size, &"--tmpfs", &folder]);
     }
+    all.add("--size", &[&OWN_FILES_SIZE, &"--tmpfs", &OWN_FILES]);
     if spec.shell.is_some() {
-        all.add("--tmpfs", &[&SHELL_FILES]);
         all.add("--perms", &[&"0000", &"--tmpfs", &live_covers::FOLDER]);
         all.add("--remount-ro", &[&live_covers::FOLDER]);
     }
@@ -111,14 +73,23 @@ pub fn arguments(
 
     let mut binds = Binds::from([(scratch.into(), (Workspace::files(), true))]);
     let is_mounted = |path: &Path| spec.mounts.iter().any(|mount| path.starts_with(&mount.path));
-    for path in system(spec).into_iter().filter(|path| !is_mounted(path)) {
+    let (system, mut private) = system::paths(spec);
+    let mut own = Vec::from_iter(OWN.iter().map(PathBuf::from));
+    for path in system.into_iter().filter(|path| !is_mounted(path)) {
         match path.read_link() {
             Ok(target) => all.add("--symlink", &[&target, &path]),
-            Err(_) => binds.extend(path.exists().then(|| (path.clone(), (path, false)))),
+            Err(_) if path.exists() => drop(binds.insert(path.clone(), (path.clone(), false))),
+            Err(_) => continue,
         }
+        own.push(path);
     }
-    for (name, file) in generated(spec).iter().filter(|(name, _)| !is_mounted(Path::new(name))) {
-        all.add("--symlink", &[&file, &name]);
+    private.retain(|path| own.iter().any(|top| path.starts_with(top)) && !is_mounted(path));
+    for name in system::GENERATED {
+        let path = Path::new("/etc").join(name);
+        if !is_mounted(&path) {
+            all.add("--symlink", &[&Path::new(OWN_FILES).join(name), &path]);
+            own.push(path);
+        }
     }
     for mount @ Mount { path, access } in &spec.mounts {
         check(path, spec, scratch).step(mounting(path))?;
@@ -140,7 +111,15 @@ pub fn arguments(
             .find(|it| binds.contains_key(*it) || home.is_some_and(|home| home == it));
         top.is_some_and(|top| top == link || top != scratch && binds.contains_key(top))
     };
-    let links = spec.shell.iter().flat_map(|shell| &shell.links).filter(|(at, _)| !is_bound(at));
+    // The workspace may hold that name already, so process 1 tries to make a link there.
+    let is_free = |at: &Path| {
+        let overlaps = |own: &PathBuf| at.starts_with(own) || own.starts_with(at);
+        !(is_bound(at)
+            || own.iter().any(overlaps)
+            || at == Path::new("/tmp")
+            || at.parent() == Some(scratch))
+    };
+    let links = spec.links.iter().filter(|(at, _)| is_free(at));
     let links = BTreeMap::from_iter(links.map(|(at, target)| (at, target)));
     // Bubblewrap makes the folders on the way to a mount, and would follow a link that code had
     // left in the workspace to the host's files. So it makes them in a `tmpfs` of their own.
@@ -159,7 +138,8 @@ pub fn arguments(
         }
     }
     stubs.retain(|_| spec.shell.is_none());
-    for path in hidden {
+    private.retain(|path| !hidden.iter().any(|above| path.starts_with(above)));
+    for path in private.iter().map(PathBuf::as_path).chain(hidden.iter().copied()) {
         match path.is_dir() {
             true => all.add("--tmpfs", &[&path, &"--remount-ro", &path]),
             false => all.add("--ro-bind", &[&"/dev/null", &path]),

@@ -4,14 +4,17 @@ mod cgroup;
 mod channel;
 mod confine;
 mod covers;
+mod folder_renames;
 mod init;
 mod layout;
 mod live_covers;
 mod name_changes;
+mod notices;
 mod seccomp;
 mod shell;
 mod shell_init;
 mod streams;
+mod system;
 mod usage;
 mod watcher;
 mod workspace;
@@ -28,7 +31,7 @@ use tokio::net::TcpListener;
 use tokio::process::{Child, Command};
 use tokio::sync::{oneshot, watch};
 
-use crate::{Ending, Error, HELPER_ARGUMENT, Mount, Process, Sandbox, Spec};
+use crate::{Abilities, Ending, Error, HELPER_ARGUMENT, Limits, Mount, Process, Sandbox, Spec};
 use cgroup::{Cgroup, Cgroups};
 use channel::{Channel, Order};
 use covers::Covers;
@@ -55,6 +58,10 @@ impl Launcher {
         let bwrap = folders.map(|folder| folder.join("bwrap")).find(|file| file.is_file());
         let bwrap = bwrap.ok_or("no `bwrap` is on PATH").step("find bubblewrap")?;
         Ok(Self { bwrap, helper, cgroups: Cgroups::find() })
+    }
+
+    pub fn abilities(&self) -> Abilities {
+        confine::abilities()
     }
 
     /// What holds the limits on memory and processes.
@@ -84,7 +91,8 @@ impl Launcher {
     }
 
     pub async fn launch(&self, workspace: &Workspace, spec: Spec) -> Result<Sandbox, Error> {
-        let cgroup = self.cgroups.as_ref().map(|all| all.create(&spec.limits)).transpose()?;
+        let limits = Limits { processes: init::max_threads(&spec), ..spec.limits.clone() };
+        let cgroup = self.cgroups.as_ref().map(|all| all.create(&limits)).transpose()?;
         let doors = cgroup.as_ref().map(Cgroup::doors).transpose()?.unwrap_or_default();
         let (user, mount) = workspace.namespaces();
         let mut command = Command::new(&self.bwrap);
@@ -103,7 +111,8 @@ impl Launcher {
 
         let expected = layout::identities(&spec.mounts)?;
         let is_shell = spec.shell.is_some();
-        let order = Order::Init(init::Plan { spec, expected, in_cgroup: cgroup.is_some() });
+        let (groups, in_cgroup) = (system::groups(), cgroup.is_some());
+        let order = Order::Init(init::Plan { spec, expected, groups, in_cgroup });
         let (mut child, channel, mut sockets) = start(command, &order, "start the sandbox").await?;
         let shell = is_shell.then(|| Shell::new(&self.helper, workspace, &mut sockets));
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());

@@ -5,21 +5,21 @@
 //! it go on at once, or when the last hold ends. It never reads the call's arguments.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fs, io, mem, thread};
 
 use libc::*;
-use rustix::event::{PollFd, PollFlags, poll};
 
 use super::Step;
+use super::notices::{go_on, next};
 use crate::Error;
 
 /// Folders and removals count too, since they change what `..` means in a link that is there.
 #[rustfmt::skip]
-const CALLS: &[c_long] = &[
+pub(super) const CALLS: &[c_long] = &[
     SYS_symlinkat, SYS_linkat, SYS_renameat2, SYS_mkdirat, SYS_unlinkat,
     #[cfg(target_arch = "aarch64")] 38, // `renameat`
     #[cfg(target_arch = "x86_64")] SYS_renameat,
@@ -83,42 +83,12 @@ impl Drop for NameHold {
     }
 }
 
-/// For process 1, and so for all that it starts. While the listener is open, the kernel lets none
-/// of them have another. The commands' own filter bars the calls of other architectures.
-pub(super) fn listen() -> io::Result<OwnedFd> {
-    let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut steps = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
-    for call in CALLS {
-        steps.push(step(BPF_JMP | BPF_JEQ | BPF_K, 1, *call as u32));
-        steps.push(step(BPF_RET | BPF_K, 0, SECCOMP_RET_USER_NOTIF));
-    }
-    steps.push(step(BPF_RET | BPF_K, 0, SECCOMP_RET_ALLOW));
-    let program = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    let install = |flags: c_ulong| {
-        let flags = flags | SECCOMP_FILTER_FLAG_NEW_LISTENER;
-        // SAFETY: the program outlives the call, and the descriptor that comes back is new.
-        unsafe {
-            match syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &raw const program) {
-                -1 => Err(io::Error::last_os_error()),
-                listener => Ok(OwnedFd::from_raw_fd(listener as RawFd)),
-            }
-        }
-    };
-    // From Linux 5.19, a signal doesn't fail a call that is being held.
-    install(SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(0))
-}
-
 /// Answers a sandbox's calls until it ends. Its process 1, `init`, only writes settings of fixed
 /// names, and isn't held, so that commands can start and end.
 pub(super) fn answer(listener: OwnedFd, init: u32) -> io::Result<()> {
     let listener = Arc::new(listener);
     let serve = move || {
-        loop {
-            let mut events = [PollFd::new(&listener, PollFlags::IN)];
-            if poll(&mut events, None).is_ok() && !events[0].revents().contains(PollFlags::IN) {
-                return;
-            }
-            let Some(seccomp_notif { id, pid, .. }) = receive(&listener) else { continue };
+        while let Some(seccomp_notif { id, pid, .. }) = next(&listener) {
             let mut state = state();
             if pid == init {
                 go_on(&listener, id);
@@ -134,24 +104,6 @@ pub(super) fn answer(listener: OwnedFd, init: u32) -> io::Result<()> {
         }
     };
     thread::Builder::new().spawn(serve).map(drop)
-}
-
-fn receive(listener: &OwnedFd) -> Option<seccomp_notif> {
-    // SAFETY: it holds only numbers, and is the type that this request fills.
-    unsafe {
-        let mut notice: seccomp_notif = mem::zeroed();
-        let outcome = ioctl(listener.as_raw_fd(), SECCOMP_IOCTL_NOTIF_RECV, &raw mut notice);
-        (outcome == 0).then_some(notice)
-    }
-}
-
-fn go_on(listener: &OwnedFd, id: u64) {
-    let flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-    let answer = seccomp_notif_resp { id, val: 0, error: 0, flags };
-    // SAFETY: it is the type that this request reads.
-    while unsafe { ioctl(listener.as_raw_fd(), SECCOMP_IOCTL_NOTIF_SEND, &raw const answer) } != 0
-        && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
-    {}
 }
 
 /// Whether each call that was let go has finished in time.

@@ -86,8 +86,8 @@ pub struct Allowed {
 pub fn filter(allowed: &Allowed) -> Result<BpfProgram, seccompiler::Error> {
     let mut rules = Rules::default();
     rules.bar_wholly(BARRED);
-    // A Unix socket in a mount could be connected to, however the mount is set, and so could one
-    // from half of a datagram pair. `vsock` has no namespace at all.
+    // No mount's flags keep a Unix socket in it from being connected to, even from half of a
+    // datagram pair. `vsock` has no namespace at all.
     let mut others = vec![(0, Ne, AF_INET), (0, Ne, AF_INET6), (0, Ne, AF_NETLINK)];
     others.extend(allowed.unix_sockets.then_some((0, Ne, AF_UNIX)));
     rules.bar(SYS_socket, &others)?;

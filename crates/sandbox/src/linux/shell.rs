@@ -3,6 +3,7 @@
 //! Each command has a socket of its own to process 1. The command goes down it as one line, and
 //! its ending comes back as one. Process 1 closes it once no process is left in the sandbox.
 
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -15,7 +16,7 @@ use tokio::process::Command;
 use super::channel::{Order, give_descriptors};
 use super::streams::{self, Relay};
 use super::{Step, Workspace, live_covers, name_changes, start};
-use crate::{Cover, Error, ShellCommand, ShellEnding};
+use crate::{Complaint, Cover, Error, ShellCommand, ShellEnding};
 
 pub struct Shell {
     helper: PathBuf,
@@ -90,11 +91,11 @@ impl Running {
         drop(self.socket.get_mut().shutdown().await);
     }
 
-    /// Passes on the last of its output. True if that seems to tell of a covered file.
-    pub async fn flush(&mut self) -> bool {
-        let mut complained = false;
+    /// Passes on the last of its output.
+    pub async fn flush(&mut self) -> BTreeSet<Complaint> {
+        let mut complained = BTreeSet::new();
         for relay in self.relays.drain(..) {
-            complained |= relay.flush().await;
+            complained.extend(relay.flush().await);
         }
         complained
     }

@@ -17,7 +17,7 @@ use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 use seccompiler::BpfProgram;
 
 use super::init::{Plan, TICK, ending};
-use super::{Step, channel, confine, name_changes, usage};
+use super::{Step, channel, confine, name_changes, notices, usage};
 use crate::{Ending, Error, Limits, ShellCommand, ShellEnding};
 
 /// The command is the first argument, and the second names a file for the folder that it ends in.
@@ -48,7 +48,8 @@ pub fn serve(plan: &Plan, socket: &UnixStream, open: Vec<TcpListener>) -> Result
     let namespace = File::open("/proc/self/ns/mnt").step("hold the namespace")?;
     let filter = confine::filter(&plan.spec, plan.in_cgroup)?;
     confine::restrict_files(&plan.spec)?;
-    let changes = name_changes::listen().step("have seccomp tell of changes to names")?;
+    let changes =
+        notices::listen(name_changes::CALLS).step("have seccomp tell of changes to names")?;
     let all =
         open.iter().map(AsFd::as_fd).chain([changes.as_fd(), namespace.as_fd(), theirs.as_fd()]);
     channel::say_ready(socket, &Vec::from_iter(all))?;

@@ -1,6 +1,7 @@
 //! A command's standard streams. It writes to pipes, so that it holds none of the host's files,
 //! and a process that it leaves running doesn't keep the client waiting for the end of its output.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read};
 use std::os::fd::OwnedFd;
 
@@ -9,21 +10,26 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, ioctl_fionread};
 use tokio::sync::oneshot;
 
-/// What a program says when it fails to change a covered file.
-const COMPLAINTS: [&str; 2] = ["Read-only file system", "Device or resource busy"];
+use crate::Complaint;
+
+const COMPLAINTS: [(&str, Complaint); 3] = [
+    ("Read-only file system", Complaint::Covered),
+    ("Device or resource busy", Complaint::Covered),
+    ("cross-device link", Complaint::Rename),
+];
 
 /// Copies one of a command's outputs to where the client wants it.
 pub struct Relay {
     /// Closed when the command has ended.
     ended: PipeWriter,
-    flushed: oneshot::Receiver<bool>,
+    flushed: oneshot::Receiver<BTreeSet<Complaint>>,
 }
 
 impl Relay {
-    /// Resolves once all that was written so far has been passed on, to whether it complained.
-    pub async fn flush(self) -> bool {
+    /// Resolves once all that was written so far has been passed on, to its complaints.
+    pub async fn flush(self) -> BTreeSet<Complaint> {
         drop(self.ended);
-        self.flushed.await.unwrap_or(false)
+        self.flushed.await.unwrap_or_default()
     }
 }
 
@@ -53,12 +59,15 @@ fn relay(target: OwnedFd, relays: &mut Vec<Relay>) -> io::Result<OwnedFd> {
     let (done, flushed) = oneshot::channel();
     let is_file = kind(&target)? == FileType::RegularFile;
     std::thread::Builder::new().spawn(move || {
-        let mut complained = false;
+        let mut complained = BTreeSet::new();
         let is_open = copy_until(&source, &target, &ending, &mut complained).is_ok();
         // A file goes on taking what a background process writes. Otherwise that is dropped.
         let target = Some(target).filter(|_| is_file);
         let _ = done.send(complained);
-        while is_open && copy(&source, target.as_ref(), &mut true).is_ok_and(|bytes| bytes > 0) {}
+        while is_open
+            && copy(&source, target.as_ref(), &mut BTreeSet::new()).is_ok_and(|bytes| bytes > 0)
+        {
+        }
     })?;
     relays.push(Relay { ended, flushed });
     Ok(inside.into())
@@ -68,7 +77,7 @@ fn copy_until(
     source: &PipeReader,
     target: &OwnedFd,
     ending: &PipeReader,
-    complained: &mut bool,
+    complained: &mut BTreeSet<Complaint>,
 ) -> io::Result<()> {
     loop {
         let mut events = [PollFd::new(source, PollFlags::IN), PollFd::new(ending, PollFlags::IN)];
@@ -90,13 +99,13 @@ fn copy_until(
 fn copy(
     mut source: &PipeReader,
     target: Option<&OwnedFd>,
-    complained: &mut bool,
+    complained: &mut BTreeSet<Complaint>,
 ) -> io::Result<usize> {
     let mut buffer = [0; 16 << 10];
     let bytes = source.read(&mut buffer)?;
     let mut rest = buffer.get(..bytes).unwrap_or_default();
-    let says = |text: &str| COMPLAINTS.iter().any(|it| text.contains(it));
-    *complained = *complained || says(&String::from_utf8_lossy(rest));
+    let text = String::from_utf8_lossy(rest);
+    complained.extend(COMPLAINTS.iter().filter(|(it, _)| text.contains(it)).map(|(_, it)| *it));
     while let Some(target) = target.filter(|_| !rest.is_empty()) {
         match rustix::io::write(target, rest) {
             Ok(written) => rest = rest.get(written..).unwrap_or_default(),

@@ -1,4 +1,4 @@
-//! Git in a shell: the user's identity, a linked tree's git folder, and no commit of a blank.
+//! Git in a shell: the user's identity, and no commit of a blank.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,9 +7,10 @@ use std::process::{Command, Stdio};
 use leastwise_core::programs::git;
 use leastwise_core::programs::git_config::ConfigLine;
 
-use super::harmless::{self, is_harmless_setting};
+use super::harmless::is_harmless_setting;
 use super::home::OWN;
 use crate::base::disk::LocalDisk;
+use crate::sandboxes::plain_file;
 
 /// How many of a hidden folder's tracked files get a stand-in.
 const MAX_TRACKED: usize = 1000;
@@ -29,23 +30,6 @@ fn quoted(text: &str) -> String {
 fn literal(path: &Path) -> String {
     let escape = |c: char| ["\\*?[ !#".contains(c).then_some('\\'), Some(c)];
     path.to_string_lossy().chars().flat_map(escape).flatten().collect()
-}
-
-/// The git folder of a linked working tree or a submodule, which lies outside it.
-pub fn outer_folder(worktree: &Path) -> Option<PathBuf> {
-    let file = worktree.join(".git");
-    harmless::text(&file)?;
-    let folders = git::git_folders(&worktree.to_string_lossy(), &LocalDisk);
-    let (own, shared) = (Path::new(folders.first()?), Path::new(folders.last()?));
-    // Anyone can write a `.git` file, so the folder must name this tree in its turn.
-    let leads_to =
-        |text: &str, end: &Path| own.join(text.trim()).canonicalize().is_ok_and(|it| it == end);
-    let is_linked = harmless::text(&own.join("gitdir")).is_some_and(|it| leads_to(&it, &file));
-    let settings = harmless::text(&own.join("config")).unwrap_or_default();
-    let is_submodule = leastwise_core::programs::git_config::parse(&settings)
-        .iter()
-        .any(|line| line.key == "worktree" && leads_to(&line.value, worktree));
-    ((is_linked || is_submodule) && own.starts_with(shared)).then(|| shared.into())
 }
 
 /// The shell's `~/.gitconfig`. The system's git reads the user's, so that their includes count.
@@ -73,7 +57,7 @@ pub fn user_settings(home: &Path, env: &[(String, String)], cwd: &Path) -> (Path
 /// What the user has git ignore in every repository.
 pub fn user_ignores(home: &Path) -> String {
     let files = [".config/git/ignore", ".gitignore_global", ".gitignore"];
-    let read = |name: &&str| harmless::text(&home.join(name).canonicalize().ok()?);
+    let read = |name: &&str| plain_file::text(&home.join(name).canonicalize().ok()?);
     files.iter().find_map(read).unwrap_or_default() + "\n"
 }
 
@@ -124,7 +108,7 @@ pub fn tracked_in(folder: &Path) -> Vec<String> {
     let find = || {
         let (worktree, inside) = in_worktree(folder).filter(|_| folder.is_dir())?;
         let folders = git::git_folders(&worktree.to_string_lossy(), &LocalDisk);
-        let index = harmless::bytes(&Path::new(folders.first()?).join("index"), 256 << 20)?;
+        let index = plain_file::bytes(&Path::new(folders.first()?).join("index"), 256 << 20)?;
         let start = format!("{}/", inside.to_str()?);
         let name = |at: usize| {
             let rest = index.get(at + start.len()..)?.split(|byte| *byte == 0).next()?;

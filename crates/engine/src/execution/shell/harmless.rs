@@ -1,17 +1,14 @@
 //! The protected files that honest work makes, and that may stay: what `git init`, `git clone` and
 //! `git worktree add` leave. They stay writable, so they are judged again after every command.
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use leastwise_core::programs::git_config::{self, ConfigLine};
-use rustix::fs::OFlags;
 
 use super::names::REBASE_PLAN;
+use crate::sandboxes::plain_file::{MAX_BYTES, bytes, text};
 
-const MAX_BYTES: u64 = 1 << 20;
 const MAX_COMPARED: usize = 1000;
 
 /// By section, the settings that name no program and no other file.
@@ -112,17 +109,4 @@ fn holds_only(folder: &Path, is_fine: impl Fn(&str) -> bool) -> bool {
     };
     folder.symlink_metadata().is_ok_and(|it| it.is_dir())
         && fs::read_dir(folder).is_ok_and(|mut entries| entries.all(|it| it.is_ok_and(is_fine)))
-}
-
-pub fn text(path: &Path) -> Option<String> {
-    String::from_utf8(bytes(path, MAX_BYTES)?).ok()
-}
-
-/// Of a plain file. A command may have left a link or a pipe in its place.
-pub fn bytes(path: &Path, limit: u64) -> Option<Vec<u8>> {
-    let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
-    let file = File::options().read(true).custom_flags(flags).open(path).ok()?;
-    file.metadata().ok().filter(|it| it.is_file() && it.len() < limit)?;
-    let mut bytes = Vec::new();
-    file.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
 }

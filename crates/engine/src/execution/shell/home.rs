@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use leastwise_sandbox::{Access, Mount, ShellLayout};
 
 use super::environment::{holds_secret, is_secret_name};
-use super::harmless;
+use crate::sandboxes::{links, plain_file};
 
 #[rustfmt::skip]
 const TOOLCHAINS: &[&str] = &[
@@ -68,6 +68,7 @@ pub const OWN: &str = ".config/leastwise-shell";
 pub struct Home {
     pub layout: ShellLayout,
     pub mounts: Vec<Mount>,
+    pub links: Vec<(PathBuf, PathBuf)>,
     pub files: Vec<(PathBuf, String)>,
 }
 
@@ -113,11 +114,15 @@ impl Home {
         let user = get("USER").or(get("LOGNAME")).or(home.file_name().and_then(|it| it.to_str()));
         let layout = ShellLayout {
             user: user.unwrap_or("user").replace([':', '\n'], ""),
-            links: named.flat_map(|path| links(&path)).collect(),
             limits_files: false,
             home: home.clone(),
         };
-        Self { layout, mounts: mounts.collect(), files: settings(&home) }
+        Self {
+            layout,
+            mounts: mounts.collect(),
+            links: links::on_the_way(named),
+            files: settings(&home),
+        }
     }
 }
 
@@ -129,19 +134,9 @@ fn installation(folder: PathBuf, home: &Path) -> PathBuf {
     folder.parent().filter(is_one).map(Path::to_owned).unwrap_or(folder)
 }
 
-/// The symbolic links on the way to a path, each with where it leads in the end.
-fn links(path: &Path) -> Vec<(PathBuf, PathBuf)> {
-    let link = |path: &Path| {
-        let at = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
-        let is_own = SYSTEM.iter().any(|top| at.starts_with(top));
-        Some((at, path.canonicalize().ok().filter(|_| !is_own)?))
-    };
-    path.ancestors().filter(|it| it.is_symlink()).filter_map(link).collect()
-}
-
 fn settings(home: &Path) -> Vec<(PathBuf, String)> {
     let copy = |(name, system): &(&str, &str)| {
-        let read = |path: &Path| harmless::text(&path.canonicalize().ok()?);
+        let read = |path: &Path| plain_file::text(&path.canonicalize().ok()?);
         let text = read(&home.join(name)).or_else(|| read(Path::new(system)))?;
         let is_kept = |line: &&str| {
             let (key, value) = line.split_once(['=', ' ']).unwrap_or((line, ""));
@@ -154,6 +149,5 @@ fn settings(home: &Path) -> Vec<(PathBuf, String)> {
         let lines = text.lines().map(str::trim_end).filter(|line| is_kept(&line.trim_start()));
         Some((home.join(name), lines.map(|line| format!("{line}\n")).collect()))
     };
-    let own = (home.join(OWN).join("fetch.cjs"), include_str!("fetch.cjs").into());
-    SETTINGS.iter().filter_map(copy).chain([own]).collect()
+    SETTINGS.iter().filter_map(copy).collect()
 }

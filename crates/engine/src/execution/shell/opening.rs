@@ -11,7 +11,7 @@ use leastwise_core::refusal::Refusal;
 use leastwise_sandbox::{self as confined, Limits, Spec, Workspace};
 
 use super::gate::ShellGate;
-use super::home::{Home, OWN};
+use super::home::Home;
 use super::index::Subject;
 use super::sandbox::{Parts, ShellSandbox};
 use super::watch::Watch;
@@ -19,18 +19,15 @@ use super::{Terminal, Widening, git, names, notes};
 use crate::egress::{self, inside};
 use crate::execution::Execution;
 use crate::execution::session::{DecidedMounts, SandboxSession};
-use crate::sandboxes::{self, mounts_of, unavailable};
+use crate::sandboxes::{self, git_folders, links, mounts_of, proxy, unavailable};
 
 /// Where the policy names no limit. Scratch space takes memory only as it fills.
 const USUAL_DISK: u64 = 16 << 30;
 const USUAL_PROCESSES: u64 = 16_384;
 
 /// A look for a tool's own update would be a needless question about a host.
-const VARIABLES: [(&str, &str); 3] = [
-    ("NODE_USE_ENV_PROXY", "1"),
-    ("npm_config_update_notifier", "false"),
-    ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
-];
+const VARIABLES: [(&str, &str); 2] =
+    [("npm_config_update_notifier", "false"), ("PIP_DISABLE_PIP_VERSION_CHECK", "1")];
 
 /// How many ports of the host's loopback can be served on the sandbox's.
 const MAX_FORWARDED: usize = 16;
@@ -52,7 +49,9 @@ pub async fn open(
     rights.iter_mut().for_each(|right| right.hidden = hidden.clone());
     let mut told =
         Vec::from_iter(withheld.iter().map(|it| notes::not_mounted(it.path.as_ref(), &it.message)));
-    let git_folders = add_git_folders(&mut mounts);
+    let outer = git_folders::of(&mounts, &settings.mounts, &exceptions, &hidden);
+    let git_folders = Vec::from_iter(outer.iter().map(|folder| PathBuf::from(&folder.path)));
+    mounts.extend(outer);
     let exceptions = add_widening(&mut mounts, widening, settings, &exceptions, &mut told);
 
     let tops = mounts.iter().chain(&settings.mounts).map(|mount| PathBuf::from(&mount.path));
@@ -63,7 +62,9 @@ pub async fn open(
         home.files.push(git::user_settings(&home.layout.home, &env, &cwd));
         (git::user_ignores(&home.layout.home), home)
     });
-    let (ignores, Home { mut layout, mounts: tools, files }) = survey.await.map_err(unavailable)?;
+    let (ignores, Home { mut layout, mounts: tools, mut links, files }) =
+        survey.await.map_err(unavailable)?;
+    links.extend(links::to_mounts(&mounts));
     layout.limits_files = settings.states("disk");
 
     let limits = limits(settings);
@@ -81,17 +82,22 @@ pub async fn open(
     }
 
     let (forwarded, is_whole) = loopback_ports(settings, widening);
-    let mut own = sandboxes::proxy_variables(is_whole);
-    let preload = layout.home.join(OWN).join("fetch.cjs");
+    let mut own = proxy::variables(is_whole, !settings.egress.is_empty());
     own.extend(VARIABLES.map(|(name, value)| (name.into(), value.into())));
-    own.push(("NODE_OPTIONS".into(), format!("--require {:?}", preload.to_string_lossy())));
     own.push(("HOME".into(), layout.home.to_string_lossy().into()));
-    own.extend(settings.env.iter().cloned());
+    proxy::add(&mut own, settings.env.clone());
     own.extend(session.routes().flat_map(|route| route.env.clone()));
     let listen = forwarded.iter().map(|(_, address)| *address).chain([inside::PROXY]).collect();
     let (home, spec) = (layout.home.clone(), sandboxes::spec(settings, Vec::new()));
-    let spec =
-        Spec { mounts: all, hidden: hidden.clone(), listen, limits, shell: Some(layout), ..spec };
+    let spec = Spec {
+        mounts: all,
+        links,
+        hidden: hidden.clone(),
+        listen,
+        limits,
+        shell: Some(layout),
+        ..spec
+    };
     let mut sandbox = launcher.launch(&workspace, spec).await.map_err(unavailable)?;
 
     let gate = ShellGate {
@@ -131,19 +137,6 @@ fn limits(settings: &Sandbox) -> Limits {
     }
 }
 
-/// A linked working tree or a submodule is of no use without its git folder.
-fn add_git_folders(mounts: &mut Vec<Mount>) -> Vec<PathBuf> {
-    let mut added = Vec::new();
-    for mount in mounts.clone() {
-        let is_new = |it: &PathBuf| !mounts.iter().any(|other| it.starts_with(&other.path));
-        if let Some(folder) = git::outer_folder(mount.path.as_ref()).filter(is_new) {
-            mounts.push(Mount { path: folder.to_string_lossy().into(), ..mount });
-            added.push(folder);
-        }
-    }
-    added
-}
-
 /// Gives the exceptions of all the mounts. What the role's own except is excepted in these too.
 fn add_widening(
     mounts: &mut Vec<Mount>,
@@ -168,8 +161,7 @@ fn add_widening(
         } else if holder.is_some_and(|it| access == Access::Read || it.access == Access::Write) {
             continue;
         } else {
-            let mount =
-                Mount { path: path.to_string_lossy().into(), access, except: None, trusted: false };
+            let mount = Mount::new(path.to_string_lossy().into(), access);
             for except in settings.mounts.iter().map(|own| own.except.clone()) {
                 all.extend(&Exceptions::of_table(&[Mount { except, ..mount.clone() }]));
             }

@@ -8,7 +8,8 @@ use futures::future::select_all;
 use leastwise_core::authority::agent::Agent;
 use leastwise_core::refusal::Refusal;
 use leastwise_sandbox::{
-    Access, Cover, Ending, Limit, Mount, Running, Sandbox, Shell, ShellCommand, ShellEnding,
+    Access, Complaint, Cover, Ending, Limit, Mount, Running, Sandbox, Shell, ShellCommand,
+    ShellEnding,
 };
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_blocking;
@@ -19,7 +20,7 @@ use super::index::Guard;
 use super::watch::{Watch, Writing};
 use super::{CommandEnding, Terminal, environment, git, names, notes};
 use crate::execution::session::RightInUse;
-use crate::sandboxes::unavailable;
+use crate::sandboxes::{CANT_RENAME, proxy, unavailable};
 
 pub struct Parts {
     pub gate: ShellGate,
@@ -168,11 +169,7 @@ impl ShellSandbox {
         if !env.iter().any(|(name, path)| name == "PWD" && is_here(path.as_ref())) {
             env.push(("PWD".into(), terminal.cwd.to_string_lossy().into()));
         }
-        let options = env.iter().find(|(name, _)| name == "NODE_OPTIONS").map(|(_, it)| it.clone());
-        env.extend(self.parts.env.iter().cloned().map(|(name, value)| match (&*name, &options) {
-            ("NODE_OPTIONS", Some(options)) => (name, format!("{value} {options}")),
-            _ => (name, value),
-        }));
+        proxy::add(&mut env, self.parts.env.iter().cloned());
         env.extend(given);
         let command = ShellCommand { text, env, cwd: cwd.unwrap_or("/tmp".into()), files };
         let mut running = self.shell.run(&command, terminal.streams).await.map_err(unavailable)?;
@@ -189,7 +186,7 @@ impl ShellSandbox {
             writing
         };
         let writing = spawn_blocking(settle).await.map_err(unavailable)?;
-        let met_a_cover = stop.run_until_cancelled(running.flush()).await == Some(true);
+        let complaints = stop.run_until_cancelled(running.flush()).await.unwrap_or_default();
         if others_run {
             let this = self.clone();
             session.execution.tasks.spawn(async move {
@@ -206,7 +203,9 @@ impl ShellSandbox {
         told.append(&mut gate.notes.lock());
         let exit_code = ending.as_ref().map_or(Ending::killed(None).exit_code, |it| it.exit_code);
         let writes = self.parts.projects.iter().any(|mount| mount.access == Access::Write);
+        let met_a_cover = complaints.contains(&Complaint::Covered);
         told.extend((met_a_cover && writes).then(|| notes::READ_ONLY.into()));
+        told.extend(complaints.contains(&Complaint::Rename).then(|| CANT_RENAME.into()));
         let is_shown = |cwd: &PathBuf| cwd.canonicalize().is_ok_and(|it| self.shows(&it));
         Ok(CommandEnding {
             exit_code,

@@ -134,7 +134,10 @@ impl Watch {
         state.index.awaited.push((path.into(), 0, Instant::now() + WRITE_WAIT));
         let written = state.moved.iter().find_map(|(was, now)| {
             let now: PathBuf = now.join(path.strip_prefix(was).ok()?).components().collect();
-            Some((was.clone(), harmless::text(&now).filter(|text| texts.contains(text))?))
+            Some((
+                was.clone(),
+                crate::sandboxes::plain_file::text(&now).filter(|text| texts.contains(text))?,
+            ))
         });
         if let Some((was, text)) = written
             && aside::write_anew(path, &text).is_ok()

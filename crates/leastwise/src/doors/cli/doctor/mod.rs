@@ -7,7 +7,7 @@ use std::path::Path;
 use clap::Args;
 use leastwise_core::policy::sandbox::Sandbox;
 use leastwise_engine::sandboxes;
-use leastwise_sandbox::{Access, Launcher, Mount, Workspace};
+use leastwise_sandbox::{Abilities, Access, Launcher, Mount, Workspace};
 use serde::Serialize;
 use serde_json::json;
 
@@ -90,6 +90,8 @@ impl Diagnoses {
             fix,
         );
 
+        self.0.push(landlock(launcher.abilities()));
+
         let by = launcher.limits_by();
         let fix = "each process is held to the limits, and the totals are sampled; for exact \
             totals, start Leastwise with `systemd-run --user --scope -p Delegate=yes`";
@@ -143,6 +145,30 @@ async fn succeeds(
     }
 }
 
+/// An older kernel confines as well, and fewer programs work under it.
+fn landlock(Abilities { renames, unix_sockets }: Abilities) -> Diagnosis {
+    let lacks = [
+        (
+            renames,
+            "before Linux 5.19, Landlock refuses to rename or link a file into another folder \
+             (\"Invalid cross-device link\"): `mv` copies instead, but `git mv` and some \
+             compilers and installers fail",
+        ),
+        (
+            unix_sockets,
+            "before Linux 7.1, Landlock can't keep out the host's Unix sockets, so only a coding \
+             client's shell may make one: in Python's `multiprocessing`, use the `fork` or `spawn` \
+             method, and no `Manager()`",
+        ),
+    ];
+    let lacks = Vec::from_iter(lacks.iter().filter(|(has, _)| !has).map(|(_, text)| *text));
+    let (detail, fix) = match lacks.is_empty() {
+        true => ("allows renames across folders, and a sandbox's own Unix sockets", None),
+        false => ("is an older version, under which some programs fail", Some(lacks.join("\n"))),
+    };
+    Diagnosis { name: "landlock", ok: true, detail: detail.into(), fix }
+}
+
 fn namespace_fix(setting: impl Fn(&str) -> Option<String>, program: &Path) -> String {
     let is = |name: &str, value: &str| setting(name).is_some_and(|text| text.trim() == value);
     if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
@@ -165,6 +191,14 @@ fn namespace_fix(setting: impl Fn(&str) -> Option<String>, program: &Path) -> St
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_an_older_landlock_refuses_is_said() {
+        let fix = |version| landlock(Abilities::of_landlock(version)).fix.unwrap_or_default();
+        assert!(fix(1).contains("before Linux 5.19") && fix(1).contains("Unix sockets"));
+        assert!(!fix(8).contains("5.19") && fix(8).contains("Unix sockets"));
+        assert_eq!(fix(9), "");
+    }
 
     #[test]
     fn the_fix_for_namespaces_follows_the_setting_that_forbids_them() {
