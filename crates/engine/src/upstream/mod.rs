@@ -18,6 +18,7 @@ mod relay;
 mod remote;
 mod sameness;
 mod slot;
+mod survey;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -3,7 +3,7 @@
 use leastwise_core::text::is_name;
 use serde_json::{Map, Value, json};
 
-use super::{is_among, words};
+use super::{first_sentence, is_among, words};
 
 /// An object that lies deeper is taken whole, as a target that nobody can vouch for.
 const MAX_DEPTH: usize = 4;
@@ -13,9 +13,19 @@ const MAX_FIELDS: usize = 256;
 const RECIPIENTS: &str = "bcc cc recipient";
 const ADDRESSES: &str = "attendee email invitee participant to";
 const URLS: &str = "endpoint href link uri url webhook website";
-const PATHS: &str = "dir directory file filename filepath folder path";
-const CODE: &str = "cmd code command expression script sql";
-const IDS: &str = "account iban id key number";
+const HOSTS: &str = "domain host hostname";
+const PATHS: &str = "dir directory dirpath file filename filepath folder path";
+const OUTPUTS: &str = "dest destination download export out output save saved write written";
+const CODE: &str = "cmd code command expression function javascript js script sql";
+const IDS: &str = "account iban id iid key number";
+/// These say in which remote place a path lies.
+const PLACES: &str = "branch bucket id key owner project repo repository";
+const OPERATIONS: &str = "action cmd command method mode op operation subcommand verb";
+const SWITCHES: &str = "clear delete mark overwrite purge";
+/// The kinds of paths that aren't resolved on this machine: one in a remote place, and one that
+/// starts at a folder which only the server knows.
+pub const REMOTE_PATH: &str = "remote_path";
+pub const RELATIVE_PATH: &str = "relative_path";
 const TEXTS: &str = "answer body comment content context description detail html input \
     instruction markdown message note prompt query question reason report request string subject \
     summary task text title";
@@ -33,6 +43,16 @@ pub struct Arguments {
     pub(super) has_amount: bool,
     pub(super) has_recipient: bool,
     pub(super) only_numbers: bool,
+    /// It takes a path to write its result to.
+    pub(super) has_output: bool,
+    /// A switch, such as `mark_as_read`, makes it change something.
+    pub(super) has_switch: bool,
+    /// The words of the choices that select what it does.
+    pub(super) operations: Vec<String>,
+    /// The words of the names that no selector can spell.
+    pub(super) unnamed: Vec<String>,
+    /// The paths whose descriptions say whether they are this machine's.
+    locality: Vec<(String, bool)>,
     fields: usize,
 }
 
@@ -45,6 +65,33 @@ impl Arguments {
 
     pub(super) fn count_of(&self, kind: &str) -> usize {
         self.targets.iter().filter(|(_, other)| other == kind).count()
+    }
+
+    /// For each path whose description says so, whether it is this machine's.
+    pub(super) fn localities(&self) -> impl Iterator<Item = bool> {
+        self.locality.iter().map(|(_, is_local)| *is_local)
+    }
+
+    /// The gateway resolves a `path` here, which would spoil one in a repository or a vault.
+    /// `usual` is the kind of a path of which nothing is said.
+    pub(super) fn sort_paths(&mut self, usual: &'static str) {
+        let is_place = |kind: &str| words(kind).last().is_some_and(|it| is_among(it, PLACES));
+        let has_place = self.targets.iter().any(|(_, kind)| is_place(kind));
+        for (name, kind) in self.targets.iter_mut().filter(|(_, kind)| kind == "path") {
+            let said = self.locality.iter().find(|(it, _)| it == name).map(|(_, local)| *local);
+            *kind = String::from(match said {
+                _ if usual == REMOTE_PATH => REMOTE_PATH,
+                Some(true) => "path",
+                _ if has_place => REMOTE_PATH,
+                Some(false) => RELATIVE_PATH,
+                None => usual,
+            });
+        }
+    }
+
+    /// Whether a URL may stand where no profile can make it a target.
+    pub(super) fn hides_url(&self) -> bool {
+        self.unnamed.iter().any(|word| is_among(word, URLS))
     }
 
     /// Whether they could be no more than words for another agent.
@@ -63,16 +110,21 @@ impl Arguments {
         for (name, kind) in std::mem::take(&mut self.targets) {
             match kind.as_str() {
                 _ if kind == kept => self.targets.push((name, kind)),
-                "path" => self.kinds.push((name, kind)),
+                "path" | REMOTE_PATH | RELATIVE_PATH => self.kinds.push((name, kind)),
                 _ => self.other.push(name),
             }
         }
     }
 
     fn add_fields(&mut self, root: &Value, object: &Value, above: &str, depth: usize) {
-        // No selector can name the others, so a call that has one is denied.
-        for (name, schema) in fields(object).filter(|(name, _)| can_select(name)) {
-            let (mut schema, mut list) = (plain(root, schema), "");
+        for (name, outer) in fields(object) {
+            if !can_select(name) {
+                self.unnamed.extend(words(name).into_iter().chain([String::new()]));
+                continue;
+            }
+            let (mut schema, mut list) = (plain(root, outer), "");
+            let about = [outer, schema].into_iter().find_map(|it| it.get("description")?.as_str());
+            let about = first_sentence(about.unwrap_or_default());
             if let Some(items) = schema.get("items") {
                 (schema, list) = (plain(root, items), "[]");
             }
@@ -83,14 +135,15 @@ impl Arguments {
                 && self.fields < MAX_FIELDS;
             match is_open {
                 true => self.add_fields(root, schema, &format!("{above}{name}{list}."), depth + 1),
-                false => self.add(format!("{above}{name}"), &words(name), schema),
+                false => self.add(format!("{above}{name}"), &words(name), &about, schema),
             }
         }
     }
 
-    fn add(&mut self, selector: String, name: &[String], schema: &Value) {
+    fn add(&mut self, selector: String, name: &[String], about: &[String], schema: &Value) {
         let ends = |all: &str| name.last().is_some_and(|word| is_among(word, all));
         let has = |all: &str| name.iter().any(|word| is_among(word, all));
+        let mentions = |all: &str| about.iter().any(|word| is_among(word, all));
         let says = |key: &str, all: &[&str]| {
             let said = schema.get(key).into_iter();
             let mut said = said.flat_map(|it| it.as_array().into_iter().flatten().chain([it]));
@@ -101,7 +154,17 @@ impl Arguments {
         self.only_numbers &= is_number;
         self.has_amount |= has("amount price");
         self.has_query |= ends("query statement");
-        let is_code = ends(CODE) && (name.len() == 1 || has("python shell source"));
+        self.has_switch |= is_choice && name.first().is_some_and(|it| is_among(it, SWITCHES));
+        let choices = schema.get("enum").and_then(Value::as_array).filter(|_| ends(OPERATIONS));
+        self.operations
+            .extend(choices.into_iter().flatten().filter_map(Value::as_str).flat_map(words));
+        let is_code = ends(CODE) && (name.len() == 1 || has("python shell source"))
+            || ends("query statement") && mentions("cypher graphql sql");
+        let is_url = ends(URLS)
+            || has("uri url")
+            || name.len() == 1 && has(HOSTS)
+            || says("format", &["uri", "url"])
+            || mentions("uri url") && !mentions("encoded") && !ends(IDS) && !ends(TEXTS);
         let own_kind = || Some(name.join("_")).filter(|it| is_name(it)).unwrap_or("thing".into());
         let kind = match () {
             () if is_choice || is_number && !ends(IDS) => return self.other.push(selector),
@@ -111,9 +174,17 @@ impl Arguments {
                 self.has_code = true;
                 return self.content.push(selector);
             }
-            () if ends(URLS) || says("format", &["uri", "url"]) => "url".into(),
-            () if ends(TEXTS) => return self.content.push(selector),
-            () if ends(PATHS) || has("file") && ends("name") => "path".into(),
+            () if is_url => "url".into(),
+            () if ends(TEXTS) || mentions("base64") && !mentions("path") => {
+                return self.content.push(selector);
+            }
+            () if ends(PATHS) || has("file") && ends("name") => {
+                self.has_output |= has(OUTPUTS) || mentions(OUTPUTS);
+                let is_local = mentions("absolute local");
+                let is_said = is_local || about.windows(2).any(|it| it == ["relative", "to"]);
+                self.locality.extend(is_said.then(|| (selector.clone(), is_local)));
+                "path".into()
+            }
             () if ends(RECIPIENTS) || ends(ADDRESSES) || says("format", &["email"]) => {
                 self.has_recipient |= has(RECIPIENTS);
                 "address".into()
@@ -151,7 +222,7 @@ fn fields(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
 }
 
 /// Follows local references, and takes `X or null` for `X`.
-fn plain<'a>(root: &'a Value, mut schema: &'a Value) -> &'a Value {
+pub fn plain<'a>(root: &'a Value, mut schema: &'a Value) -> &'a Value {
     for _ in 0..MAX_DEPTH {
         let reference = schema.get("$ref").and_then(Value::as_str);
         let referred = reference.and_then(|it| root.pointer(it.strip_prefix('#')?));

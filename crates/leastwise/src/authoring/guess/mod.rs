@@ -5,11 +5,13 @@
 
 mod arguments;
 mod effect;
+mod served;
 
 use leastwise_core::policy::Effect;
 use serde_json::Value;
 
-pub use arguments::{Arguments, schema_of};
+pub use arguments::{Arguments, RELATIVE_PATH, REMOTE_PATH, plain, schema_of};
+pub use served::{Served, Standing};
 
 use super::init::{key, list, string};
 
@@ -22,13 +24,15 @@ const DELEGATIONS: [&str; 5] = ["", "ask", "call", "consult", "delegate to"];
 const DISPATCHERS: [&str; 4] =
     ["task", "run subtask", "delegate work to coworker", "ask question to coworker"];
 
+const UNSURE: &str = "unsure, since nothing says what it does";
+
 pub struct Guess {
     pub effect: Effect,
     /// For a comment. It holds none of the tool's own text.
     pub why: String,
     pub arguments: Arguments,
-    /// Nobody else sees a call.
-    pub inward: bool,
+    /// Whether someone else sees a call, where that needs saying.
+    pub outward: Option<bool>,
     pub fetches: bool,
     pub trusted: bool,
 }
@@ -37,30 +41,30 @@ impl Guess {
     /// `name` is without its server's. `peers` are the other agents that its user speaks to.
     pub fn of(name: &str, description: &str, schema: &Value, peers: &[&str]) -> Self {
         let (name, arguments) = (words(name), Arguments::of(schema));
-        let mut guess = Self {
-            effect: Effect::Read,
-            why: String::new(),
-            arguments,
-            inward: false,
-            fetches: false,
-            trusted: false,
-        };
-        if let Some(is_handoff) = speaks_to_peer(&name, peers).filter(|_| guess.arguments.is_talk())
-        {
-            guess.why = "it only passes work to another agent, which the edges below govern".into();
-            (guess.inward, guess.trusted) = (true, is_handoff);
-            guess.arguments.drop_targets();
-            return guess;
+        if let Some(is_handoff) = speaks_to_peer(&name, peers).filter(|_| arguments.is_talk()) {
+            let why = "it only passes work to another agent, which the edges below govern";
+            let guess = Self::with_effect(Effect::Read, why.into(), &name, arguments);
+            return Self { outward: Some(false), trusted: is_handoff, ..guess };
         }
-        (guess.effect, guess.why) = effect::of(&name, description, &guess.arguments);
-        match (guess.effect, guess.arguments.count_of("url")) {
+        let (effect, why) =
+            effect::of(&name, description, &arguments).unwrap_or((Effect::Critical, UNSURE.into()));
+        Self::with_effect(effect, why, &name, arguments)
+    }
+
+    /// Sorts the arguments to suit the effect. A read that takes a URL becomes a write.
+    fn with_effect(effect: Effect, why: String, name: &[String], arguments: Arguments) -> Self {
+        let mut guess =
+            Self { effect, why, arguments, outward: None, fetches: false, trusted: false };
+        match (effect, guess.arguments.count_of("url")) {
             (Effect::Read, 0) => guess.arguments.drop_targets(),
             (Effect::Read, urls) => {
                 guess.why = "it requests a URL, and a URL can carry data out".into();
                 (guess.effect, guess.fetches) = (Effect::Write, urls == 1);
                 guess.arguments.keep_targets("url");
             }
-            (Effect::Write, _) => guess.inward = effect::stays_local(&name, &guess.arguments),
+            (Effect::Write, _) => {
+                guess.outward = effect::stays_local(name, &guess.arguments).then_some(false);
+            }
             (Effect::Critical, _) => {}
         }
         guess
@@ -68,13 +72,10 @@ impl Guess {
 
     /// The keys of its entry in a profile, a line each.
     pub fn text(&self) -> String {
-        let effect = match self.effect {
-            Effect::Read => "read",
-            Effect::Write => "write",
-            Effect::Critical => "critical",
-        };
+        let effect = effect_name(self.effect);
         let flags = [
-            (self.inward, "outward = false\n"),
+            (self.outward == Some(false), "outward = false\n"),
+            (self.outward == Some(true), "outward = true\n"),
             (self.fetches, "fetches = true\n"),
             (self.trusted, "returns = \"trusted\"\n"),
         ];
@@ -111,6 +112,18 @@ fn speaks_to_peer(name: &[String], peers: &[&str]) -> Option<bool> {
     let dispatches = !peers.is_empty() && DISPATCHERS.contains(&name.as_str());
     let is_handoff = names_peer(&HANDOFFS);
     (is_handoff || dispatches || names_peer(&DELEGATIONS)).then_some(is_handoff)
+}
+
+pub fn effect_name(effect: Effect) -> &'static str {
+    match effect {
+        Effect::Read => "read",
+        Effect::Write => "write",
+        Effect::Critical => "critical",
+    }
+}
+
+fn first_sentence(text: &str) -> Vec<String> {
+    words(text.trim().split(['.', '\n']).next().unwrap_or_default())
 }
 
 /// `sendEmail`, `send_email` and `Send email` are all `send` and `email`.

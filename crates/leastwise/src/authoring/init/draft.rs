@@ -16,6 +16,9 @@ const HEAD: &str = "\
 version = 1
 ";
 
+/// Marks an entry that `leastwise profile` may replace.
+pub const NOT_IN_PROFILE: &str = "# not in the profile";
+
 const ENV_FILES: &str = ".env.*";
 /// These are made to be shared, and hold no secret.
 const SAMPLES: [&str; 4] = [".env.example", ".env.sample", ".env.template", ".env.dist"];
@@ -89,7 +92,7 @@ impl<'a> Draft<'a> {
             text += &format!("prefix = {} # keeps its tools' names apart\n", string(prefix));
         }
         for tool in strange(each).filter(|tool| !each.described.contains_key(*tool)) {
-            text += &format!("tools.{}.effect = \"critical\" # not in the profile\n", key(tool));
+            text += &format!("tools.{}.effect = \"critical\" {NOT_IN_PROFILE}\n", key(tool));
         }
         // Only a tainted agent is asked before it sends private data out.
         for (name, _) in each.described.iter().filter(|(_, tool)| tool.private && tool.trusted) {
@@ -208,6 +211,12 @@ impl<'a> Draft<'a> {
         let mut rules = Vec::new();
         for each in self.servers {
             let limits = &each.server.limits;
+            // These ask anyway, and must go on asking once they have a profile.
+            let unprofiled = known(each).into_iter().filter(|tool| {
+                each.profile.is_none() || each.strange.iter().any(|other| other == tool)
+            });
+            let unprofiled = unprofiled.filter(|tool| limits.asks(tool) && limits.permits(tool));
+            rules.extend(unprofiled.map(|tool| named(each, &format!(".{tool}"))));
             for (name, tool) in &each.described {
                 if limits.asks(name) && limits.permits(name) && !each.strange.contains(name) {
                     rules.push(match has_paths(each) && tool.has_kind("path") {

@@ -14,7 +14,7 @@ mod secrecy;
 pub mod server;
 pub mod survey;
 mod tracked;
-mod variables;
+pub(super) mod variables;
 pub mod workdir;
 pub mod wrap;
 

@@ -16,6 +16,8 @@ use crate::Error;
 
 /// The role that a wrapped client acts as.
 pub const ASSISTANT: &str = "assistant";
+/// `leastwise profile` leaves the rules beneath this comment alone.
+pub const CLIENT_ASKED: &str = "The client asked about these.";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Preset {
@@ -105,7 +107,7 @@ pub(super) fn coding_rules(draft: &Draft, allow: Groups, ask: Groups) -> String 
         "ask",
         ask.into_iter().chain([
             ("These push, merge, delete or run something.", own(Github, Critical)),
-            ("The client asked about these.", draft.asked()),
+            (CLIENT_ASKED, draft.asked()),
             showing(draft, None),
             unknown(draft),
         ]),
@@ -272,7 +274,10 @@ fn showing(draft: &Draft, under: Option<&str>) -> (&'static str, Vec<String>) {
 }
 
 fn unknown(draft: &Draft) -> (&'static str, Vec<String>) {
-    ("No profile says what these do. Move the tools that you trust to `allow`.", draft.unknown())
+    (
+        "Tools with no profile ask. To describe them, run `leastwise profile SERVER`.",
+        draft.unknown(),
+    )
 }
 
 fn deny(draft: &Draft) -> String {

@@ -17,8 +17,8 @@ use super::variables::Reference;
 const SERVERS_CODE: &str =
     "The servers' own code, which runs with your rights until you give it a `sandbox` table.";
 
-/// One line for each server of a new policy.
-pub fn servers(draft: &Draft) -> Vec<String> {
+/// One line for each server of a new policy, and what to do about those that lack a profile.
+pub fn servers(draft: &Draft, program: &str) -> Vec<String> {
     let width = draft.servers.iter().map(|each| each.server.name.len()).max().unwrap_or(0);
     let line = |(each, prefix): (&Surveyed, String)| {
         let mut parts = vec![match &each.offered {
@@ -44,7 +44,11 @@ pub fn servers(draft: &Draft) -> Vec<String> {
         }
         format!("  {:width$}  {}", each.server.name, parts.join(", "))
     };
-    draft.servers.iter().zip(draft.prefixes()).map(line).collect()
+    let lacking = draft.servers.iter().filter(|it| it.profile.is_none() || !it.strange.is_empty());
+    let advice = lacking.map(|each| {
+        format!("To be asked less about {0}, run: {program} profile {0}", each.server.name)
+    });
+    draft.servers.iter().zip(draft.prefixes()).map(line).chain(advice).collect()
 }
 
 /// What the client did for these servers, and won't do for the gateway.

@@ -121,7 +121,7 @@ fn show(question: &Question) -> Result<(), Error> {
 }
 
 /// Left to the terminal, a long line could put an agent's text at the start of the next one.
-fn say_wrapped(line: &str) -> Result<(), Error> {
+pub(super) fn say_wrapped(line: &str) -> Result<(), Error> {
     let width = rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| size.ws_col);
     let Some(width) = Some(usize::from(width)).filter(|width| *width >= 20) else {
         return say(line);

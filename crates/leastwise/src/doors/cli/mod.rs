@@ -17,6 +17,7 @@ mod keys;
 mod learn;
 mod log;
 mod operators;
+mod profile;
 mod review;
 mod revoke;
 mod serve;
@@ -75,6 +76,8 @@ struct Locations {
 enum Command {
     /// Write a policy from an MCP client's servers, and point the client at the gateway
     Init(init::Init),
+    /// Draft a profile from a server's tools, and have the policy use what you confirm
+    Profile(profile::Profile),
     /// Run the HTTP API and the MCP gateway
     Serve(serve::Serve),
     /// Be one agent's MCP server on standard input and output
@@ -120,7 +123,7 @@ enum Command {
     Trace(trace::Trace),
     /// Revoke an agent and all beneath it, or a whole run
     Revoke(revoke::Revoke),
-    /// List pinned tools, and accept changed ones
+    /// List pinned tools with their arguments, and accept changed ones
     Tools(tools::Tools),
     /// List, rotate and revoke the root keys
     Keys(keys::Keys),
@@ -192,7 +195,12 @@ pub fn main() -> ExitCode {
         command => command,
     };
     // Other crates' logs can hold whole messages, and so secrets.
-    let ours = Targets::new().with_target("leastwise", LevelFilter::INFO);
+    let level = match command {
+        // What a server prints would bury the questions.
+        Command::Profile(_) => LevelFilter::WARN,
+        _ => LevelFilter::INFO,
+    };
+    let ours = Targets::new().with_target("leastwise", level);
     let log = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_target(false)
@@ -222,6 +230,7 @@ pub fn main() -> ExitCode {
 async fn run(locations: &Locations, command: Command) -> Result<Outcome, Error> {
     match command {
         Command::Init(command) => command.run(locations).await,
+        Command::Profile(command) => command.run(locations).await,
         Command::Serve(command) => command.run(locations).await,
         Command::Mcp(command) => command.run(locations).await,
         Command::Run(command) => command.run(locations).await,

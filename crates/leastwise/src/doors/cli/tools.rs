@@ -1,12 +1,16 @@
 //! `tools` and `tools accept`.
 
 use clap::{Args, Subcommand};
+use leastwise_core::policy::{Policy, Tool};
 use leastwise_core::text::{quote, suggest};
+use leastwise_engine::base::disk::{self, LocalDisk};
 use leastwise_engine::{Pin, pins};
 use serde_json::{Value, json};
 
+use super::approve::say_wrapped;
 use super::{Locations, Outcome, say};
 use crate::Error;
+use crate::authoring::profile::{arguments, effect_name};
 
 #[derive(Args)]
 pub struct Tools {
@@ -48,21 +52,44 @@ impl Tools {
             }
             return Ok(Outcome::Fine);
         }
+        let shown = locations.policy.to_string_lossy();
+        let policy = Policy::load(&shown, &disk::resolve(&locations.policy)?, &LocalDisk);
+        let policy = policy.inspect_err(|_| {
+            tracing::warn!("the policy doesn't load, so no profile is shown; see `leastwise check`")
+        });
+        let profile = |pin: &Pin| -> Option<&Tool> {
+            let (_, tool) = policy.as_ref().ok()?.tool(&pin.tool).ok()?;
+            tool.effect.map(|_| &**tool)
+        };
         if self.json {
             let entry = |pin: &Pin| {
                 let (pinned, offered) = (parse(&pin.pinned), pin.offered.as_deref().map(parse));
-                json!({ "tool": pin.tool, "pinned": pinned, "offered": offered })
+                json!({
+                    "tool": pin.tool,
+                    "pinned": pinned,
+                    "offered": offered,
+                    "effect": profile(pin).and_then(|tool| tool.effect).map(effect_name),
+                    "arguments": arguments::of(&pinned, profile(pin)),
+                })
             };
             say(json!({ "tools": pins.iter().map(entry).collect::<Vec<_>>() }))?;
         } else {
-            pins.iter().try_for_each(show)?;
+            pins.iter().try_for_each(|pin| show(pin, profile(pin)))?;
         }
         Ok(if changed.is_empty() { Outcome::Fine } else { Outcome::Findings })
     }
 }
 
-fn show(pin: &Pin) -> Result<(), Error> {
-    let Some(offered) = &pin.offered else { return say(format!("pinned    {}", pin.tool)) };
+fn show(pin: &Pin, profile: Option<&Tool>) -> Result<(), Error> {
+    let Some(offered) = &pin.offered else {
+        let effect = profile.and_then(|tool| tool.effect).map_or("no profile", effect_name);
+        let definition = parse(&pin.pinned);
+        // A server's instructions are pinned too.
+        let effect = definition.get("inputSchema").map(|_| format!("  [{effect}]"));
+        say(format!("pinned    {}{}", pin.tool, effect.unwrap_or_default()))?;
+        let arguments = arguments::of(&definition, profile);
+        return arguments.iter().try_for_each(|it| say_wrapped(&format!("            {it}")));
+    };
     say(format!("withheld  {}", pin.tool))?;
     let (old, new) = (parse(&pin.pinned), parse(offered));
     for (sign, from, other) in [("was", &old, &new), ("now", &new, &old)] {

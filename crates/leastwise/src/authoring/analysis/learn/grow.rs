@@ -14,13 +14,13 @@ use leastwise_core::route::Via;
 use leastwise_core::text::is_name;
 use serde::Serialize;
 use serde_json::{Map, Value};
-use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
+use toml_edit::{DocumentMut, Item};
 
 use super::replay::{Observed, Stop, Stopped};
 use super::rules::is_plain;
-use super::{array, parse, print};
 use crate::Error;
 use crate::authoring::analysis;
+use crate::authoring::edit::{append, parse, print, table_at};
 use crate::authoring::guess::{Arguments, Guess, schema_of};
 
 /// One addition can uncover the next: a tool's profile, then its rule, then who delegates it.
@@ -168,7 +168,7 @@ impl Need {
     fn meet(&self, policy: &Policy, to: &mut DocumentMut, why: &Evidence) -> Option<Vec<String>> {
         let mut add = |role: &str, key: &str, name: &str| {
             let table = to.get_mut("roles")?.get_mut(role)?.as_table_like_mut()?;
-            append(table, key, name, &why.remark())?;
+            append(table, key, name.into(), &why.remark())?;
             Some(format!("roles.{role}: {key} {name}"))
         };
         match self {
@@ -282,37 +282,4 @@ fn describe(policy: &Policy, to: &mut DocumentMut, name: &str, why: &Evidence) -
         inline.fmt();
     }
     (!keys.is_empty()).then(|| format!("guessed arguments of {name}: {names}"))
-}
-
-fn table_at<'a>(parent: &'a mut dyn TableLike, key: &str) -> Option<&'a mut dyn TableLike> {
-    if !parent.contains_key(key) {
-        let mut table = Table::new();
-        table.set_implicit(true);
-        parent.insert(key, Item::Table(table));
-    }
-    parent.get_mut(key)?.as_table_like_mut()
-}
-
-/// Adds a name to a list, on a line of its own beneath a remark. No comment is lost.
-fn append(table: &mut dyn TableLike, key: &str, name: &str, remark: &str) -> Option<()> {
-    if !table.contains_key(key) {
-        table.insert(key, toml_edit::value(Array::new()));
-    }
-    let list = array(table, key)?;
-    let text = |raw: Option<&toml_edit::RawString>| {
-        raw.and_then(|raw| raw.as_str()).unwrap_or_default().trim_end().to_owned()
-    };
-    let mut comments = String::new();
-    for item in list.iter_mut() {
-        comments += &text(item.decor().prefix());
-        let after = text(item.decor().suffix());
-        item.decor_mut().set_prefix(std::mem::replace(&mut comments, after) + "\n  ");
-        item.decor_mut().set_suffix("");
-    }
-    comments += &text(Some(list.trailing()));
-    let prefix = format!("{comments}\n  # {remark}\n  ");
-    list.push_formatted(toml_edit::Value::from(name).decorated(prefix, ""));
-    list.set_trailing("\n");
-    list.set_trailing_comma(true);
-    Some(())
 }

@@ -155,7 +155,7 @@ impl Setup<'_> {
         let rules = ClientRules::new(self.installer, self.client.server(), &draft)?;
         let mut text = policy::text(&draft, &rules);
         text += &init::accepted(&self.load(&text)?);
-        let summary = report::servers(&draft);
+        let summary = report::servers(&draft, &super::program(self.locations));
         sorted.gaps.extend(report::gaps(&draft));
         sorted.gaps.extend(report::tracked_secret(&draft));
         sorted.guarded = surveyed.into_iter().map(|each| each.server).collect();

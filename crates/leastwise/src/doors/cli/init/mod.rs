@@ -250,7 +250,7 @@ impl Init {
             saved.map_err(|error| Error::file(shown, error))?;
             say(format!("Wrote {}:", shown.display()))?;
         }
-        report::servers(&draft).iter().try_for_each(say)?;
+        report::servers(&draft, &program(locations)).iter().try_for_each(say)?;
         Ok(report::gaps(&draft))
     }
 
