@@ -21,12 +21,20 @@ use crate::text::{is_name, quote, suggest};
 const PROFILES: &[(&str, &str)] = &[
     ("claude-code", include_str!("../../../../profiles/claude-code.toml")),
     ("codex", include_str!("../../../../profiles/codex.toml")),
+    ("context7", include_str!("../../../../profiles/context7.toml")),
     ("fetch", include_str!("../../../../profiles/fetch.toml")),
     ("filesystem", include_str!("../../../../profiles/filesystem.toml")),
     ("gemini", include_str!("../../../../profiles/gemini.toml")),
     ("git", include_str!("../../../../profiles/git.toml")),
     ("github", include_str!("../../../../profiles/github.toml")),
+    ("memory", include_str!("../../../../profiles/memory.toml")),
+    ("notion", include_str!("../../../../profiles/notion.toml")),
     ("opencode", include_str!("../../../../profiles/opencode.toml")),
+    ("playwright", include_str!("../../../../profiles/playwright.toml")),
+    ("postgres", include_str!("../../../../profiles/postgres.toml")),
+    ("sequential-thinking", include_str!("../../../../profiles/sequential-thinking.toml")),
+    ("slack", include_str!("../../../../profiles/slack.toml")),
+    ("time", include_str!("../../../../profiles/time.toml")),
 ];
 
 const KEYS: &[&str] = &[
