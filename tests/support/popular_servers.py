@@ -1,5 +1,6 @@
 """Twenty servers that people use, each with dummy credentials and no way out but loopback."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -60,13 +61,16 @@ class Popular:
             "HOME": str(folder),
             "MEMORY_FILE_PATH": str(folder / "memory.jsonl"),
             **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), CLOSED),
-            "NO_PROXY": "127.0.0.1",
-            **dict.fromkeys(("STAND_IN", "BASE_URL"), api),
+            "NO_PROXY": "localhost,127.0.0.1",
+            **dict.fromkeys(("STAND_IN", "BASE_URL", "CONTEXT7_API_URL"), api),
             **dict.fromkeys(("BRAVE_API_KEY", "TAVILY_API_KEY", "NOTION_TOKEN"), DUMMY),
             **dict.fromkeys(("SLACK_BOT_TOKEN", "SLACK_TEAM_ID"), DUMMY),
             "CHROME_DEVTOOLS_MCP_NO_UPDATE_CHECKS": "1",
             "DO_NOT_TRACK": "1",
         }
+        if name == "context7":
+            # It would send even a request for loopback through the proxy.
+            del self.env["HTTP_PROXY"], self.env["HTTPS_PROXY"]
         if name == "playwright":
             (folder / "browser.json").write_text(json.dumps(browser_settings()))
 
@@ -75,10 +79,15 @@ class Popular:
         endpoint = {"command": self.command, "env": self.env, "cwd": self.folder}
         return table(f"servers.{self.name}", **endpoint | keys)
 
+    @contextlib.contextmanager
     def direct(self):
-        """An unprotected client, for use in a `with`."""
+        """An unprotected client."""
         env = {"PATH": os.environ["PATH"], **self.env}
-        return StdioClient(self.command, env=env, cwd=self.folder).greet()
+        with StdioClient(self.command, env=env, cwd=self.folder) as client:
+            yield client.greet()
+            if self.name == "postgres":
+                # Its idle connection would keep it alive for ten seconds.
+                client.process.terminate()
 
 
 def browser_settings():

@@ -1,6 +1,7 @@
 //! JSON Schemas: a tool's arguments, and a task's inputs and reply.
 
 use std::collections::BTreeSet;
+use std::iter::successors;
 use std::sync::Arc;
 
 use regex::Regex;
@@ -23,9 +24,14 @@ impl Schema {
     }
 
     /// On failure, names the part of the schema. The value is not repeated.
+    /// If that part, or one around it, has an `errorMessage`, the nearest is added.
     pub fn check(&self, value: &Value) -> Result<(), String> {
         let failed = |error: jsonschema::ValidationError| {
-            format!("fails its schema at {}", quote(&error.schema_path().to_string()))
+            let path = error.schema_path().to_string();
+            let mut around = successors(Some(&*path), |path| Some(path.rsplit_once('/')?.0));
+            let help = around.find_map(|at| self.json.pointer(at)?.get("errorMessage")?.as_str());
+            let help = help.map(|help| format!(": {help}")).unwrap_or_default();
+            format!("fails its schema at {}{help}", quote(&path))
         };
         self.validator.validate(value).map_err(failed)?;
         if has_twins(&self.json, vec![&self.json], value) {

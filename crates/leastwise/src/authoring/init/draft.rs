@@ -9,7 +9,7 @@ use leastwise_core::text::quote;
 use super::preset::Preset;
 use super::server::relative;
 use super::survey::{Profile, Surveyed};
-use super::{key, list, string, tracked, unique};
+use super::{key, list, services, string, tracked, unique};
 
 const HEAD: &str = "\
 # Whatever this policy doesn't allow is denied. Relative paths start at its folder.
@@ -88,6 +88,7 @@ impl<'a> Draft<'a> {
         if each.profile == Some(Profile::Filesystem) && server.launcher.folders.is_empty() {
             text += &format!("roots = {}\n", list(self.spelt(each)));
         }
+        text += &services::settings(self, each);
         if !prefix.is_empty() {
             text += &format!("prefix = {} # keeps its tools' names apart\n", string(prefix));
         }

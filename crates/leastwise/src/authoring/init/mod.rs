@@ -12,6 +12,7 @@ pub mod report;
 pub mod restrictions;
 mod secrecy;
 pub mod server;
+mod services;
 pub mod survey;
 mod tracked;
 pub(super) mod variables;

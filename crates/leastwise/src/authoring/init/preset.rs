@@ -11,7 +11,7 @@ use super::draft::{Draft, has_any, has_paths, is_usable, named};
 use super::restrictions::Restrictions;
 use super::survey::Profile::{self, Fetch, Filesystem, Git, Github};
 use super::survey::Surveyed;
-use super::{server, tracked};
+use super::{server, services, tracked};
 use crate::Error;
 
 /// The role that a wrapped client acts as.
@@ -56,7 +56,7 @@ impl Preset {
 }
 
 /// Rules in groups, each with its comment.
-type Groups = Vec<(&'static str, Vec<String>)>;
+pub(super) type Groups = Vec<(&'static str, Vec<String>)>;
 
 fn coding(draft: &Draft) -> String {
     let rules = coding_rules(draft, Vec::new(), Vec::new());
@@ -71,6 +71,8 @@ ttl = "7d" # after this, the client must reconnect
 /// The assistant's rules for the servers, after these.
 pub(super) fn coding_rules(draft: &Draft, allow: Groups, ask: Groups) -> String {
     let own = |profile, effect| group(draft, profile, effect, None, true);
+    let allow = [allow, services::allowed(draft)].concat();
+    let ask = [ask, services::asked(draft)].concat();
     let unasked = |profile, tool: &str| {
         each(draft, profile, |it| {
             let is_free = is_usable(it, tool) && !it.server.limits.asks(tool);
@@ -126,12 +128,16 @@ pub(super) fn limits_on_reads(draft: &Draft) -> String {
 
 fn code_review(draft: &Draft) -> String {
     let reads = |profile| group(draft, profile, Read, Some("${checkout}"), false);
-    let reads = [reads(Filesystem), reads(Git), reads(Github)].concat();
+    let reads =
+        [reads(Filesystem), reads(Git), reads(Github), services::reads(draft, false)].concat();
     let comment = tool(draft, Github, "add_issue_comment").into_iter();
     let comment = comment.map(|tool| format!("{{ tool = {tool}, deliver = \"handle\" }}"));
     let lead = rules("ask", [("Others see this.", comment.collect())]);
     let reviewer = rules("allow", [("", reads)])
-        + &rules("ask", [showing(draft, Some("${checkout}")), unknown(draft)])
+        + &rules(
+            "ask",
+            [showing(draft, Some("${checkout}")), services::rest(draft), unknown(draft)],
+        )
         + &deny(draft);
     // Code can read a tracked file from git's own copy.
     let except = draft.except(draft.tracked.first().map(|_| ".git"));
@@ -189,9 +195,9 @@ fn research(draft: &Draft) -> String {
                 "`site`: it may follow links within a site that the request names. Other URLs ask.",
                 with_source(tool(draft, Fetch, "fetch"), "site"),
             ),
-            ("", reads(Github)),
+            ("", [reads(Github), services::reads(draft, true)].concat()),
         ],
-    ) + &rules("ask", [unknown(draft)])
+    ) + &rules("ask", [services::rest(draft), unknown(draft)])
         + &deny(draft);
     let reader = rules("allow", [("", [reads(Filesystem), reads(Git)].concat())])
         + &rules("ask", [showing(draft, None)])
@@ -230,7 +236,7 @@ fn each(
 
 /// A rule for each server's tools of one effect. Paths are held to `under`, or to the server's
 /// folders. With `as_client`, the role stands in for the client, and so asks where the client did.
-fn group(
+pub(super) fn group(
     draft: &Draft,
     profile: Profile,
     effect: Effect,
@@ -253,7 +259,7 @@ fn tool(draft: &Draft, profile: Profile, tool: &str) -> Vec<String> {
 }
 
 /// The same rules, with a source of vouching turned on.
-fn with_source(rules: Vec<String>, source: &str) -> Vec<String> {
+pub(super) fn with_source(rules: Vec<String>, source: &str) -> Vec<String> {
     let with = |rule: String| match rule.strip_suffix(" }") {
         Some(open) => format!("{open}, vouch = \"{source}\" }}"),
         None => format!("{{ tool = {rule}, vouch = \"{source}\" }}"),

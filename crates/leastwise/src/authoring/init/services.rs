@@ -7,7 +7,9 @@ use super::draft::{Draft, named};
 use super::list;
 use super::preset::{Groups, group, with_source};
 use super::server::{Endpoint, Server, relative};
-use super::survey::Profile::{self, *};
+use super::survey::Profile::{
+    self, Context7, Memory, Notion, Playwright, Postgres, SequentialThinking, Slack, Time,
+};
 use super::survey::Surveyed;
 
 /// Each with the words by which a command or a URL names it.
@@ -22,7 +24,7 @@ pub(super) const NAMES: [(Profile, &[&str]); 8] = [
     (Time, &["mcp-server-time", "mcp_server_time", "mcp/time"]),
 ];
 
-/// The one that a server's command or URL names.
+/// Whether a server's command or URL names this one.
 pub(super) fn is_named(profile: Profile, server: &Server) -> bool {
     let words = match &server.endpoint {
         Endpoint::Command { words, .. } => words.as_slice(),
@@ -30,6 +32,12 @@ pub(super) fn is_named(profile: Profile, server: &Server) -> bool {
     };
     let mut names = NAMES.iter().filter(|(it, _)| *it == profile).flat_map(|(_, names)| *names);
     names.any(|name| words.iter().any(|word| word.contains(name)))
+}
+
+/// The one that its maker hosts at this server's URL.
+pub(super) fn at_address(server: &Server) -> Option<Profile> {
+    let Endpoint::Url { url, .. } = &server.endpoint else { return None };
+    url.starts_with("https://mcp.context7.com/").then_some(Context7)
 }
 
 pub(super) fn has(profile: Profile) -> bool {

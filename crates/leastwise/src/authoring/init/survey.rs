@@ -13,7 +13,7 @@ use leastwise_engine::team::Custody;
 use serde_json::Value;
 
 use super::server::{Endpoint, Server, UnguardedServer};
-use super::{string, variables};
+use super::{services, string, variables};
 use crate::authoring::analysis::load_as;
 use crate::{Error, NewRun};
 
@@ -23,6 +23,14 @@ pub enum Profile {
     Git,
     Fetch,
     Github,
+    Context7,
+    Memory,
+    Notion,
+    Playwright,
+    Postgres,
+    SequentialThinking,
+    Slack,
+    Time,
 }
 
 /// A server with what is known of its tools.
@@ -41,7 +49,7 @@ type ToolsByName = BTreeMap<String, Arc<Tool>>;
 type Tools = Vec<(String, Arc<Value>)>;
 
 impl Profile {
-    const ALL: [Self; 4] = [Self::Filesystem, Self::Git, Self::Fetch, Self::Github];
+    const FOR_PROJECTS: [Self; 4] = [Self::Filesystem, Self::Git, Self::Fetch, Self::Github];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -49,6 +57,14 @@ impl Profile {
             Self::Git => "git",
             Self::Fetch => "fetch",
             Self::Github => "github",
+            Self::Context7 => "context7",
+            Self::Memory => "memory",
+            Self::Notion => "notion",
+            Self::Playwright => "playwright",
+            Self::Postgres => "postgres",
+            Self::SequentialThinking => "sequential-thinking",
+            Self::Slack => "slack",
+            Self::Time => "time",
         }
     }
 
@@ -63,15 +79,16 @@ impl Profile {
 impl Surveyed {
     /// A server that is taken on trust to be what its address or its package says.
     pub fn unasked(server: Server, profile: Option<Profile>) -> Result<Self, Error> {
+        let profile = profile.or_else(|| services::at_address(&server));
         let described = profile.map(Profile::tools).transpose()?.unwrap_or_default();
         Ok(Self { server, profile, offered: None, described, strange: Vec::new() })
     }
 
     /// A profile fits if it describes most of the tools, arguments and all, and more than a couple
-    /// that any server might have.
+    /// that any server might have. One tool will do if the command or URL names the server.
     fn recognise(server: Server, tools: &Tools) -> Result<Self, Error> {
         let offered = Some(tools.iter().map(|(name, _)| name.clone()).collect());
-        for profile in Profile::ALL {
+        for profile in Profile::FOR_PROJECTS.into_iter().chain(services::NAMES.map(|it| it.0)) {
             let known = profile.tools()?;
             let fits = |(name, definition): &&(String, Arc<Value>)| {
                 let taken =
@@ -82,7 +99,10 @@ impl Surveyed {
                     .is_some_and(|tool| taken.all(|each| tool.arguments().contains(each.as_str())))
             };
             let (fitting, strange): (Vec<_>, Vec<_>) = tools.iter().partition(fits);
-            if fitting.len() > strange.len() && fitting.len() >= known.len().min(3) {
+            // Many servers have a `query`, each for a dialect of its own.
+            let enough = if services::has(profile) { 3 } else { known.len().min(3) };
+            let is_named = !fitting.is_empty() && services::is_named(profile, &server);
+            if is_named || fitting.len() > strange.len() && fitting.len() >= enough {
                 let strange = strange.into_iter().map(|(name, _)| name.clone()).collect();
                 return Ok(Self { offered, strange, ..Self::unasked(server, Some(profile))? });
             }
