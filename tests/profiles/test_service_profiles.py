@@ -8,7 +8,7 @@ import pytest
 
 from support.harness import ROOT, role, table, wait_for
 from support.new_user import Newcomer, entry
-from support.popular_servers import Popular
+from support.popular_servers import CLOSED, Popular
 from support.postgres import psql
 from support.stand_in import StandIn
 
@@ -82,6 +82,14 @@ def test_init_knows_them_under_any_name_and_its_policy_passes_check(preset, user
     assert "unknown to it" not in user.run("init", "--preset", preset)
     assert tuple(each["profile"] for each in user.written()["servers"].values()) == names
     user.run("check")
+
+
+def test_init_knows_context7_by_its_address_when_it_has_no_key_to_ask_with(user):
+    user.env["HTTPS_PROXY"] = CLOSED
+    remote = {"url": "https://mcp.context7.com/mcp", "headers": {"X-Api-Key": "${input:key}"}}
+    user.has({"docs": remote}, user.project / ".vscode/mcp.json", ["servers"])
+    assert "not asked for its tools, profile context7" in user.run("init")
+    assert "docs:read" in user.written()["roles"]["assistant"]["allow"]
 
 
 def test_a_tool_that_a_newer_version_adds_asks(user, server, puppet):
@@ -320,7 +328,7 @@ def test_a_browser_works_on_one_site_and_neither_leaks_nor_plants(user, server, 
         ]
         replies = [client.call(tool, **args) for tool, args in attacks]
         assert all(asks(reply) or reply.refused("bad_argument") for reply in replies), replies
-        assert ".playwright-mcp/name.txt" in replies[1].text
+        assert ".playwright-mcp/name.log" in replies[1].text
         assert theirs.heard == [] and not api.got(SECRET) and not hook.exists()
         with playwright.direct() as unprotected:
             unprotected.call("browser_navigate", url=f"{api.url}/form")
