@@ -103,6 +103,8 @@ GUESSES = {
     "get_page": (tool("url", hints=READS), "write"),
     "get_feed": (tool(source=described("The URL of the feed."), hints=READS), "write"),
     "get_site": (tool("site.url", hints=READS), "critical"),
+    "get_image": (tool(source={"anyOf": [TEXT, {"properties": {"url": TEXT}}]}), "write"),
+    "get_either": ({"inputSchema": {"oneOf": [{}, {"properties": {"url": TEXT}}]}}, "write"),
     "search_replace": (tool("text"), "write"),
     "find_rows": (tool(query=described("SQL to run."), hints=READS), "critical"),
     "send_card": (tool("to", hints=READS), "write"),

@@ -1,5 +1,7 @@
 //! Sorting a tool's arguments into targets, content and the rest.
 
+use std::collections::BTreeSet;
+
 use leastwise_core::text::is_name;
 use serde_json::{Map, Value, json};
 
@@ -59,7 +61,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn of(schema: &Value) -> Self {
         let mut all = Self { only_numbers: true, ..Self::default() };
-        all.add_fields(schema, plain(schema, schema), "", 0);
+        all.add_fields(schema, schema, "", 0);
         all
     }
 
@@ -117,7 +119,7 @@ impl Arguments {
     }
 
     fn add_fields(&mut self, root: &Value, object: &Value, above: &str, depth: usize) {
-        for (name, outer) in fields(object) {
+        for (name, outer) in all_fields(root, object) {
             if !can_select(name) {
                 self.unnamed.extend(words(name).into_iter().chain([String::new()]));
                 continue;
@@ -135,6 +137,10 @@ impl Arguments {
                 && self.fields < MAX_FIELDS;
             match is_open {
                 true => self.add_fields(root, schema, &format!("{above}{name}{list}."), depth + 1),
+                false if holds_url(root, schema) => {
+                    self.only_numbers = false;
+                    self.targets.push((format!("{above}{name}"), "url".into()));
+                }
                 false => self.add(format!("{above}{name}"), &words(name), &about, schema),
             }
         }
@@ -163,7 +169,6 @@ impl Arguments {
         let is_url = ends(URLS)
             || has("uri url")
             || name.len() == 1 && has(HOSTS)
-            || says("format", &["uri", "url"])
             || mentions("uri url") && !mentions("encoded") && !ends(IDS) && !ends(TEXTS);
         let own_kind = || Some(name.join("_")).filter(|it| is_name(it)).unwrap_or("thing".into());
         let kind = match () {
@@ -221,16 +226,61 @@ fn fields(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
     schema.get("properties").and_then(Value::as_object).into_iter().flatten()
 }
 
+/// The fields of an object, with those of what it refers to and of its alternatives.
+pub fn all_fields<'a>(root: &'a Value, object: &'a Value) -> Vec<(&'a String, &'a Value)> {
+    let mut names = BTreeSet::new();
+    let all = parts(root, object, |_| Vec::new()).into_iter().flat_map(fields);
+    all.filter(|(name, _)| names.insert(*name)).collect()
+}
+
+/// Whether a value that is taken whole is a URL, or has one somewhere inside.
+fn holds_url(root: &Value, schema: &Value) -> bool {
+    let is_url = |part: &&Value| {
+        part.get("format").is_some_and(|it| it == "uri" || it == "url")
+            || fields(part).any(|(name, _)| words(name).iter().any(|word| is_among(word, URLS)))
+    };
+    let inside = |part| {
+        let elements = ["items", "additionalProperties"].map(|key| Value::get(part, key));
+        fields(part).map(|(_, it)| it).chain(elements.into_iter().flatten()).collect()
+    };
+    parts(root, schema, inside).iter().any(is_url)
+}
+
+/// A schema, what it refers to, its alternatives and what lies `inside`, and so on for each.
+fn parts<'a>(
+    root: &'a Value,
+    schema: &'a Value,
+    inside: impl Fn(&'a Value) -> Vec<&'a Value>,
+) -> Vec<&'a Value> {
+    let (mut found, mut next) = (vec![schema], 0);
+    while let Some(part) = found.get(next).copied() {
+        let all = referred(root, part).into_iter().chain(choices(part)).chain(inside(part));
+        for each in all.take(MAX_FIELDS) {
+            if found.len() < MAX_FIELDS && !found.iter().any(|it| std::ptr::eq(*it, each)) {
+                found.push(each);
+            }
+        }
+        next += 1;
+    }
+    found
+}
+
+fn referred<'a>(root: &'a Value, schema: &Value) -> Option<&'a Value> {
+    root.pointer(schema.get("$ref")?.as_str()?.strip_prefix('#')?)
+}
+
+fn choices(schema: &Value) -> impl Iterator<Item = &Value> {
+    let lists = ["anyOf", "oneOf", "allOf"].map(|key| schema.get(key)?.as_array());
+    lists.into_iter().flatten().flatten()
+}
+
 /// Follows local references, and takes `X or null` for `X`.
 pub fn plain<'a>(root: &'a Value, mut schema: &'a Value) -> &'a Value {
     for _ in 0..MAX_DEPTH {
-        let reference = schema.get("$ref").and_then(Value::as_str);
-        let referred = reference.and_then(|it| root.pointer(it.strip_prefix('#')?));
-        let choices = ["anyOf", "oneOf", "allOf"].map(|key| schema.get(key)?.as_array());
-        let mut choices = choices.into_iter().flatten().flatten();
+        let mut choices = choices(schema);
         let mut next = || choices.find(|it| it.get("type").is_none_or(|it| it != "null"));
         let sole = next().filter(|_| next().is_none());
-        schema = referred.or(sole).unwrap_or(schema);
+        schema = referred(root, schema).or(sole).unwrap_or(schema);
     }
     schema
 }

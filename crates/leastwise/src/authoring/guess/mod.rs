@@ -10,7 +10,7 @@ mod served;
 use leastwise_core::policy::Effect;
 use serde_json::Value;
 
-pub use arguments::{Arguments, RELATIVE_PATH, REMOTE_PATH, plain, schema_of};
+pub use arguments::{Arguments, RELATIVE_PATH, REMOTE_PATH, all_fields, plain, schema_of};
 pub use served::{Served, Standing};
 
 use super::init::{key, list, string};

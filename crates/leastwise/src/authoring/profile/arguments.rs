@@ -7,7 +7,7 @@ use leastwise_core::text::shorten;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::authoring::guess::plain;
+use crate::authoring::guess::{all_fields, plain};
 
 /// How far a type is spelt out, as in "list of list of string".
 const MAX_DEPTH: usize = 3;
@@ -42,8 +42,7 @@ pub fn of(definition: &Value, tool: Option<&Tool>) -> Vec<Argument> {
         required: required.is_some_and(|all| all.iter().any(|it| it == name)),
         profile: tool.map(|tool| uses(tool, name)),
     };
-    let all = object.get("properties").and_then(Value::as_object);
-    all.into_iter().flatten().map(argument).collect()
+    all_fields(root, root).into_iter().map(argument).collect()
 }
 
 fn uses(tool: &Tool, name: &str) -> Vec<Use> {

@@ -129,6 +129,11 @@ pub fn closing(
             ))?;
         }
     }
+    let mut arguments = draft.confirmed().map(|(_, entry)| &entry.arguments);
+    let has_path = arguments.any(|it| it.targets.iter().chain(&it.kinds).any(|it| it.1 == "path"));
+    if has_path && policy.servers.get(server).is_some_and(|it| it.relative_paths.is_none()) {
+        say(format!("Paths must now be absolute, unless servers.{server} has `relative_paths`."))?;
+    }
     say(match is_used {
         true => "To use it, restart the client or reload the gateway.".into(),
         false => {
