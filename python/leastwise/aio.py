@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable,
 from typing import Any, Generic, ParamSpec, TypeVar
 from uuid import UUID
 
-from . import _agent, _runtime
+from . import _agent, _draft, _runtime
 from ._agent import Handler, Rule
 from ._key import Key
 from ._runtime import StrPath
@@ -29,7 +29,7 @@ from ._values import (
     Sent,
 )
 
-__all__ = ["Agent", "Opening", "Runtime", "connect", "current", "start"]
+__all__ = ["Agent", "Opening", "Runtime", "connect", "current", "draft", "start"]
 
 P = ParamSpec("P")
 T = TypeVar("T", "Agent", "Runtime", Team)
@@ -54,6 +54,10 @@ def connect(
 
 def current() -> "Opening[Agent]":
     return Opening(lambda: Agent(_runtime.current()))
+
+
+async def draft(path: StrPath = "leastwise.toml") -> bool:
+    return await offload(_draft.draft, path)
 
 
 class Opening(Generic[T]):

@@ -152,7 +152,9 @@ impl Flights {
             Some(id) => entries.get(&id).filter(|entry| entry.takes_strays()),
             None => entries.values().rfind(|entry| entry.takes_strays()),
         };
-        entry.map(|entry| entry.signals.try_send(signal));
+        if let Some(entry) = entry {
+            drop(entry.signals.try_send(signal));
+        }
     }
 }
 

@@ -65,5 +65,5 @@ impl Upstreams {
 
 /// Whether a pin says only that a server has no instructions.
 pub fn pins_nothing(pin: &Pin) -> bool {
-    pin.offered.is_none() && pin.pinned == json!({ KEY: "" }).to_string()
+    pin.offered.is_none() && serde_json::from_str(&pin.pinned).ok() == Some(json!({ KEY: "" }))
 }

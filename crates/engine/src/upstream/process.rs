@@ -29,7 +29,7 @@ pub type Pipes = (ChildStdin, ChildStdout, ChildStderr);
 
 /// Dropping it kills the server.
 pub enum Program {
-    Plain { child: Child, group: Option<Pid>, _watcher: Option<Child> },
+    Plain { child: Child, group: Option<Pid>, _watcher: Option<Box<Child>> },
     Confined { process: leastwise_sandbox::Process, _proxy: Option<DropGuard> },
 }
 
@@ -41,7 +41,7 @@ impl Program {
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         Ok((
-            Self::Plain { child, group, _watcher: group.and_then(watch) },
+            Self::Plain { child, group, _watcher: group.and_then(watch).map(Box::new) },
             pipes.map(|((input, output), errors)| (input, output, errors)),
         ))
     }
