@@ -23,6 +23,7 @@ PLACES = {
     "server": "servers.s = @",
     "secret": 'servers.s = { command = ["s"], env.A = @ }',
     "passed": 'servers.s = { command = ["s"], env.A = @ }',
+    "oauth": 'servers.s = { url = "https://a.test", oauth = @ }',
     "serverSandbox": 'servers.s = { command = ["s"], sandbox = @ }',
     "tool": "servers.s.tools.t = @",
     "field": 'servers.s.tools.t = { effect = "read", vouches.a = @ }',

@@ -17,6 +17,7 @@ pub mod execution;
 pub mod key_changes;
 pub mod mcp_sessions;
 pub mod monitor;
+pub mod oauth;
 pub mod operators;
 pub mod pins;
 pub mod proofs;

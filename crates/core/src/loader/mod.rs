@@ -6,6 +6,7 @@ mod credential;
 mod narrow;
 mod needs;
 mod node;
+mod oauth;
 mod params;
 mod role;
 mod rule;

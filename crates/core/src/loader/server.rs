@@ -45,6 +45,7 @@ const KEYS: &[&str] = &[
     "url",
     "bearer",
     "headers",
+    "oauth",
     "profile",
     "tools",
     "kinds",
@@ -231,15 +232,14 @@ fn endpoint(node: &Node, binder: Binder) -> Result<Endpoint, Problem> {
                 sandbox: node
                     .read("sandbox", |item| Sandbox::of_server(item, binder).map(Arc::new))?,
             };
-            (endpoint, &["bearer", "headers"])
+            (endpoint, &["bearer", "headers", "oauth"])
         }
         (None, Some(given)) => {
             let url = http_url(&given)?;
             let bearer = node.read("bearer", |item| secret(item, binder))?;
-            (
-                Endpoint::Http { url, bearer, headers: settings("headers")? },
-                &["env", "pass_env", "cwd", "sandbox"],
-            )
+            let headers = settings("headers")?;
+            let oauth = super::oauth::of_server(node, binder, &headers)?.map(Box::new);
+            (Endpoint::Http { url, bearer, headers, oauth }, &["env", "pass_env", "cwd", "sandbox"])
         }
         (None, None) => (
             Endpoint::Host,
@@ -249,6 +249,7 @@ fn endpoint(node: &Node, binder: Binder) -> Result<Endpoint, Problem> {
                 "cwd",
                 "bearer",
                 "headers",
+                "oauth",
                 "prefix",
                 "timeout",
                 "per_agent",
@@ -262,7 +263,7 @@ fn endpoint(node: &Node, binder: Binder) -> Result<Endpoint, Problem> {
         Some((key, item)) => Err(item.problem(
             format!("`{key}` does nothing on this kind of server"),
             "`env`, `pass_env`, `cwd` and `sandbox` go with `command`; \
-             `bearer` and `headers` go with `url`",
+             `bearer`, `headers` and `oauth` go with `url`",
         )),
         None => Ok(endpoint),
     }

@@ -30,7 +30,7 @@ pub use role::{Level, MAX_DEPTH, Role, Service, WrittenRule};
 use rule::{VouchSource, server_of};
 use schema::Schema;
 pub use server::{
-    Endpoint, FEATURES, PathBase, SYSTEM, SYSTEM_VARIABLES, Server, Setting, ValueKind,
+    Endpoint, FEATURES, OAuth, PathBase, SYSTEM, SYSTEM_VARIABLES, Server, Setting, ValueKind,
 };
 pub use settings::{Alerts, Approvals, Revoke, ScreenMode, Webhook};
 pub use startup::Startup;

@@ -92,7 +92,19 @@ pub enum Endpoint {
         url: Url,
         bearer: Option<Setting>,
         headers: Vec<(String, Setting)>,
+        /// None if it takes no login, as when the policy gives its credential.
+        oauth: Option<Box<OAuth>>,
     },
+}
+
+/// How a person logs in to a server. Most need none of this.
+#[derive(Clone, Debug, Default)]
+pub struct OAuth {
+    pub client_id: Option<String>,
+    pub client_secret: Option<Setting>,
+    /// All that a login asks for, whatever the server wants.
+    pub scopes: Option<Vec<String>>,
+    pub redirect_uri: Option<Url>,
 }
 
 /// Text for an upstream. All but the first two are secrets.
@@ -132,12 +144,18 @@ impl Server {
         sandbox.as_deref()
     }
 
+    pub fn oauth(&self) -> Option<&OAuth> {
+        let Endpoint::Http { oauth, .. } = &self.endpoint else { return None };
+        oauth.as_deref()
+    }
+
     pub fn settings(&self) -> Vec<&Setting> {
         match &self.endpoint {
             Endpoint::Host => Vec::new(),
             Endpoint::Command { env, .. } => env.iter().map(|(_, setting)| setting).collect(),
             Endpoint::Http { bearer, headers, .. } => {
-                headers.iter().map(|(_, setting)| setting).chain(bearer).collect()
+                let of_client = self.oauth().and_then(|oauth| oauth.client_secret.as_ref());
+                headers.iter().map(|(_, setting)| setting).chain(bearer).chain(of_client).collect()
             }
         }
     }

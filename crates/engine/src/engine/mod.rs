@@ -98,6 +98,7 @@ impl Engine {
         let agents = Agents::start(&policies, &state, &under_way, running.clone()).await?;
         let upstreams =
             Arc::new(Upstreams::new(&policies, &state, &agents, &sandboxes, running.clone()));
+        upstreams.watch_logins();
         let webhook_worker = webhook::start(policies.current(), &state).await?.into();
         let content = Content::new(&policies, &state, &agents);
         let catalog = Catalog::new(&policies, &agents, &content, &upstreams);

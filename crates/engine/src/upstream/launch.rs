@@ -117,7 +117,7 @@ impl Launch<'_> {
                 let pipes = pipes.ok_or("its streams are missing")?;
                 Ok(program.attach(pipes, relay, closing, self.tasks))
             }
-            Endpoint::Http { url, bearer, headers } => {
+            Endpoint::Http { url, bearer, headers, .. } => {
                 let client = secrets::server_client().build();
                 let client = client.map_err(|error| format!("can't set up HTTP: {error}"))?;
                 let access = Access::new(self.resolver.clone(), bearer.clone(), headers.clone());

@@ -9,6 +9,7 @@ mod gate;
 mod instructions;
 mod launch;
 mod lists;
+mod logins;
 mod old_sse;
 mod peer;
 mod per_run;
@@ -44,6 +45,7 @@ use crate::base::policies::Policies;
 use crate::base::redact::Redactor;
 use crate::base::secrets::Occasion;
 use crate::base::state::State;
+use crate::oauth::Logins;
 use crate::sandboxes::Sandboxes;
 pub use connection::{Connection, Subscription};
 pub use flight::{Event, Flight};
@@ -97,6 +99,7 @@ pub struct Upstreams {
     policies: Policies,
     store: Store,
     redactor: Arc<Redactor>,
+    logins: Logins,
     agents: Arc<Agents>,
     sandboxes: Arc<Sandboxes>,
     slots: Arc<Mutex<ServerSlots>>,
@@ -117,7 +120,9 @@ impl Upstreams {
         sandboxes: &Arc<Sandboxes>,
         running: CancellationToken,
     ) -> Self {
+        let tasks = TaskTracker::new();
         let upstreams = Self {
+            logins: Logins::new(&state.folder, &state.redactor, &tasks),
             policies: policies.clone(),
             store: state.store.clone(),
             redactor: state.redactor.clone(),
@@ -128,7 +133,7 @@ impl Upstreams {
             owners: RwLock::default(),
             changes: broadcast::channel(256).0,
             running: running.child_token(),
-            tasks: TaskTracker::new(),
+            tasks,
         };
         upstreams.renew(&Vec::from_iter(policies.current().servers.keys().map(String::as_str)));
         upstreams
@@ -285,6 +290,7 @@ impl Upstreams {
         server: &str,
         principal: &Arc<Principal>,
     ) -> Result<Arc<ServerSlot>, Refusal> {
+        self.follow_login(server);
         Ok(match self.policies.current().servers.get(server) {
             Some(known) if known.run_secrets().next().is_some() => {
                 self.slot_of_run(server, known, principal).await?
@@ -336,10 +342,9 @@ impl Upstreams {
 
     fn unavailable(&self, server: &str, cause: &str) -> Refusal {
         let cause = Refusal::malformed(self.redactor.text(cause)).reason;
-        Refusal::new(
-            Code::UpstreamUnavailable,
-            format!("the server {server} is not available: {cause}"),
-        )
+        let reason = format!("the server {server} is not available: {cause}");
+        let hint = self.needs_login(server).then(|| access::login_hint(server));
+        Refusal { hint, ..Refusal::new(Code::UpstreamUnavailable, reason) }
     }
 
     /// Without a profile, a misspelt tool shows only now. It may also be one that comes later.

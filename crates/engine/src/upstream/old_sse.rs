@@ -29,11 +29,17 @@ pub async fn open(
     closing: &CancellationToken,
 ) -> Option<Result<Link, String>> {
     let first = async {
-        let mut events = remote.open_stream(None).await.ok()?;
+        let mut events = match remote.open_stream(None).await {
+            Err(Some(status @ StatusCode::UNAUTHORIZED)) => return Some(Err(status)),
+            opened => opened.ok()?,
+        };
         let Line::Whole(data) = events.next().await? else { return None };
-        (events.kind == b"endpoint").then_some((events, data))
+        (events.kind == b"endpoint").then_some(Ok((events, data)))
     };
-    let (events, data) = tokio::time::timeout(ENDPOINT_WAIT, first).await.ok()??;
+    let (events, data) = match tokio::time::timeout(ENDPOINT_WAIT, first).await.ok()?? {
+        Ok(opened) => opened,
+        Err(status) => return Some(Err(format!("it answered HTTP {status}"))),
+    };
     let url = remote.url.lock().clone();
     // Another origin would get the secret headers, and the calls, though the policy never named it.
     let endpoint = url.join(String::from_utf8_lossy(&data).trim()).ok();

@@ -10,6 +10,7 @@ use leastwise_core::text::{printable, shorten};
 use parking_lot::Mutex;
 use reqwest::header::{
     ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION, RETRY_AFTER,
+    WWW_AUTHENTICATE,
 };
 use reqwest::{Client, Method, Response, StatusCode};
 use serde_json::Value;
@@ -200,6 +201,10 @@ impl Remote {
         headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
         headers.extend(after.map(|id| (HeaderName::from_static(mcp_headers::LAST_EVENT), id)));
         let response = self.send(Method::GET, headers, None).await.map_err(|_| None)?;
+        // On the old transport, only this request can show that a login is needed.
+        if !self.is_older() {
+            self.access.explain(response.status(), response.headers(), self.relay.gone());
+        }
         match response.status().is_success() && events::is_stream(&response) {
             true => Ok(Events::new(response)),
             false => Err(Some(response.status())),
@@ -268,7 +273,9 @@ impl Remote {
                 None => "it has a rate limit: try again later".into(),
             },
             _ => match error {
-                Some(error) if is_ours => return Failure::Answered(error),
+                Some(error) if is_ours && !headers.contains_key(WWW_AUTHENTICATE) => {
+                    return Failure::Answered(error);
+                }
                 _ => format!("it answered HTTP {status}"),
             },
         };
@@ -279,12 +286,11 @@ impl Remote {
             true => self.relay.failed(&what),
             false => self.not_run(&what),
         };
-        match headers.contains_key(LOCATION) && status.is_redirection() {
+        let refusal = match headers.contains_key(LOCATION) && status.is_redirection() {
             true => refusal.with_fix("if you trust where it redirects to, make that its `url`"),
             false => refusal,
-        }
-        .with_hint(hint)
-        .into()
+        };
+        self.access.explain(status, &headers, refusal.with_hint(hint)).into()
     }
 
     pub(super) async fn post(
@@ -294,7 +300,11 @@ impl Remote {
     ) -> Result<Response, Refusal> {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        self.send(Method::POST, headers, Some(body)).await
+        let response = self.send(Method::POST, headers, Some(body)).await?;
+        if response.status().is_success() {
+            self.access.was_accepted();
+        }
+        Ok(response)
     }
 
     /// Sends it again only after a redirect on the same origin, or with a renewed credential.
@@ -306,7 +316,7 @@ impl Remote {
     ) -> Result<Response, Refusal> {
         let (mut url, mut redirects, mut may_renew) = (self.url.lock().clone(), 0, true);
         loop {
-            let access = self.access.headers();
+            let access = self.access.headers().await;
             let mut request = self.client.request(method.clone(), url.clone());
             request = request.headers(access.clone()).headers(headers.clone());
             if let Some(body) = &body {

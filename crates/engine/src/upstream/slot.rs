@@ -21,6 +21,7 @@ use crate::base::policies::Policies;
 use crate::base::redact::Redactor;
 use crate::base::run_secrets::Secrets;
 use crate::base::secrets::Occasion;
+use crate::oauth::{Login, Target};
 use crate::sandboxes::Sandboxes;
 
 /// After a failed start, calls fail at once for this long.
@@ -36,6 +37,7 @@ pub struct ServerSlot {
     features: Vec<&'static str>,
     policies: Policies,
     redactor: Arc<Redactor>,
+    login: Arc<Login>,
     sandboxes: Arc<Sandboxes>,
     store: Store,
     changes: broadcast::Sender<Change>,
@@ -81,6 +83,7 @@ impl ServerSlot {
             features: ["sampling", "elicitation"].into_iter().filter(granted).collect(),
             policies: upstreams.policies.clone(),
             redactor: upstreams.redactor.clone(),
+            login: upstreams.logins.of(server),
             sandboxes: upstreams.sandboxes.clone(),
             store: upstreams.store.clone(),
             changes: upstreams.changes.clone(),
@@ -169,6 +172,8 @@ impl ServerSlot {
                 occasion: Occasion::at(&self.policies.current().base),
                 redactor: self.redactor.clone(),
                 secrets: self.access.as_ref().map(|access| access.secrets.clone()),
+                login: Target::of(server, &self.policies.current().base)
+                    .map(|target| (self.login.clone(), target)),
             },
             sandboxes: &self.sandboxes,
             store: &self.store,

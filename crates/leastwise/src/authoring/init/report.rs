@@ -24,6 +24,7 @@ pub fn servers(draft: &Draft, program: &str) -> Vec<String> {
         let mut parts = vec![match &each.offered {
             Some(tools) if tools.len() == 1 => "1 tool".into(),
             Some(tools) => format!("{} tools", tools.len()),
+            None if each.needs_login => "needs a login".into(),
             None => "not asked for its tools".into(),
         }];
         parts.push(match each.profile {
@@ -48,7 +49,21 @@ pub fn servers(draft: &Draft, program: &str) -> Vec<String> {
     let advice = lacking.map(|each| {
         format!("To be asked less about {0}, run: {program} profile {0}", each.server.name)
     });
-    draft.servers.iter().zip(draft.prefixes()).map(line).chain(advice).collect()
+    let lines = draft.servers.iter().zip(draft.prefixes()).map(line);
+    lines.chain(logins(draft, program)).chain(advice).collect()
+}
+
+/// The logins that a new policy needs. `program` is this one, as the user would type it.
+fn logins(draft: &Draft, program: &str) -> Vec<String> {
+    let needing = Vec::from_iter(draft.servers.iter().filter(|each| each.needs_login));
+    let command = |each: &&Surveyed| {
+        let Server { name, endpoint, .. } = &each.server;
+        let secret = if let Endpoint::Url { oauth, .. } = endpoint { &oauth.secret } else { &None };
+        let note = secret.as_ref().map(|variable| format!("    (with {variable} set)"));
+        format!("  {program} login {name}{}", note.unwrap_or_default())
+    };
+    let head = needing.first().map(|_| "A login in the client doesn't carry over. Log in with:");
+    head.map(String::from).into_iter().chain(needing.iter().map(command)).collect()
 }
 
 /// What the client did for these servers, and won't do for the gateway.

@@ -43,6 +43,8 @@ pub struct Surveyed {
     pub described: ToolsByName,
     /// The tools that its profile lacks, or describes with other arguments.
     pub strange: Vec<String>,
+    /// It lists no tools until a person logs in.
+    pub needs_login: bool,
 }
 
 type ToolsByName = BTreeMap<String, Arc<Tool>>;
@@ -81,7 +83,20 @@ impl Surveyed {
     pub fn unasked(server: Server, profile: Option<Profile>) -> Result<Self, Error> {
         let profile = profile.or_else(|| services::at_address(&server));
         let described = profile.map(Profile::tools).transpose()?.unwrap_or_default();
-        Ok(Self { server, profile, offered: None, described, strange: Vec::new() })
+        Ok(Self {
+            server,
+            profile,
+            offered: None,
+            described,
+            strange: Vec::new(),
+            needs_login: false,
+        })
+    }
+
+    fn by_address(server: Server) -> Result<Self, Error> {
+        let is_github = matches!(&server.endpoint, Endpoint::Url { url, .. }
+            if url.starts_with("https://api.githubcopilot.com/"));
+        Self::unasked(server, is_github.then_some(Profile::Github))
     }
 
     /// A profile fits if it describes most of the tools, arguments and all, and more than a couple
@@ -117,20 +132,21 @@ pub async fn survey(mut server: Server) -> Result<Surveyed, UnguardedServer> {
     let needs_input = server.variables.values().any(|value| variables::needs_input(value));
     let surveyed = match &server.endpoint {
         // A stand-in will do for a program that only lists its tools, but not for a login.
-        Endpoint::Url { url, .. } if needs_input => {
-            let is_github = url.starts_with("https://api.githubcopilot.com/");
-            Surveyed::unasked(server, is_github.then_some(Profile::Github))
-        }
+        Endpoint::Url { .. } if needs_input => Surveyed::by_address(server),
         _ => {
             let mut in_place = server.move_to_root();
             let mut tools = ask(&server).await;
             if let Some(endpoint) =
-                in_place.take_if(|_| !tools.as_ref().is_ok_and(|t| !t.is_empty()))
+                in_place.take_if(|_| !tools.as_ref().is_ok_and(|t| t.iter().any(|t| !t.is_empty())))
             {
                 server.move_back(endpoint);
                 tools = ask(&server).await;
             }
             let tools = tools.map_err(|why| left(format!("it didn't start: {why}")))?;
+            let Some(tools) = tools else {
+                let unasked = Surveyed::by_address(server).map_err(|it| left(it.to_string()))?;
+                return Ok(Surveyed { needs_login: true, ..unasked });
+            };
             if !tools.iter().any(|(name, _)| server.limits.permits(name)) {
                 return Err(left("it lists no tool that the client permits".into()));
             }
@@ -148,7 +164,8 @@ pub async fn survey(mut server: Server) -> Result<Surveyed, UnguardedServer> {
 }
 
 /// Starts the server as the gateway will, under a policy of its own that lasts as long as this.
-async fn ask(server: &Server) -> Result<Tools, String> {
+/// None if it needs a login.
+async fn ask(server: &Server) -> Result<Option<Tools>, String> {
     let mut private = tempfile::Builder::new();
     let folder = private.permissions(Permissions::from_mode(0o700)).tempdir();
     let folder = folder.map_err(|error| format!("can't make a temporary folder: {error}"))?;
@@ -170,8 +187,11 @@ async fn ask(server: &Server) -> Result<Tools, String> {
     };
     let tools = tools.await;
     engine.stop().await;
+    if engine.upstreams.needs_login(&server.name) {
+        return Ok(None);
+    }
     let preamble = format!("the server {} is not available: ", server.name);
-    tools.map_err(|refusal| refusal.reason.trim_start_matches(&preamble).to_owned())
+    tools.map(Some).map_err(|refusal| refusal.reason.trim_start_matches(&preamble).to_owned())
 }
 
 /// Secrets go in files beside the draft, so that they are redacted from what the server prints.

@@ -16,6 +16,7 @@ mod init;
 mod keys;
 mod learn;
 mod log;
+mod login;
 mod operators;
 mod profile;
 mod review;
@@ -125,6 +126,13 @@ enum Command {
     Revoke(revoke::Revoke),
     /// List pinned tools with their arguments, and accept changed ones
     Tools(tools::Tools),
+    /// Log in to a remote server with OAuth, or list the logins
+    Login(login::Login),
+    /// Revoke and delete the login to a remote server
+    Logout(login::Logout),
+    /// Refresh a login for a gateway, which it may outlive
+    #[command(hide = true, name = leastwise_engine::oauth::refresh::COMMAND)]
+    RefreshLogin,
     /// List, rotate and revoke the root keys
     Keys(keys::Keys),
     /// Add, list and revoke the named credentials of hosts and approvers
@@ -256,6 +264,9 @@ async fn run(locations: &Locations, command: Command) -> Result<Outcome, Error> 
         Command::Trace(command) => command.run(locations).await,
         Command::Revoke(command) => command.run(locations).await,
         Command::Tools(command) => command.run(locations).await,
+        Command::Login(command) => command.run(locations).await,
+        Command::Logout(command) => command.run(locations).await,
+        Command::RefreshLogin => login::refresh().await,
         Command::Audit(command) => command.run(locations).await,
         Command::Schema => editing::schema(),
         Command::Completions { shell } => editing::completions(shell),

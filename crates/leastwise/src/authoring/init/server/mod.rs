@@ -1,6 +1,7 @@
 //! A client's entry for a server, as a policy can have it: with no secret in it.
 
 mod command;
+mod oauth;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -105,6 +106,7 @@ pub enum Endpoint {
         url: String,
         bearer: Option<String>,
         headers: Vec<(String, Setting)>,
+        oauth: oauth::OAuth,
     },
 }
 
@@ -211,10 +213,11 @@ impl Server {
                 let names = inherited.iter().chain(rest.map(|(name, _)| name));
                 lines.push(format!("pass_env = {}", list(names)));
             }
-            Endpoint::Url { url, bearer, headers } => {
+            Endpoint::Url { url, bearer, headers, oauth } => {
                 lines.push(format!("url = {}", string(url)));
                 lines.extend(bearer.iter().map(|name| format!("bearer = {}", secret(name))));
                 lines.extend(headers.iter().filter_map(|setting| line("headers", setting)));
+                lines.extend(oauth.lines(&secret));
             }
         }
         lines.extend(self.timeout.map(|timeout| format!("timeout = \"{}s\"", timeout.seconds)));
@@ -223,15 +226,15 @@ impl Server {
 
     /// The variables that hold its secrets.
     pub fn secrets(&self) -> impl Iterator<Item = &String> {
-        let (settings, bearer) = match &self.endpoint {
-            Endpoint::Command { env, .. } => (env, &None),
-            Endpoint::Url { bearer, headers, .. } => (headers, bearer),
+        let (settings, others) = match &self.endpoint {
+            Endpoint::Command { env, .. } => (env, [&None, &None]),
+            Endpoint::Url { bearer, headers, oauth, .. } => (headers, [bearer, &oauth.secret]),
         };
         let names = settings.iter().filter_map(|(_, setting)| match setting {
             Setting::Secret(name) => Some(name),
             _ => None,
         });
-        names.chain(bearer)
+        names.chain(others.into_iter().flatten())
     }
 }
 
@@ -266,6 +269,7 @@ fn check_keys(entry: &Value) -> Result<(), String> {
             ("disabled" | "enabled", _) => {
                 return Err("it is disabled, and won't be guarded if you enable it".into());
             }
+            (key, _) if oauth::KEYS.contains(&key) && entry.get("command").is_none() => {}
             ("sandboxEnabled", _) => {
                 return Err("`sandboxEnabled` confines it, and the gateway would not; add it by \
                             hand, with a `sandbox` table"
@@ -355,7 +359,10 @@ impl Reader<'_> {
                 }
             }
         }
-        Ok(Endpoint::Url { url, bearer, headers })
+        let has_credential =
+            bearer.is_some() || headers.iter().any(|it| it.0.eq_ignore_ascii_case("authorization"));
+        let oauth = if has_credential { Default::default() } else { self.oauth(entry)? };
+        Ok(Endpoint::Url { url, bearer, headers, oauth })
     }
 
     /// The gateway's variable for a value. One that the user has named keeps that name.
