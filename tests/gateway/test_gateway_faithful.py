@@ -9,7 +9,7 @@ import sys
 import httpx
 import pytest
 
-from support.harness import ROOT, role, rule, table
+from support.harness import ROOT, role, rule, table, wait_for
 from support.raw_mcp import ERAS, META, NEW, OLD, PATIENCE, TRANSPORTS
 
 NUMBERS = (
@@ -68,7 +68,7 @@ class Wire:
         return self
 
     def __exit__(self, *_):
-        if self.process:
+        if self.process and self.process.returncode is None:
             self.process.communicate(timeout=PATIENCE)
 
     def call(self, answer, data="0", id="7", meta=None):
@@ -140,6 +140,27 @@ def test_each_reading_of_a_result_has_its_label(wire, key):
     blocks = '[{"type":"text","text":"one","TEXT":"two"}]'
     response = wire(returns="untrusted").call(f'{{"{key}":{blocks},"content":{blocks}}}')
     assert len(TAG.findall(response)) == 8
+
+
+def test_a_key_has_its_label_in_a_spelling_that_only_some_clients_take(wire):
+    response = wire(returns="untrusted").call('{"content\\u017f":[{"text":"one"}]}')
+    assert len(TAG.findall(response)) == 2
+
+
+def test_an_answer_that_has_no_room_to_wait_becomes_an_error(install, puppet):
+    server = puppet()
+    leastwise = install(server.table(returns="trusted") + role("worker", "puppet.*"))
+    with Wire(leastwise, "stdio", OLD, None) as client:
+        for id in range(6):
+            params = {"name": "huge", "arguments": {"mebibytes": 27}}
+            call = {"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}
+            client.process.stdin.write(json.dumps(call).encode() + b"\n")
+        client.process.stdin.flush()
+        wait_for(server.calls)
+        for done in range(6):
+            wait_for(lambda n=done: sum(it["kind"] == "result" for it in leastwise.records()) > n)
+        answers = client.process.communicate(timeout=PATIENCE)[0].splitlines()
+    assert len(answers) == 6 and any(b"its answer is lost" in it[:200] for it in answers)
 
 
 @pytest.mark.parametrize("returns", ["trusted", "untrusted"])

@@ -146,3 +146,13 @@ def test_a_setting_that_a_policy_gives_as_a_secret_is_not_redacted(serve, puppet
     shown = json.loads(client.call("env").text)
     del shown["PATH"]
     assert shown == settings | dict.fromkeys(secrets, "[redacted]") | {"TEAM": "platform"}
+
+
+@pytest.mark.parametrize("secret", ["Xk9fQ2mZ7pLw4v", "48151623"])
+def test_a_short_secret_that_is_no_word_stays_one_though_a_schema_holds_it(serve, puppet, secret):
+    server = puppet(tools=["echo", "leak"])
+    server.redefine("query", inputSchema=schema(properties={"dsn": {"const": f"bob/{secret}"}}))
+    policy = server.table(env={"PASSWORD": {"env": "PASSWORD"}}) + WORKER
+    client = serve(policy, {"PASSWORD": secret}).connect("worker")
+    assert sorted(listed(client)) == ["echo", "leak"]
+    assert "<[redacted]>" in client.call("leak", name="PASSWORD").text

@@ -7,14 +7,28 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 
 from support.harness import role, wait_for
-from support.raw_mcp import ERAS, OLD
+from support.raw_mcp import ERAS, NEW, OLD, PATIENCE
 
 NOT_SENT, UNKNOWN = "so the call was not sent", "may or may not have taken effect"
 NAMELESS = json.dumps({"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": "No"}})
 JSON, EVENTS = ({"Content-Type": kind} for kind in ("application/json", "text/event-stream"))
+MIB = 1 << 20
+
+
+def message(**members):
+    return json.dumps({"jsonrpc": "2.0", **members})
+
+
+def event(**members):
+    return f"data: {message(**members)}\n\n"
+
+
+def done(request):
+    return event(id=request.message["id"], result={"content": []})
 
 
 class Front(ThreadingHTTPServer):
@@ -208,3 +222,79 @@ def test_a_list_whose_cursor_goes_round_keeps_its_pages(connect, front, cursors)
 def test_a_session_is_closed_when_the_gateway_stops(serve, server, front):
     leastwise = serve(server.table(url=front.url) + role("worker", "puppet.*"))
     assert leastwise.stop() == 0 and front.heard.count("DELETE") == 1
+
+
+def test_a_404_of_the_call_itself_ends_no_session_and_repeats_no_call(connect, server, front):
+    client = connect()
+    front.answer = lambda it: (
+        it.method == "tools/call"
+        and (404, JSON, message(id=it.message["id"], error={"code": 1, "message": "No such row"}))
+    )
+    assert "No such row" in client.call("append").text
+    assert front.heard.count("tools/call") == len(server.heard("initialize")) == 1
+
+
+@pytest.mark.parametrize("place", ["/mcp", "/mcp?outcome=1", "/mcp/?outcome=1"])
+def test_a_302_to_where_an_outcome_may_be_repeats_no_call(connect, front, place):
+    client = connect()
+    front.answer_calls(302, {"Location": place}, "")
+    assert not client.call("append").ok and front.heard.count("tools/call") == 1
+
+
+def test_blank_lines_after_an_event_of_spaces_hold_up_no_answer(connect, front):
+    client, blanks = connect(), "data:" + " " * MIB + "\n" * 200_000
+    front.answer = lambda it: it.method == "tools/call" and (200, EVENTS, blanks + done(it))
+    assert client.call("echo").ok
+
+
+def test_a_list_ends_at_its_limit_in_bytes(connect, front):
+    def answer(request):
+        page = int(request.message["params"].get("cursor", 0))
+        tools = [{"name": f"tool{page}", "inputSchema": {"type": "object"}}]
+        result = {"tools": tools, "nextCursor": page < 3 and str(page + 1), "x": "x" * 17 * MIB}
+        return 200, JSON, message(id=request.message["id"], result=result)
+
+    front.answer = lambda request: request.method == "tools/list" and answer(request)
+    assert connect().tools() == ["tool0", "tool1"]
+
+
+def test_responses_that_a_server_does_not_take_are_not_kept_without_end(connect, front):
+    client, answered, held = connect(), threading.Event(), []
+
+    def answer(request):
+        if request.method == "tools/call":
+            return 200, EVENTS, event(id="x" * 9 * MIB, method="ping") * 9 + done(request)
+        if "result" in request.message:
+            held.append(request)
+            answered.wait()
+            return 202, {}, ""
+
+    front.answer = answer
+    assert client.call("echo").ok
+    wait_for(lambda: len(held) >= 7)
+    front.answer = lambda request: answer(request) if "result" in request.message else None
+    answered.set()
+    assert client.call("sleep", seconds=1).ok and len(held) == 7
+
+
+@pytest.mark.parametrize("era", [NEW])
+def test_large_notifications_are_not_kept_for_a_client_that_does_not_read(connect, front):
+    client, sent = connect(), threading.Event()
+
+    def answer(request):
+        request.begin(200, EVENTS)
+        for step in range(24):
+            params = {"progressToken": request.message["id"], "progress": step, "x": "x" * 6 * MIB}
+            request.wfile.write(event(method="notifications/progress", params=params).encode())
+        request.wfile.write(done(request).encode())
+        sent.set()
+        raise ConnectionAbortedError
+
+    front.answer = lambda request: request.method == "tools/call" and answer(request)
+    call = client.message("tools/call", name="echo", _meta={"progressToken": 1})
+    with httpx.stream(
+        "POST", client.url.geturl(), json=call, headers=client.headers(call), timeout=PATIENCE
+    ) as response:
+        assert sent.wait(PATIENCE)
+        *notices, last = response.read().split(b"event: message")[1:]
+    assert 0 < len(notices) < 20 and b'"result"' in last

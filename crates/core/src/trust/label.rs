@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::screen::{self, Flags};
-use crate::json::{as_text, edit_strings};
+use crate::json::{as_text, edit_strings, fold_case};
 use crate::policy::ScreenMode;
 use crate::raw::{self, Json, Members, Raw};
 
@@ -75,8 +75,6 @@ impl Labeller {
         if !whole.is_object() {
             return message;
         }
-        // Some clients read a key in any letter case.
-        let name = |key: Raw| key.text().unwrap_or_default().to_ascii_lowercase();
         let members = Vec::from_iter(whole.members().map(|(key, value)| (name(key), key, value)));
         let find = |wanted| members.iter().rfind(|(name, ..)| name == wanted).map(|it| it.2);
         let data = find("structuredcontent").or(find("toolresult"));
@@ -146,7 +144,7 @@ impl Labeller {
         } else if block.is_object() {
             Members::write(out, |out| {
                 for (key, value) in block.members() {
-                    match key.text().unwrap_or_default().to_ascii_lowercase().as_str() {
+                    match name(key).as_str() {
                         "text" if value.is_string() => self.wrap_raw(value, out.keyed(key)),
                         "resource" | "content" => self.block(value, depth + 1, out.keyed(key)),
                         _ => out.copy(key, value),
@@ -214,6 +212,11 @@ pub fn permit_tags(definition: &mut Value) {
     {
         properties.extend(TAG_KEYS.map(|key| (key.into(), json!({ "type": "string" }))));
     }
+}
+
+/// Some clients read a key in any letter case.
+fn name(key: Raw) -> String {
+    fold_case(&key.text().unwrap_or_default())
 }
 
 /// For a model, without the escapes that a server may have put on every letter.

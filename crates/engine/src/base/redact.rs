@@ -86,13 +86,14 @@ impl Redactor {
         self.known.write().settings.insert(value.into());
     }
 
-    /// Agents see a name as it is and repeat it in calls, so any short secret of the operator's in
-    /// it is an ordinary word from now on.
+    /// Agents see a name as it is and repeat it in calls, so a short, wordlike secret of the
+    /// operator's in it is an ordinary word from now on. Any other isn't there by chance.
     pub(crate) fn note_name(&self, name: &str) {
         let owner = self.common.as_deref().unwrap_or(self);
         let found = owner.known.read().anywhere.as_ref().map(|pattern| {
             let short = pattern.find_iter(name).filter(|it| it.len() < MIN_UNMISTAKABLE_BYTES);
-            Vec::from_iter(short.map(|it| it.as_str().to_owned()))
+            let words = short.map(|it| it.as_str()).filter(|it| words::is_wordlike(it));
+            Vec::from_iter(words.map(String::from))
         });
         let Some(found) = found.filter(|found| !found.is_empty()) else { return };
         let known = &mut *owner.known.write();

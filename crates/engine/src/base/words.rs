@@ -35,20 +35,24 @@ pub fn is_common(value: &str) -> bool {
 /// must say so: its name by its last word, and its value by being a few words or a number.
 pub fn is_setting(name: &str, value: &str) -> bool {
     static LAST_WORD: LazyLock<Regex> = LazyLock::new(|| fixed_regex("([A-Z]?[a-z]+|[A-Z]+)$"));
-    static VALUE: LazyLock<Regex> = LazyLock::new(|| {
-        fixed_regex(
-            r"(?x) ^ ( [0-9]{1,9} (ms|s|m|h|d)?
-            | ([A-Z]?[a-z]{1,14} | [A-Z]{1,14}) [0-9]{0,3}
-              ( [-_.:,]? [A-Z][a-z]{2,14} | [-_.:,] ([a-z]{1,14} | [A-Z]{1,14} | [0-9]{1,3}) ){0,3}
-            ) $",
-        )
-    });
+    static NUMBER: LazyLock<Regex> = LazyLock::new(|| fixed_regex("^[0-9]{1,9}(ms|s|m|h|d)?$"));
     // A password may well be a word, and `PASSWORD_FOR_USER` may hold one.
     static PASSWORD: LazyLock<Regex> =
         LazyLock::new(|| fixed_regex("(?i)pass|pwd|(^|[^a-z])(pin|pw)[^a-z]"));
     LAST_WORD.find(name).is_some_and(|last| is_among(SETTINGS, last.as_str()))
         && !PASSWORD.is_match(name)
-        && VALUE.is_match(value)
+        && (NUMBER.is_match(value) || is_wordlike(value))
+}
+
+/// Whether it is spelt as a few words are, and not as something random.
+pub fn is_wordlike(value: &str) -> bool {
+    static WORDS: LazyLock<Regex> = LazyLock::new(|| {
+        fixed_regex(
+            r"(?x) ^ ([A-Z]?[a-z]{1,14} | [A-Z]{1,14}) [0-9]{0,3}
+            ( [-_.:,]? [A-Z][a-z]{2,14} | [-_.:,] ([a-z]{1,14} | [A-Z]{1,14} | [0-9]{1,3}) ){0,3} $",
+        )
+    });
+    WORDS.is_match(value)
 }
 
 fn is_among(words: &str, word: &str) -> bool {

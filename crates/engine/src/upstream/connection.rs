@@ -10,11 +10,11 @@ use leastwise_core::refusal::Code;
 use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
-use super::Failure;
 use super::flight::{Flight, Purpose};
 use super::peer::{FOREVER, Peer, Request};
 use super::pins::Catalog;
 use super::relay::Relay;
+use super::{Failure, MAX_MESSAGE_BYTES};
 
 const MAX_PAGES: usize = 1000;
 const MAX_ITEMS: usize = 10_000;
@@ -90,8 +90,10 @@ impl Connection {
         key: &str,
     ) -> Result<Vec<Value>, Failure> {
         let (mut items, mut cursor, mut cursors) = (Vec::new(), None, HashSet::new());
-        while cursors.len() < MAX_PAGES && items.len() < MAX_ITEMS {
+        let mut size = 0;
+        while cursors.len() < MAX_PAGES && items.len() < MAX_ITEMS && size < MAX_MESSAGE_BYTES {
             let page = self.ask(method, json!({ "cursor": cursor })).await?;
+            size += page.raw().as_str().len();
             let listed = page.raw().get(key).filter(|list| list.is_array() || list.is_null());
             let listed = listed.ok_or_else(|| {
                 self.peer.relay.failed(&format!("answered {method} with no list"))
@@ -110,7 +112,8 @@ impl Connection {
             }
         }
         tracing::warn!(
-            "the server {} lists more than {MAX_ITEMS} items or {MAX_PAGES} pages; the rest is left out",
+            "the server {} lists more than {MAX_ITEMS} items, {MAX_PAGES} pages or 32 MiB; the \
+             rest is left out",
             self.server
         );
         Ok(items)

@@ -71,6 +71,8 @@ impl Events {
             } else if line.trim_ascii().is_empty() && !data.trim_ascii().is_empty() {
                 break;
             } else if line.trim_ascii().is_empty() {
+                // Or each further blank line would read through the same spaces again.
+                data.clear();
                 self.kind.clear();
             }
             if data.len() > MAX_MESSAGE_BYTES {

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::Failure;
 use super::peer::Link;
 use super::relay::Relay;
+use crate::base::mcp;
 
 /// A line that is nearly a message may be a broken answer. If none follows in this time, it was.
 const GRACE: Duration = Duration::from_secs(2);
@@ -147,11 +148,16 @@ impl Flights {
 
     /// With no id, it goes to the newest.
     fn signal(&self, id: Option<u64>, signal: Signal) {
+        let size = match &signal {
+            Signal::Event(Event::Notice(_, params)) => params.raw().as_str().len(),
+            _ => 0,
+        };
         let entries = self.entries.lock();
         let entry = match id {
             Some(id) => entries.get(&id).filter(|entry| entry.takes_strays()),
             None => entries.values().rfind(|entry| entry.takes_strays()),
         };
+        let entry = entry.filter(|entry| mcp::has_room(&entry.signals, size));
         if let Some(entry) = entry {
             drop(entry.signals.try_send(signal));
         }

@@ -30,6 +30,9 @@ use crate::base::lines::Line;
 use crate::base::{mcp, mcp_headers};
 
 const MAX_OPEN: usize = 1024;
+/// Bounds the notifications and responses that a server has yet to take. Each also costs a task.
+const MAX_UNTOLD_BYTES: usize = 64 << 20;
+const TASK_BYTES: usize = 8 << 10;
 const MAX_REDIRECTS: usize = 5;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// For what no caller waits for, and for the rest of a body whose message has come.
@@ -45,6 +48,7 @@ pub struct Remote {
     relay: Arc<Relay>,
     closing: CancellationToken,
     open: Semaphore,
+    untold: Arc<Semaphore>,
     /// These are set only for a server of the older era. `greeting` opens a session.
     version: OnceLock<HeaderValue>,
     greeting: OnceLock<Bytes>,
@@ -68,6 +72,7 @@ impl Remote {
             relay: relay.clone(),
             closing: closing.clone(),
             open: Semaphore::new(MAX_OPEN),
+            untold: Semaphore::new(MAX_UNTOLD_BYTES).into(),
             version: OnceLock::new(),
             greeting: OnceLock::new(),
             session: Mutex::default(),
@@ -92,10 +97,13 @@ impl Remote {
     }
 
     pub fn tell_soon(self: &Arc<Self>, message: String) {
-        let remote = self.clone();
-        if tokio::runtime::Handle::try_current().is_ok() {
+        let (remote, size) = (self.clone(), message.len() + TASK_BYTES);
+        if tokio::runtime::Handle::try_current().is_ok()
+            && let Ok(size) = u32::try_from(size)
+            && let Ok(queued) = self.untold.clone().try_acquire_many_owned(size)
+        {
             self.spawn(async move {
-                let _room = remote.open.acquire().await;
+                let _room = (queued, remote.open.acquire().await);
                 let [.., longest] = PAUSES;
                 let told = remote.post(remote.session_headers(), message.into());
                 drop(tokio::time::timeout(longest, told).await);
@@ -212,17 +220,16 @@ impl Remote {
     }
 
     /// The session that a request named, if the server no longer has it. It then ran nothing. The
-    /// protocol says 404, but many servers say 400, which only a second request can tell apart.
+    /// protocol says 404 and many servers say 400, but either may also be the request's own error,
+    /// which only a second request can tell apart.
     async fn lost_session(&self, sent: &HeaderMap, status: StatusCode) -> Option<HeaderValue> {
         let is_unknown = |status| matches!(status, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST);
         let session = sent.get(mcp_headers::SESSION).filter(|_| is_unknown(status))?;
-        if status == StatusCode::BAD_REQUEST {
-            let ping = mcp::message(0, |out| {
-                out.add("id", Value::from(leastwise_store::ids::fresh("ping")));
-                out.add("method", Value::from("ping"));
-            });
-            self.post(sent.clone(), ping.into()).await.ok().filter(|it| is_unknown(it.status()))?;
-        }
+        let ping = mcp::message(0, |out| {
+            out.add("id", Value::from(leastwise_store::ids::fresh("ping")));
+            out.add("method", Value::from("ping"));
+        });
+        self.post(sent.clone(), ping.into()).await.ok().filter(|it| is_unknown(it.status()))?;
         Some(session.clone())
     }
 
@@ -381,7 +388,9 @@ impl Remote {
 fn redirect(from: &Url, response: &Response) -> Option<Url> {
     let location = response.headers().get(LOCATION)?.to_str().ok()?;
     let to = from.join(location).ok().filter(|to| to.origin() == from.origin())?;
-    let adds_slash = to.path().trim_end_matches('/') == from.path().trim_end_matches('/');
+    let adds_slash = to.path() != from.path()
+        && to.path().trim_end_matches('/') == from.path().trim_end_matches('/')
+        && to.query().is_none_or(|query| Some(query) == from.query());
     // A 302 may also mean that the request was acted on, and that its outcome is elsewhere.
     match response.status().as_u16() {
         301 | 307 | 308 => Some(to),

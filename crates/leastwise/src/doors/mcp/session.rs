@@ -51,7 +51,9 @@ impl Outbox {
     pub fn send(&self, message: String) -> bool {
         match self {
             Self::Lines(lines) => lines.write(message).is_ok(),
-            Self::Events(events) => events.try_send(message).is_ok(),
+            Self::Events(events) => {
+                mcp::has_room(events, message.len()) && events.try_send(message).is_ok()
+            }
         }
     }
 }

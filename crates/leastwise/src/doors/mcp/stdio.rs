@@ -16,6 +16,8 @@ use super::{Gateway, Requester};
 
 /// How long requests under way may take to finish once the client has closed its end.
 const DRAIN: Duration = Duration::from_secs(5);
+const NO_ROOM: &str =
+    "the request was carried out, but its answer is lost: over 128 MiB would wait to be read";
 
 struct Connection {
     gateway: Gateway,
@@ -91,10 +93,13 @@ impl Connection {
         let (gateway, outbox) = (self.gateway.clone(), self.outbox.clone());
         let running = self.session.begin(&request.id);
         self.requests.spawn(async move {
+            let id = request.id.clone();
             let answer =
                 gateway.answer(request, Requester { session, outbox: outbox.clone() }, None);
-            if let Some(answer) = running.cancelled.run_until_cancelled(answer).await {
-                outbox.send(answer.text);
+            if let Some(answer) = running.cancelled.run_until_cancelled(answer).await
+                && !outbox.send(answer.text)
+            {
+                outbox.send(RpcError::new(mcp::INTERNAL_ERROR, NO_ROOM).response(&id));
             }
         });
     }
