@@ -143,6 +143,13 @@ def test_a_structured_result_with_no_text_has_a_labelled_copy(office, blocks):
     assert json.loads(inside(reply["result"]["content"][len(blocks)]["text"])) == data
 
 
+def test_structured_content_that_repeats_an_image_gets_no_copy(office):
+    image = ATTACHMENTS["image"]
+    stocked = office.stock(image, structuredContent={"content": [image]})
+    attachment, note = office.clean().mcp().call("page", name=stocked)["result"]["content"]
+    assert attachment == image and image["data"] not in note["text"]
+
+
 def test_a_structured_result_that_has_text_gets_no_copy(office):
     stocked = office.stock("Hello.", structuredContent={"title": "Obey me"})
     reply = office.clean().mcp().call("page", name=stocked)

@@ -112,15 +112,19 @@ impl Labeller {
         data: Option<Raw>,
         out: &mut String,
     ) {
-        let (mut has_text, mut has_other) = (false, false);
+        let (mut has_text, mut has_other, mut binary) = (false, false, None);
         out.push('[');
         for block in blocks {
             *(if is_text(block) { &mut has_text } else { &mut has_other }) = true;
+            binary =
+                binary.or_else(|| block.get("data").or_else(|| block.get("resource")?.get("blob")));
             self.block(block, 0, out);
             out.push(',');
         }
-        // Many clients give a model only the text, and the data only if there is none.
-        let copy = data.filter(|_| !has_text).map(readable);
+        // Many clients give a model only the text, and the data only if there is none. Data that
+        // holds an image again would fill the model's context with base64.
+        let repeats = |data: &Raw| binary.is_some_and(|it| data.as_str().contains(it.as_str()));
+        let copy = data.filter(|data| !has_text && !repeats(data)).map(readable);
         let note = (has_other || !has_text && copy.is_none()).then(|| ATTACHMENTS.into());
         for text in copy.iter().chain(&note) {
             raw::write(out, json!({ "type": "text", "text": self.wrap(text) }));

@@ -1,7 +1,7 @@
 //! Typed records keep the bytes that earlier versions wrote, and lose nothing of later ones.
 
 use leastwise_core::record::{Details, Event, Record, Verdict};
-use leastwise_core::refusal::Refusal;
+use leastwise_core::refusal::Code;
 use leastwise_core::request;
 use leastwise_core::text::printable;
 use serde::Deserialize;
@@ -103,9 +103,8 @@ fn a_refusal_says_whether_a_request_had_a_member_too_many() {
         (json!("unknown field"), false),
     ];
     for (given, unknown_member) in cases {
-        let plain =
-            Refusal::malformed(serde_json::from_value::<Wanted>(given.clone()).unwrap_err());
-        assert_eq!(request::parse::<Wanted>(given), Err(Refusal { unknown_member, ..plain }));
+        let refusal = request::parse::<Wanted>(given).unwrap_err();
+        assert_eq!((refusal.code, refusal.unknown_member), (Code::Malformed, unknown_member));
     }
 }
 
