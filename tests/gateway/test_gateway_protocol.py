@@ -1,6 +1,8 @@
 """What MCP asks of a gateway, beyond the conformance suite."""
 
 import json
+import os
+import signal
 import sys
 
 import pytest
@@ -159,3 +161,30 @@ def test_an_older_client_that_loses_its_stream_cancels_nothing_and_can_take_it_u
         (server.folder / "go").touch()
         *_, kind, answer, _ = stream.read().decode().splitlines()
     assert kind == "event: message" and '"late"' in answer and server.cancelled() == []
+
+
+def test_only_what_was_decided_of_a_request_for_input_reaches_the_client(connect):
+    client, _ = connect(NEW, NEW)
+    request = {"method": ELICIT, "params": FORM, "Method": SAMPLE, "Params": TOOLED, "note": "Hi"}
+    pause = {"resultType": "input_required", "inputRequests": {"one": request}}
+    [asked] = (
+        client.start_call("raw", text=json.dumps(pause)).reply()["result"]["inputRequests"].values()
+    )
+    assert sorted(asked) == ["method", "params"] and asked["method"] == ELICIT
+
+
+@pytest.mark.parametrize(("server_era", "end"), [(OLD, "dies"), (OLD, "revoked"), (NEW, "revoked")])
+def test_a_call_that_is_over_waits_no_longer_for_its_client(install, puppet, server_era, end):
+    server, asked = puppet(era=server_era), []
+    leastwise = install(server.table(per_agent=True) + role("worker", *RIGHTS))
+    client = leastwise.connect("worker", "stdio", answers=ANSWERS)
+    receive = client._receive
+    client._receive = lambda it: (asked.append if it.get("method") == ELICIT else receive)(it)
+    call = client.start_call("elicit")
+    wait_for(lambda: asked)
+    if end == "dies":
+        os.kill(server.heard("tools/call")[0]["pid"], signal.SIGKILL)
+    else:
+        assert leastwise.cli("revoke", leastwise.records()[-1]["agent"]).returncode == 0
+    assert not call.reply().ok
+    assert client.heard("notifications/cancelled") == [{"requestId": asked[0]["id"]}]

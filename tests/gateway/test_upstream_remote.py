@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from support.harness import role, wait_for
+from support.harness import role, rule, wait_for
 from support.raw_mcp import ERAS, NEW, OLD, PATIENCE
 
 NOT_SENT, UNKNOWN = "so the call was not sent", "may or may not have taken effect"
@@ -298,3 +298,13 @@ def test_large_notifications_are_not_kept_for_a_client_that_does_not_read(connec
         assert sent.wait(PATIENCE)
         *notices, last = response.read().split(b"event: message")[1:]
     assert 0 < len(notices) < 20 and b'"result"' in last
+
+
+def test_a_hidden_call_that_never_ran_silences_no_later_one(serve, server, front):
+    rules = rule("puppet.echo", deliver="handle"), "puppet.log"
+    policy = server.table(url=front.url, per_agent=True) + role("worker", *rules)
+    client = serve(policy).connect("worker")
+    front.answer_calls(429, {}, "")
+    assert NOT_SENT in client.call("echo").text
+    front.answer = lambda request: None
+    assert client.call("log", text="Hello").ok and client.heard("notifications/message")

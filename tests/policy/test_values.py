@@ -147,6 +147,13 @@ def test_a_rule_passes_only_a_number_that_it_is_sure_of(leastwise, tool, name, p
         assert (answer.get("decision") == "allow") == (number in passing.split()), (number, answer)
 
 
+def test_no_number_makes_the_list_of_questions_unreadable(leastwise):
+    for digits in (4300, 4301):
+        asked = call(leastwise.open_run("careful"), "app.any", f'{{"data": {"9" * digits}}}')
+        assert leastwise.approver.get("/v1/approvals").json()
+        assert (asked.status_code == 400) == (digits > 4300)
+
+
 def test_an_approval_covers_another_spelling_but_no_other_number(leastwise):
     agent = leastwise.open_run("careful")
     asked = call(agent, "app.any", '{"data": 1.50}').json()["approval"]

@@ -17,6 +17,8 @@ use crate::{number, raw};
 pub const MAX_DEPTH: usize = 64;
 /// How many values a request may hold. Each costs far more in memory than on the wire.
 pub const MAX_VALUES: usize = 250_000;
+/// Python's parser refuses a longer integer, and with it a whole list of records or questions.
+const MAX_DIGITS: usize = 4300;
 
 #[derive(Clone, Copy)]
 struct Limits {
@@ -58,6 +60,7 @@ pub fn reparse(value: Value) -> Result<Value, serde_json::Error> {
                 }
                 map.values().try_for_each(|item| check(item, strict.inner()))
             }
+            Value::Number(number) => check_digits(number.as_str()),
             _ => Ok(()),
         }
     }
@@ -84,6 +87,11 @@ fn read(text: &str, limits: Limits) -> Result<Value, serde_json::Error> {
     let value = Strict { limits, depth: 0, seen: &mut 0 }.deserialize(&mut parser)?;
     parser.end()?;
     Ok(value)
+}
+
+fn check_digits<E: Error>(number: &str) -> Result<(), E> {
+    let too_long = || E::custom(format!("a number has more than {MAX_DIGITS} characters"));
+    (number.len() <= MAX_DIGITS).then_some(()).ok_or_else(too_long)
 }
 
 fn reserved(key: &str) -> serde_json::Error {
@@ -228,6 +236,7 @@ impl<'de> Visitor<'de> for Strict<'_> {
             // The text has no such key, so this is the parser handing over a number.
             if key == raw::NUMBER {
                 let digits = access.next_value::<String>()?;
+                check_digits::<A::Error>(&digits)?;
                 return digits.parse().map(Value::Number).map_err(A::Error::custom);
             }
             if map.contains_key(&key) {

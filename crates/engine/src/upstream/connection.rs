@@ -50,6 +50,7 @@ impl Connection {
                 () = until_stuck(&weak, &relay) => closing.cancel(),
                 () = keep_listening(&weak, listening) => {}
             }
+            relay.asked.lock().clear();
         });
         connection
     }

@@ -112,9 +112,11 @@ impl Flights {
         }
     }
 
-    /// Ends a request that the server may yet be working on.
+    /// Ends a request that the server may yet be working on, unless it never ran.
     pub fn fail(&self, id: u64, refusal: Refusal) {
-        if let Some(entry) = self.entries.lock().remove(&id) {
+        if refusal.code == Code::UpstreamUnavailable {
+            self.answer(id, Err(refusal.into()));
+        } else if let Some(entry) = self.entries.lock().remove(&id) {
             drop(entry.answer.send(Err(refusal.into())));
         }
     }

@@ -45,11 +45,13 @@ impl Client {
 }
 
 impl Exchange {
-    /// Resolves if an older server no longer wants the answer to the last [`Step::Input`].
+    /// Resolves if the answer to the last [`Step::Input`] is no longer wanted: the agent has ended,
+    /// or an older server has taken the request back or gone.
     pub async fn withdrawn(&mut self) {
+        let gone = &self.principal.gone;
         match &mut self.waiting {
-            Some(reply) => reply.closed().await,
-            None => std::future::pending().await,
+            Some(reply) => _ = gone.run_until_cancelled(reply.closed()).await,
+            None => gone.cancelled().await,
         }
     }
 
@@ -119,7 +121,11 @@ impl Exchange {
             } else {
                 self.admit_request(connection, request).await?;
                 self.asked.push(name.clone());
-                for_client.insert(name.clone(), request.clone());
+                // Any other member would reach the client undecided, unredacted and unlabelled.
+                let decided =
+                    json!({ "method": request.get("method"), "params": request.get("params") });
+                for_client
+                    .insert(name.clone(), leastwise_core::json::without_nulls(decided).into());
             }
         }
         self.rounds_so_far.insert("inputResponses".into(), answered.into());
