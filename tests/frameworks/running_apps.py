@@ -1,26 +1,15 @@
 """Runs the `check_*(folder)` functions of an apps file, in one process of its framework's."""
 
 import json
-import os
 import re
 import subprocess
 import sys
 import traceback
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-
 
 def names_in(file):
     return re.findall(r"^def (check_\w+)", file.read_text(), re.M)
-
-
-def failures_in(file, python, binary, folder):
-    """For pytest's side: each check's traceback, or None."""
-    own = {"LEASTWISE_BIN": binary, "PYTHONPATH": ROOT / "python"}
-    done = subprocess.run([python, file, folder], env=os.environ | own, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
-    return json.loads((folder / "report.json").read_text())
 
 
 def main(scope):

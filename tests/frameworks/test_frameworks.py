@@ -1,16 +1,13 @@
 """Each framework's real package plays the scenarios, in its own environment. See scenarios.py."""
 
 import difflib
-import functools
-import json
-import os
 import re
-import subprocess
 
 import pytest
 from scenarios import EXAMPLES, HERE, SCENARIOS
 
-from support.harness import BINARY, PEERS, ROOT
+from support.framework_runs import reporter
+from support.harness import ROOT
 
 FRAMEWORKS = sorted(driver.stem.removeprefix("drive_") for driver in HERE.glob("drive_*.py"))
 CHECKS = [
@@ -20,15 +17,6 @@ CHECKS = [
         r"^def check_(\w+)", (HERE / f"checks_{framework}.py").read_text(), re.M
     )
 ]
-NO_TELEMETRY = {
-    "CREWAI_DISABLE_TELEMETRY": "true",
-    "CREWAI_DISABLE_VERSION_CHECK": "true",
-    "CREWAI_TRACING_ENABLED": "false",
-    "DO_NOT_TRACK": "1",
-    "LANGSMITH_TRACING": "false",
-    "OPENAI_AGENTS_DISABLE_TRACING": "1",
-    "OTEL_SDK_DISABLED": "true",
-}
 
 pytestmark = pytest.mark.timeout(300)
 each_framework = pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -38,20 +26,10 @@ each_framework = pytest.mark.parametrize("framework", FRAMEWORKS)
 def found(tmp_path_factory):
     """found(framework, key): what came of one part of that framework's one process."""
 
-    @functools.cache
-    def drive(framework):
-        folder = tmp_path_factory.mktemp(framework)
-        own = {"LEASTWISE_BIN": BINARY, "PYTHONPATH": ROOT / "python", "XDG_STATE_HOME": folder}
-        own |= {"XDG_CONFIG_HOME": folder, "XDG_DATA_HOME": folder}
-        command = [PEERS / framework / "bin/python", HERE / f"drive_{framework}.py"]
-        options = {"cwd": folder, "env": os.environ | NO_TELEMETRY | own, "text": True}
-        options |= {"stdin": subprocess.DEVNULL, "capture_output": True}
-        return folder, subprocess.run([*command, folder, framework], **options)
+    report = reporter(tmp_path_factory)
 
     def found(framework, key):
-        folder, process = drive(framework)
-        assert process.returncode == 0, process.stderr
-        outcome = json.loads((folder / "report.json").read_text())[key]
+        outcome = report(framework, HERE / f"drive_{framework}.py", framework)[key]
         if "error" in outcome:
             pytest.fail(outcome["error"], pytrace=False)
         return outcome["found"]
