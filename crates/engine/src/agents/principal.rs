@@ -26,6 +26,7 @@ use super::pace::Pace;
 use super::seen::Seen;
 use crate::base::redact::Redactor;
 use crate::base::run_secrets::RunSecrets;
+use crate::calls::Links;
 
 /// `None` if the agent took on a layer while the work was being prepared, so that it must be done
 /// again.
@@ -62,6 +63,7 @@ pub struct Principal {
     /// What its sandboxes have had mounted.
     pub(crate) mounted: Mutex<Places>,
     pub(crate) refused_hosts: Mutex<Vec<RefusedHost>>,
+    pub(crate) links: Links,
     /// Rung when this process puts a message in its inbox.
     pub(crate) mail: Notify,
     pub(crate) receiving: tokio::sync::Mutex<()>,
@@ -101,6 +103,7 @@ impl Principal {
             informed: Mutex::default(),
             mounted: Mutex::default(),
             refused_hosts: Mutex::default(),
+            links: Links::default(),
             current: watch::Sender::new(agent.clone()),
             signed: Mutex::new(agent),
             mail: Notify::new(),

@@ -91,20 +91,31 @@ pub fn http_client() -> reqwest::ClientBuilder {
     reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
+        .no_gzip()
+}
+
+/// Firewalls turn away a request that has no `User-Agent`. Compression would hold a stream's events
+/// back, so none is asked for, but some hosts compress all the same.
+fn hosted_client() -> reqwest::ClientBuilder {
+    let plain = reqwest::header::HeaderValue::from_static("identity");
+    http_client()
+        .user_agent(concat!("leastwise/", env!("CARGO_PKG_VERSION")))
+        .default_headers([(reqwest::header::ACCEPT_ENCODING, plain)].into_iter().collect())
+        .gzip(true)
 }
 
 /// For a remote MCP server. Most clients run on Node, and so also trust the certificates that this
 /// variable names.
 pub fn server_client() -> reqwest::ClientBuilder {
     let Some(file) = std::env::var_os("NODE_EXTRA_CA_CERTS").filter(|file| !file.is_empty()) else {
-        return http_client();
+        return hosted_client();
     };
     let pem = std::fs::read(file).ok();
     match pem.and_then(|pem| reqwest::Certificate::from_pem_bundle(&pem).ok()) {
-        Some(certificates) => http_client().tls_certs_merge(certificates),
+        Some(certificates) => hosted_client().tls_certs_merge(certificates),
         None => {
             tracing::warn!("NODE_EXTRA_CA_CERTS is ignored, since its file can't be read");
-            http_client()
+            hosted_client()
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What one agent may see of the upstreams, and which of them a name or URI belongs to.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +9,13 @@ use futures::future::join_all;
 use leastwise_core::calls::Call;
 use leastwise_core::policy::rule::server_of;
 use leastwise_core::policy::{FEATURES, Server};
+use leastwise_core::raw::Raw;
 use leastwise_core::record::List;
 use leastwise_core::refusal::Refusal;
 use leastwise_core::trust::{Marks, label};
 use serde_json::{Value, json};
 
+use super::origins;
 use crate::agents::Agents;
 use crate::agents::Principal;
 use crate::base::policies::Policies;
@@ -249,26 +252,54 @@ impl Catalog {
             .filter_map(|(name, server)| call_at(name, server));
         let mut calls: Vec<Call> = granted.collect();
         calls.sort_by_cached_key(|call| !self.matches(principal, call.clone()));
-        if calls.iter().filter(|call| self.matches(principal, Call::clone(call))).count() > 1 {
-            let fallback = (listing != Listing::Prompts).then_some(Listing::Templates);
-            for listing in [listing].into_iter().chain(fallback) {
-                for (name, server, offered) in self.offered(principal, listing).await {
-                    let fits = |key: &str| match listing {
-                        Listing::Prompts => shown.strip_prefix(&server.prefix) == Some(key),
-                        Listing::Resources | Listing::Tools => shown == key,
-                        Listing::Templates => {
-                            shown.starts_with(key.split('{').next().unwrap_or(key))
-                        }
-                    };
-                    if let Some(call) =
-                        call_at(name, server).filter(|_| offered.iter().any(|(key, _)| fits(key)))
-                    {
-                        return call;
-                    }
-                }
-            }
+        let permitted = calls.iter().take_while(|call| self.matches(principal, Call::clone(call)));
+        let servers = Vec::from_iter(permitted.map(|call| server_of(&call.tool)));
+        let chosen = match servers.len() > 1 {
+            true => self.choose(principal, listing, shown, &servers).await,
+            false => None,
+        };
+        let call = calls.into_iter().nth(chosen.unwrap_or_default());
+        call.unwrap_or_else(|| listing.call("?", shown))
+    }
+
+    /// The place among `servers` of the one that lists this, or else that gave a link to it, has a
+    /// tool that names it, or has the template that is most like it.
+    async fn choose(
+        &self,
+        principal: &Arc<Principal>,
+        listing: Listing,
+        shown: &str,
+        servers: &[&str],
+    ) -> Option<usize> {
+        let place = |name: &str| servers.iter().position(|server| *server == name);
+        let listed = self.offered(principal, listing).await.into_iter().find_map(|offer| {
+            let (name, server, items) = offer;
+            let prefix = if listing == Listing::Prompts { server.prefix.as_str() } else { "" };
+            let has = items.iter().any(|(key, _)| shown.strip_prefix(prefix) == Some(key));
+            place(name).filter(|_| has)
+        });
+        if listed.is_some() || listing == Listing::Prompts {
+            return listed;
         }
-        calls.into_iter().next().unwrap_or_else(|| listing.call("?", shown))
+        let viewed = || {
+            let names_it = |meta: &Value| origins::mentions(meta, shown);
+            servers.iter().position(|server| self.upstreams.has_tool_meta(server, names_it))
+        };
+        let named = principal.links.giver(shown).and_then(|name| place(&name)).or_else(viewed);
+        if named.is_some() {
+            return named;
+        }
+        let templates = self.offered(principal, Listing::Templates).await;
+        let alike = templates.iter().filter_map(|(name, _, items)| {
+            let best = items.iter().filter_map(|(key, _)| origins::likeness(key, shown)).max()?;
+            Some((Reverse(best), place(name)?))
+        });
+        alike.min().map(|(_, place)| place)
+    }
+
+    /// Keeps the links in a tool's result, so that each is read at the server that gave it.
+    pub fn note_links(&self, principal: &Principal, tool: &str, result: Raw) {
+        principal.links.take_from(server_of(tool), result);
     }
 
     fn matches(&self, principal: &Principal, call: Call) -> bool {

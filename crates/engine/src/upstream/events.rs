@@ -33,7 +33,7 @@ pub fn is_stream(response: &Response) -> bool {
 /// A whole body as one message.
 pub async fn whole(response: Response, limit: usize) -> io::Result<Line> {
     let mut bytes = Vec::new();
-    body(response).take(limit as u64 + 1).read_to_end(&mut bytes).await?;
+    body(response, |chunk| chunk).take(limit as u64 + 1).read_to_end(&mut bytes).await?;
     if bytes.starts_with("\u{feff}".as_bytes()) {
         bytes.drain(..3);
     }
@@ -42,7 +42,9 @@ pub async fn whole(response: Response, limit: usize) -> io::Result<Line> {
 
 impl Events {
     pub fn new(response: Response) -> Self {
-        let lines = lines::Reader::new(body(response), MAX_MESSAGE_BYTES);
+        let mut after_return = false;
+        let body = body(response, move |chunk| with_line_feeds(chunk, &mut after_return));
+        let lines = lines::Reader::new(body, MAX_MESSAGE_BYTES);
         Self { lines, kind: Vec::new(), last_id: None, retry: None }
     }
 
@@ -83,6 +85,26 @@ impl Events {
     }
 }
 
-fn body(response: Response) -> Body {
-    StreamReader::new(response.bytes_stream().map_err(io::Error::other).boxed())
+/// A line of a stream may end with CR, LF or both, and a chunk may end between the two.
+fn with_line_feeds(chunk: Bytes, after_return: &mut bool) -> Bytes {
+    if chunk.is_empty() || !*after_return && memchr::memchr(b'\r', &chunk).is_none() {
+        return chunk;
+    }
+    let (mut fed, mut rest) = (Vec::with_capacity(chunk.len()), &*chunk);
+    loop {
+        if *after_return {
+            rest = rest.strip_prefix(b"\n").unwrap_or(rest);
+        }
+        let Some(end) = memchr::memchr(b'\r', rest) else { break };
+        fed.extend_from_slice(rest.get(..end).unwrap_or_default());
+        fed.push(b'\n');
+        (rest, *after_return) = (rest.get(end + 1..).unwrap_or_default(), true);
+    }
+    fed.extend_from_slice(rest);
+    *after_return = chunk.ends_with(b"\r");
+    fed.into()
+}
+
+fn body(response: Response, each: impl FnMut(Bytes) -> Bytes + Send + 'static) -> Body {
+    StreamReader::new(response.bytes_stream().map_ok(each).map_err(io::Error::other).boxed())
 }

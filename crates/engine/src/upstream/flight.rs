@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::Failure;
 use super::peer::Link;
 use super::relay::Relay;
+use super::tasks::{self, Task};
 use crate::base::mcp;
 
 /// A line that is nearly a message may be a broken answer. If none follows in this time, it was.
@@ -73,7 +74,8 @@ pub struct Flight {
     pub(super) id: u64,
     relay: Arc<Relay>,
     link: Link,
-    purpose: Purpose,
+    pub(super) purpose: Purpose,
+    pub(super) task: Option<Task>,
     signals: mpsc::Receiver<Signal>,
     awaited: Option<oneshot::Receiver<Result<Json, Failure>>>,
     answer: Option<Result<Json, Failure>>,
@@ -101,13 +103,25 @@ impl Flights {
         self.entries.lock().clear();
     }
 
+    fn next_id(&self) -> u64 {
+        self.count.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub(super) fn hide(&self, purpose: Purpose) {
+        self.hidden.fetch_add((purpose == Purpose::Hidden).into(), Ordering::SeqCst);
+    }
+
+    pub(super) fn unhide(&self, purpose: Purpose) {
+        self.hidden.fetch_sub((purpose == Purpose::Hidden).into(), Ordering::SeqCst);
+    }
+
     pub fn is_awaited(&self, id: u64) -> bool {
         self.entries.lock().contains_key(&id)
     }
 
     pub fn answer(&self, id: u64, answer: Result<Json, Failure>) {
         if let Some(entry) = self.entries.lock().remove(&id) {
-            self.hidden.fetch_sub((entry.purpose == Purpose::Hidden).into(), Ordering::SeqCst);
+            self.unhide(entry.purpose);
             drop(entry.answer.send(answer));
         }
     }
@@ -181,8 +195,8 @@ impl Flight {
     ) -> Self {
         let ((sender, signals), (answer, awaited)) = (mpsc::channel(BACKLOG), oneshot::channel());
         let flights = &relay.flights;
-        let id = flights.count.fetch_add(1, Ordering::Relaxed) + 1;
-        flights.hidden.fetch_add((purpose == Purpose::Hidden).into(), Ordering::SeqCst);
+        let id = flights.next_id();
+        flights.hide(purpose);
         flights.entries.lock().insert(id, Entry { purpose, signals: sender, answer });
         if flights.is_closed() {
             flights.fail(id, relay.gone());
@@ -192,6 +206,7 @@ impl Flight {
             relay: relay.clone(),
             link: link.clone(),
             purpose,
+            task: None,
             signals,
             awaited: Some(awaited),
             answer: None,
@@ -278,6 +293,9 @@ impl Drop for Flight {
             self.carrier.iter().for_each(AbortHandle::abort);
             if self.purpose != Purpose::Greeting {
                 self.link.cancel(self.id);
+            }
+            if let Some(Task::Running(task)) = &self.task {
+                self.link.tell(tasks::cancellation(self.relay.flights.next_id(), task));
             }
         }
     }

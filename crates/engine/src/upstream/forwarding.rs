@@ -49,7 +49,11 @@ impl Connection {
         let schema = definition.as_ref().and_then(|definition| definition.get("inputSchema"));
         let arguments = name.map(|_| Arguments { checked: args, spelling, schema });
         let purpose = if permit.delivery().as_handle { Purpose::Hidden } else { Purpose::Plain };
-        self.peer.send(Request { method, params, arguments, meta, purpose }, self.timeout)
+        let request = Request { method, params, arguments, meta, purpose };
+        match definition.as_ref().is_some_and(|definition| self.needs_task(definition)) {
+            true => self.start_task(request),
+            false => self.peer.send(request, self.timeout),
+        }
     }
 
     /// Subscribes to the resource that the permit is for.

@@ -2,6 +2,7 @@
 
 mod access;
 mod connection;
+mod cookies;
 mod events;
 mod flight;
 mod forwarding;
@@ -20,6 +21,7 @@ mod remote;
 mod sameness;
 mod slot;
 mod survey;
+mod tasks;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -277,6 +279,13 @@ impl Upstreams {
             .filter(|(_, definition)| definition.is_some())
             .map(|(tool, _)| tool.clone())
             .collect()
+    }
+
+    /// Whether one of a server's tools, as last seen, has such a `_meta`.
+    pub(crate) fn has_tool_meta(&self, server: &str, is_such: impl Fn(&Value) -> bool) -> bool {
+        let owners = self.owners.read();
+        let own = owners.values().filter(|(tool, _)| server_of(tool) == server);
+        own.filter_map(|(_, definition)| definition.as_ref()?.get("_meta")).any(is_such)
     }
 
     pub async fn stop(&self) {

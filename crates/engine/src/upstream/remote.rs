@@ -22,6 +22,7 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use super::access::Access;
+use super::cookies::Cookies;
 use super::events::{self, Events};
 use super::peer::{self, Link, Outgoing};
 use super::relay::{self, Changed, Relay};
@@ -45,6 +46,7 @@ pub struct Remote {
     client: Client,
     pub(super) url: Mutex<Url>,
     access: Access,
+    cookies: Cookies,
     relay: Arc<Relay>,
     closing: CancellationToken,
     open: Semaphore,
@@ -69,6 +71,7 @@ impl Remote {
             client,
             url: url.into(),
             access,
+            cookies: Cookies::default(),
             relay: relay.clone(),
             closing: closing.clone(),
             open: Semaphore::new(MAX_OPEN),
@@ -325,11 +328,13 @@ impl Remote {
         loop {
             let access = self.access.headers().await;
             let mut request = self.client.request(method.clone(), url.clone());
-            request = request.headers(access.clone()).headers(headers.clone());
+            request =
+                request.headers(self.cookies.added_to(access.clone())).headers(headers.clone());
             if let Some(body) = &body {
                 request = request.body(body.clone());
             }
             let response = request.send().await.map_err(|error| self.unreachable(error))?;
+            self.cookies.take_from(response.headers());
             if let Some(next) = redirect(&url, &response).filter(|_| redirects < MAX_REDIRECTS) {
                 // Only a final slash is sure to mean the same for every later request.
                 if next.as_str().trim_end_matches('/') == url.as_str().trim_end_matches('/') {

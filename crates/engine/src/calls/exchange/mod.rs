@@ -193,8 +193,13 @@ impl Exchange {
                     Map::from_iter([(ONLY_REQUEST.into(), request)])
                 }
                 Event::Answer(answer) => {
-                    self.flight = None;
-                    let answer = answer?;
+                    let (ended, answer) = (self.flight.take(), answer?);
+                    if let Some(ended) = ended
+                        && let Some(next) = connection.follow_task(&ended, &answer)?
+                    {
+                        self.flight = Some(next);
+                        continue;
+                    }
                     let kind = connection.is_modern().then(|| answer.raw().get("resultType"));
                     if !kind.flatten().is_some_and(|kind| kind.is("input_required")) {
                         return Ok(Step::Done(Ok(answer)));

@@ -80,6 +80,7 @@ impl Gateway {
             match exchange.next().await {
                 Step::Done(Err(failure)) => return Err((failure, Some(id))),
                 Step::Done(Ok(Delivered::Result(result))) => {
+                    self.engine.catalog.note_links(&self.principal, &call.tool, result.raw());
                     return Ok(Reply::relayed(result, exchange.is_modern()));
                 }
                 Step::Done(Ok(Delivered::Handle { reference, failed })) => {
