@@ -318,6 +318,34 @@ def test_a_forged_git_file_mounts_nothing(serve, repository):
         assert execute(agent, code, "bash")["stdout"] == "", folder
 
 
+@pytest.mark.parametrize("kind", ["worktree", "submodule"])
+def test_a_link_in_place_of_a_deeper_tree_brings_no_git_folder(serve, repository, kind):
+    main, work = repository / "main", repository / "main/work"
+    source = "-q work/tree" if kind == "worktree" else f"-q {main} work/tree"
+    bash(f"{GIT} {kind} add {source}", main)
+    own = bash("git rev-parse --absolute-git-dir", work / "tree").strip()
+    code = f"cat {own}/HEAD"
+    assert (
+        "ref:"
+        in execute(serve(coder(read=[work / "tree"])).open_run("coder"), code, "bash")["stdout"]
+    )
+    agent = serve(coder(write=[work])).open_run("coder")
+    execute(agent, f"cd {work}; mv tree old; ln -s . tree; echo gitdir: {own} > .git", "bash")
+    assert (work / "tree").is_symlink()
+    assert execute(agent, code, "bash")["stdout"] == ""
+
+
+def test_a_git_folder_that_holds_working_trees_is_left_out(serve, repository):
+    bare, code = repository / "bare", "git -C {0} log --format=%s; cat {1}/untracked"
+    bash("git clone -q --bare main bare; git -C bare worktree add -q ../outer", repository)
+    tree, other = repository / "outer", bare / "other"
+    agent, code = serve(coder(read=[tree])).open_run("coder"), code.format(tree, other)
+    assert execute(agent, code, "bash")["stdout"] == "main\n"
+    bash(f"git worktree add -q other; echo {CANARY} > other/untracked", bare)
+    assert CANARY in bash(code, "/")
+    assert execute(agent, code, "bash")["stdout"] == ""
+
+
 @pytest.mark.parametrize("glob", [".git", ".git/config"])
 def test_a_tree_that_excepts_gits_files_gets_no_git_folder(serve, repository, glob):
     tree, code = repository / "linked", f"cat {repository}/main/.git/config"

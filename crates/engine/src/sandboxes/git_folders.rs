@@ -2,7 +2,7 @@
 //! use to git without it.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use leastwise_core::calls::exceptions::Exceptions;
 use leastwise_core::policy::sandbox::Mount;
@@ -26,7 +26,7 @@ pub fn of(given: &[Mount], named: &[Mount], except: &Exceptions, hidden: &[PathB
         let mut names = entries.map(|entry| file.join(entry.file_name())).chain([shared.clone()]);
         let is_kept_out = names.any(|path| except.hides(&path))
             || hidden.iter().any(|above| shared.starts_with(above));
-        if !is_mounted && !is_kept_out {
+        if !is_mounted && !is_kept_out && !holds_a_tree(&shared) {
             found.push(Mount::new(shared.to_string_lossy().into(), tree.access));
         }
     }
@@ -40,14 +40,35 @@ fn folders(file: &Path) -> Option<(PathBuf, PathBuf)> {
     let tree = file.parent()?;
     let folders = git::git_folders(&tree.to_string_lossy(), &LocalDisk);
     let (own, shared) = (Path::new(folders.first()?), Path::new(folders.last()?));
-    let leads_to =
-        |text: &str, end: &Path| own.join(text.trim()).canonicalize().is_ok_and(|it| it == end);
     let is_linked = own.parent() == Some(&shared.join("worktrees"))
-        && text(&own.join("gitdir")).is_some_and(|it| leads_to(&it, file));
+        && text(&own.join("gitdir")).is_some_and(|it| named(own, &it) == file);
     let settings = git_config::parse(&text(&own.join("config")).unwrap_or_default());
     let is_submodule = own == shared
         && own.ancestors().skip(1).any(|above| above.ends_with("modules"))
-        && settings.iter().any(|line| line.key == "worktree" && leads_to(&line.value, tree));
+        && settings.iter().any(|line| line.key == "worktree" && named(own, &line.value) == tree);
     let is_repository = shared.join("HEAD").is_file() && shared.join("objects").is_dir();
     (is_repository && (is_linked || is_submodule)).then(|| (own.into(), shared.into()))
+}
+
+/// A bare repository often does, and their files are no part of its history.
+fn holds_a_tree(shared: &Path) -> bool {
+    let entries = fs::read_dir(shared.join("worktrees")).into_iter().flatten().flatten();
+    let is_inside = |own: PathBuf| {
+        text(&own.join("gitdir")).is_some_and(|it| named(&own, &it).starts_with(shared))
+    };
+    entries.map(|entry| entry.path()).any(is_inside)
+}
+
+/// The path that a git folder gives. Git writes one with no link in it, and none is followed, since
+/// code could put a link to its own mount in the place of a deeper tree.
+fn named(own: &Path, text: &str) -> PathBuf {
+    let mut path = PathBuf::new();
+    for part in own.join(text.trim()).components() {
+        if part == Component::ParentDir {
+            path.pop();
+        } else {
+            path.push(part);
+        }
+    }
+    path
 }
