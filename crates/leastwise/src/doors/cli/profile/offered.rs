@@ -49,6 +49,7 @@ pub async fn tools(
     let usable = |(tool, definition): (String, Option<Arc<Value>>)| {
         let why = match definition {
             _ if tool.contains('*') => "no profile can name it",
+            _ if tool.contains("${") => "a rule would take part of its name for a parameter",
             Some(definition) => return Some((tool, definition)),
             None => "it has changed since it was pinned; see `leastwise tools`",
         };
