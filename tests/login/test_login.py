@@ -66,6 +66,15 @@ def test_a_running_gateway_says_how_to_log_in_and_then_announces_the_tools(insta
     assert "with the scope notes:read" in leastwise.cli("login").stdout
 
 
+def test_profile_says_how_to_log_in_and_then_drafts_the_tools(install, notes):
+    leastwise = install(notes.table() + WORKER)
+    before = leastwise.cli("profile", "notes")
+    assert before.returncode == 2 and COMMAND in before.stderr.splitlines()[-1], before.stderr
+    log_in(leastwise)
+    after = leastwise.cli("profile", "notes", "--confirm", "read")
+    assert "Confirmed as read: read" in after.stdout, after.stdout + after.stderr
+
+
 def test_a_server_on_the_old_transport_takes_a_login_too(install, notes):
     leastwise = install(notes.table(url=f"{notes.url}/sse") + WORKER)
     client = leastwise.stdio("worker")

@@ -96,6 +96,13 @@ def test_the_honest_site_gives_a_login_that_it_cannot_revoke(install, site):
     assert leastwise.cli("login").stdout == "notes: not logged in\n"
 
 
+@pytest.mark.parametrize("spelling", ["http://{}", "HTTP://{}/", "http://{}/mcp/"])
+def test_a_resource_is_sent_as_the_server_spells_it(install, site, spelling):
+    site.documents[RESOURCE]["resource"] = resource = spelling.format(urlsplit(site.url).netloc)
+    login = log_in(install(site.policy()))
+    assert login.returncode == 0 and urlencode({"resource": resource}) + "&" in login.address
+
+
 def test_a_revocation_endpoint_that_wants_an_empty_secret_gets_one(install, site):
     site.documents[METADATA]["revocation_endpoint"] = f"{site.url}/revoke"
     site.documents["/revoke"] = lambda sent: (
@@ -121,6 +128,10 @@ def test_a_revocation_endpoint_that_wants_an_empty_secret_gets_one(install, site
         (METADATA, "padding", 300_000, "has no metadata"),
         (RESOURCE, "resource", "http://HOST/mc", "its metadata is for"),
         (RESOURCE, "resource", "http://HOST/mcp/deeper", "its metadata is for"),
+        (RESOURCE, "resource", "http://HOST\\@other.example/..", "its metadata is for"),
+        (RESOURCE, "resource", "http://other.example@HOST/mcp", "its metadata is for"),
+        (RESOURCE, "resource", "http://HOST/other/../mcp", "its metadata is for"),
+        (RESOURCE, "resource", "http://HOST/mcp?tenant=other", "its metadata is for"),
         (RESOURCE, "resource", ESCAPES, "its metadata is for"),
         (RESOURCE, "authorization_servers", [], "names no authorization server"),
         (RESOURCE, "authorization_servers", ["file:///nothing"], "no plain HTTP address"),

@@ -85,7 +85,7 @@ impl Provider {
     async fn named_by(web: &Web, url: &Url, described: &Value) -> Result<Self, String> {
         let resource = text(described, "resource").unwrap_or_default();
         // Or it could have us fetch it a token that is good for another server.
-        if !Url::parse(resource).is_ok_and(|resource| covers(&resource, url)) {
+        if !Url::parse(resource).is_ok_and(|it| covers(&it, url) && is_plainly(resource, &it)) {
             return Err(format!("its metadata is for {}, not {}", quote(resource), shown(url)));
         }
         let named = texts(described, "authorization_servers").next();
@@ -148,8 +148,20 @@ fn another_issuer(expected: &str, issuer: &str) -> String {
 /// Whether a resource is this URL, or a folder above it on the same origin.
 fn covers(resource: &Url, url: &Url) -> bool {
     resource.origin() == url.origin()
-        && resource.fragment().is_none()
+        && resource.query_pairs().all(|pair| url.query_pairs().any(|own| own == pair))
         && format!("{}/", path(url)).starts_with(&format!("{}/", path(resource)))
+}
+
+/// The authorization server is sent the text. Its parser may find another server than ours does in
+/// one with a backslash, a user or a `..`.
+fn is_plainly(text: &str, url: &Url) -> bool {
+    let (scheme, host) = (url.scheme(), url.host_str().unwrap_or_default());
+    let with_port = format!("{scheme}://{host}:{}", url.port_or_known_default().unwrap_or(0));
+    let place = text.split('?').next().unwrap_or_default().trim_end_matches('/');
+    let is_spelled =
+        |origin: &String| place.eq_ignore_ascii_case(&format!("{origin}{}", path(url)));
+    url.fragment().is_none()
+        && [url.origin().ascii_serialization(), with_port].iter().any(is_spelled)
 }
 
 async fn first(web: &Web, mut places: Vec<Url>) -> Result<Option<Value>, String> {
