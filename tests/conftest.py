@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import signal
 
 import pytest
 
@@ -9,6 +10,10 @@ pytest.register_assert_rewrite("support")
 
 from support.harness import Leastwise, Puppet  # noqa: E402
 from support.postgres import Postgres  # noqa: E402
+
+# Under `nohup`, the programs that tests start would ignore the signal too. They inherit no handler.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture

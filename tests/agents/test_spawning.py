@@ -123,7 +123,7 @@ def test_racing_spawns_keep_to_max_children_until_one_ends(serve):
     with ThreadPoolExecutor(12) as pool:
         answers = [r.json() for r in pool.map(lambda _: try_spawn(lead, "lead"), range(12))]
     assert [answer.get("code") for answer in answers].count("too_many_children") == 9
-    lead.delete(f"/v1/agents/{next(answer['id'] for answer in answers if 'id' in answer)}")
+    lead.delete(f"/v1/agents/{next(answer['id'] for answer in answers if 'token' in answer)}")
     lead.spawn("lead")
     assert problem(try_spawn(lead, "lead")) == (403, "too_many_children")
 

@@ -166,7 +166,7 @@ WIDENINGS = {
     "an entry": (policy(), policy(MAILER | {"entry": "untrusted"}), "roles.worker is an entry"),
     "a trusted entry": (policy(), policy(entry="trusted"), "trusted"),
     "a level": (policy(), policy(level="system"), "level"),
-    "a life": (policy(), policy(ttl="2h"), "lives longer"),
+    "a life": (policy(ttl="1h"), policy(ttl="2h"), "lives longer"),
     "calls at once": (policy(max_concurrent=2), policy(), "more at once"),
     "a rate": (policy(max_rate=1), policy(max_rate=1.5), "faster"),
     "no rate": (policy(max_rate=1), policy(), "faster"),
@@ -186,6 +186,7 @@ WIDENINGS = {
 }
 # Undoing one of these may be reported too.
 CHANGES = {
+    "the life of a conversation": (policy(ttl="2h"), policy(), "lives longer"),
     "a constraint that vouches": (allows("app.mail"), allows(mails("a@b.example")), "app.mail"),
     "an ask that vouches": (
         allows(rule(".mail", max_calls=3), ask=["app.mail"]),

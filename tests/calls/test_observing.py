@@ -210,11 +210,11 @@ def test_secrets_and_pins_still_hold_and_resources_go_ahead(install, puppet):
     tools = {"append": {"effect": "write", "content": ["text"], "outward": False}}
     env = {"KEY": {"env": "KEY"}, "WORD": {"env": "WORD"}}
     policy = server.table(tools=tools, env=env) + role("lead")
-    leastwise = install(policy, {"KEY": secret, "WORD": "postgres"}).start("--observe")
+    leastwise = install(policy, {"KEY": secret, "WORD": "x7Kq2mZ9"}).start("--observe")
     client = leastwise.connect("lead")
     assert client.call("append", text="before").ok
     assert client.call("append", text=secret).refused("secret_in_call")
-    assert client.call("echo", text="FROM postgres:16").refused("secret_in_call")
+    assert client.call("echo", text="FROM x7Kq2mZ9:16").refused("secret_in_call")
     [first, *_] = client.result("resources/list")["resources"]
     assert "read at puppet" in shown(client.result("resources/read", uri=first["uri"]))
 

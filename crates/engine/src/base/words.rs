@@ -24,7 +24,7 @@ const SETTINGS: &str = "\
     algorithm audience backend count disabled domain driver enabled encoding env environment \
     expiry field flow format host kind language length level limit locale method mode name \
     policy port prefix profile provider realm region required role scheme scope scopes separator \
-    size source storage store strategy style tenant timeout transport ttl type user username \
+    size source storage store strategy style timeout transport ttl type user username \
     version";
 
 pub fn is_common(value: &str) -> bool {

@@ -204,8 +204,8 @@ pub fn main() -> ExitCode {
     };
     // Other crates' logs can hold whole messages, and so secrets.
     let level = match command {
-        // What a server prints would bury the questions and the advice.
-        Command::Profile(_) | Command::Init(_) => LevelFilter::WARN,
+        // What a server prints would bury the questions.
+        Command::Profile(_) => LevelFilter::WARN,
         _ => LevelFilter::INFO,
     };
     let ours = Targets::new().with_target("leastwise", level);
