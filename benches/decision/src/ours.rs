@@ -81,6 +81,7 @@ fn worker(policy: &Policy, disk: &PolicyOnly) -> Result<Agent> {
             key: root.derive(role).public(),
             own_key: false,
             credential_digest: "",
+            observing: false,
         };
         chain.push(spawn.issue(policy, disk, &Signatory::Held(signer), 0)?.link);
         agent = Some(Agent::new(&token::verify(chain.clone(), &roots)?, &build_context)?);

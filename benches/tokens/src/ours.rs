@@ -67,6 +67,7 @@ impl Token {
                 key: root.derive(&id).public(),
                 own_key: false,
                 credential_digest: &digest(&id),
+                observing: false,
             };
             let held = Signatory::Held(signer.clone());
             chain.push(spawn.issue(&policy, &PolicyOnly, &held, NOW)?.link);
