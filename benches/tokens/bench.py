@@ -1,4 +1,4 @@
-"""Measures cold token verification, a known agent's signature checks, and the nonces kept."""
+"""Measures cold token verification, signature checks, nonces, and what a policy's size costs."""
 
 import argparse
 import http.client
@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+
+import growth
 
 from support.served import served
 
@@ -67,9 +69,12 @@ def main() -> None:
         (folder / "leastwise.toml").write_text(POLICY)
         known = [known_agent(folder, links) for links in (1, 8)]
         windows = nonces(folder)
+        sizes = growth.measure(folder)
 
     if options.json:
-        print(json.dumps({"cold": cold, "known": known, "nonces": windows}, indent=2))
+        print(
+            json.dumps({"cold": cold, "known": known, "nonces": windows, "growth": sizes}, indent=2)
+        )
     else:
         print(f"{'cold, three links':34}{'bytes':>7}{'CPU µs':>8}  ratio (quartiles)")
         for case in cold:
@@ -78,11 +83,13 @@ def main() -> None:
             print(f"{amounts}  {middle:.2f} ({low:.2f} to {high:.2f})")
         print_table(known)
         print_table(windows)
+        growth.show(sizes)
     [ours] = [case for case in cold if case["case"] == "leastwise"]
     if ours["ratio_quartiles"][1] > TARGET:
         raise SystemExit(f"a cold verification costs more than {TARGET} times its signature checks")
     if any(row["checks in further calls"] for row in known):
         raise SystemExit("a known agent's call checks a signature")
+    growth.judge(sizes)
 
 
 def known_agent(folder: Path, links: int) -> dict[str, int]:

@@ -62,6 +62,7 @@ class Scene:
             "approvals": lead.call("app.pay")["approval"],
             "answers": remembered,
             "alerts": alert["id"],
+            "layers": "none-is-named",
         }
         self.values = {
             "role": "lead",

@@ -58,6 +58,7 @@ SUITE = {
         "envelopes_wait_in_order_until_they_are_opened",
         "a_crash_loses_no_message_limit_or_open_request",
     ],
+    "agents/test_large_policies.py": ["named_layers_bind_after_a_restart_under_a_wider_policy"],
     "agents/test_lifetimes.py": ["revoking_a_run_spares_other_runs_and_can_be_repeated"],
     "records/test_log.py": [
         "pages_join_up_to_the_whole",

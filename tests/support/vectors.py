@@ -50,6 +50,8 @@ LOOK = {
     "tools": {"names": ["app.look"]},
     "args": [["name", {"one_of": ["Ada"]}]],
 }
+LAYERS = [{"source": source, "role": "worker", "rules": [LOOK]} for source in ("own", "reach")]
+CHANGED = digest("another text")
 ROOTS = {"root": {}, "retiring": {"exp": NOW + 1}, "retired": {"exp": NOW}}
 ROOTS["revoked"] = {"revoked": True}
 GROUP_ORDER = 2**252 + 27742317777372353535851937790883648493
@@ -121,6 +123,8 @@ def chains():
     three = extend(WORKER, "helper")
     narrowing = {"source": "narrow", "role": "lead", "rules": [LOOK | {"list": "narrow"}]}
     added = [{"route": [{"agent": "lead", "role": "lead", "by": "spawn"}], "layer": narrowing}]
+    named = {layer["source"]: digest(compact(layer)) for layer in LAYERS}
+    named["added"] = [added[0] | {"layer": named["reach"]}]
     valid = {
         "one link": LEAD,
         "three links": three,
@@ -132,6 +136,9 @@ def chains():
             level="unverified_worker", max_grant="unverified_worker", max_depth=1, exp=NOW + 1
         ),
         "a root key in its last second": first(signer="retiring"),
+        "version 2, with its layers spelt out": second(v=2),
+        "version 2, with named layers": second(v=2, layers=named),
+        "version 1 beneath version 2": extend(second(v=2, layers=named), "helper"),
     }
     for name, token in valid.items():
         yield {"name": name, "token": token, "code": None, "holder": peek(token[-1])["sub"]}
@@ -185,7 +192,16 @@ def chains():
             "a first link with prev": first(prev=digest("")),
             "a first link at depth 1": first(depth=1),
         },
-        "link 0 has an unknown version": {"version 2": first(v=2)},
+        "link 0 has an unknown version": {"version 0": first(v=0), "version 3": first(v=3)},
+        "link 1 names a layer by its digest, as version 1 can't": {
+            f"version 1 with a named {part}": second(
+                layers=peek(WORKER[1])["layers"] | {part: named[part]}
+            )
+            for part in named
+        },
+        "a layer that this agent's token names is missing or was changed": {
+            "a named layer whose text was changed": second(v=2, layers=named | {"own": CHANGED}),
+        },
         "link 1 has a bad signature": {
             "the later links reordered": [three[0], three[2], three[1]],
             "the middle link left out": three[::2],
@@ -381,6 +397,10 @@ def generate():
         "roots": [jwk(key_named(name)) | standing for name, standing in ROOTS.items()],
         "policy": POLICY,
         "agents": AGENTS,
+        "layers": {
+            **{digest(text): text for text in map(compact, LAYERS)},
+            CHANGED: compact(LAYERS[0] | {"rules": []}),
+        },
         "chains": list(chains()),
         "envelopes": list(envelopes()),
         **record(),

@@ -109,7 +109,7 @@ impl Token {
                 let (chain, trusted) = (chain.clone(), trusted.clone());
                 move |trust| verify(&chain, &trusted[trust as usize]).is_ok()
             }),
-            Case::new("  and parsing every layer", bytes, move |trust| {
+            Case::new("  and building its agent", bytes, move |trust| {
                 verify(&chain, &trusted[trust as usize])
                     .is_ok_and(|token| build(&policy, &token).is_ok())
             }),

@@ -4,6 +4,7 @@ use serde_json::value::RawValue;
 
 use super::grant::{Carried, Grant};
 use super::layer::Layer;
+use super::sharing::{digest_of, other_layer};
 use super::token::{self, Added, Link, Root, Verified};
 pub use super::types::{AcquiredLayers, BuildContext};
 use crate::Time;
@@ -54,8 +55,8 @@ impl Agent {
         let Verified { chain, ancestors, holder } = token;
         let params = &ancestors.first().unwrap_or(holder).params;
         let versions = |json: &RawValue, link: Option<&Link>, route: &[Hop]| {
-            let unchanged = link.is_some_and(|link| link.policy == build_context.policy.digest);
-            build_context.versions(json, route, params, unchanged)
+            let unchanged = link.filter(|link| link.policy == build_context.policy.digest);
+            build_context.versions(json, route, (&holder.run, params), unchanged)
         };
         let mut grant = Grant::default();
         let mut add = |json: &RawValue, link, route: Vec<Hop>| -> Result<usize, Refusal> {
@@ -115,7 +116,9 @@ impl Agent {
         let mut agent = self.clone();
         for text in layers {
             let Added { route, layer } = serde_json::from_str(text).map_err(Refusal::malformed)?;
-            for carried in build_context.versions(&layer, &route, &self.params, false)? {
+            for carried in
+                build_context.versions(&layer, &route, (&self.run, &self.params), None)?
+            {
                 agent.grant.add(carried)?;
             }
             agent.later = AcquiredLayers {
@@ -172,18 +175,20 @@ impl BuildContext<'_> {
         &self,
         json: &RawValue,
         route: &[Hop],
-        params: &Params,
-        unchanged: bool,
+        run: (&str, &Params),
+        unchanged: Option<&Link>,
     ) -> Result<Vec<Carried>, Refusal> {
         let carried = |layer, revised| Carried { layer, route: route.to_vec(), revised };
-        let stored = (self.layer)(json)?;
-        if unchanged || stored.source() == Source::Narrow {
+        let stored = self.find(json, unchanged, run)?;
+        (stored.digest == digest_of(json)).then_some(()).ok_or_else(other_layer)?;
+        if unchanged.is_some() || stored.source() == Source::Narrow {
             return Ok(vec![carried(stored, false)]);
         }
-        let current = self.policy.layer(stored.source(), stored.role(), params, self.disk);
+        let current = self.policy.shared_layer(stored.source(), stored.role(), run, self.disk);
         let current = current.or_else(|_| {
             Layer::new(stored.source(), stored.role(), Vec::new(), Default::default())
+                .map(Into::into)
         })?;
-        Ok(vec![carried(stored, false), carried((self.layer)(current.json())?, true)])
+        Ok(vec![carried(stored, false), carried(current, true)])
     }
 }

@@ -29,8 +29,7 @@ impl Status {
     pub fn check(self) -> Result<(), Refusal> {
         match self {
             Self::Active => Ok(()),
-            Self::Expired => Err(Refusal::new(Code::Expired, "this agent has expired")
-                .with_fix("spawn another, or raise the role's `ttl`")),
+            Self::Expired => Err(wording::expired()),
             Self::Ended => Err(Refusal::new(Code::Ended, "this agent, or one above it, has ended")),
             Self::Revoked => {
                 Err(Refusal::new(Code::Revoked, "this agent, or one above it, was revoked"))

@@ -7,6 +7,7 @@ pub mod isolation;
 pub mod layer;
 pub mod lifetime;
 pub mod observed;
+pub mod sharing;
 pub mod spawn;
 pub mod token;
 mod types;

@@ -3,7 +3,7 @@
 use super::grant::Carried;
 use super::layer::Layer;
 use super::observed::Waived;
-use super::token::{self, Added, Confirmation, Layers, Link};
+use super::token::{self, Confirmation, Layers, Link};
 pub use super::types::{Issued, Origin, Spawn};
 use super::wording::SpawnFault;
 use crate::policy::{Params, Policy, Role, params};
@@ -30,8 +30,10 @@ impl Spawn<'_> {
                 (Some(parent), parent.run.as_str(), &parent.params)
             }
         };
-        let own = policy.layer(Source::Own, self.role, params, disk)?;
-        let reach = policy.layer(Source::Reach, self.role, params, disk)?;
+        let own = policy.shared_layer(Source::Own, self.role, (run, params), disk)?;
+        let reach = policy.shared_layer(Source::Reach, self.role, (run, params), disk)?;
+        let added = self.added(policy, disk, &reach)?;
+        let (layers, named) = Layers::spell([&own, &reach], added, signer)?;
         let ttl = role.life(self.origin.is_lasting());
         let ttl = self.ttl.map_or(ttl, |asked| asked.min(ttl));
         let expires = now
@@ -39,7 +41,7 @@ impl Spawn<'_> {
             .min(parent.map_or(Time::MAX, |parent| parent.exp * 1000));
         let depth = parent.map_or(0, |parent| parent.ancestors.len() as u64 + 1);
         let link = Link {
-            v: 1,
+            v: layers.version(),
             iss: parent.map_or_else(|| signer.public().id(), |parent| parent.id.clone()),
             sub: self.id.into(),
             cnf: Confirmation { jwk: self.key.clone() },
@@ -60,13 +62,9 @@ impl Spawn<'_> {
             policy: policy.digest.clone(),
             params: if parent.is_some() { Params::new() } else { params.clone() },
             lasting: parent.is_none() && self.origin.is_lasting(),
-            layers: Layers {
-                added: self.added(policy, disk, &reach)?,
-                own: own.json().to_owned(),
-                reach: reach.json().to_owned(),
-            },
+            layers,
         };
-        Ok(Issued { link: signer.sign(token::TYPE, &link)?, expires, waived })
+        Ok(Issued { link: signer.sign(token::TYPE, &link)?, named, expires, waived })
     }
 
     fn permitted_role<'p>(
@@ -111,7 +109,7 @@ impl Spawn<'_> {
         policy: &Policy,
         disk: &dyn Disk,
         reach: &Layer,
-    ) -> Result<Vec<Added>, Refusal> {
+    ) -> Result<Vec<Carried>, Refusal> {
         let (parent, narrow) = match self.origin {
             Origin::Host { .. } | Origin::Conversation { .. } => return Ok(Vec::new()),
             Origin::Parent { parent, narrow } => (parent, narrow),
@@ -132,9 +130,6 @@ impl Spawn<'_> {
             }
             added.push(Carried { layer: layer.into(), route: Vec::new(), revised: false });
         }
-        Ok(added
-            .iter()
-            .map(|carried| Added::from(&carried.passed(&parent.hop(Via::Spawn))))
-            .collect())
+        Ok(added.iter().map(|carried| carried.passed(&parent.hop(Via::Spawn))).collect())
     }
 }

@@ -63,8 +63,7 @@ pub(crate) fn check_current(
         return Err(Refusal::new(Code::Revoked, reason));
     }
     if now / 1000 >= exp {
-        return Err(Refusal::new(Code::Expired, "this agent has expired")
-            .with_fix("spawn another, or raise the role's `ttl`"));
+        return Err(super::wording::expired());
     }
     Ok(())
 }
@@ -124,7 +123,8 @@ fn check_link(
         ],
     };
     let always = [
-        (link.v == 1, "has an unknown version"),
+        ([1, 2].contains(&link.v), "has an unknown version"),
+        (link.v >= link.layers.version(), "names a layer by its digest, as version 1 can't"),
         (link.max_grant <= link.level, "grants a level above its own"),
         (link.depth <= link.max_depth, "is deeper than its chain allows"),
     ];

@@ -69,13 +69,16 @@ impl<'a> Origin<'a> {
 pub struct BuildContext<'a> {
     pub policy: &'a Policy,
     pub disk: &'a dyn Disk,
-    /// Parses a layer. Many agents carry equal ones, so the caller may share them.
+    /// Parses a layer, or finds the one that a digest names. Many agents carry equal ones, so the
+    /// caller may share them.
     pub layer: &'a dyn Fn(&RawValue) -> Result<Arc<Layer>, Refusal>,
 }
 
 /// A new link, and to the millisecond when its holder expires.
 pub struct Issued {
     pub link: String,
+    /// The layers that it names by their digests, which must be kept beside it.
+    pub named: Vec<Arc<Layer>>,
     pub expires: Time,
     /// Why the spawn would have been refused, were its run not observed.
     pub waived: Option<Waived>,
@@ -130,7 +133,8 @@ pub struct Confirmation {
     pub jwk: PublicKey,
 }
 
-/// Layers stay unparsed until an agent is built, since verifying a chain doesn't need them.
+/// Layers stay unparsed until an agent is built, since verifying a chain doesn't need them. From
+/// version 2, each may be the digest of its text.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Layers {

@@ -63,6 +63,16 @@ pub(super) fn too_many_children(most: u64) -> Refusal {
         .with_fix("end one, or raise the role's `max_children`")
 }
 
+pub(super) fn expired() -> Refusal {
+    Refusal::new(Code::Expired, "this agent has expired")
+        .with_fix("open a new run or spawn another agent, and raise the role's `ttl`")
+        .with_hint("no call can succeed now: stop, and ask the user to start a new conversation")
+}
+
+pub fn other_layer() -> Refusal {
+    Refusal::new(Code::BadToken, "a layer that this agent's token names is missing or was changed")
+}
+
 pub(super) fn may_not_end() -> Refusal {
     Refusal::new(Code::Forbidden, "only the agent itself, one above it or the host may end it")
 }

@@ -112,6 +112,7 @@ impl Policy {
             accepted: settings::accepted(&root)?,
             protected,
             startup: OnceLock::new(),
+            bound: Default::default(),
         };
         policy.warnings = checks::check(&policy)?;
         Ok(policy)

@@ -59,6 +59,7 @@ pub struct Policy {
     /// The sources that any rule turns on. Results are searched for no others.
     pub(crate) sources: BTreeSet<VouchSource>,
     pub(crate) startup: OnceLock<Startup>,
+    pub(crate) bound: crate::authority::sharing::BoundLayers,
 }
 
 #[derive(Debug)]

@@ -1,12 +1,14 @@
 //! Keys, and the limits of a chain that the vectors leave out.
 
+use std::sync::Arc;
+
 use leastwise_core::authority::token;
 use leastwise_core::refusal::Code;
 use leastwise_core::signing::jws::{Key, PublicKey, Signatory};
 use serde_json::json;
 
 use crate::led;
-use crate::team::NOW;
+use crate::team::{NOW, Team};
 
 #[test]
 fn a_chain_of_the_greatest_depth_verifies_and_a_longer_one_is_refused_unread() {
@@ -17,6 +19,24 @@ fn a_chain_of_the_greatest_depth_verifies_and_a_longer_one_is_refused_unread() {
     assert_eq!(team.spawn(Some(32), "lead", None).unwrap_err().code, Code::TooDeep);
     let refusal = token::verify(vec![String::new(); 34], &team.roots()).unwrap_err();
     assert_eq!(refusal.reason, "a token has at most 33 links");
+}
+
+#[test]
+fn agents_of_one_role_share_its_layers_and_other_parameters_get_their_own() {
+    let mut team = led("roles.lead = { entry = 'trusted', spawns = ['lead'] }");
+    let child = team.spawn(Some(0), "lead", None).unwrap();
+    let own = |team: &Team, agent: usize| team.agents[agent].grant().layers()[0].layer.clone();
+    assert!(Arc::ptr_eq(&own(&team, 0), &own(&team, child)));
+
+    let policy = "version = 1\nservers.app.tools.look = { effect = 'read', other = ['name'] }
+        [roles.lead]\nentry = 'trusted'\nparams.name = 'string'
+        allow = [{ tool = 'app.look', args.name = '${name}' }]";
+    let mut team = Team::new(policy.into()).unwrap();
+    for name in ["Ada", "Bob"] {
+        team.params.insert("name".into(), json!(name));
+        let agent = team.spawn(None, "lead", None).unwrap();
+        assert!(own(&team, agent).json().get().contains(name));
+    }
 }
 
 #[test]

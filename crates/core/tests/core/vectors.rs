@@ -6,12 +6,14 @@ use std::sync::Arc;
 use leastwise_core::Disk;
 use leastwise_core::authority::agent::{Agent, BuildContext};
 use leastwise_core::authority::layer::Layer;
+use leastwise_core::authority::sharing::name_in;
 use leastwise_core::authority::token::{self, Root};
 use leastwise_core::messages::envelope::{Admitted, Body, Standing, Unopened};
 use leastwise_core::policy::Policy;
 use leastwise_core::record::{Head, Record};
 use leastwise_core::refusal::Refusal;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 #[derive(Deserialize)]
@@ -20,6 +22,7 @@ struct Vectors {
     roots: Vec<Root>,
     policy: String,
     agents: BTreeMap<String, Vec<String>>,
+    layers: BTreeMap<String, Box<str>>,
     chains: Vec<Value>,
     envelopes: Vec<Value>,
     writer: String,
@@ -107,8 +110,11 @@ impl Vectors {
     fn agent(&self, policy: &Policy, chain: Vec<String>) -> Result<Agent, Refusal> {
         let token = token::verify(chain, &self.roots)?;
         token.check_current(&self.roots, self.now * 1000)?;
-        let build_context =
-            BuildContext { policy, disk: self, layer: &|json| Layer::parse(json).map(Arc::new) };
+        let layer = |json: &RawValue| {
+            let text = name_in(json).map_or(json.get(), |digest| &self.layers[digest]);
+            Layer::parse(serde_json::from_str(text).unwrap()).map(Arc::new)
+        };
+        let build_context = BuildContext { policy, disk: self, layer: &layer };
         Agent::new(&token, &build_context)
     }
 

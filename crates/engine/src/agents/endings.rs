@@ -8,15 +8,16 @@ use leastwise_core::text::quote;
 use leastwise_store as store;
 use leastwise_store::{AgentRow, Mode, Status, Store, Tx, ids};
 
-use super::Agents;
 use super::principal::Principal;
+use super::{Agents, Identity};
 use crate::base::state::State;
 
 impl Agents {
     /// An agent may end itself, and revoke one beneath it.
     pub async fn end(&self, id: &str, by: &Arc<Principal>) -> Result<(), Refusal> {
         self.check_alive(by).await?;
-        let target = self.visible_to(id, Some(by)).await?.agent();
+        self.visible_to(id, Some(by)).await?;
+        let target = self.principal(id).await?.agent();
         let status = by.agent().ending_of(&target)?;
         let ended = end_subtree(&self.state.store, id, status, Ender::Agent(by.id.clone())).await?;
         self.note_ended(&ended, status);
@@ -35,9 +36,9 @@ impl Agents {
         &self,
         id: &str,
         viewer: Option<&Arc<Principal>>,
-    ) -> Result<Arc<Principal>, Refusal> {
+    ) -> Result<Arc<Identity>, Refusal> {
         let hidden = || Refusal::new(Code::NotFound, format!("there is no agent {}", quote(id)));
-        let found = self.principal(id).await?;
+        let found = self.identity(id).await?;
         Some(found)
             .filter(|found| viewer.is_none_or(|viewer| viewer.run == found.run))
             .ok_or_else(hidden)

@@ -3,7 +3,9 @@
 
 mod attempts;
 mod awaited;
+mod building;
 mod endings;
+mod identity;
 mod lookups;
 mod pace;
 mod policy_changes;
@@ -22,6 +24,8 @@ use crate::base::state::State;
 pub(crate) use awaited::Awaited;
 pub use endings::revoke_from;
 pub(crate) use endings::{Ender, end_in, end_subtree};
+use identity::Identities;
+pub use identity::Identity;
 pub(crate) use pace::{ActionGuard, Use};
 pub use principal::Principal;
 pub(crate) use principal::{Attempt, RefusedHost};
@@ -31,6 +35,7 @@ pub struct Agents {
     policies: Policies,
     state: State,
     roster: Roster,
+    identities: Identities,
     /// The actions that a drain waits for.
     under_way: TaskTracker,
 }
@@ -46,6 +51,7 @@ impl Agents {
             policies: policies.clone(),
             state: state.clone(),
             roster: Roster::start(state, running).await?,
+            identities: Identities::default(),
             under_way: under_way.clone(),
         }))
     }

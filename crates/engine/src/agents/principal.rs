@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use super::Awaited;
+use super::{Awaited, Identity};
 
 use leastwise_core::Time;
 use leastwise_core::authority::agent::Agent;
@@ -48,6 +48,9 @@ pub struct Principal {
     pub id: String,
     pub run: String,
     pub expires: Time,
+    pub identity: Arc<Identity>,
+    /// What a person must do once it has expired, where its door knows.
+    way_on: OnceLock<&'static str>,
     /// As its token has it.
     pub(crate) signed: Mutex<Arc<Agent>>,
     /// With the later layers that this process has heard of.
@@ -86,6 +89,7 @@ pub struct Principal {
 impl Principal {
     pub(crate) fn new(
         agent: Agent,
+        identity: Arc<Identity>,
         row: &AgentRow,
         born_as: Option<Outline>,
         secrets: Arc<RunSecrets>,
@@ -96,6 +100,8 @@ impl Principal {
             id: agent.id.clone(),
             run: agent.run.clone(),
             expires: row.expires,
+            identity,
+            way_on: OnceLock::new(),
             born_as,
             secrets,
             mode: agent.check_mode(observing),
@@ -186,12 +192,13 @@ impl Principal {
         let row = tx
             .agent(&self.id)?
             .ok_or_else(|| Refusal::new(Code::Revoked, "this agent is no longer in the store"));
-        Ok(row.and_then(|row| {
+        let row = row.and_then(|row| {
             row.status_at(now).check()?;
             self.agent().check_current(roots, now)?;
             self.mode.clone()?;
             Ok(row)
-        }))
+        });
+        Ok(row.map_err(|why| self.refused(why)))
     }
 
     /// Does `work` if the agent may still act, and is still as `basis` has it.
@@ -211,9 +218,47 @@ impl Principal {
 
     /// Why it is over, if this process knows that it is.
     pub fn ending(&self) -> Option<Refusal> {
-        self.ending.get().or(self.mode.as_ref().err()).cloned().or_else(|| {
+        let why = self.ending.get().or(self.mode.as_ref().err()).cloned().or_else(|| {
             (ids::now() >= self.expires).then(|| Status::Expired.check().err()).flatten()
-        })
+        });
+        why.map(|why| self.with_way_on(why))
+    }
+
+    /// `way` completes "ask the user to".
+    pub fn set_way_on(&self, way: &'static str) {
+        self.way_on.get_or_init(|| way);
+    }
+
+    fn with_way_on(&self, why: Refusal) -> Refusal {
+        if why.code != Code::Expired {
+            return why;
+        }
+        let Identity { role, parent, .. } = &*self.identity;
+        let (way, above) = match parent {
+            Some(_) => {
+                ("spawn another, or start again if its parent is over", " and those above it")
+            }
+            None => (self.way_on.get().copied().unwrap_or("start a new conversation or run"), ""),
+        };
+        let fix = format!("to go on, {way}; for more time, raise `ttl` of roles.{role}{above}");
+        match self.way_on.get() {
+            Some(way) => why.with_hint(format!("no call can succeed now: ask the user to {way}")),
+            None => why,
+        }
+        .with_fix(fix)
+    }
+
+    /// Turns away an agent that is over. Nobody chose an expiry, so the first such refusal is
+    /// logged.
+    pub fn refused(&self, why: Refusal) -> Refusal {
+        let (why, identity) = (self.with_way_on(why), &self.identity);
+        if why.code == Code::Expired && !identity.expiry_was_logged.swap(true, Ordering::Relaxed) {
+            let (when, fix) =
+                (ids::timestamp(self.expires), why.fix.as_deref().unwrap_or_default());
+            let who = format!("{} ({})", identity.role, self.id);
+            tracing::warn!("{who} expired at {when}, and its calls are denied; {fix}");
+        }
+        why
     }
 
     pub(crate) fn end(&self, why: Refusal) {

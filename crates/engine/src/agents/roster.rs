@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use leastwise_core::authority::agent::{Agent, BuildContext};
 use leastwise_core::authority::layer::Layer;
+use leastwise_core::authority::sharing::digest_of;
 use leastwise_core::authority::token::{self, Root};
 use leastwise_core::calls::{Call, Context, Examined};
 use leastwise_core::json::digest;
@@ -87,7 +88,7 @@ impl Roster {
     }
 
     fn layer(&self, json: &RawValue) -> Result<Arc<Layer>, Refusal> {
-        let key = digest(json.get());
+        let key = digest_of(json);
         if let Some(layer) = self.0.lock().layers.get(&key).and_then(Weak::upgrade) {
             return Ok(layer);
         }
@@ -142,8 +143,8 @@ impl Agents {
         let credential = agent.credential_digest.clone();
         let born_as = self.born_as(&agent).await?;
         let secrets = self.state.secrets_of(&agent);
-        let fresh =
-            Arc::new(Principal::new(agent, &row, born_as, secrets, self.state.is_observing()));
+        let (identity, observing) = (self.identities.of(&agent), self.state.is_observing());
+        let fresh = Arc::new(Principal::new(agent, identity, &row, born_as, secrets, observing));
         self.learn_secrets(&fresh).await;
         let (principal, may_have_ended) = {
             let known = &mut *self.roster.0.lock();
@@ -192,7 +193,7 @@ impl Agents {
         if token.holder().sub != row.id {
             return Err(Refusal::new(Code::BadToken, "the stored token belongs to another agent"));
         }
-        Ok(Some((self.with_build_context(|build_context| Agent::new(&token, build_context))?, row)))
+        Ok(Some((self.build(&token, Vec::new()).await?, row)))
     }
 
     /// A call against an agent's layers alone. Nothing is allowed by this.

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use leastwise_core::authority::agent::Agent;
 use leastwise_core::authority::isolation::Custody;
-use leastwise_core::authority::spawn::{Origin, Spawn};
+use leastwise_core::authority::layer::Layer;
+use leastwise_core::authority::spawn::{Issued, Origin, Spawn};
 use leastwise_core::authority::token::{self, Root};
 use leastwise_core::json::{digest, reparse};
 use leastwise_core::messages::envelope::{Body, Message, MessageKind};
@@ -44,6 +45,8 @@ struct IssuedAgent {
     row: AgentRow,
     agent: Agent,
     link: String,
+    /// The layers that its link names.
+    named: Vec<Arc<Layer>>,
     outline: Outline,
     credential: Option<String>,
     event: Event<record::Spawn>,
@@ -52,6 +55,7 @@ struct IssuedAgent {
 impl IssuedAgent {
     fn commit(mut self, tx: &mut Tx, name: Option<&str>) -> store::Result<()> {
         tx.insert_agent(&self.row, name, &self.agent, &self.link)?;
+        self.named.iter().try_for_each(|it| tx.keep_layer(it.digest(), it.json().get()))?;
         tx.keep_outline(&self.agent, &self.outline)?;
         self.event.details.marks = self.row.marks;
         tx.append(self.event)
@@ -380,7 +384,7 @@ impl Spawner {
             observing: self.state.observing,
         };
         let issued = spawn.issue(self.policies.current(), &LocalDisk, &draft.signer, draft.time)?;
-        let agent = self.build(parent.clone(), &issued.link, &keys.roots).await?;
+        let agent = self.build(parent.clone(), &issued, &keys.roots).await?;
         let (policy, mut sandbox) = (self.policies.current(), None);
         if isolated {
             self.sandboxes.launcher()?;
@@ -424,6 +428,7 @@ impl Spawner {
             row,
             agent,
             link: issued.link,
+            named: issued.named,
             outline: self.policies.current().role(&new.role)?.outline(),
             credential: (!isolated).then_some(credential),
             event,
@@ -434,7 +439,7 @@ impl Spawner {
     async fn build(
         &self,
         parent: Option<String>,
-        link: &str,
+        issued: &Issued,
         roots: &[Root],
     ) -> Result<Agent, Refusal> {
         let above = self
@@ -442,10 +447,8 @@ impl Spawner {
             .store
             .run(Mode::Read, move |tx| parent.map_or(Ok(Vec::new()), |parent| tx.chain(&parent)));
         let mut chain = above.await?;
-        chain.push(link.into());
-        self.agents.with_build_context(|build_context| {
-            Agent::new(&token::verify(chain, roots)?, build_context)
-        })
+        chain.push(issued.link.clone());
+        self.agents.build(&token::verify(chain, roots)?, issued.named.clone()).await
     }
 
     /// The credential of a child that a model spawned, for the host that will run it.

@@ -34,6 +34,12 @@ CREATE TABLE outlines (
     PRIMARY KEY (policy, role)
 ) STRICT;
 
+-- The text of each layer that a link names by its digest.
+CREATE TABLE layers (
+    digest TEXT PRIMARY KEY,
+    body TEXT NOT NULL
+) STRICT;
+
 -- Whose request the run is. Empty if the host named nobody.
 ALTER TABLE runs ADD COLUMN end_user TEXT NOT NULL DEFAULT '';
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use leastwise_core::authority::agent::{Agent, BuildContext};
 use leastwise_core::authority::layer::Layer;
+use leastwise_core::authority::sharing::name_in;
 use leastwise_core::authority::spawn::{Origin, Spawn};
 use leastwise_core::authority::token::{self, Root};
 use leastwise_core::calls::{Call, Ledger};
@@ -26,6 +27,8 @@ pub struct Rehearsal<'a> {
     policy: &'a Policy,
     root: Key,
     count: u32,
+    /// The layers that its links name.
+    named: Vec<Arc<Layer>>,
 }
 
 #[derive(Clone)]
@@ -37,7 +40,7 @@ pub struct SimulatedAgent {
 
 impl<'a> Rehearsal<'a> {
     pub fn new(policy: &'a Policy) -> Self {
-        Self { policy, root: Key::from_seed(&rand::random()), count: 0 }
+        Self { policy, root: Key::from_seed(&rand::random()), count: 0, named: Vec::new() }
     }
 
     pub fn open(&mut self, role: &str, params: &Params) -> Result<SimulatedAgent, Refusal> {
@@ -134,8 +137,9 @@ impl<'a> Rehearsal<'a> {
             own_key: false,
             credential_digest: "",
         };
-        chain
-            .push(spawn.issue(self.policy, &LocalDisk, &Signatory::Held(signer), ids::now())?.link);
+        let issued = spawn.issue(self.policy, &LocalDisk, &Signatory::Held(signer), ids::now())?;
+        chain.push(issued.link);
+        self.named.extend(issued.named);
         let token = token::verify(
             chain.clone(),
             &[Root { key: self.root.public(), exp: None, revoked: false }],
@@ -151,7 +155,10 @@ impl<'a> Rehearsal<'a> {
         work(&BuildContext {
             policy: self.policy,
             disk: &LocalDisk,
-            layer: &|json| Layer::parse(json).map(Arc::new),
+            layer: &|json| match self.named.iter().find(|it| name_in(json) == Some(it.digest())) {
+                Some(layer) => Ok(layer.clone()),
+                None => Layer::parse(json).map(Arc::new),
+            },
         })
     }
 }

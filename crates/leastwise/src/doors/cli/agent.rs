@@ -93,6 +93,12 @@ impl Mcp {
         let stop = stop_signal()?;
         let engine = locations.engine_as(self.observe).await?;
         let principal = self.principal(&engine).await?;
+        if self.client.is_none() {
+            principal.set_way_on(match self.agent {
+                Some(_) => "restart this MCP server with another name after --agent",
+                None => "restart or reconnect this MCP server in the client",
+            });
+        }
         if self.observe && !principal.agent().is_observed() {
             tracing::warn!("this agent was opened while enforcing, so it stays enforced");
         }

@@ -91,6 +91,9 @@ fn inspect(chain: &[String], json: bool) -> Result<(), Error> {
 }
 
 fn tools(layer: Option<&Value>) -> String {
+    if let Some(Value::String(digest)) = layer {
+        return format!("what the layer at /v1/layers/{digest} allows");
+    }
     let rules = layer.and_then(|layer| layer.get("rules")?.as_array()).into_iter().flatten();
     let names = rules
         .filter_map(|rule| rule.pointer("/tools/names")?.as_array())

@@ -350,9 +350,9 @@ impl Session {
     }
 }
 
-/// A conversation has no way to get a fresh agent but to start again.
+/// A conversation has no way to get a fresh agent but to start again. An expiry says so itself.
 fn told(refusal: &Refusal) -> String {
-    let is_over = [Code::Expired, Code::Ended, Code::Revoked].contains(&refusal.code);
+    let is_over = [Code::Ended, Code::Revoked].contains(&refusal.code);
     let way_on = if is_over { " Ask the user to start a new conversation." } else { "" };
     refusal.told() + way_on
 }

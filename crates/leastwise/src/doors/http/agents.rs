@@ -8,11 +8,12 @@ use leastwise_core::policy::Params;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::signing::jws::PublicKey;
 use leastwise_core::text::quote;
-use leastwise_engine::agents::Principal;
+use leastwise_engine::agents::Identity;
 use leastwise_engine::team::{self, Custody, NewAgent, NewRun, Picked};
 use leastwise_engine::{AgentRow, Letter, Status, ids};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::extract::{Acting, Caller, Claimant, Host, Strict, needs_host_or_agent};
@@ -133,23 +134,22 @@ pub struct Agent {
     observed: bool,
 }
 
-fn description(app: &App, principal: &Principal, row: &AgentRow) -> Answer<Agent> {
-    let (agent, now) = (principal.agent(), ids::now());
-    let standing = agent.check_current(&app.engine.state.keys.current()?.roots, now);
-    let voided = standing.is_err_and(|refusal| refusal.code == Code::Revoked);
+fn description(app: &App, agent: &Identity, row: &AgentRow) -> Answer<Agent> {
+    let now = ids::now();
+    let is_void = agent.is_void(&app.engine.state.keys.current()?.roots, now);
     Ok(Agent {
-        id: agent.id.clone(),
+        id: row.id.clone(),
         run: agent.run.clone(),
-        parent: agent.ancestors.last().cloned(),
+        parent: agent.parent.clone(),
         role: agent.role.clone(),
         task: agent.task.clone(),
         level: agent.level.name(),
         key: agent.key.clone(),
-        status: if voided { Status::Revoked } else { row.status_at(now) }.name(),
+        status: if is_void { Status::Revoked } else { row.status_at(now) }.name(),
         tainted: row.marks.tainted,
         private: row.marks.private,
-        observed: agent.is_observed(),
-        expires: ids::timestamp(principal.expires),
+        observed: agent.observed,
+        expires: ids::timestamp(row.expires),
     })
 }
 
@@ -158,8 +158,8 @@ pub async fn describe(State(app): State<App>, caller: Caller, Id(id): Id) -> Ans
     if let Some(viewer) = viewer {
         app.engine.agents.check_alive(viewer).await?;
     }
-    let principal = app.engine.agents.visible_to(&id, viewer).await?;
-    description(&app, &principal, &app.engine.agents.row(&id).await?).map(Json)
+    let identity = app.engine.agents.visible_to(&id, viewer).await?;
+    description(&app, &identity, &app.engine.agents.row(&id).await?).map(Json)
 }
 
 /// What an agent's own code needs in order to start, above all in a sandbox.
@@ -182,7 +182,7 @@ pub async fn describe_self(State(app): State<App>, Acting(principal): Acting) ->
     app.engine.agents.check_alive(&principal).await?;
     let row = app.engine.agents.row(&principal.id).await?;
     Ok(Json(Own {
-        agent: description(&app, &principal, &row)?,
+        agent: description(&app, &principal.identity, &row)?,
         params: principal.agent().params.clone(),
         tools: app.engine.catalog.tool_names(&principal),
         notes: app.engine.agents.recipients(&principal, MessageKind::Note),
@@ -200,7 +200,7 @@ pub struct Run {
 pub async fn describe_run(State(app): State<App>, _: Host, Id(id): Id) -> Answer<Json<Run>> {
     let mut agents = Vec::new();
     for row in app.engine.agents.rows_of_run(&id).await? {
-        agents.push(description(&app, &*app.engine.agents.principal(&row.id).await?, &row)?);
+        agents.push(description(&app, &*app.engine.agents.identity(&row.id).await?, &row)?);
     }
     match agents.is_empty() {
         true => Err(Refusal::new(Code::NotFound, format!("there is no run {}", quote(&id))).into()),
@@ -216,6 +216,19 @@ pub async fn end(State(app): State<App>, caller: Caller, Id(id): Id) -> Answer<S
     }
     Ok(StatusCode::NO_CONTENT)
 }
+
+/// The exact text, so that its digest can be checked.
+pub async fn layer(State(app): State<App>, caller: Caller, Id(id): Id) -> Answer<Json<LayerText>> {
+    if let Some(viewer) = caller.host_or_agent()? {
+        app.engine.agents.check_alive(viewer).await?;
+    }
+    let missing = || Refusal::new(Code::NotFound, format!("there is no layer {}", quote(&id)));
+    Ok(Json(LayerText(app.engine.agents.layer_text(&id).await?.ok_or_else(missing)?)))
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Layer")]
+pub struct LayerText(#[schemars(with = "Map<String, Value>")] Box<RawValue>);
 
 pub async fn root_keys(State(app): State<App>) -> Answer<Json<Value>> {
     Ok(Json(leastwise_engine::base::keys::jwks(&app.engine.state.keys.current()?.roots)))

@@ -52,7 +52,8 @@ pub async fn call(
     match over.filter(|_| decision.decision == Verdict::Deny) {
         Some(code) => {
             let refusal = Refusal::new(code, decision.reason.unwrap_or_default());
-            Err(Refusal { record: Some(decision.id), ..refusal }.into())
+            let hint = principal.ending().and_then(|why| why.hint);
+            Err(Refusal { record: Some(decision.id), hint, ..refusal }.into())
         }
         None => Ok(Json(decision)),
     }

@@ -27,6 +27,7 @@ pub static ROUTES: LazyLock<Router<App>> = LazyLock::new(|| {
             agents::claim,
             "Fetch the credential of a child that a model spawned",
         )
+        .route(get(), "/v1/layers/{id}", agents::layer, "Fetch a layer that a token names")
         .route(get(), "/v1/self", agents::describe_self, "Describe the caller")
         .route(post(), "/v1/calls", calls::call, "Decide a call, and make it if the runtime can")
         .route(post(), "/v1/calls/{id}/result", calls::report, "Report how a host's tool went")
