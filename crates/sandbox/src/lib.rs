@@ -3,7 +3,8 @@
 //! A launch takes these steps, in order. If one fails, the program never starts.
 //!
 //! 1. Once for each [`Workspace`], a helper makes a user and a mount namespace, mounts a scratch
-//!    file system and the overlays there, hands both namespaces back as descriptors, and exits.
+//!    file system, the overlays and an `/etc` there, hands both namespaces back as descriptors, and
+//!    exits.
 //! 2. A child joins a new cgroup, where there are any, enters those namespaces, covers the
 //!    excepted files, and becomes bubblewrap, which builds the sandbox's own namespaces and
 //!    files.
@@ -21,6 +22,7 @@
 mod elsewhere;
 #[cfg(target_os = "linux")]
 mod linux;
+pub mod open_files;
 mod spec;
 
 #[cfg(not(target_os = "linux"))]
@@ -83,6 +85,13 @@ impl Process {
 
     /// Resolves once no process of the sandbox is left.
     pub async fn wait(&mut self) -> Ending {
+        while self.ending.changed().await.is_ok() {}
+        self.finished().await
+    }
+
+    /// Resolves once neither the program nor any process of its making is left. Bubblewrap may
+    /// hold its streams open a little longer.
+    pub async fn finished(&mut self) -> Ending {
         let ending = self.ending.wait_for(Option::is_some).await;
         ending.ok().and_then(|ending| *ending).unwrap_or(Ending::killed(None))
     }

@@ -7,6 +7,7 @@ pub mod keys;
 pub mod lines;
 pub mod mcp;
 pub mod mcp_headers;
+pub mod open_files;
 pub mod policies;
 pub mod redact;
 pub(crate) mod run_secrets;

@@ -71,7 +71,7 @@ impl Occasion {
 
     async fn run(&self, words: &[String], input: Stdio) -> Result<String, String> {
         let (program, arguments) = words.split_first().ok_or("a secret's command is empty")?;
-        let mut command = tokio::process::Command::new(program);
+        let mut command = super::open_files::command(program);
         command.args(arguments).current_dir(&self.folder).envs(self.env.iter().cloned());
         let output = command.stdin(input).kill_on_drop(true).output();
         let failed = |cause: String| format!("the secret's command {program} {cause}");

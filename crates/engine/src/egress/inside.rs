@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -61,12 +60,13 @@ pub fn accept(
     let guard = closing.clone().drop_guard();
     tokio::spawn(closing.clone().run_until_cancelled_owned(async move {
         while let Ok(permit) = room.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            drop(stream.set_nodelay(true));
-            take(stream, Lease(Arc::new(permit), closing.clone()));
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    drop(stream.set_nodelay(true));
+                    take(stream, Lease(Arc::new(permit), closing.clone()));
+                }
+                Err(error) => crate::base::open_files::after_failed_accept(error).await,
+            }
         }
     }));
     guard

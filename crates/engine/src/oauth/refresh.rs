@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio_util::task::TaskTracker;
 
 use super::client::{Caller, refusal};
@@ -17,6 +17,7 @@ use super::discovery::text;
 use super::saved::{Saved, Tokens};
 use super::web::Web;
 use super::{Login, Target};
+use crate::base::open_files;
 use crate::base::redact::Redactor;
 use crate::sandboxes::OWN_PROGRAM;
 
@@ -66,7 +67,7 @@ pub async fn serve() -> Result<(), String> {
 
 /// In a group of its own, which no signal to the gateway's reaches.
 fn start(program: &Path) -> Option<Child> {
-    let mut command = Command::new(program);
+    let mut command = open_files::command(program);
     command.arg(COMMAND).process_group(0);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()
 }

@@ -17,6 +17,7 @@ use leastwise_sandbox::{self as confined, Launcher, Limits, Spec, WORKSPACE};
 use parking_lot::Mutex;
 
 use crate::base::keys::Keys;
+use crate::base::open_files;
 use crate::base::policies::Policies;
 use crate::egress::inside;
 
@@ -156,6 +157,9 @@ pub fn mounts_of(mounts: &[Mount]) -> Vec<confined::Mount> {
 }
 
 pub fn unavailable(cause: impl std::fmt::Display) -> Refusal {
-    Refusal { code: Code::SandboxUnavailable, ..Refusal::malformed(cause) }
-        .with_fix("check the `sandbox` table, and run `leastwise doctor`")
+    let fix = match open_files::ran_out(&cause) {
+        true => open_files::FIX,
+        false => "check the `sandbox` table, and run `leastwise doctor`",
+    };
+    Refusal { code: Code::SandboxUnavailable, ..Refusal::malformed(cause) }.with_fix(fix)
 }

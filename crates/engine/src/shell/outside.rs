@@ -62,7 +62,9 @@ impl Outside {
         let mut folders = Vec::from_iter(std::env::split_paths(&std::env::var_os("PATH")?));
         folders.retain(|folder| self.is_users(folder));
         let mut files = folders.iter().map(|folder| folder.join(name));
-        let mut command = Command::new(files.find(|file| file.is_file() && self.is_users(file))?);
+        let mut command = crate::base::open_files::command(
+            files.find(|file| file.is_file() && self.is_users(file))?,
+        );
         command
             .env("PATH", std::env::join_paths(&folders).ok()?)
             .envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_ASKPASS", ""), ("GCM_INTERACTIVE", "never")])

@@ -162,7 +162,7 @@ fn plain(
     cwd: &str,
 ) -> Result<(Program, Option<Pipes>), String> {
     let (program, arguments) = words.split_first().ok_or("its command is empty")?;
-    let mut command = tokio::process::Command::new(program);
+    let mut command = crate::base::open_files::command(program);
     command.args(arguments).current_dir(cwd).env_clear().envs(env);
     Program::plain(command).map_err(|error| format!("can't start {program}: {error}"))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use leastwise_core::programs::git;
 use leastwise_core::programs::git_config::ConfigLine;
@@ -35,7 +35,7 @@ fn literal(path: &Path) -> String {
 /// The shell's `~/.gitconfig`. The system's git reads the user's, so that their includes count.
 pub fn user_settings(home: &Path, env: &[(String, String)], cwd: &Path) -> (PathBuf, String) {
     let passed = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"];
-    let mut git = Command::new("git");
+    let mut git = leastwise_sandbox::open_files::command("git");
     git.env_clear().envs(env.iter().filter(|(name, _)| passed.contains(&name.as_str())).cloned());
     git.env("PATH", "/usr/bin:/bin:/usr/local/bin").current_dir(cwd).stdin(Stdio::null());
     let listed = git.args(["config", "--global", "--includes", "--list", "-z"]).output();

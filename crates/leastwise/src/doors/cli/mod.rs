@@ -16,6 +16,7 @@ mod init;
 mod keys;
 mod learn;
 mod log;
+mod logging;
 mod login;
 mod operators;
 mod profile;
@@ -39,8 +40,7 @@ use leastwise_core::loader::parse_duration;
 use leastwise_core::text::printable;
 use leastwise_engine::Engine;
 use leastwise_engine::base::state::State;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
+use tracing_subscriber::filter::LevelFilter;
 
 use crate::Error;
 
@@ -202,19 +202,19 @@ pub fn main() -> ExitCode {
         Command::Shell(command) => return command.run(),
         command => command,
     };
-    // Other crates' logs can hold whole messages, and so secrets.
     let level = match command {
         // What a server prints would bury the questions.
         Command::Profile(_) => LevelFilter::WARN,
         _ => LevelFilter::INFO,
     };
-    let ours = Targets::new().with_target("leastwise", level);
-    let log = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .without_time()
-        .log_internal_errors(false);
-    tracing_subscriber::registry().with(log).with(ours).init();
+    let serves_agents = matches!(
+        command,
+        Command::Serve(_) | Command::Mcp(_) | Command::Run(_) | Command::Keeper(_)
+    );
+    let mut log = logging::Log::start(level, serves_agents);
+    if serves_agents {
+        leastwise_sandbox::open_files::raise_limit();
+    }
 
     let outcome = tokio::runtime::Runtime::new()
         .map_err(|error| Error::setup(error.to_string()))
@@ -224,15 +224,17 @@ pub fn main() -> ExitCode {
             runtime.shutdown_background();
             outcome
         });
-    match outcome {
+    let status = match outcome {
         Ok(Outcome::Fine) => ExitCode::SUCCESS,
         Ok(Outcome::Findings) => ExitCode::FAILURE,
         Ok(Outcome::Exit(code)) => ExitCode::from(code),
         Err(error) => {
-            drop(writeln!(std::io::stderr(), "error: {error}"));
+            drop(log.write_all(format!("error: {error}\n").as_bytes()));
             ExitCode::from(2)
         }
-    }
+    };
+    drop(log.flush());
+    status
 }
 
 async fn run(locations: &Locations, command: Command) -> Result<Outcome, Error> {

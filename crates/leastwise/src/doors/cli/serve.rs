@@ -35,6 +35,9 @@ pub struct Serve {
     /// How long calls under way get to finish after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = super::duration)]
     drain: Duration,
+    /// How long a connection may wait for its next request
+    #[arg(long, value_name = "DURATION", default_value = "75s", value_parser = idle)]
+    idle: Duration,
     /// Let host and upstream calls through, and record what the policy would have said
     #[arg(long)]
     observe: bool,
@@ -87,7 +90,8 @@ impl Serve {
         let tls =
             files.map(|(chain, key)| tls::server(chain, key)).transpose().map_err(Error::setup)?;
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let exposure = Exposure { tls, behind_proxy: self.behind_proxy, drain: self.drain };
+        let exposure =
+            Exposure { tls, behind_proxy: self.behind_proxy, drain: self.drain, idle: self.idle };
         let wanted = Vec::from_iter(lookup_host(&self.listen).await.map_err(unusable)?);
         // Before the bind, so that a refused address is never open, even for a moment.
         wanted.iter().try_for_each(|address| exposure.check(*address))?;
@@ -107,6 +111,11 @@ impl Serve {
         serving.await;
         Ok(())
     }
+}
+
+fn idle(text: &str) -> Result<Duration, &'static str> {
+    let given = super::duration(text).ok().filter(|idle| !idle.is_zero());
+    given.ok_or("give a duration such as 75s")
 }
 
 /// Resolves at SIGINT or SIGTERM.

@@ -59,7 +59,7 @@ pub async fn keep(
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => drop(tokio::spawn(keeper.clone().serve(stream))),
-                Err(_) => tokio::time::sleep(POLL).await,
+                Err(error) => leastwise_engine::base::open_files::after_failed_accept(error).await,
             }
         }
     };

@@ -4,14 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
-use futures::FutureExt;
 use leastwise_engine::Engine;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::tls::TlsListener;
+use super::connections::Connections;
 use super::{App, Callers, routes};
 use crate::Error;
 use crate::doors::console;
@@ -25,11 +23,14 @@ pub struct Exposure {
     pub behind_proxy: bool,
     /// How long calls under way get to finish at shutdown.
     pub drain: Duration,
+    /// How long a connection may wait for its next request.
+    pub idle: Duration,
 }
 
 impl Default for Exposure {
     fn default() -> Self {
-        Self { tls: None, behind_proxy: false, drain: Duration::from_secs(10) }
+        let (drain, idle) = (Duration::from_secs(10), Duration::from_secs(75));
+        Self { tls: None, behind_proxy: false, drain, idle }
     }
 }
 
@@ -59,7 +60,7 @@ pub fn serve<F: Future<Output = ()>>(
 ) -> Result<impl Future<Output = ()> + use<F>, Error> {
     exposure.check(listener.local_addr().map_err(|error| Error::setup(error.to_string()))?)?;
     let is_shielded = exposure.is_shielded();
-    let (engine, Exposure { tls, drain, .. }) = (engine.clone(), exposure);
+    let (engine, Exposure { tls, drain, idle, .. }) = (engine.clone(), exposure);
     let (host, approver) = (
         engine.state.credential_digest("host.key")?,
         engine.state.credential_digest("approver.key")?,
@@ -72,20 +73,7 @@ pub fn serve<F: Future<Output = ()>>(
         routes(App::new(&engine, Callers::Anyone { host, approver }, !is_shielded, &closing));
     // The console has its own check of origins, which allows for a proxy in front.
     let routes = routes.merge(console::routes(&engine.state));
-    let stop_accepting = refusing.clone().cancelled_owned();
-    let server = match tls {
-        Some(acceptor) => axum::serve(TlsListener::new(listener, acceptor), routes)
-            .with_graceful_shutdown(stop_accepting)
-            .into_future()
-            .boxed(),
-        None => {
-            let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-            axum::serve(listener, routes)
-                .with_graceful_shutdown(stop_accepting)
-                .into_future()
-                .boxed()
-        }
-    };
+    let server = Connections { routes, tls, idle, refusing: refusing.clone() }.serve(listener);
     Ok(async move {
         let _close_on_drop = [closing.clone().drop_guard(), refusing.clone().drop_guard()];
         let drained = async {
@@ -99,7 +87,7 @@ pub fn serve<F: Future<Output = ()>>(
             tokio::time::sleep(LINGER * 5).await;
         };
         tokio::select! {
-            _ = server => {}
+            () = server => {}
             () = drained => {}
         }
     })

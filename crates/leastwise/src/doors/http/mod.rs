@@ -3,6 +3,7 @@
 mod agents;
 mod approvals;
 mod calls;
+mod connections;
 mod extract;
 mod listening;
 mod messages;
@@ -128,7 +129,7 @@ async fn mcp(
         app.engine.agents.check_alive(&principal).await?;
     }
     match principal.ending() {
-        Some(why) => Err(why.into()),
+        Some(why) => Err(principal.refused(why).into()),
         None => Ok(app.mcp_endpoints.handle(&principal, parts, body).await),
     }
 }

@@ -89,7 +89,7 @@ fn has_rule(command: &str, turn: &Value, keeper: &Address) -> Option<bool> {
     };
     let codex = program_of(keeper.owner()?)?;
     for (at, words) in simple.iter().filter(|words| !words.is_empty()).enumerate() {
-        let mut check = Command::new(&codex);
+        let mut check = leastwise_sandbox::open_files::command(&codex);
         check.args(["execpolicy", "check", "--resolve-host-executables"]).stdin(Stdio::null());
         check.args(files.iter().flat_map(|file| [Path::new("--rules"), file]));
         let output = check.arg("--").args(words).output().ok()?;
