@@ -13,7 +13,7 @@ from launchers import Launcher
 
 OURS, FIRST = "sandbox.exec", "an agent's first"
 BARE, PEER = "bubblewrap", "sandbox-runtime"
-TARGETS = {BARE: 2, PEER: 1 / 3}
+TARGETS = {BARE: 1.5, PEER: 1 / 3}
 WARM_UP_ROUNDS = 5
 
 
@@ -45,13 +45,19 @@ def main() -> None:
         for name in (OURS, FIRST)
     }
     if options.json:
-        figures = {"quartiles_ms": quartiles, "ratios": ratios, "counts": counts}
+        figures = {
+            "quartiles_ms": quartiles,
+            "ratios": ratios,
+            "targets": TARGETS,
+            "counts": counts,
+        }
         print(json.dumps({"limits_by": runtime.limits_by, **figures}, indent=2))
     else:
         print_row("ms", ["median", "quartiles", *(f"÷ {other}" for other in TARGETS)])
         for name, (low, median, high) in quartiles.items():
             shares = [f"{ratio:.2f}" for ratio in ratios.get(name, {}).values()]
             print_row(name, [f"{median:.1f}", f"{low:.1f} to {high:.1f}", *shares])
+        print_row(f"{OURS}'s aim", ["", "", *(f"{most:.2f}" for most in TARGETS.values())])
         print(f"\n{options.executions:,} executions, with limits kept by {runtime.limits_by}")
         print_row("", list(counts["before"]))
         for moment, row in counts.items():

@@ -209,6 +209,45 @@ def test_the_secrets_beside_the_systems_settings_stay_out(install, tmp_path):
     assert seen.startswith("honest\nstaff:x:50:\n") and CANARY not in seen
 
 
+def test_each_execution_sees_the_systems_settings_as_they_are_now(install, tmp_path, monkeypatch):
+    etc, leastwise = tmp_path / "etc", install(coder())
+    (etc / "java-1").mkdir(parents=True)
+    files = {"shells": "small\n", "services": "large" + " " * 20_000 + "\n", "java-1/a": "inner\n"}
+    for name, text in files.items():
+        (etc / name).write_text(text)
+    mount = ["unshare", "-Urm", "sh", "-c", f'mount --bind {etc} /etc && exec "$@"', "sh"]
+    plain = leastwise.command
+    monkeypatch.setattr(leastwise, "command", lambda *words: [*mount, *plain(*words)])
+    leastwise.start()
+
+    def seen(agent):
+        script = f"cd /etc; cat {' '.join(files)} rpc; touch new {' '.join(files)} 2>&1 | wc -l"
+        return " ".join(execute(agent, script, "bash")["stdout"].split())
+
+    def replace(name, text):
+        (etc / "next").write_text(text)
+        (etc / "next").replace(etc / name)
+
+    for change, expected in [
+        (lambda: (etc / "java-1/a").chmod(0o600), "small large 4"),
+        (lambda: (etc / "shells").write_text("SMALL\n"), "SMALL large 4"),
+        (lambda: replace("services", "other\n"), "SMALL other 4"),
+        (lambda: replace("rpc", "added\n"), "SMALL other added 4"),
+        (lambda: (etc / "rpc").chmod(0o600), "SMALL other 4"),
+    ]:
+        agent = leastwise.open_run("coder")
+        assert seen(agent) != expected
+        change()
+        assert seen(agent) == expected
+
+
+def test_all_that_code_prints_arrives_though_it_exits_at_once(serve):
+    agent = serve(coder()).open_run("coder")
+    for _ in range(10):
+        result = execute(agent, "printf '%060000d' 1; printf '%060000d' 2 >&2", "bash")
+        assert (result["stdout"], result["stderr"]) == (f"{1:060000}", f"{2:060000}")
+
+
 @pytest.mark.parametrize("node", [NODE, "node"], ids=["pinned", "system"])
 def test_nodes_own_clients_reach_a_listed_host_and_no_other(inside, node, cleanup, tmp_path):
     sites = [Site(), Site(tmp_path / "tls"), Site()]

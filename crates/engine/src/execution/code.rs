@@ -1,5 +1,6 @@
 //! `sandbox.exec`: running code whose call was allowed.
 
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
@@ -139,16 +140,17 @@ async fn run_confined(
     let (mut sandbox, _proxy) = session.launch(prepared.spec, secrecy).await?;
     let (_, output, errors) =
         sandbox.pipes.take().ok_or_else(|| unavailable("its streams are missing"))?;
-    let overflow = CancellationToken::new();
+    let (overflow, ended) = (CancellationToken::new(), CancellationToken::new());
     let end = async {
-        if overflow.run_until_cancelled(sandbox.process.wait()).await.is_none() {
+        let _at_the_end = ended.clone().drop_guard();
+        if overflow.run_until_cancelled(sandbox.process.finished()).await.is_none() {
             sandbox.process.kill();
         }
-        sandbox.process.wait().await
+        sandbox.process.finished().await
     };
     let all = join3(
-        read(output, settings.output, &overflow),
-        read(errors, settings.output, &overflow),
+        read(output, settings.output, &overflow, &ended),
+        read(errors, settings.output, &overflow, &ended),
         end,
     );
     let (stdout, stderr, ending) = tokio::select! {
@@ -169,11 +171,24 @@ async fn run_confined(
     }))
 }
 
-async fn read(pipe: impl AsyncRead + Unpin, limit: u64, overflow: &CancellationToken) -> String {
-    let mut bytes = Vec::new();
-    drop(pipe.take(limit + 1).read_to_end(&mut bytes).await);
+/// Once the code has `ended`, all that it wrote is in the pipe, which bubblewrap has yet to close.
+async fn read(
+    mut pipe: impl AsyncRead + AsFd + Unpin,
+    limit: u64,
+    overflow: &CancellationToken,
+    ended: &CancellationToken,
+) -> String {
+    let (mut bytes, mut part) = (Vec::new(), vec![0; 16 << 10]);
+    while bytes.len() as u64 <= limit {
+        let count = match ended.run_until_cancelled(pipe.read(&mut part)).await {
+            Some(count) => count.ok(),
+            None => rustix::io::read(&pipe, &mut part).ok(),
+        };
+        let Some(count @ 1..) = count else { break };
+        bytes.extend(part.get(..count).unwrap_or_default());
+    }
     if bytes.len() as u64 > limit {
-        bytes.pop();
+        bytes.truncate(limit as usize);
         overflow.cancel();
     }
     String::from_utf8_lossy(&bytes).into_owned()

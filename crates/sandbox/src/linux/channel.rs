@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use serde::de::DeserializeOwned;
@@ -94,8 +94,13 @@ pub fn take_descriptors(socket: impl AsFd) -> io::Result<Vec<OwnedFd>> {
     let (mut byte, mut space) = ([0], [MaybeUninit::uninit(); SPACE]);
     let mut extra = RecvAncillaryBuffer::new(&mut space);
     let mut into = [IoSliceMut::new(&mut byte)];
-    if recvmsg(socket, &mut into, &mut extra, RecvFlags::CMSG_CLOEXEC)?.bytes == 0 {
+    let received = recvmsg(socket, &mut into, &mut extra, RecvFlags::CMSG_CLOEXEC)?;
+    if received.bytes == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    // The buffer holds as many as are ever sent, so this process had no room for them.
+    if received.flags.contains(ReturnFlags::CTRUNC) {
+        return Err(rustix::io::Errno::MFILE.into());
     }
     let rights = extra.drain().filter_map(|message| match message {
         RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),

@@ -140,6 +140,15 @@ pub fn attach(mount: &OwnedFd, target: &OwnedFd) -> io::Result<()> {
 
 pub fn set_read_only(mount: &OwnedFd, on: bool, flags: libc::c_int) -> std::io::Result<()> {
     let (set, clear) = if on { (libc::MOUNT_ATTR_RDONLY, 0) } else { (0, libc::MOUNT_ATTR_RDONLY) };
+    set_attributes(mount, set, clear, flags)
+}
+
+pub fn set_attributes(
+    mount: &OwnedFd,
+    set: u64,
+    clear: u64,
+    flags: libc::c_int,
+) -> std::io::Result<()> {
     let attributes: [u64; 4] = [set, clear, 0, 0];
     let (mount, path, flags) = (mount.as_raw_fd(), c"".as_ptr(), flags | libc::AT_EMPTY_PATH);
     let size = size_of_val(&attributes);

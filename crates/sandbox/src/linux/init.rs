@@ -30,6 +30,14 @@ pub struct Plan {
     pub in_cgroup: bool,
 }
 
+/// The last words of process 1.
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub ending: Ending,
+    /// Nothing else runs in the sandbox.
+    pub is_alone: bool,
+}
+
 /// The program's processes and threads, and the one that process 1 may start.
 pub fn max_threads(spec: &Spec) -> u64 {
     spec.limits.processes.saturating_add(folder_renames::is_needed(spec).into())
@@ -59,8 +67,11 @@ impl Plan {
             drop(listeners);
             self.watch(program, socket).step("watch the program")?
         };
+        // Every process in here descends from this one. Its own threads may be moving files.
+        let is_alone =
+            self.spec.shell.is_none() && !folder_renames::is_needed(&self.spec) && has_no_child();
         // The launcher may have left, which is one way to end.
-        drop(socket.write_all(&serde_json::to_vec(&ending).step("report")?));
+        drop(socket.write_all(&serde_json::to_vec(&Report { ending, is_alone }).step("report")?));
         Ok(())
     }
 
@@ -119,6 +130,11 @@ impl Plan {
             }
         }
     }
+}
+
+fn has_no_child() -> bool {
+    let of_any_kind = WaitOptions::from_bits_retain(libc::__WALL as u32);
+    process::wait(WaitOptions::NOHANG | of_any_kind).is_err_and(|it| it == rustix::io::Errno::CHILD)
 }
 
 pub fn ending(status: WaitStatus) -> Ending {

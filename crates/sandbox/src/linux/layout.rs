@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, fstat, openat2};
 
-use super::{Step, Workspace, covers, live_covers, system};
+use super::{Step, Workspace, covers, etc, live_covers, system};
 use crate::{Access, Error, Mount, OWN_FILES, Spec, WORKSPACE};
 
 /// Scratch space beside the workspace, which is new for each program.
@@ -73,20 +73,26 @@ pub fn arguments(
 
     let mut binds = Binds::from([(scratch.into(), (Workspace::files(), true))]);
     let is_mounted = |path: &Path| spec.mounts.iter().any(|mount| path.starts_with(&mount.path));
-    let (system, mut private) = system::paths(spec);
+    let (system, mut private) = system::paths(spec.shell.is_some());
+    let home = spec.shell.as_ref().map(|shell| &shell.home);
+    let mut added = spec.mounts.iter().map(|it| &it.path).chain(spec.links.iter().map(|it| &it.0));
+    let has_etc = workspace.has_etc(&system)
+        && !added.any(|path| path.starts_with("/etc"))
+        && !home.is_some_and(|home| home.starts_with("/etc"));
+    let is_ready = |path: &Path| has_etc && path.starts_with("/etc");
     let mut own = Vec::from_iter(OWN.iter().map(PathBuf::from));
-    for path in system.into_iter().filter(|path| !is_mounted(path)) {
-        match path.read_link() {
-            Ok(target) => all.add("--symlink", &[&target, &path]),
-            Err(_) if path.exists() => drop(binds.insert(path.clone(), (path.clone(), false))),
-            Err(_) => continue,
+    for etc::Entry { path, target, .. } in system.into_iter().filter(|it| !is_mounted(&it.path)) {
+        match target {
+            Some(_) if is_ready(&path) => {}
+            Some(target) => all.add("--symlink", &[&target, &path]),
+            None => drop(binds.insert(path.clone(), (path.clone(), false))),
         }
         own.push(path);
     }
     private.retain(|path| own.iter().any(|top| path.starts_with(top)) && !is_mounted(path));
     for name in system::GENERATED {
         let path = Path::new("/etc").join(name);
-        if !is_mounted(&path) {
+        if !is_mounted(&path) && !has_etc {
             all.add("--symlink", &[&Path::new(OWN_FILES).join(name), &path]);
             own.push(path);
         }
@@ -104,7 +110,6 @@ pub fn arguments(
             pin(path, &mut binds);
         }
     }
-    let home = spec.shell.as_ref().map(|shell| &shell.home);
     let is_bound = |link: &Path| {
         let top = link
             .ancestors()
@@ -131,11 +136,15 @@ pub fn arguments(
             all.add("--size", &[&size, &"--tmpfs", &top]);
         }
         match (binds.get(path), links.get(path)) {
+            _ if is_ready(path) => {}
             (Some((source, true)), _) => all.add("--bind", &[source, path]),
             (Some((source, false)), _) => all.add("--ro-bind", &[source, path]),
             (None, Some(target)) => all.add("--symlink", &[target, path]),
             (None, None) => all.add("--size", &[&size, &"--tmpfs", path]),
         }
+    }
+    if has_etc {
+        all.add("--ro-bind", &[&etc::FOLDER, &"/etc"]);
     }
     stubs.retain(|_| spec.shell.is_none());
     private.retain(|path| !hidden.iter().any(|above| path.starts_with(above)));

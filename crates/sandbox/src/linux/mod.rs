@@ -4,6 +4,7 @@ mod cgroup;
 mod channel;
 mod confine;
 mod covers;
+mod etc;
 mod folder_renames;
 mod init;
 mod layout;
@@ -117,9 +118,7 @@ impl Launcher {
         let shell = is_shell.then(|| Shell::new(&self.helper, workspace, &mut sockets));
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((stop, stopped), (ended, ending)) = (oneshot::channel(), watch::channel(None));
-        tokio::spawn(
-            async move { ended.send(Some(attend(child, channel, cgroup, stopped).await)) },
-        );
+        tokio::spawn(attend(child, channel, cgroup, stopped, ended));
         let process = Process { stop: Some(stop), ending };
         let listeners = sockets.into_iter().map(|socket| TcpListener::from_std(socket.into()));
         Ok(Sandbox {
@@ -142,10 +141,11 @@ async fn start(
     let mut channel = Channel::attach(&mut command).step(step)?;
     let child = command.spawn().step(step)?;
     drop(command);
-    if let Ok(descriptors) = channel.order(order).await {
-        return Ok((child, channel, descriptors));
+    match channel.order(order).await {
+        Ok(descriptors) => return Ok((child, channel, descriptors)),
+        Err(error) if error.raw_os_error() == Some(libc::EMFILE) => return Err(error).step(step),
+        Err(_) => drop(channel),
     }
-    drop(channel);
     let output = child.wait_with_output().await.step(step)?;
     let said = String::from_utf8_lossy(&output.stderr).trim().to_owned();
     Err(if said.is_empty() { output.status.to_string() } else { said }).step(step)
@@ -156,20 +156,33 @@ async fn attend(
     mut channel: Channel,
     cgroup: Option<Cgroup>,
     stopped: oneshot::Receiver<()>,
-) -> Ending {
-    let ending = tokio::select! {
-        ending = channel.report() => ending,
+    ended: watch::Sender<Option<Ending>>,
+) {
+    let report = tokio::select! {
+        report = channel.report() => report,
         _ = stopped => None,
     };
     drop(channel);
+    let init::Report { mut ending, is_alone } =
+        report.unwrap_or(init::Report { ending: Ending::killed(None), is_alone: false });
+    let mut tell = || {
+        if let Some(cgroup) = cgroup.as_ref().filter(|_| ending.exit_code != 0) {
+            ending.limit = ending.limit.or_else(|| cgroup.limit_met());
+        }
+        ended.send_replace(Some(ending));
+    };
+    // Nobody need wait for the kernel to take down namespaces in which nothing runs.
+    if is_alone {
+        tell();
+    }
     if tokio::time::timeout(EXIT_WAIT, child.wait()).await.is_err() {
         drop(child.kill().await);
     }
-    let mut ending = ending.unwrap_or(Ending::killed(None));
-    if let Some(cgroup) = cgroup.filter(|_| ending.exit_code != 0) {
-        ending.limit = ending.limit.or_else(|| cgroup.limit_met());
+    if !is_alone {
+        tell();
     }
-    ending
+    // Before `ended`, whose closing says that nothing is left.
+    drop(cgroup);
 }
 
 /// The whole of the helper's run. It must be called before any thread is started.

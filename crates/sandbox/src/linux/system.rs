@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{getgid, getuid};
 
+use super::etc::Entry;
 use crate::{OWN_FILES, Spec, WORKSPACE};
 
 #[rustfmt::skip]
@@ -34,7 +35,7 @@ const VERSIONED: [&str; 5] = ["ImageMagick", "java", "perl", "python", "ruby"];
 pub const GENERATED: [&str; 3] = ["hosts", "passwd", "group"];
 
 /// The paths to show, and what lies in them that the system keeps from ordinary users.
-pub fn paths(spec: &Spec) -> (Vec<PathBuf>, Vec<PathBuf>) {
+pub fn paths(for_shell: bool) -> (Vec<Entry>, Vec<PathBuf>) {
     let mut paths = Vec::from_iter(SETTINGS.iter().map(|name| Path::new("/etc").join(name)));
     let entries = fs::read_dir("/etc").into_iter().flatten().flatten();
     let is_wanted = |entry: &fs::DirEntry| {
@@ -43,9 +44,9 @@ pub fn paths(spec: &Spec) -> (Vec<PathBuf>, Vec<PathBuf>) {
     paths.extend(entries.filter(is_wanted).map(|entry| entry.path()));
     let private = private_among(paths.clone());
     paths.retain(|path| !private.contains(path));
-    let more = SHELL_PROGRAMS.iter().filter(|_| spec.shell.is_some());
+    let more = SHELL_PROGRAMS.iter().filter(|_| for_shell);
     paths.extend(PROGRAMS.iter().chain(more).map(PathBuf::from));
-    (paths, private)
+    (paths.into_iter().filter_map(Entry::read).collect(), private)
 }
 
 fn private_among(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
@@ -56,7 +57,10 @@ fn private_among(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
         if file.permissions().mode() & needed != needed {
             private.push(path);
         } else if file.is_dir() {
-            paths.extend(fs::read_dir(&path).into_iter().flatten().flatten().map(|it| it.path()));
+            let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+            // Anyone may read a link.
+            let is_link = |it: &fs::DirEntry| it.file_type().is_ok_and(|kind| kind.is_symlink());
+            paths.extend(entries.filter(|it| !is_link(it)).map(|it| it.path()));
         }
     }
     private

@@ -15,7 +15,7 @@ use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
 
-use super::{Step, channel, covers, layout};
+use super::{Step, channel, covers, etc, layout, system};
 use crate::{Access, Error, Mount};
 
 /// Where the scratch space lies in that namespace: over a folder that no sandbox is given.
@@ -25,14 +25,22 @@ pub struct Workspace {
     plan: Plan,
     user: Arc<OwnedFd>,
     mount: Arc<OwnedFd>,
-    /// The overlays that it lacks, by their places in the plan.
-    refused: Vec<usize>,
+    refused: Refused,
+}
+
+/// What the kernel wouldn't make, and a workspace can do without.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Refused {
+    /// By their places in the plan.
+    overlays: Vec<usize>,
+    etc: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Plan {
     disk: u64,
     overlays: Vec<PathBuf>,
+    etc: Vec<etc::Entry>,
     is_lenient: bool,
 }
 
@@ -40,7 +48,7 @@ impl Workspace {
     pub(super) fn new(
         plan: Plan,
         namespaces: Vec<OwnedFd>,
-        refused: Vec<usize>,
+        refused: Refused,
     ) -> Result<Self, Error> {
         let both = <[OwnedFd; 2]>::try_from(namespaces).map_err(|_| "its namespaces are missing");
         let [user, mount] = both.step("make a workspace")?.map(Arc::new);
@@ -50,6 +58,11 @@ impl Workspace {
     /// Whether this is an overlay of which it has no view.
     pub fn lacks(&self, mount: &Mount) -> bool {
         self.source(mount).is_err()
+    }
+
+    /// Whether its `/etc` was made from just these.
+    pub(super) fn has_etc(&self, system: &[etc::Entry]) -> bool {
+        !self.refused.etc && system.iter().filter(|it| it.is_in_etc()).eq(&self.plan.etc)
     }
 
     pub(super) fn namespaces(&self) -> (Arc<OwnedFd>, Arc<OwnedFd>) {
@@ -67,7 +80,7 @@ impl Workspace {
             return Ok(folder.clone());
         }
         let index = self.plan.overlays.iter().position(|other| other == folder);
-        let index = index.filter(|index| !self.refused.contains(index));
+        let index = index.filter(|index| !self.refused.overlays.contains(index));
         let index = index.ok_or("the workspace was made without it");
         Ok(format!("{SCRATCH}/view{}", index.step(overlaying(folder))?).into())
     }
@@ -79,6 +92,7 @@ impl Plan {
         Self {
             disk,
             overlays: overlays.map(|mount| mount.path.clone()).collect(),
+            etc: system::paths(false).0.into_iter().filter(etc::Entry::is_in_etc).collect(),
             is_lenient: false,
         }
     }
@@ -96,13 +110,14 @@ impl Plan {
         mount_new("tmpfs", SCRATCH, options).step("mount the scratch space")?;
         fs::create_dir(Workspace::files()).step("make the workspace")?;
         rustix::fs::mkdir(covers::FOLDER, rustix::fs::Mode::RWXU).step("make the workspace")?;
-        let mut refused = Vec::new();
+        let mut refused = Refused::default();
         for (index, folder) in self.overlays.iter().enumerate() {
             match overlay(index, folder) {
-                Err(_) if self.is_lenient => refused.push(index),
+                Err(_) if self.is_lenient => refused.overlays.push(index),
                 made => made.step(overlaying(folder))?,
             }
         }
+        refused.etc = etc::make(&self.etc).is_err();
         let open = |name| File::open(format!("/proc/self/ns/{name}")).step("hold the namespaces");
         channel::say_ready(socket, &[open("user")?.as_fd(), open("mnt")?.as_fd()])?;
         socket.write_all(&serde_json::to_vec(&refused).step("report")?).step("report")
