@@ -1,10 +1,12 @@
-"""A closed loop of callers, each on a connection of its own."""
+"""A closed loop of callers, each on a connection of its own. It shares the cores with what it
+measures, so it does little more for a call than its two system calls."""
 
-import asyncio
 import json
+import select
+import socket
 import time
-from collections.abc import Callable, Iterator
-from typing import cast
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 
 def post(route: str, credential: str, body: object) -> bytes:
@@ -13,32 +15,32 @@ def post(route: str, credential: str, body: object) -> bytes:
     return f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode()
 
 
-class Caller(asyncio.Protocol):
-    def __init__(self, requests: Iterator[bytes], take: Callable[[bytes, float], None]) -> None:
-        self.requests, self.take, self.answer = requests, take, b""
-        self.done = asyncio.Event()
+def connect(port: int) -> socket.socket:
+    connection = socket.create_connection(("127.0.0.1", port))
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-        self.send()
 
-    def send(self) -> None:
-        if request := next(self.requests, None):
+class Caller:
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection, self.answer, self.start = connection, b"", 0.0
+
+    def send(self, request: bytes | None) -> bool:
+        if request:
             self.start = time.perf_counter()
-            self.transport.write(request)
-        else:
-            self.transport.close()
+            self.connection.sendall(request)
+        return bool(request)
 
-    def data_received(self, data: bytes) -> None:
+    def receive(self) -> bytes | None:
+        """The answer's body, once it is whole."""
+        if not (data := self.connection.recv(1 << 16)):
+            raise SystemExit("a replica hung up")
         self.answer += data
         head, _, body = self.answer.partition(b"\r\n\r\n")
-        if body and len(body) == int(head.partition(b"content-length: ")[2].split()[0]):
-            self.answer = b""
-            self.take(body, time.perf_counter() - self.start)
-            self.send()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.done.set()
+        if not body or len(body) < int(head.partition(b"content-length: ")[2].split(None, 1)[0]):
+            return None
+        self.answer = b""
+        return body
 
 
 def send_all(
@@ -46,16 +48,33 @@ def send_all(
 ) -> list[tuple[bytes, float]]:
     """Each answer's body, and how long it took. The callers are dealt out among the ports."""
     answers: list[tuple[bytes, float]] = []
-
-    async def call(port: int) -> None:
-        caller = Caller(requests, lambda body, seconds: answers.append((body, seconds)))
-        await asyncio.get_running_loop().create_connection(lambda: caller, "127.0.0.1", port)
-        await caller.done.wait()
-
-    async def everyone() -> None:
-        await asyncio.gather(*(call(ports[number % len(ports)]) for number in range(callers)))
-
-    asyncio.run(everyone())
-    if next(requests, None):
-        raise SystemExit("a replica hung up")
+    with ExitStack() as stack:
+        ready, busy = stack.enter_context(select.epoll()), dict[int, Caller]()
+        for number in range(callers):
+            caller = Caller(stack.enter_context(connect(ports[number % len(ports)])))
+            if caller.send(next(requests, None)):
+                busy[caller.connection.fileno()] = caller
+                ready.register(caller.connection, select.EPOLLIN)
+        while busy:
+            for descriptor, _ in ready.poll(maxevents=callers):
+                caller = busy[descriptor]
+                if body := caller.receive():
+                    answers.append((body, time.perf_counter() - caller.start))
+                    if not caller.send(next(requests, None)):
+                        ready.unregister(descriptor)
+                        del busy[descriptor]
     return answers
+
+
+@contextmanager
+def unanswered(port: int, requests: list[bytes]) -> Iterator[None]:
+    """Sends each on a connection of its own. None may be answered before the block ends."""
+    with ExitStack() as stack:
+        answered = stack.enter_context(select.epoll())
+        for request in requests:
+            connection = stack.enter_context(connect(port))
+            connection.sendall(request)
+            answered.register(connection, select.EPOLLIN)
+        yield
+        if answered.poll(0):
+            raise SystemExit("an agent stopped waiting")

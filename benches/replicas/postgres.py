@@ -18,29 +18,43 @@ CREATE INDEX ON records (run, n);
 INSERT INTO agents SELECT n, 'run', 'active', 0 FROM generate_series(1, 100) n;
 INSERT INTO budgets SELECT n, 0 FROM generate_series(1, 100) n;
 """
+QUIET = "SET client_min_messages = warning"
 
 
 class Postgres:
     def __init__(self, port: int) -> None:
-        self.address = f"postgres://postgres@127.0.0.1:{port}"
+        self.port = port
 
-    def database(self, name: str) -> str:
-        sql(f"{self.address}/postgres", f"CREATE DATABASE {name}")
-        return f"{self.address}/{name}"
+    def url(self, database: str) -> str:
+        return f"postgres://postgres@127.0.0.1:{self.port}/{database}"
 
-    def pgbench(self, callers: int, seconds: int) -> tuple[float, float]:
-        """Transactions a second, and their mean latency in seconds."""
-        url = self.database("floor")
+    def create(self, database: str) -> str:
+        """An empty database, in place of any of that name."""
+        drop = f"DROP DATABASE IF EXISTS {database}"
+        sql(self.url("postgres"), QUIET, drop, f"CREATE DATABASE {database}")
+        return self.url(database)
+
+    def pgbench(self, callers: int, seconds: int) -> float:
+        """Transactions a second, on new tables."""
+        url = self.create("floor")
         sql(url, TABLES)
         script = Path(__file__).with_name("decision.sql")
         options = ["-n", "-M", "prepared", f"-c{callers}", "-j2", f"-T{seconds}", f"-f{script}"]
         report = subprocess.check_output(["pgbench", *options, url], text=True)
-        rate = float(re.findall(r"tps = ([\d.]+)", report)[0])
-        return rate, callers / rate
+        return float(re.findall(r"tps = ([\d.]+)", report)[0])
+
+    def round_trip(self) -> float:
+        """The mean time of an empty query, in seconds."""
+        command = ["pgbench", "-n", "-t500", "-f-", self.url("postgres")]
+        report = subprocess.check_output(command, input="SELECT;", text=True)
+        return 1 / float(re.findall(r"tps = ([\d.]+)", report)[0])
 
 
-def sql(url: str, text: str) -> str:
-    return subprocess.check_output(["psql", "-XqAt", "-c", text, url], text=True)
+def sql(url: str, *statements: str) -> str:
+    commands = [f"--command={statement}" for statement in statements]
+    return subprocess.check_output(
+        ["psql", "-XqAt", "-vON_ERROR_STOP=1", *commands, url], text=True
+    )
 
 
 @contextmanager
