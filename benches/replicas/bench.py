@@ -15,9 +15,10 @@ from pathlib import Path
 
 from delay import delayed
 from load import post, send_all, unanswered
-from postgres import Postgres, postgres, sql
+from postgres import Postgres
 
 from support.served import served
+from support.stock_postgres import postgres, sql
 
 CALLERS = 32
 FEW = 100
@@ -159,11 +160,11 @@ def main() -> None:
     seconds, cases = options.seconds, options.only or CASES
 
     with (
-        postgres(options.scratch) as near,
-        delayed(near.port, DELAY) as relay,
+        postgres(options.scratch) as port,
+        delayed(port, DELAY) as relay,
         tempfile.TemporaryDirectory(dir=options.scratch) as folder,
     ):
-        far = Postgres(relay.port)
+        near, far = Postgres(port), Postgres(relay.port)
         replicas = Replicas(Path(folder, "state"), near.create("leastwise"))
         with replicas.serving(1):
             few = replicas.open_runs(FEW)

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from support.harness import role, wait_for
-from support.postgres import Postgres, Relay, new_store
+from support.postgres import Postgres, Relay, new_store, psql
 from support.processes import beside, through
 from support.raw_mcp import PATIENCE
 
@@ -28,17 +28,16 @@ class Cluster:
         self.relays = [cleanup.enter_context(Relay(database.port)) for _ in range(3)]
         self.replicas, url = [], new_store(database.url)
         for relay in self.relays:
-            relayed = url.replace(f":{database.port}/", f":{relay.port}/")
-            leastwise.env = leastwise.env | {"LEASTWISE_STORE": relayed}
+            leastwise.env = leastwise.env | {"LEASTWISE_STORE": relay.before(url)}
             self.replicas.append(beside(leastwise, cleanup))
         leastwise.env = leastwise.env | {"LEASTWISE_STORE": url}
         self.agent, self.refused = self.replicas[0].open_run("lead"), set()
 
-    def append(self, replica, text=None):
+    def append(self, replica, text=None, agent=None):
         """`allow`, or the code of the refusal."""
         text = text or str(next(self.numbers))
         call = {"tool": "puppet.append", "args": {"text": text}}
-        answer = through(replica, self.agent).post("/v1/calls", call).json()
+        answer = through(replica, agent or self.agent).post("/v1/calls", call).json()
         if answer.get("decision") == "allow":
             return "allow"
         self.refused.add(text)
@@ -79,6 +78,13 @@ class Cluster:
             wait_for(lambda: replica.host.get("/readyz").is_success)  # noqa: B023
             assert self.append(replica) == "allow"
         self.progress()
+
+    def holds_a_lock(self, relay):
+        """Whether the stalled connection's transaction has one, as the server sees it."""
+        locks = f"""SELECT pid FROM pg_locks JOIN pg_stat_activity USING (pid)
+            WHERE locktype = 'advisory' AND granted AND client_port = {relay.stalled_port}
+            AND state = 'idle in transaction'"""
+        return bool(psql(self.leastwise.env["LEASTWISE_STORE"], locks))
 
     def audit(self):
         effects = self.server.effects()
@@ -128,14 +134,16 @@ def test_the_network_to_postgresql_is_cut_again_and_again(cluster):
             cluster.assert_back()
 
 
-def test_a_replica_that_falls_silent_with_the_lock_does_not_stop_the_others(cluster):
+def test_a_replica_that_falls_silent_loses_its_runs_lock(cluster):
     (silent, other, _), relay = cluster.replicas, cluster.relays[0]
     assert cluster.append(silent) == cluster.append(other) == "allow"
-    relay.stall_after(b"pg_advisory_xact_lock")
+    # The call's text goes with its record, when the lock has been taken.
+    relay.stall_at(b"stuck")
     with ThreadPoolExecutor() as pool:
         stuck = pool.submit(cluster.append, silent, "stuck")
-        assert relay.stalled.wait(PATIENCE)
+        assert relay.stalled.wait(PATIENCE) and cluster.holds_a_lock(relay)
         assert cluster.append(other) == "allow"
+        assert not cluster.holds_a_lock(relay)
         relay.cut()
         assert stuck.result() == "store_unavailable"
     relay.mend()

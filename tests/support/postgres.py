@@ -1,4 +1,4 @@
-"""A scratch PostgreSQL on loopback, and a relay that can cut a client off from it."""
+"""A scratch PostgreSQL on loopback, and a relay that counts, stalls and cuts its traffic."""
 
 import contextlib
 import os
@@ -10,12 +10,15 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 from support.raw_mcp import PATIENCE
 
 PROGRAMS = (Path(__file__).resolve().parents[2] / ".peers/postgres/bin").resolve()
 PASSWORD = "correct-horse-battery"
+# A client that has sent nothing for so long is waiting for an answer.
+PAUSE = 0.03
 
 
 def run(program, *words, **options):
@@ -33,6 +36,17 @@ def new_store(url):
     schema = f"s{secrets.token_hex(6)}"
     psql(url, f"CREATE SCHEMA {schema}")
     return f"{url}?options=-csearch_path%3D{schema}"
+
+
+@contextlib.contextmanager
+def open_transaction(url, statement):
+    """Holds the statement's locks until the block ends."""
+    command = [PROGRAMS / "psql", "-XAtq", "-v", "ON_ERROR_STOP=1", url]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as session:
+        session.stdin.write(f"BEGIN; {statement}; SELECT 'held';\n".encode())
+        session.stdin.flush()
+        assert session.stdout.readline() == b"held\n"
+        yield
 
 
 class Postgres:
@@ -90,37 +104,69 @@ class Postgres:
 
 
 class Relay:
-    """A TCP proxy to a loopback port."""
+    """A TCP proxy to PostgreSQL on a loopback port. It reads the protocol, so it takes no TLS."""
 
     def __init__(self, target):
-        self._target, self._sockets, self._lock = target, [], threading.Lock()
+        self._target, self._links, self._lock = target, [], threading.Lock()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
-        self._is_cut, self._trigger, self.stalled = False, None, threading.Event()
+        self._is_cut = self._refuses_listeners = self._paces = False
+        self._trigger, self._stalls_all, self.stalled = None, False, threading.Event()
+        self._stalled_link, self.statements, self._round_trips = None, 0, 0
         threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self._sockets.append(self._listener)
+        with contextlib.suppress(OSError), self._listener:
+            self._listener.shutdown(socket.SHUT_RDWR)
         self.cut()
+
+    def before(self, url):
+        """The same store, through this relay."""
+        return url.replace(f":{self._target}/", f":{self.port}/")
 
     def cut(self):
         """Ends every connection, and each new one until `mend`."""
         with self._lock:
             self._is_cut = True
-            while self._sockets:
-                with contextlib.suppress(OSError), self._sockets.pop() as end:
-                    end.shutdown(socket.SHUT_RDWR)
+            while self._links:
+                self._links.pop().end()
 
-    def stall_after(self, sent):
-        """Once the client has sent these bytes, nothing more passes, and neither side is told."""
-        self._trigger = sent
+    def cut_listeners(self):
+        """The same for the connections that say `LISTEN`."""
+        self._refuses_listeners = True
+        for link in self.listeners():
+            link.end()
+
+    def listeners(self):
+        return [link for link in self._links if link.listens and not link.has_ended]
+
+    def stall_at(self, sent, alone=False):
+        """From the client's write that holds these bytes, nothing passes, and neither side is told.
+        With `alone`, its other connections carry on."""
+        self._trigger, self._stalls_all = sent, not alone
+
+    @property
+    def stalled_port(self):
+        """The `client_port` that the server sees for that connection."""
+        return self._stalled_link.server.getsockname()[1]
 
     def mend(self):
-        self._is_cut, self._trigger = False, None
+        self._is_cut = self._refuses_listeners = False
+        self._trigger = self._stalled_link = None
         self.stalled.clear()
+
+    def round_trips(self, action):
+        """How often the client waits for the server during `action`, on all its connections.
+        Answers are held until it pauses, so that what it sends without waiting counts once."""
+        self._paces, before = True, self._round_trips
+        try:
+            action()
+        finally:
+            self._paces = False
+        return self._round_trips - before
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -133,18 +179,72 @@ class Relay:
             if self._is_cut or server.connect_ex(("127.0.0.1", self._target)):
                 server.close()
                 return client.close()
-            self._sockets += [client, server]
-            for source, sink in ((client, server), (server, client)):
-                sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                threading.Thread(target=self._pump, args=(source, sink), daemon=True).start()
+            self._links.append(link := Link(client, server))
+            for pump in (self._pump_requests, self._pump_answers):
+                threading.Thread(target=self._pump, args=(pump, link), daemon=True).start()
 
-    def _pump(self, source, sink):
+    def _is_stalled(self, link):
+        return self.stalled.is_set() and (self._stalls_all or link is self._stalled_link)
+
+    def _pump(self, pump, link):
         with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
-                if not self.stalled.is_set():
-                    if self._trigger and self._trigger in data:
-                        self.stalled.set()
-                    sink.sendall(data)
-        if not self.stalled.is_set():
-            with contextlib.suppress(OSError):
-                sink.shutdown(socket.SHUT_RDWR)
+            pump(link)
+        if not self._is_stalled(link):
+            link.end()
+
+    def _pump_requests(self, link):
+        while data := link.client.recv(1 << 16):
+            if self._trigger and self._trigger in data and not self.stalled.is_set():
+                self._stalled_link = link
+                self.stalled.set()
+            link.listens |= b"LISTEN" in data
+            if link.listens and self._refuses_listeners:
+                return
+            if not self._is_stalled(link):
+                with self._lock:
+                    self.statements += link.statements_in(data)
+                link.last_sent = time.monotonic()
+                link.server.sendall(data)
+
+    def _pump_answers(self, link):
+        answered = None
+        while data := link.server.recv(1 << 16):
+            while self._paces and (left := link.last_sent + PAUSE - time.monotonic()) > 0:
+                time.sleep(left)
+            # Only the first part of an answer counts, and a notification doesn't.
+            if answered != link.last_sent:
+                answered = link.last_sent
+                with self._lock:
+                    self._round_trips += 1
+            if not self._is_stalled(link):
+                link.client.sendall(data)
+
+
+class Link:
+    """One connection through a relay."""
+
+    def __init__(self, client, server):
+        self.client, self.server, self.last_sent = client, server, 0
+        self.listens = self.has_ended = self._has_started = False
+        self._unread = b""
+        for end in (client, server):
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def end(self):
+        self.has_ended = True
+        for end in (self.client, self.server):
+            with contextlib.suppress(OSError), end:
+                end.shutdown(socket.SHUT_RDWR)
+
+    def statements_in(self, data):
+        """How many `Query` and `Execute` messages these bytes of the client's complete."""
+        unread, at, count = self._unread + data, 0, 0
+        # Until the startup message, which follows any request for TLS, messages have no type.
+        while len(unread) >= (body := at + self._has_started + 4):
+            length = int.from_bytes(unread[body - 4 : body])
+            if len(unread) < body - 4 + length:
+                break
+            count += self._has_started and unread[at] in b"QE"
+            self._has_started, at = self._has_started or length > 8, body - 4 + length
+        self._unread = unread[at:]
+        return count
