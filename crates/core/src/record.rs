@@ -68,6 +68,11 @@ impl Anchor {
         Self { v: 1, n, heads }
     }
 
+    /// How many records lie before it. Positions can have gaps.
+    pub fn count(&self) -> u64 {
+        self.heads.iter().fold(0, |count, head| count.saturating_add(head.seq))
+    }
+
     pub fn sign(&self, root: &Key) -> Result<String, serde_json::Error> {
         root.sign(ANCHOR, self)
     }

@@ -6,7 +6,7 @@ use leastwise_core::json::digest_value;
 use leastwise_core::record::External;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
-use leastwise_store::{Mode, ids};
+use leastwise_store::{Mode, Scope, ids};
 use serde_json::{Value, json};
 
 use crate::Engine;
@@ -45,7 +45,7 @@ impl State {
     /// The time of the newest record of this client's conversations, which are named after it.
     pub async fn last_event_of(&self, client: &str) -> Result<Option<String>, Refusal> {
         let start = format!("{client} ");
-        let last = self.store.run(Mode::Read, move |tx| tx.last_record_by_name(&start)).await?;
+        let last = self.store.read(move |tx| tx.last_record_by_name(&start)).await?;
         Ok(last.map(|record| record.time))
     }
 }
@@ -54,7 +54,7 @@ impl Engine {
     /// The agent of this name, alive or not.
     pub async fn named(&self, name: &str) -> Result<Option<Arc<Principal>>, Refusal> {
         let name = name.to_owned();
-        match self.state.store.run(Mode::Read, move |tx| tx.agent_by_name(&name)).await? {
+        match self.state.store.read(move |tx| tx.agent_by_name(&name)).await? {
             Some(row) => self.agents.principal(&row.id).await.map(Some),
             None => Ok(None),
         }
@@ -125,7 +125,7 @@ impl Engine {
     /// A fork holds the text of the conversation of this name, so it is as private as that is.
     pub async fn inherit_marks(&self, fork: &Arc<Principal>, name: &str) -> Result<(), Refusal> {
         let (name, content_sha256) = (name.to_owned(), digest_value(name.into()));
-        let row = self.state.store.run(Mode::Read, move |tx| tx.agent_by_name(&name)).await?;
+        let row = self.state.store.read(move |tx| tx.agent_by_name(&name)).await?;
         let Some(row) = row.filter(|row| row.marks.private) else { return Ok(()) };
         let (source, flags) = ("an earlier conversation".into(), Default::default());
         let taken = External { source, content_sha256, flags, result_marks: row.marks };
@@ -151,7 +151,7 @@ impl Engine {
                 .iter()
                 .try_for_each(|it| tx.leave_ticket(it, &agent, now, now + TICKET_MILLISECONDS))
         };
-        self.state.store.run(Mode::Write, leave).await
+        self.state.store.write(Scope::run(&caller.run), Mode::Write, leave).await
     }
 
     /// The agent that a hook saw make a call, by the first of these tickets that was left. With
@@ -171,8 +171,6 @@ impl Engine {
                     "the client's hooks did not fire; ask the user to run `leastwise doctor`",
                 )
         };
-        self.agents
-            .principal(&self.state.store.run(Mode::Read, find).await?.ok_or_else(unseen)?)
-            .await
+        self.agents.principal(&self.state.store.read(find).await?.ok_or_else(unseen)?).await
     }
 }

@@ -3,7 +3,7 @@
 use leastwise_core::record::Keys;
 use leastwise_core::refusal::Refusal;
 use leastwise_store as store;
-use leastwise_store::{Mode, ids};
+use leastwise_store::ids;
 
 use crate::base::state::State;
 
@@ -14,5 +14,5 @@ pub async fn record(
     signer: Option<String>,
 ) -> Result<(), Refusal> {
     let event = store::event(&ids::fresh("keys"), Keys { revoked, signer });
-    state.store.run(Mode::Sync, |tx| tx.append(event)).await
+    state.store.record(event).await
 }

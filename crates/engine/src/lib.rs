@@ -30,4 +30,4 @@ pub mod upstream;
 pub use base::error::Error;
 pub use engine::{Engine, IsolatedDoor, MAX_REQUEST_BYTES, Started};
 // Plain data and helpers only: no door can name the store, or start a transaction.
-pub use leastwise_store::{AgentRow, Letter, Pin, Status, ids, pem, traceparent};
+pub use leastwise_store::{AgentRow, Letter, Pin, Status, between_commits, ids, pem, traceparent};

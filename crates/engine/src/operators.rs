@@ -7,7 +7,7 @@ use leastwise_core::record::{self, Duty, signed};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{is_name, quote};
 use leastwise_store as store;
-use leastwise_store::{Mode, Tx, ids};
+use leastwise_store::{Mode, Scope, Tx, ids};
 use serde::{Deserialize, Serialize};
 
 use crate::approvals::{Approver, Users};
@@ -75,7 +75,12 @@ pub async fn add(
     };
     let taken =
         || Refusal::new(Code::Conflict, format!("the name {} is or was in use", quote(name)));
-    state.store.run(Mode::Sync, work).await?.map(|()| credential).ok_or_else(taken)
+    state
+        .store
+        .write(Scope::common(), Mode::Sync, work)
+        .await?
+        .map(|()| credential)
+        .ok_or_else(taken)
 }
 
 pub async fn revoke(state: &State, name: &str) -> Result<(), Refusal> {
@@ -83,15 +88,14 @@ pub async fn revoke(state: &State, name: &str) -> Result<(), Refusal> {
     let (wanted, event) = (name.to_owned(), store::event(&ids::fresh("op"), revoked));
     let work =
         move |tx: &mut Tx| tx.revoke_operator(&wanted)?.then(|| tx.append(event)).transpose();
-    state.store.run(Mode::Sync, work).await?.ok_or_else(|| {
+    state.store.write(Scope::common(), Mode::Sync, work).await?.ok_or_else(|| {
         Refusal::new(Code::NotFound, format!("there is no operator {}", quote(name)))
     })
 }
 
 /// Each one's name, and the rest of it unless it is void.
 pub async fn list(state: &State) -> Result<Vec<(String, Option<Operator>)>, Refusal> {
-    let (all, keys) =
-        (state.store.run(Mode::Read, |tx| tx.operators()).await?, state.keys.current()?);
+    let (all, keys) = (state.store.read(|tx| tx.operators()).await?, state.keys.current()?);
     Ok(all
         .into_iter()
         .map(|(name, jws, revoked)| (name, verify(&jws, &keys.roots).filter(|_| !revoked)))
@@ -102,6 +106,6 @@ pub async fn list(state: &State) -> Result<Vec<(String, Option<Operator>)>, Refu
 pub async fn holder(state: &State, credential: &str) -> Result<Option<Operator>, Refusal> {
     let (presented, keys) = (digest(credential), state.keys.current()?);
     let wanted = presented.clone();
-    let jws = state.store.run(Mode::Read, move |tx| tx.operator(&wanted)).await?;
+    let jws = state.store.read(move |tx| tx.operator(&wanted)).await?;
     Ok(jws.and_then(|jws| verify(&jws, &keys.roots)).filter(|operator| operator.cred == presented))
 }

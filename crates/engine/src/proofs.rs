@@ -2,7 +2,7 @@
 
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::signing::dpop::{self, Request};
-use leastwise_store::{Mode, Tx, ids};
+use leastwise_store::{Mode, Scope, Tx, ids};
 
 use crate::agents::Principal;
 use crate::base::state::State;
@@ -26,6 +26,6 @@ pub async fn check(
     let proof = proof.ok_or_else(|| refused("is missing, or is given twice"))?;
     let proven = dpop::verify(proof, &agent.key, request, ids::now()).map_err(refused)?;
     let spend = move |tx: &mut Tx| tx.spend_nonce(&proven.nonce, proven.expires, ids::now());
-    let is_fresh = state.store.run(Mode::Write, spend).await?;
+    let is_fresh = state.store.write(Scope::run(&principal.run), Mode::Write, spend).await?;
     is_fresh.then_some(()).ok_or_else(|| refused("was used before"))
 }

@@ -53,6 +53,12 @@ impl Examined {
         &self.call
     }
 
+    /// Whether a budget that counts for the run's user could decide it.
+    pub fn counts_for_user(&self) -> bool {
+        let layers = self.outcome.iter().flat_map(|matched| &matched.layers);
+        layers.flat_map(|layer| &layer.rules).any(|rule| rule.per_user.is_some())
+    }
+
     /// The targets of an effect that no constraint of the operator's vouches for.
     pub fn open_targets(&self) -> impl Iterator<Item = &Claim> {
         let effect = self.outcome.iter().filter(|matched| !matched.tool.is_read());

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use leastwise_core::authority::agent::{AcquiredLayers, Agent};
 use leastwise_core::record::Details;
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_store::{Mode, ids};
+use leastwise_store::{Mode, Scope, ids};
 
 use super::Agents;
 use super::principal::{Attempt, Principal};
@@ -88,8 +88,7 @@ impl Agents {
         if known >= count {
             return Ok(agent);
         }
-        let layers =
-            self.state.store.run(Mode::Read, move |tx| tx.carried(&id, known, count)).await?;
+        let layers = self.state.store.read(move |tx| tx.carried(&id, known, count)).await?;
         self.with_build_context(|build_context| agent.with_layers(&layers, build_context))
             .map(Arc::new)
     }
@@ -114,7 +113,7 @@ impl Agents {
         let (id, me) = (event.id.clone(), principal.id.clone());
         self.state
             .store
-            .run(Mode::Write, move |tx| {
+            .write(Scope::run(&principal.run).brief(), Mode::Write, move |tx| {
                 event.cause = tx.agent(&me)?.map(|row| row.cause).or(event.cause);
                 tx.append(event)
             })

@@ -6,7 +6,7 @@ use leastwise_core::record::{End, EndStatus, Event};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_store as store;
-use leastwise_store::{AgentRow, Mode, Status, Store, Tx, ids};
+use leastwise_store::{AgentRow, Mode, Scope, Status, Store, Tx, ids};
 
 use super::principal::Principal;
 use super::{Agents, Identity};
@@ -60,17 +60,16 @@ pub async fn end_subtree(
     status: Status,
     by: Ender,
 ) -> Result<Vec<String>, Refusal> {
-    let wanted = id.to_owned();
-    let ended = store.run(Mode::Sync, move |tx| {
-        let top = tx.agent(&wanted)?.map_or_else(
-            || Ok(tx.first_agents(&wanted)?.pop()),
-            |row| store::Result::Ok(Some(row)),
-        )?;
-        top.map(|top| end_in(tx, &top, status, by, wanted)).transpose()
-    });
-    ended.await?.ok_or_else(|| {
+    let (wanted, cause) = (id.to_owned(), id.to_owned());
+    let find = move |tx: &mut Tx| match tx.agent(&wanted)? {
+        None => Ok(tx.first_agents(&wanted)?.pop()),
+        found => Ok(found),
+    };
+    let top = store.read(find).await?.ok_or_else(|| {
         Refusal::new(Code::NotFound, format!("there is no agent or run {}", quote(id)))
-    })
+    })?;
+    let scope = Scope::run(&top.run);
+    store.write(scope, Mode::Sync, move |tx| end_in(tx, &top, status, by, cause)).await
 }
 
 pub async fn revoke_from(

@@ -50,7 +50,7 @@ impl Agents {
         Ok(Arc::new(Self {
             policies: policies.clone(),
             state: state.clone(),
-            roster: Roster::start(state, running).await?,
+            roster: Roster::start(state, running),
             identities: Identities::default(),
             under_way: under_way.clone(),
         }))

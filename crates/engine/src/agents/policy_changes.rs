@@ -9,7 +9,7 @@ use leastwise_core::authority::agent::Agent;
 use leastwise_core::messages::envelope::MessageKind;
 use leastwise_core::policy::{Outline, Policy, Role};
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_store::{Mode, Tx};
+use leastwise_store::{Mode, Scope, Tx};
 
 use super::{Agents, Principal};
 
@@ -52,7 +52,7 @@ impl Agents {
             today.iter().try_for_each(|today| tx.keep_outline(&agent, today))?;
             tx.outline(&agent)
         };
-        self.state.store.run(Mode::Write, work).await
+        self.state.store.write(Scope::common(), Mode::Write, work).await
     }
 
     /// Builds an agent again if the policy has changed since.

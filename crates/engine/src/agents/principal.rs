@@ -67,8 +67,10 @@ pub struct Principal {
     pub(crate) mounted: Mutex<Places>,
     pub(crate) refused_hosts: Mutex<Vec<RefusedHost>>,
     pub(crate) links: Links,
-    /// Rung when this process puts a message in its inbox.
-    pub(crate) mail: Notify,
+    /// Rung when it may have a message, or one of its questions an answer.
+    pub(super) bell: Notify,
+    /// Its run's, once that has been needed.
+    pub(super) user: OnceLock<Option<String>>,
     pub(crate) receiving: tokio::sync::Mutex<()>,
     /// Fires once this process learns that the agent is over, to end its work in flight.
     pub gone: CancellationToken,
@@ -112,7 +114,8 @@ impl Principal {
             links: Links::default(),
             current: watch::Sender::new(agent.clone()),
             signed: Mutex::new(agent),
-            mail: Notify::new(),
+            bell: Notify::new(),
+            user: OnceLock::new(),
             receiving: Default::default(),
             gone: CancellationToken::new(),
             ending: OnceLock::new(),
@@ -126,6 +129,13 @@ impl Principal {
 
     pub fn agent(&self) -> Arc<Agent> {
         self.current.borrow().clone()
+    }
+
+    /// Resolves once it is worth looking at its inbox and its questions again, or it is over.
+    /// Nothing is missed from the moment of this call.
+    pub(crate) fn news(&self) -> impl Future<Output = ()> {
+        let rung = self.bell.notified();
+        async { _ = self.gone.run_until_cancelled(rung).await }
     }
 
     /// For all that it says or is shown.

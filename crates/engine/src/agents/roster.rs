@@ -13,7 +13,7 @@ use leastwise_core::json::digest;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_store as store;
-use leastwise_store::{AgentRow, Mode, Status, Tx, ids};
+use leastwise_store::{AgentRow, Notice, Status, Store, Tx, ids};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
@@ -23,7 +23,7 @@ use super::principal::Principal;
 use crate::base::disk::LocalDisk;
 use crate::base::state::State;
 
-/// How soon work in flight stops after an ending in another process. New calls stop at once.
+/// How soon work in flight stops once its agent has expired, or its root key is revoked.
 const SWEEP: Duration = Duration::from_millis(250);
 /// Past this many, idle agents are forgotten. Their tokens are verified again on their return.
 const MAX_KNOWN: usize = 4096;
@@ -41,26 +41,55 @@ struct Known {
 }
 
 impl Roster {
-    pub async fn start(state: &State, running: CancellationToken) -> Result<Self, Refusal> {
+    pub fn start(state: &State, running: CancellationToken) -> Self {
         let (roster, store, keys) = (Self::default(), state.store.clone(), state.keys.clone());
-        let mut position = store.run(Mode::Read, |tx| tx.last_position()).await?;
-        let swept = roster.clone();
-        tokio::spawn(running.run_until_cancelled_owned(async move {
+        let (swept, told, mut notices) = (roster.clone(), roster.clone(), store.notices());
+        tokio::spawn(running.clone().run_until_cancelled_owned(async move {
             loop {
                 tokio::time::sleep(SWEEP).await;
-                let news = store.run(Mode::Read, move |tx| {
-                    Ok((tx.agents_ended_after(position)?, tx.last_position()?))
-                });
-                if let Ok((ended, last)) = news.await {
-                    position = last;
-                    ended.iter().for_each(|row| swept.end(&row.id, row.status));
-                }
                 if let Ok(keys) = keys.current() {
                     swept.sweep(&keys.roots);
                 }
             }
         }));
-        Ok(roster)
+        tokio::spawn(running.run_until_cancelled_owned(async move {
+            loop {
+                let mut heard = told.hear(notices.next().await, &store).await;
+                while heard.is_err() {
+                    tokio::time::sleep(SWEEP).await;
+                    heard = told.hear(Notice::Missed, &store).await;
+                }
+            }
+        }));
+        roster
+    }
+
+    /// Wakes the agents that a notice may concern, and ends those that the store says are over.
+    async fn hear(&self, notice: Notice, store: &Store) -> Result<(), Refusal> {
+        let doubtful = {
+            let known = &mut *self.0.lock();
+            match notice {
+                Notice::For(id) => {
+                    known.by_id.get(&id).inspect(|it| it.bell.notify_waiters());
+                    return Ok(());
+                }
+                Notice::Outbox => return Ok(()),
+                Notice::Ended(id) => {
+                    known.endings += 1;
+                    Vec::from_iter(known.by_id.contains_key(&id).then_some(id))
+                }
+                Notice::Missed => {
+                    known.endings += 1;
+                    known.by_id.values().for_each(|it| it.bell.notify_waiters());
+                    known.by_id.keys().cloned().collect()
+                }
+            }
+        };
+        if !doubtful.is_empty() {
+            let ended = store.read(move |tx| tx.ended_among(&doubtful)).await?;
+            ended.iter().for_each(|row| self.end(&row.id, row.status));
+        }
+        Ok(())
     }
 
     pub fn end(&self, id: &str, status: Status) {
@@ -166,15 +195,14 @@ impl Agents {
 
     pub async fn row(&self, id: &str) -> Result<AgentRow, Refusal> {
         let wanted = id.to_owned();
-        let row = self.state.store.run(Mode::Read, move |tx| tx.agent(&wanted)).await?;
+        let row = self.state.store.read(move |tx| tx.agent(&wanted)).await?;
         row.ok_or_else(|| no_agent(id))
     }
 
     /// Refuses an agent that is over. For what is not a call, which checks this for itself.
     pub async fn check_alive(&self, principal: &Arc<Principal>) -> Result<(), Refusal> {
         let (me, keys) = (principal.clone(), self.state.keys.current()?);
-        let row =
-            self.state.store.run(Mode::Read, move |tx| me.standing(tx, &keys.roots)).await??;
+        let row = self.state.store.read(move |tx| me.standing(tx, &keys.roots)).await??;
         self.catch_up(principal, row.layers).await
     }
 
@@ -186,7 +214,7 @@ impl Agents {
     /// Builds an agent from its verified token, never from what its row claims.
     async fn find(&self, find: impl Find) -> Result<Option<(Agent, AgentRow)>, Refusal> {
         let work = |tx: &mut Tx| find(tx)?.map(|row| Ok((tx.chain(&row.id)?, row))).transpose();
-        let Some((chain, row)) = self.state.store.run(Mode::Read, work).await? else {
+        let Some((chain, row)) = self.state.store.read(work).await? else {
             return Ok(None);
         };
         let token = token::verify(chain, &self.state.keys.current()?.roots)?;

@@ -7,7 +7,7 @@ use leastwise_core::record::{Event, Forget, Remember};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_core::trust::answers::{Covered, Offer};
-use leastwise_store::{self as store, AnswerRow, Mode, Tx, ids};
+use leastwise_store::{self as store, AnswerRow, Mode, Scope, Tx, ids};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -101,7 +101,7 @@ pub(super) fn keep(
     };
     let offer = &Offer { covers: covers.clone(), private: *private, run_only: lasts.is_none() };
     let row = AnswerRow { id, run, role, standing: lasts.is_some(), expires, offer };
-    tx.insert_answer(&row, &json!(listed).to_string(), now)
+    tx.insert_answer(&row, &json!(listed).to_string())
 }
 
 /// The latest of the answers that, between them, cover all that a question offers to remember.
@@ -134,7 +134,7 @@ pub async fn remembered_of(
             Ok(each.collect::<store::Result<Vec<_>>>()?.concat())
         }
     };
-    let bodies = store.run(Mode::Read, work).await?;
+    let bodies = store.read(work).await?;
     let mut answers: Vec<RememberedAnswer> =
         bodies.iter().filter_map(|body| serde_json::from_str(body).ok()).collect();
     answers.sort_by(|one, other| one.id.cmp(&other.id));
@@ -148,15 +148,17 @@ pub async fn forget(
     by: impl Into<Approver>,
 ) -> Result<(), Refusal> {
     let (id, Approver { name: by, users }) = (id.to_owned(), by.into());
+    let reason = format!("no answer to {} is remembered", quote(&id));
+    let (unknown, wanted) = (Refusal::new(Code::NotFound, reason), id.clone());
+    let origin = store.read(move |tx| tx.origin_of_answer(&wanted)).await?;
+    let Some((run, user)) = origin.filter(|(_, user)| users.include(user.as_deref())) else {
+        return Err(unknown);
+    };
     let work = move |tx: &mut Tx| {
-        let is_theirs = users.include(tx.user_of_answer(&id)?.as_deref());
-        let forgotten = if is_theirs { tx.forget_answer(&id, ids::now())? } else { None };
-        let Some(run) = forgotten else {
-            let reason = format!("no answer to {} is remembered", quote(&id));
-            return Ok(Err(Refusal::new(Code::NotFound, reason)));
-        };
+        tx.hold_answers(&user.unwrap_or_default())?;
+        let Some(run) = tx.forget_answer(&id, ids::now())? else { return Ok(Err(unknown)) };
         let event = store::event(&format!("{id}.forget"), Forget { approval: id.clone(), by });
         tx.append(Event { run: Some(run), cause: Some(super::answer_id(&id)), ..event }).map(Ok)
     };
-    store.run(Mode::Sync, work).await?
+    store.write(Scope::run(&run), Mode::Sync, work).await?
 }

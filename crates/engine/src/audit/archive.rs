@@ -13,7 +13,7 @@ use leastwise_core::authority::token::Root;
 use leastwise_core::record::{self, Anchor, Head, Record};
 use leastwise_core::text::quote;
 use leastwise_store as store;
-use leastwise_store::{Mode, RecordRow, Tx, fault, ids};
+use leastwise_store::{Mode, RecordRow, Scope, Tx, fault, ids};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -49,9 +49,8 @@ impl Heads {
         };
         let head = self.1.entry(writer.clone()).or_insert_with(|| Head::start(&writer));
         head.advance(&row.body);
-        self.0 += 1;
-        (self.0, head.seq, &head.hash, &event.id, &event.run)
-            == (row.n, seq, &row.hash, &row.id, &row.run)
+        std::mem::replace(&mut self.0, row.n) < row.n
+            && (head.seq, &head.hash, &event.id, &event.run) == (seq, &row.hash, &row.id, &row.run)
     }
 
     fn anchor(&self) -> Anchor {
@@ -84,11 +83,11 @@ pub async fn archive(
         }
         let from = tx.anchor()?;
         let mut heads = Heads::at(Anchor::verify(from.as_deref(), &keys.roots).map_err(fault)?);
-        let (first, mut anchors) = (heads.0, Vec::new());
+        let (first, before, mut anchors) = (heads.0, heads.anchor().count(), Vec::new());
         let written = private::create_with(&target, |file| {
             let mut out = BufWriter::new(file);
             let mut write = |line: Line| writeln!(out, "{}", json!(line));
-            write(Line::Header { leastwise_archive: 1, from: from.clone() })?;
+            write(Line::Header { leastwise_archive: 2, from: from.clone() })?;
             loop {
                 let rows = old_rows(tx, heads.0, cutoff).map_err(io::Error::other)?;
                 if rows.is_empty() || heads.0 - anchors.last().map_or(first, |(n, _)| *n) >= STEP {
@@ -107,16 +106,16 @@ pub async fn archive(
                 );
             }
         });
-        Ok(written.map(|()| (from, first, anchors)))
+        Ok(written.map(|()| (from, first, anchors, heads.anchor().count() - before)))
     };
-    let (mut from, first, anchors) = state.store.run(Mode::Read, copy).await??;
+    let (mut from, first, anchors, count) = state.store.read_in_order(copy).await??;
     let last = anchors.last().map_or(first, |(n, _)| *n);
     if last == first {
         return std::fs::remove_file(path).map(|()| 0).map_err(|error| Error::file(path, error));
     }
     // First, so that the store is never empty, and positions go on from where they were.
     let event = store::event(&ids::fresh("archive"), record::Archive { first: first + 1, last });
-    state.store.run(Mode::Sync, |tx| tx.append(event)).await?;
+    state.store.record(event).await?;
     for (n, anchor) in anchors.into_iter().collect::<std::collections::BTreeMap<_, _>>() {
         let expected = from.replace(anchor.clone());
         let drop_step = move |tx: &mut Tx| {
@@ -124,11 +123,11 @@ pub async fn archive(
         };
         state
             .store
-            .run(Mode::Sync, drop_step)
+            .write(Scope::common(), Mode::Sync, drop_step)
             .await?
             .ok_or_else(|| Error::setup("another archive is being made of this store"))?;
     }
-    Ok(last.abs_diff(first))
+    Ok(count)
 }
 
 /// The next page, as far as it may be archived.
@@ -155,7 +154,7 @@ pub fn verify(
     roots: &[Root],
     exported: &[Head],
 ) -> Result<Result<u64, Finding>, Error> {
-    let (mut reached, mut count) = (None::<i64>, 0);
+    let (mut reached, mut count) = (None::<Mark>, 0);
     for path in files {
         let file = File::open(path).map_err(|error| Error::file(path, error))?;
         let (from, to) = match verify_file(BufReader::new(file), stored, roots, exported) {
@@ -164,16 +163,19 @@ pub fn verify(
                 return Ok(Err(Finding::edited(format!("{}: {message}", path.display()))));
             }
         };
-        if let Some(reached) = reached.filter(|reached| from > *reached) {
-            return Ok(Err(missing(reached, from)));
+        if let Some((reached, _)) = reached.filter(|reached| from > *reached) {
+            return Ok(Err(missing(reached, from.0)));
         }
-        (reached, count) =
-            (reached.max(Some(to)), count + (to - from.max(reached.unwrap_or(0))).max(0) as u64);
+        count += to.1.saturating_sub(from.max(reached.unwrap_or_default()).1);
+        reached = reached.max(Some(to));
     }
     Ok(reached
-        .filter(|reached| *reached < stored.n)
-        .map_or(Ok(count), |reached| Err(missing(reached, stored.n))))
+        .filter(|(reached, _)| *reached < stored.n)
+        .map_or(Ok(count), |(reached, _)| Err(missing(reached, stored.n))))
 }
+
+/// A position, and how many records there are up to it.
+type Mark = (i64, u64);
 
 fn missing(after: i64, last: i64) -> Finding {
     let message = format!(
@@ -183,13 +185,13 @@ fn missing(after: i64, last: i64) -> Finding {
     Finding { kind: "removed", record: None, message }
 }
 
-/// Returns the positions that it starts after and ends at.
+/// Returns where it starts and ends.
 fn verify_file(
     file: impl BufRead,
     stored: &Anchor,
     roots: &[Root],
     exported: &[Head],
-) -> Result<(i64, i64), String> {
+) -> Result<(Mark, Mark), String> {
     let parse = |line: io::Result<String>| {
         serde_json::from_str::<Line>(line.ok()?.trim_start_matches('\u{feff}')).ok()
     };
@@ -200,11 +202,11 @@ fn verify_file(
     let anchor = |jws: Option<&str>| {
         Anchor::verify(jws, roots).map_err(|failure| format!("its anchor {failure}"))
     };
-    let Some(Some(Line::Header { leastwise_archive: 1, from })) = lines.next() else {
-        return Err("this is not an archive of version 1".into());
+    let Some(Some(Line::Header { leastwise_archive: 1 | 2, from })) = lines.next() else {
+        return Err("this is not an archive of version 1 or 2".into());
     };
     let mut heads = Heads::at(anchor(from.as_deref())?);
-    let first = heads.0;
+    let first = (heads.0, heads.anchor().count());
     while let Some(line) = lines.next() {
         match line {
             Some(Line::Record(row)) if heads.add(&row) => {
@@ -232,7 +234,7 @@ fn verify_file(
             Some(Line::End { to })
                 if anchor(Some(&to))? == heads.anchor() && lines.next().is_none() =>
             {
-                return Ok((first, heads.0));
+                return Ok((first, (heads.0, heads.anchor().count())));
             }
             _ => {
                 return Err(format!(

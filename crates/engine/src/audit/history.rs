@@ -2,7 +2,7 @@
 
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
-use leastwise_store::{Mode, RecordRow, Store, Tx};
+use leastwise_store::{RecordRow, Store, Tx};
 use serde_json::Value;
 
 use crate::Error;
@@ -35,7 +35,7 @@ pub async fn page_of_user(
             Refusal::new(Code::StoreUnavailable, reason).with_fix("run `leastwise audit verify`")
         })
     };
-    state.store.run(Mode::Read, read).await??.into_iter().map(parse).collect()
+    state.store.read_in_order(read).await??.into_iter().map(parse).collect()
 }
 
 pub struct History {
@@ -55,12 +55,11 @@ impl History {
         let (store, mut position) = (state.store.clone(), 0);
         if let Some(id) = after {
             let unknown = Error::setup(format!("there is no record {}", quote(&id)));
-            position =
-                store.run(Mode::Read, move |tx| tx.position_of(&id)).await?.ok_or(unknown)?;
+            position = store.read(move |tx| tx.position_of(&id)).await?.ok_or(unknown)?;
         }
         if let Some(id) = run.clone() {
             let unknown = Error::setup(format!("there is no run {}", quote(&id)));
-            store.run(Mode::Read, move |tx| tx.first_agents(&id)).await?.pop().ok_or(unknown)?;
+            store.read(move |tx| tx.first_agents(&id)).await?.pop().ok_or(unknown)?;
         }
         Ok(Self { store, run, user: None, position })
     }
@@ -78,7 +77,7 @@ impl History {
             Some(user) => tx.page_of_user(position, (user, run.as_deref()), MAX_PAGE),
             None => tx.page(position, run.as_deref()),
         };
-        let page = self.store.run(Mode::Read, read).await?;
+        let page = self.store.read_in_order(read).await?;
         self.position = page.last().map_or(position, |row| row.n);
         Ok(page)
     }
@@ -90,6 +89,6 @@ impl History {
 
     /// Of the last record in the store.
     pub async fn last_position(&self) -> Result<i64, Refusal> {
-        self.store.run(Mode::Read, |tx| tx.last_position()).await
+        self.store.read_in_order(|tx| tx.last_position()).await
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use leastwise_core::authority::token::Root;
 use leastwise_core::record::{Anchor, Head};
 use leastwise_core::refusal::Refusal;
-use leastwise_store::{Mode, Tx};
+use leastwise_store::Tx;
 
 use super::{archive, verify};
 use crate::Error;
@@ -23,7 +23,7 @@ pub async fn verify_all(
         let (roots, exported) = (roots.to_vec(), exported.to_vec());
         move |tx: &mut Tx| Ok((verify::verify(tx, &roots, &exported, progress)?, tx.anchor()?))
     };
-    let (mut report, anchor) = state.store.run(Mode::Read, work).await?;
+    let (mut report, anchor) = state.store.read(work).await?;
     let mut in_files = 0;
     if let (None, Ok(anchor)) = (&report.finding, Anchor::verify(anchor.as_deref(), roots)) {
         match archive::verify(archives, &anchor, roots, exported)? {
@@ -36,5 +36,5 @@ pub async fn verify_all(
 
 /// The signed end of every chain.
 pub async fn checkpoints(state: &State) -> Result<Vec<String>, Refusal> {
-    state.store.run(Mode::Read, |tx| tx.latest_checkpoints()).await
+    state.store.read(|tx| tx.latest_checkpoints()).await
 }

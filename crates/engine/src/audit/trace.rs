@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use leastwise_core::record::Record;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
-use leastwise_store::{Mode, Store, Tx};
+use leastwise_store::{Store, Tx};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -50,9 +50,10 @@ pub async fn trace(state: &State, id: &str) -> Result<Trace, Refusal> {
 }
 
 pub(crate) async fn trace_in(store: &Store, id: &str) -> Result<Trace, Refusal> {
+    store.flush().await;
     let wanted = id.to_owned();
     let (causes, result, turn) = store
-        .run(Mode::Read, move |tx| {
+        .read(move |tx| {
             let mut causes: Vec<Record> = Vec::new();
             let mut next = tx.record(&wanted)?;
             while let Some(record) = next.take().filter(|_| causes.len() < MAX_CAUSES) {
@@ -111,5 +112,5 @@ pub async fn effects(State { store, .. }: &State, trace: &Trace) -> Result<Vec<R
         }
         Ok(effects)
     };
-    store.run(Mode::Read, work).await
+    store.read(work).await
 }

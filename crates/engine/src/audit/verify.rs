@@ -13,7 +13,7 @@ pub struct Report {
     pub records: u64,
     pub writers: usize,
     /// How many came before these, and are in archives.
-    pub archived: i64,
+    pub archived: u64,
     /// The first thing found wrong. What follows it can't be judged.
     pub finding: Option<Finding>,
 }
@@ -61,7 +61,8 @@ pub fn verify(
         }
     };
     let (mut position, last) = (anchor.n, tx.last_position()?);
-    report.archived = anchor.n;
+    let start = anchor.n;
+    report.archived = anchor.count();
     let chains =
         anchor.heads.into_iter().map(|head| (head.writer.clone(), Chain::at(head))).collect();
     let mut audit = Audit { tx, roots, exported, chains };
@@ -79,7 +80,7 @@ pub fn verify(
             position = row.n;
             report.records += 1;
         }
-        progress(report.records, last.abs_diff(report.archived));
+        progress(position.abs_diff(start), last.abs_diff(start));
     }
     Ok(Report { writers: audit.chains.len(), ..report })
 }
@@ -108,10 +109,11 @@ impl Audit<'_> {
         let fresh = || Chain::at(Head::start(&record.writer));
         let chain = self.chains.entry(record.writer.clone()).or_insert_with(fresh);
         chain.head.advance(&row.body);
-        if record.seq != chain.head.seq || row.n != previous + 1 {
+        let follows = row.n == previous + 1 || row.n > previous && !self.tx.counts_records();
+        if record.seq != chain.head.seq || !follows {
             let misplaced =
                 record.seq < chain.head.seq || comes_later(self.tx, row.n, &chain.head)?;
-            return match (misplaced, row.n == previous + 1) {
+            return match (misplaced, follows) {
                 (true, _) => found(
                     "reordered",
                     format!("{name} is out of order: the records were reordered"),

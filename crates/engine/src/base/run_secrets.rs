@@ -14,7 +14,7 @@ use leastwise_core::policy::Policy;
 use leastwise_core::record::Event;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::suggest;
-use leastwise_store::{self as store, Mode, Store, Tx};
+use leastwise_store::{self as store, Store, Tx};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -148,7 +148,7 @@ impl RunSecrets {
     /// As the store has them now. The redactor knows each before it is returned.
     pub async fn current(&self) -> Result<Arc<Secrets>, Refusal> {
         let (mut last, run) = (self.last.lock().await, self.run.clone());
-        let Some(sealed) = self.store.run(Mode::Read, move |tx| tx.run_secrets(&run)).await? else {
+        let Some(sealed) = self.store.read(move |tx| tx.run_secrets(&run)).await? else {
             *last = None;
             return Ok(Arc::default());
         };

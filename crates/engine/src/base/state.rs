@@ -12,7 +12,7 @@ use leastwise_core::record::Event;
 use leastwise_core::refusal::Refusal;
 use leastwise_core::signing::jws::Key;
 use leastwise_store as store;
-use leastwise_store::{Address, Mode, Store, ids};
+use leastwise_store::{Address, Store, ids};
 
 use super::disk;
 use super::disk::private::create_once;
@@ -66,13 +66,20 @@ impl State {
             .create(&folder)
             .map_err(|error| Error::file(&folder, error))?;
         // New keys beside an old store would disown all that it holds.
-        if !Self::exists(&folder) {
+        let is_new = !Self::exists(&folder);
+        if is_new {
             Keys::create(&folder, key.unwrap_or_else(Source::fresh))?;
             // If the folder is put in a repository, `git add` must not pick up the keys.
             create_once(&folder.join(".gitignore"), b"*\n")?;
         }
         match address(&folder, url)? {
-            Address::File(file) => create_once(&file, b"")?,
+            Address::File(file) if file.exists() => {}
+            Address::File(file) => {
+                if !is_new && is_old(&folder) {
+                    tracing::warn!("{} is missing, so a new record starts", file.display());
+                }
+                create_once(&file, &store::empty_file().map_err(|it| Error::file(&file, it))?)?
+            }
             Address::Postgres(_) => create_once(&folder.join(ELSEWHERE), b"")?,
         }
         Self::open(folder, url)
@@ -119,7 +126,7 @@ impl State {
     /// Whether the keys can be read, and the store written.
     pub async fn is_ready(&self) -> bool {
         let has_keys = self.keys.current().is_ok();
-        self.store.run(Mode::Write, |_| Ok(())).await.is_ok() && has_keys
+        self.store.is_writable().await && has_keys
     }
 
     /// Moves the folder's own store to PostgreSQL, and returns how many rows that was. The file is
@@ -182,6 +189,12 @@ impl store::Keyholder for Keyholder {
         self.redactor.event(event);
         self.runs.redact(event);
     }
+}
+
+/// As against one that another process is still making.
+fn is_old(folder: &Path) -> bool {
+    let made = folder.join(".gitignore").metadata().and_then(|file| file.modified());
+    made.is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() > 0))
 }
 
 fn store_error(address: &Address, cause: impl std::fmt::Display) -> Error {

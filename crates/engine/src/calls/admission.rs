@@ -11,7 +11,7 @@ use leastwise_core::record::{self, Event};
 use leastwise_core::refusal::Refusal;
 use leastwise_core::text::shorten;
 use leastwise_core::trust::{Marks, handle};
-use leastwise_store::{Mode, RecordedPermit, Tx, ids};
+use leastwise_store::{Mode, RecordedPermit, Scope, Tx, ids};
 use serde_json::Value;
 
 use super::transaction::{CallTransaction, Stop};
@@ -24,8 +24,8 @@ use crate::base::redact;
 use crate::content::Carrier;
 use crate::upstream::Connection;
 
-/// How often a waiting call looks for its answer, which another process may give.
-const POLL: Duration = Duration::from_millis(100);
+/// How often a call that waits for a watching person checks that one still is.
+const WATCH_CHECK: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -94,8 +94,23 @@ impl Calls {
                 }
             };
             loop {
-                match self.state.store.run(Mode::Read, is_open(id.clone())).await {
-                    Ok(Some((true, _))) if is_worth_waiting() => tokio::time::sleep(POLL).await,
+                let news = principal.news();
+                match self.state.store.read(is_open(id.clone())).await {
+                    Ok(Some((true, expires))) => {
+                        let left = Duration::from_millis((expires - ids::now()).max(0) as u64);
+                        let unwatched = async {
+                            while is_worth_waiting() {
+                                tokio::time::sleep(WATCH_CHECK).await;
+                            }
+                        };
+                        tokio::select! {
+                            _ = tokio::time::timeout(left, news) => {}
+                            () = unwatched => return false,
+                        }
+                        if principal.gone.is_cancelled() {
+                            return true;
+                        }
+                    }
                     // An expired question is not asked again on the caller's behalf.
                     Ok(Some((false, expires))) => return ids::now() < expires,
                     _ => return false,
@@ -155,7 +170,7 @@ impl Calls {
         };
         let unknown =
             || Refusal::malformed("`cause` must be the id of a message that this agent opened");
-        self.state.store.run(Mode::Read, find).await?.map(Some).ok_or_else(unknown)
+        self.state.store.read(find).await?.map(Some).ok_or_else(unknown)
     }
 
     async fn decide(
@@ -228,6 +243,10 @@ impl Calls {
         } else {
             principal.mode_for(examined.result_marks())
         };
+        let mut scope = Scope::run(&principal.run).brief();
+        if examined.counts_for_user() {
+            scope = scope.and_user(self.agents.user_of(principal).await?);
+        }
         let settle = move |tx: &mut Tx| {
             CallTransaction {
                 tx,
@@ -240,7 +259,7 @@ impl Calls {
             }
             .settle(examined, &agent, &keys.roots)
         };
-        let Some(permit) = self.state.store.run(mode, settle).await?.transpose()? else {
+        let Some(permit) = self.state.store.write(scope, mode, settle).await?.transpose()? else {
             return Ok(None);
         };
         principal.note_marks(permit.marks());

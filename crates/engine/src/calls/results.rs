@@ -18,7 +18,7 @@ use leastwise_core::trust::sources::{self, Fact};
 use leastwise_core::trust::vouch;
 use leastwise_core::trust::writers::Places;
 use leastwise_store as store;
-use leastwise_store::{MAX_VOUCHES, Mode, Tx, ids, vouch_key};
+use leastwise_store::{MAX_VOUCHES, Mode, Scope, Tx, ids, vouch_key};
 use serde_json::{Value, json};
 
 use super::Calls;
@@ -212,6 +212,7 @@ impl Calls {
         );
         receipt.flags.extend(&labelled.flags);
         let (keys, principal) = (self.state.keys.current()?, principal.clone());
+        let scope = Scope::run(&principal.run).brief();
         let work = move |tx: &mut Tx| match principal.standing(tx, &keys.roots)? {
             Err(refusal) => Ok(Err(refusal)),
             Ok(_) if tx.record(&trace::result_id(&awaited.id))?.is_some() => {
@@ -219,7 +220,7 @@ impl Calls {
             }
             Ok(_) => receipt.write(tx, &principal, &awaited.id).map(Ok),
         };
-        self.state.store.run(Mode::Write, work).await??;
+        self.state.store.write(scope, Mode::Write, work).await??;
         Ok(labelled)
     }
 
@@ -229,7 +230,7 @@ impl Calls {
             return Ok(awaited);
         }
         let id = call.to_owned();
-        let record = self.state.store.run(Mode::Read, move |tx| tx.record(&id)).await?;
+        let record = self.state.store.read(move |tx| tx.record(&id)).await?;
         let event = record
             .map(|record| record.event)
             .filter(|event| event.agent.as_ref() == Some(&principal.id));

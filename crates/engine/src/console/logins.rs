@@ -5,7 +5,7 @@ use leastwise_core::json::digest;
 use leastwise_core::record;
 use leastwise_core::refusal::Refusal;
 use leastwise_store as store;
-use leastwise_store::{ConsoleToken, Mode, Tx, ids};
+use leastwise_store::{ConsoleToken, Mode, Scope, Tx, ids};
 
 use super::Console;
 use crate::base::channel;
@@ -31,7 +31,7 @@ impl Console {
             tx.drop_passes_expired_by(ids::now())?;
             issue(tx, ConsoleToken::Link, &origin, LINK_LIFE)
         };
-        self.state.store.run(Mode::Write, work).await
+        self.state.store.write(Scope::common(), Mode::Write, work).await
     }
 
     /// Spends a link's code, if it is good, and returns the new session's origin and secret.
@@ -39,7 +39,7 @@ impl Console {
         let (store, code, now) = (&self.state.store, digest(code), ids::now());
         // A stranger's guess must not cost a write lock.
         let presented = code.clone();
-        let link = store.run(Mode::Read, move |tx| tx.pass(ConsoleToken::Link, &presented, now));
+        let link = store.read(move |tx| tx.pass(ConsoleToken::Link, &presented, now));
         if link.await?.is_none() {
             return Ok(None);
         }
@@ -52,13 +52,13 @@ impl Console {
             let secret = issue(tx, ConsoleToken::Session, &origin, SESSION_LIFE)?;
             Ok(Some((origin, secret)))
         };
-        store.run(Mode::Sync, work).await
+        store.write(Scope::common(), Mode::Sync, work).await
     }
 
     pub async fn log_out(&self, secret: &str) -> Result<(), Refusal> {
         let session = digest(secret);
         let work = move |tx: &mut Tx| tx.spend_pass(ConsoleToken::Session, &session, ids::now());
-        self.state.store.run(Mode::Sync, work).await.map(drop)
+        self.state.store.write(Scope::common(), Mode::Sync, work).await.map(drop)
     }
 
     /// The session of the first of these secrets that has one.
@@ -74,7 +74,7 @@ impl Console {
             }
             Ok(None)
         };
-        self.state.store.run(Mode::Read, work).await
+        self.state.store.read(work).await
     }
 }
 

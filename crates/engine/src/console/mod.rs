@@ -4,7 +4,6 @@ mod logins;
 mod views;
 
 use leastwise_core::refusal::Refusal;
-use leastwise_store::Mode;
 
 use crate::approvals::Choice;
 use crate::base::channel;
@@ -48,6 +47,6 @@ impl Console {
     pub async fn revoke(&self, id: String) -> Result<String, Refusal> {
         agents::revoke_from(&self.state, &id, channel::CONSOLE).await?;
         let store = &self.state.store;
-        store.run(Mode::Read, move |tx| Ok(tx.agent(&id)?.map_or(id, |agent| agent.run))).await
+        store.read(move |tx| Ok(tx.agent(&id)?.map_or(id, |agent| agent.run))).await
     }
 }

@@ -7,7 +7,7 @@ use leastwise_core::record::{Details, Event, Record};
 use leastwise_core::refusal::Refusal;
 use leastwise_core::text::is_name;
 use leastwise_store as store;
-use leastwise_store::{AgentRow, Mode, Status, Tx, ids};
+use leastwise_store::{AgentRow, Status, Tx, ids};
 
 use super::{Console, MAX_COUNT};
 use crate::approvals;
@@ -112,7 +112,7 @@ impl Console {
             let runs = runs.collect::<store::Result<_>>()?;
             Ok(Overview { alerts, roles: roles_in(tx, &calls)?, calls, runs })
         };
-        self.state.store.run(Mode::Read, work).await
+        self.state.store.read(work).await
     }
 
     pub async fn alerts(&self, filter: Filter, limit: usize) -> Result<Vec<AlertView>, Refusal> {
@@ -120,7 +120,7 @@ impl Console {
         let work = move |tx: &mut Tx| {
             with_evidence(tx, alerts::read(tx, run.as_deref(), all, before.as_deref(), limit)?)
         };
-        self.state.store.run(Mode::Read, work).await
+        self.state.store.read(work).await
     }
 
     /// The calls that wait, oldest first, and the answers that were given to `answered`.
@@ -140,7 +140,7 @@ impl Console {
             let answers = answered.iter().filter_map(answer).collect::<store::Result<_>>()?;
             Ok((waiting.collect::<store::Result<_>>()?, answers))
         };
-        self.state.store.run(Mode::Read, work).await
+        self.state.store.read(work).await
     }
 
     /// In full, if it can still be answered.
@@ -148,7 +148,7 @@ impl Console {
         let work = move |tx: &mut Tx| {
             is_waiting(tx, &id)?.then(|| waiting_call(tx, id, i32::MAX as usize)).transpose()
         };
-        self.state.store.run(Mode::Read, work).await
+        self.state.store.read(work).await
     }
 
     /// Its timeline starts before the position `before`.
@@ -178,7 +178,7 @@ impl Console {
                 lines,
             }))
         };
-        self.state.store.run(Mode::Read, work).await
+        self.state.store.read(work).await
     }
 
     pub async fn record(&self, event: &Event, steps: Vec<Record>) -> Result<RecordView, Refusal> {
@@ -201,7 +201,7 @@ impl Console {
                 waits: is_waiting(tx, &approval)?,
             })
         };
-        self.state.store.run(Mode::Read, work).await
+        self.state.store.read(work).await
     }
 }
 

@@ -9,7 +9,7 @@ use leastwise_core::text::shorten;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::handle::{self, Held};
 use leastwise_core::trust::label::source_name;
-use leastwise_store::{Mode, Tx, ids};
+use leastwise_store::{Scope, Tx, ids};
 use serde_json::Value;
 
 use super::Content;
@@ -26,8 +26,7 @@ impl Content {
         let (mut held, mut bytes) = (Held::new(), 0);
         for id in handle::mentioned(value)? {
             let (agent, wanted) = (holder.to_owned(), id.clone());
-            let found =
-                self.state.store.run(Mode::Read, move |tx| tx.held_handle(&agent, &wanted)).await?;
+            let found = self.state.store.read(move |tx| tx.held_handle(&agent, &wanted)).await?;
             let found = found.ok_or_else(|| handle::unknown(&id))?;
             bytes += leastwise_core::json::as_text(&found.value).len();
             if bytes > MAX_HELD_BYTES {
@@ -124,7 +123,10 @@ impl Content {
             Ok(_) => tx.mark(&me.id, marks, &event.id).and_then(|()| tx.append(event)).map(Ok),
             Err(refusal) => Ok(Err(refusal)),
         };
-        self.state.store.run(principal.mode_for(marks), work).await??;
+        self.state
+            .store
+            .write(Scope::run(&principal.run).brief(), principal.mode_for(marks), work)
+            .await??;
         principal.note_marks(marks);
         Ok(())
     }

@@ -13,7 +13,7 @@ use leastwise_core::record::{self, Event, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_core::trust::writers::{Places, Writer, Writers};
-use leastwise_store::{Mode, Tx, ids};
+use leastwise_store::{Mode, Scope, Tx, ids};
 
 use super::Content;
 use crate::agents::{Attempt, Principal};
@@ -120,7 +120,7 @@ impl Content {
             tx.influence(&agent.id, &influence, &event.id)?;
             tx.append(event).map(Some)
         };
-        let taken = self.state.store.run(Mode::Sync, work).await?;
+        let taken = self.state.store.write(Scope::run(&reader.run), Mode::Sync, work).await?;
         if taken.is_some() {
             reader.note_marks(marks);
             self.agents.refresh(reader).await?;
@@ -173,7 +173,10 @@ impl Content {
             }
             Ok(flow.read)
         };
-        self.state.store.run(if moves { Mode::Sync } else { Mode::Read }, work).await
+        match moves {
+            true => self.state.store.write(Scope::run(&reader.run), Mode::Sync, work).await,
+            false => self.state.store.read_run(&reader.run, work).await,
+        }
     }
 
     /// Agents of the reader's run, as they are now.
@@ -199,6 +202,6 @@ impl Content {
             }
             Ok(Ok(writers))
         };
-        self.state.store.run(Mode::Read, work).await?
+        self.state.store.read(work).await?
     }
 }

@@ -6,7 +6,7 @@ use leastwise_core::calls::Call;
 use leastwise_core::policy::sandbox::EGRESS;
 use leastwise_core::record::{CallResult, Event, Outcome};
 use leastwise_core::refusal::Refusal;
-use leastwise_store::{Mode, RecordedPermit, Store};
+use leastwise_store::{RecordedPermit, Store};
 use serde_json::json;
 
 use super::Route;
@@ -51,5 +51,5 @@ pub(super) fn conclude(
     let details = CallResult { outcome, reason: failure.map(Refusal::to_string), ..details };
     let (store, event) = gate.result(&trace::result_id(call), details);
     let event = Event { cause: Some(call.into()), ..event };
-    drop(store.run(Mode::Write, |tx| tx.append(event)));
+    store.leave_record(event);
 }

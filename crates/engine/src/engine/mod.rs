@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use leastwise_core::policy::Policy;
-use leastwise_store::{Mode, Store, ids};
+use leastwise_store::{Mode, Scope, Store, Tx, ids};
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -157,7 +157,7 @@ impl Engine {
     pub async fn stop(&self) {
         self.execution.stop().await;
         self.upstreams.stop().await;
-        drop(self.state.store.run(Mode::Read, |_| Ok(())).await);
+        self.state.store.flush().await;
         self.telemetry.flush().await;
     }
 }
@@ -165,19 +165,17 @@ impl Engine {
 /// Drops the working data of runs that have expired: handles, vouched values and old questions.
 async fn clear_old_runs(store: Store) {
     loop {
-        let expired =
-            store.run(Mode::Read, |tx| tx.runs_expired_by(ids::now())).await.unwrap_or_default();
-        let pause = Duration::from_millis(if expired.is_empty() { 60_000 } else { 100 });
-        if !expired.is_empty() {
-            drop(
-                store
-                    .run(Mode::Write, move |tx| {
-                        tx.clear_charges(ids::now())?;
-                        expired.iter().try_for_each(|run| tx.clear_run(run))
-                    })
-                    .await,
-            );
+        let expired = store.read(|tx| tx.runs_expired_by(ids::now())).await.unwrap_or_default();
+        if expired.is_empty() {
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            continue;
         }
-        tokio::time::sleep(pause).await;
+        let scope = Scope::common().and_runs(&expired);
+        let clear = move |tx: &mut Tx| {
+            expired.iter().try_for_each(|run| tx.clear_run(run))?;
+            tx.clear_charges(ids::now()).and_then(|()| tx.clear_answers(ids::now()))
+        };
+        drop(store.write(scope, Mode::Write, clear).await);
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use leastwise_core::policy::{Policy, Server};
 use leastwise_core::record::Reload;
 use leastwise_store as store;
-use leastwise_store::{Mode, ids};
+use leastwise_store::ids;
 
 use super::Engine;
 use crate::Error;
@@ -29,7 +29,7 @@ impl Engine {
         let deliveries = webhook::start(&new, &self.state).await?;
         let digests = Reload { policy: new.digest.clone(), was: old.digest.clone() };
         let event = store::event(&ids::fresh("policy"), digests);
-        self.state.store.run(Mode::Sync, |tx| tx.append(event)).await?;
+        self.state.store.record(event).await?;
         self.policies.replace(new.clone());
         self.upstreams.renew(&changed);
         *webhook_worker = deliveries;

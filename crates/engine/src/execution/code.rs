@@ -12,7 +12,7 @@ use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::Secrecy;
 use leastwise_review::Language;
 use leastwise_sandbox::{Ending, Limit, WORKSPACE};
-use leastwise_store::{Mode, RecordedPermit, Tx};
+use leastwise_store::{Mode, RecordedPermit, Scope, Tx};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
@@ -48,8 +48,9 @@ impl Execution {
                 }
             };
             receipt.record.milliseconds = Some(started.elapsed().as_millis() as u64);
+            let scope = Scope::run(&principal.run).brief();
             let work = move |tx: &mut Tx| receipt.write(tx, &principal, &awaited.id);
-            execution.state.store.run(Mode::Write, work).await.and(result)
+            execution.state.store.write(scope, Mode::Write, work).await.and(result)
         });
         task.await.map_err(unavailable)?
     }
@@ -76,7 +77,7 @@ impl Execution {
         }?;
         self.content.follow_mounts(principal).await?;
         let call = permit.id().to_owned();
-        let record = self.state.store.run(Mode::Read, move |tx| tx.record(&call)).await?;
+        let record = self.state.store.read(move |tx| tx.record(&call)).await?;
         let findings = match record.map(|record| record.event.details) {
             Some(Details::Call(call)) => call.findings,
             _ => Vec::new(),

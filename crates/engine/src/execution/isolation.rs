@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use leastwise_core::record::{Exit, Launch};
-use leastwise_store::{Mode, Status, ids};
+use leastwise_store::{Status, ids};
 
 use super::Execution;
 use super::session::SandboxSession;
@@ -93,7 +93,7 @@ impl Execution {
             limits_by: self.sandboxes.launcher()?.limits_by().into(),
         };
         let event = principal.event(&ids::fresh("launch"), details);
-        self.state.store.run(Mode::Sync, |tx| tx.append(event)).await?;
+        self.state.store.record(event).await?;
         let (mut sandbox, proxy) = session.launch(prepared.spec, Secrecy::Open).await?;
         let socket =
             sandbox.listeners.pop().ok_or_else(|| unavailable("the sandbox has no socket"))?;
@@ -108,7 +108,7 @@ impl Execution {
     async fn close(&self, principal: &Principal, details: Exit) {
         self.launch_mounts.lock().remove(&principal.id);
         let event = principal.event(&ids::fresh("exit"), details);
-        drop(self.state.store.run(Mode::Write, |tx| tx.append(event)));
+        self.state.store.leave_record(event);
         if ids::now() >= principal.expires {
             return;
         }

@@ -9,7 +9,7 @@ use leastwise_core::policy::sandbox::Sandbox;
 use leastwise_core::refusal::Refusal;
 use leastwise_core::trust::Secrecy;
 use leastwise_sandbox::{Launcher, Mount, Spec, Workspace};
-use leastwise_store::{Mode, ids};
+use leastwise_store::ids;
 use tokio::sync::{Mutex, Semaphore, oneshot};
 
 use super::Execution;
@@ -132,11 +132,7 @@ impl Execution {
             cause: Some(event.id.clone()),
             ..principal.event(&trace::result_id(&event.id), CallResult::default())
         };
-        self.state
-            .store
-            .run(Mode::Sync, |tx| tx.append(event))
-            .await
-            .map_err(|refusal| refusal.reason)?;
+        self.state.store.record(event).await.map_err(|refusal| refusal.reason)?;
         if let Some(given) = credential.secret.of_run() {
             let secret = RouteSecret::OfRun(principal.secrets.clone(), given.clone());
             return Ok((Route::new(name, credential, secret)?, oneshot::channel().0));
@@ -152,7 +148,7 @@ impl Execution {
                 let revoked = occasion.revoke(&words, &secret).await;
                 ending.details.outcome =
                     if revoked.is_ok() { Outcome::Revoked } else { Outcome::Error };
-                drop(store.run(Mode::Write, |tx| tx.append(ending)));
+                store.leave_record(ending);
                 match revoked {
                     Ok(()) => redactor.forget(&secret),
                     Err(cause) => {

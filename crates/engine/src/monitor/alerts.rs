@@ -6,7 +6,7 @@ use leastwise_core::record::{Acknowledge, Details, Event, Record, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{quote, shorten};
 use leastwise_store as store;
-use leastwise_store::{Mode, Tx, ids};
+use leastwise_store::{Mode, Scope, Tx, ids};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -151,7 +151,7 @@ pub async fn list(
     State { store, .. }: &State,
     Filter { run, all, before }: Filter,
 ) -> Result<Vec<Alert>, Refusal> {
-    store.run(Mode::Read, move |tx| read(tx, run.as_deref(), all, before.as_deref(), PAGE)).await
+    store.read(move |tx| read(tx, run.as_deref(), all, before.as_deref(), PAGE)).await
 }
 
 pub(crate) fn read(
@@ -172,7 +172,9 @@ pub async fn acknowledge(
     by: &str,
 ) -> Result<Alert, Refusal> {
     let unknown = Refusal::new(Code::NotFound, format!("there is no alert {}", quote(id)));
-    let (id, by) = (id.to_owned(), by.to_owned());
+    let (wanted, id, by) = (id.to_owned(), id.to_owned(), by.to_owned());
+    let found = store.read(move |tx| tx.alert(&wanted)).await?;
+    let run = found.as_deref().and_then(parse).ok_or_else(|| unknown.clone())?.run;
     let work = move |tx: &mut Tx| {
         let Some(mut alert) = tx.alert(&id)?.as_deref().and_then(parse) else { return Ok(None) };
         if !std::mem::replace(&mut alert.acknowledged, true) {
@@ -191,5 +193,5 @@ pub async fn acknowledge(
         }
         Ok(Some(alert))
     };
-    store.run(Mode::Sync, work).await?.ok_or(unknown)
+    store.write(Scope::of(run.as_deref()), Mode::Sync, work).await?.ok_or(unknown)
 }

@@ -58,10 +58,10 @@ impl Monitor {
 }
 
 impl Observer for Monitor {
-    fn before_commit(&mut self, tx: &mut Tx, records: &[Record]) -> Result<()> {
-        let mut tallies = Tallies::default();
+    fn before_commit(&self, tx: &mut Tx, records: &[Record]) -> Result<()> {
         for record in records {
             let event = &record.event;
+            let mut tallies = Tallies::of(event.run.as_deref().unwrap_or_default());
             let novelties = self.baseline.observe(
                 tx,
                 &mut tallies,
@@ -85,12 +85,13 @@ impl Observer for Monitor {
                     tx.question(&event.id)?.and_then(|text| serde_json::from_str(&text).ok());
                 webhook::enqueue(tx, "approval", &event.id, question.unwrap_or_default())?;
             }
+            tallies.save(tx);
         }
-        tallies.save(tx)
+        Ok(())
     }
 
-    fn rolled_back(&mut self) {
-        self.baseline = Baseline::default();
+    fn rolled_back(&self) {
+        self.baseline.forget();
     }
 }
 

@@ -9,8 +9,8 @@ use std::collections::hash_map::Entry;
 use leastwise_core::messages::envelope::MessageKind;
 use leastwise_core::record::{Details, Event, Verdict};
 use leastwise_store::{Result, Tx};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::Sign;
 use super::alerts::Kind;
@@ -35,16 +35,19 @@ struct Tally {
     spawns: i64,
 }
 
-/// Those that one batch has touched, each with whether it has changed.
-#[derive(Default)]
-pub(super) struct Tallies(HashMap<String, (Tally, bool)>);
+/// Those of one run that a record has touched, each with whether it has changed.
+pub(super) struct Tallies<'a>(HashMap<String, (Tally, bool)>, &'a str);
 
-impl Tallies {
+impl<'a> Tallies<'a> {
+    pub fn of(run: &'a str) -> Self {
+        Self(HashMap::new(), run)
+    }
+
     fn get(&mut self, tx: &Tx, agent: &str) -> Result<Option<&mut (Tally, bool)>> {
         Ok(match self.0.entry(agent.into()) {
             Entry::Occupied(known) => Some(known.into_mut()),
             Entry::Vacant(place) => {
-                parse(tx.tally(agent)?).map(|tally| place.insert((tally, false)))
+                parse(tx.tally(self.1, agent)?).map(|tally| place.insert((tally, false)))
             }
         })
     }
@@ -60,17 +63,17 @@ impl Tallies {
         Ok(chain.split_off(chain.len().saturating_sub(CHAIN)))
     }
 
-    pub fn save(self, tx: &Tx) -> Result<()> {
-        self.0
-            .iter()
-            .filter(|(_, (_, changed))| *changed)
-            .try_for_each(|(agent, (tally, _))| tally.save(tx, agent))
+    pub fn save(self, tx: &Tx) {
+        let changed = self.0.iter().filter(|(_, (_, changed))| *changed);
+        changed.for_each(|(agent, (tally, _))| tally.save(tx, agent));
     }
 }
 
 impl Tally {
-    fn save(&self, tx: &Tx, agent: &str) -> Result<()> {
-        tx.put_tally(agent, &self.run, &self.role, &json!(self).to_string())
+    fn save(&self, tx: &Tx, agent: &str) {
+        if let Ok(body) = serde_json::to_string(self) {
+            tx.put_tally(agent, &self.run, &self.role, &body);
+        }
     }
 }
 
@@ -80,11 +83,15 @@ fn parse(body: Option<String>) -> Option<Tally> {
 
 /// Peaks that were read before. A peak only grows, so these settle all that is usual.
 #[derive(Default)]
-pub(super) struct Baseline(HashMap<(String, String), i64>);
+pub(super) struct Baseline(Mutex<HashMap<(String, String), i64>>);
 
 impl Baseline {
+    pub fn forget(&self) {
+        self.0.lock().clear();
+    }
+
     pub fn observe(
-        &mut self,
+        &self,
         tx: &Tx,
         tallies: &mut Tallies,
         event: &Event,
@@ -160,7 +167,7 @@ impl Baseline {
     }
 
     fn judge(
-        &mut self,
+        &self,
         tx: &Tx,
         tally: &Tally,
         feature: String,
@@ -170,15 +177,16 @@ impl Baseline {
         let is_usual =
             |peak: &i64| amount <= if tally.learning { *peak } else { peak * SHARP.0 + SHARP.1 };
         let key = (tally.role.clone(), feature);
-        if self.0.get(&key).is_some_and(is_usual) {
+        if self.0.lock().get(&key).is_some_and(is_usual) {
             return Ok(None);
         }
         let ((role, feature), peak) = (&key, tx.peak(&key.0, &key.1)?);
         if let Some(peak) = peak.filter(is_usual) {
-            self.0.insert(key, peak);
+            self.0.lock().insert(key, peak);
             return Ok(None);
         }
         if tally.learning {
+            tx.hold_roles()?;
             if peak.is_none() && tx.peak(role, QUIET_RUNS)? < Some(learn) {
                 tx.put_peak(role, QUIET_RUNS, 0)?;
             }
@@ -209,7 +217,9 @@ fn enrol(tx: &Tx, tallies: &mut Tallies, spawn: &Event, learn: i64) -> Result<Ve
     let role = spawn.details.role().unwrap_or_default();
     let learning = match parse(tx.tally_of_role(run, role)?) {
         Some(sibling) => sibling.learning,
+        None if tx.peak(role, QUIET_RUNS)?.unwrap_or(0) >= learn => false,
         None => {
+            tx.hold_roles()?;
             let quiet = tx.peak(role, QUIET_RUNS)?.unwrap_or(0);
             (quiet < learn).then(|| tx.put_peak(role, QUIET_RUNS, quiet + 1)).transpose()?.is_some()
         }
@@ -224,11 +234,13 @@ fn enrol(tx: &Tx, tallies: &mut Tallies, spawn: &Event, learn: i64) -> Result<Ve
         messages: 0,
         spawns: 0,
     };
-    tally.save(tx, &spawn.id).map(|()| tally.chain)
+    tally.save(tx, &spawn.id);
+    Ok(tally.chain)
 }
 
 /// Peaks are rounded up, so that a count that is still growing is seldom written.
 pub(super) fn teach(tx: &Tx, role: &str, feature: &str, amount: i64) -> Result<()> {
     let peak = amount.unsigned_abs().next_power_of_two() as i64;
+    tx.hold_roles()?;
     tx.put_peak(role, feature, peak.max(tx.peak(role, feature)?.unwrap_or(0)))
 }

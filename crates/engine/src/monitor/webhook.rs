@@ -11,7 +11,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use leastwise_core::policy::{Policy, Webhook};
 use leastwise_core::refusal::Refusal;
 use leastwise_store as store;
-use leastwise_store::{Mode, Store, Tx, WebhookDelivery, ids};
+use leastwise_store::{Mode, Notice, Scope, Store, Tx, WebhookDelivery, ids};
 use serde_json::{Value, json};
 use sha2::Sha256;
 
@@ -22,7 +22,8 @@ use crate::base::secrets::Occasion;
 use crate::base::state::State;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-const POLL: Duration = Duration::from_millis(250);
+/// Another process may have died with a delivery in hand.
+const LOOK_ANYWAY: Duration = Duration::from_secs(30);
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// With waits that double from a second up to an hour, this is about a day.
 const MAX_TRIES: u32 = 35;
@@ -39,7 +40,8 @@ pub(super) fn enqueue(tx: &Tx, kind: &str, id: &str, data: Value) -> store::Resu
 /// Delivers until the guard is dropped, if the policy has a webhook.
 pub async fn start(policy: &Policy, state: &State) -> Result<Option<DropGuard>, Error> {
     let Some(hook) = &policy.alerts.webhook else { return Ok(None) };
-    let webhook_worker = Courier::new(hook, &policy.base, &state.store, &state.redactor).await;
+    let webhook_worker =
+        WebhookWorker::new(hook, &policy.base, &state.store, &state.redactor).await;
     let webhook_worker = webhook_worker
         .map_err(|cause| Error::setup(format!("the webhook can't be used: {cause}")))?;
     let running = CancellationToken::new();
@@ -47,14 +49,14 @@ pub async fn start(policy: &Policy, state: &State) -> Result<Option<DropGuard>, 
     Ok(Some(running.drop_guard()))
 }
 
-struct Courier {
+struct WebhookWorker {
     client: reqwest::Client,
     url: url::Url,
     key: Hmac<Sha256>,
     store: Store,
 }
 
-impl Courier {
+impl WebhookWorker {
     async fn new(
         hook: &Webhook,
         folder: &str,
@@ -80,21 +82,28 @@ impl Courier {
     }
 
     async fn run(self) {
+        let mut notices = self.store.notices();
         loop {
-            match self.claim().await {
-                Ok(deliveries) if !deliveries.is_empty() => drop(
-                    join_all(deliveries.into_iter().map(|delivery| self.deliver(delivery))).await,
-                ),
-                _ => tokio::time::sleep(POLL).await,
-            }
+            let pause = self.deliver_due().await.unwrap_or(Duration::from_secs(1));
+            let news =
+                async { while !matches!(notices.next().await, Notice::Outbox | Notice::Missed) {} };
+            drop(tokio::time::timeout(pause, news).await);
         }
+    }
+
+    /// Returns how long it is until the next is due.
+    async fn deliver_due(&self) -> Result<Duration, Refusal> {
+        while let Some(due) = self.store.read(|tx| tx.next_delivery()).await? {
+            if let Ok(left @ 1..) = u64::try_from(due - ids::now()) {
+                return Ok(Duration::from_millis(left).min(LOOK_ANYWAY));
+            }
+            join_all(self.claim().await?.into_iter().map(|it| self.deliver(it))).await;
+        }
+        Ok(LOOK_ANYWAY)
     }
 
     /// Puts them off for as long as a try can take, so that no other process sends them meanwhile.
     async fn claim(&self) -> Result<Vec<WebhookDelivery>, Refusal> {
-        if self.store.run(Mode::Read, |tx| tx.deliveries_due(ids::now())).await?.is_empty() {
-            return Ok(Vec::new());
-        }
         let work = |tx: &mut Tx| {
             let (deliveries, later) =
                 (tx.deliveries_due(ids::now())?, ids::now() + TIMEOUT.as_millis() as i64 + 1000);
@@ -103,7 +112,7 @@ impl Courier {
                 .try_for_each(|delivery| tx.postpone(&delivery.id, delivery.tries, later))
                 .map(|()| deliveries)
         };
-        self.store.run(Mode::Write, work).await
+        self.store.write(Scope::common(), Mode::Write, work).await
     }
 
     async fn deliver(
@@ -136,7 +145,7 @@ impl Courier {
         }
         let due = ids::now() + 1000 * (1_i64 << tries.min(12)).min(3600);
         self.store
-            .run(Mode::Write, move |tx| {
+            .write(Scope::common(), Mode::Write, move |tx| {
                 if again { tx.postpone(&id, tries + 1, due) } else { tx.dequeue(&id) }
             })
             .await

@@ -8,7 +8,6 @@ use leastwise_core::constraint::{address, host, web};
 use leastwise_core::policy::sandbox::{FETCH, MOUNT, UNCONFINED, WIDEN};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_review::command::{self, Fetch};
-use leastwise_store::Mode;
 use serde_json::json;
 
 use super::CommandRequest;
@@ -110,7 +109,7 @@ impl Engine {
     /// A loopback address means the sandbox's own, unless the user named it and the host serves it.
     async fn is_users_server(&self, principal: &Principal, name: &str, port: u16) -> bool {
         let (run, site) = (principal.run.clone(), format!("//{name}:{port}"));
-        let turns = self.state.store.run(Mode::Read, move |tx| tx.trusted_turns(&run)).await;
+        let turns = self.state.store.read(move |tx| tx.trusted_turns(&run)).await;
         let is_taken = |host: &str| {
             TcpListener::bind((host, port))
                 .is_err_and(|it| it.kind() == std::io::ErrorKind::AddrInUse)

@@ -8,7 +8,7 @@ use leastwise_core::json::digest;
 use leastwise_core::policy::sandbox::CONNECT;
 use leastwise_core::record::{Details, Record, Verdict};
 use leastwise_core::refusal::Refusal;
-use leastwise_store::{ApprovalStatus, Mode, RecordedPermit, Tx};
+use leastwise_store::{ApprovalStatus, RecordedPermit, Tx};
 
 use crate::Engine;
 use crate::agents::{Principal, RefusedHost};
@@ -42,7 +42,7 @@ impl Engine {
             }
             Ok(found)
         };
-        let found = self.state.store.run(Mode::Read, find).await?;
+        let found = self.state.store.read(find).await?;
         let mut kept = principal.refused_hosts.lock();
         for host in found {
             if !kept.iter().any(|it| it.command == host.command && it.question == host.question) {
@@ -66,7 +66,7 @@ impl Engine {
         let mut due = Vec::new();
         for host in hosts {
             let id = host.question.clone();
-            let row = self.state.store.run(Mode::Read, move |tx| tx.approval(&id)).await?;
+            let row = self.state.store.read(move |tx| tx.approval(&id)).await?;
             match row.map(|row| row.status) {
                 // First, so that no yes is spent on a command that another question then stops.
                 Some(ApprovalStatus::Pending) if !host.was_put => due.insert(0, host),

@@ -7,7 +7,7 @@ use std::time::Instant;
 use leastwise_core::record::Outcome;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::sources;
-use leastwise_store::{Mode, RecordedPermit, Tx};
+use leastwise_store::{Mode, RecordedPermit, Scope, Tx};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::logins::{self, Login};
@@ -177,7 +177,8 @@ impl Engine {
         receipt: Receipt,
     ) -> Result<(), Refusal> {
         let (principal, call) = (principal.clone(), permit.id().to_owned());
+        let scope = Scope::run(&principal.run).brief();
         let work = move |tx: &mut Tx| receipt.write(tx, &principal, &call);
-        self.state.store.run(Mode::Write, work).await
+        self.state.store.write(scope, Mode::Write, work).await
     }
 }

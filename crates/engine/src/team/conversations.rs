@@ -5,7 +5,7 @@ use std::sync::Arc;
 use leastwise_core::authority::isolation::Custody;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
-use leastwise_store::{Mode, Tx};
+use leastwise_store::Tx;
 use serde::Deserialize;
 
 use super::{NewAgent, NewRun, Spawned, Spawner};
@@ -74,7 +74,7 @@ impl Spawner {
         })?;
         let (agent, run) = (first.agent(), first.run.clone());
         let find = move |tx: &mut Tx| tx.run_expiry_and_user(&run);
-        let user = self.state.store.run(Mode::Read, find).await?.and_then(|(_, user)| user);
+        let user = self.state.store.read(find).await?.and_then(|(_, user)| user);
         let differences = [
             (new.user.is_some() && new.user != user, "another user"),
             (new.role != agent.role, "another role"),
@@ -119,7 +119,7 @@ impl Spawner {
 
     pub(super) async fn named(&self, name: &str) -> Result<Option<Arc<Principal>>, Refusal> {
         let name = name.to_owned();
-        match self.state.store.run(Mode::Read, move |tx| tx.agent_by_name(&name)).await? {
+        match self.state.store.read(move |tx| tx.agent_by_name(&name)).await? {
             Some(row) => self.agents.principal(&row.id).await.map(Some),
             None => Ok(None),
         }

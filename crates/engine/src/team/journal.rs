@@ -3,7 +3,7 @@
 
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
-use leastwise_store::{Mode, Tx};
+use leastwise_store::{Mode, Scope, Tx};
 use serde::Serialize;
 
 use super::Spawner;
@@ -35,8 +35,7 @@ impl Spawner {
         if new.iter().any(|entry| entry.contains('\0')) {
             return Err(Refusal::malformed("an entry holds no NUL"));
         }
-        // A text whose entry a crash lost would no longer carry its writer.
-        let (run, mode) = (run.to_owned(), if new.is_empty() { Mode::Read } else { Mode::Sync });
+        let (scope, adds, run) = (Scope::run(run), !new.is_empty(), run.to_owned());
         let work = move |tx: &mut Tx| {
             if tx.run_expiry_and_user(&run)?.is_none() {
                 let reason = format!("there is no run {}, or it has expired", quote(&run));
@@ -55,6 +54,10 @@ impl Spawner {
                 length,
             }))
         };
-        self.state.store.run(mode, work).await?
+        match adds {
+            // A text whose entry a crash lost would no longer carry its writer.
+            true => self.state.store.write(scope, Mode::Sync, work).await?,
+            false => self.state.store.read(work).await?,
+        }
     }
 }

@@ -7,7 +7,7 @@ use leastwise_core::messages::memory::MemoryEntry;
 use leastwise_core::record::{self, Event, Outcome, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::writers::Writers;
-use leastwise_store::{Mode, RecordedPermit, Tx};
+use leastwise_store::{Mode, RecordedPermit, Scope, Tx};
 use serde_json::{Value, json};
 
 use super::Messages;
@@ -48,7 +48,8 @@ impl Messages {
         if let Err(refusal) = &done {
             let (receipt, principal, id) =
                 (Receipt::of(refusal.code.into()), principal.clone(), awaited.id.clone());
-            drop(self.state.store.run(Mode::Write, move |tx| receipt.write(tx, &principal, &id)));
+            let scope = Scope::run(&principal.run);
+            self.state.store.leave(scope, move |tx| receipt.write(tx, &principal, &id));
         }
         done
     }
@@ -82,7 +83,7 @@ impl Messages {
                     .map(|()| Ok(json!({ "stored": true })))
             })
         };
-        self.state.store.run(Mode::Sync, work).await?
+        self.state.store.write(Scope::run(&principal.run), Mode::Sync, work).await?
     }
 
     async fn read(
@@ -93,7 +94,7 @@ impl Messages {
         key: &str,
     ) -> Result<Attempt<Value>, Refusal> {
         let (run, wanted, call) = (principal.run.clone(), key.to_owned(), awaited.id.clone());
-        let entry = self.state.store.run(Mode::Read, move |tx| tx.recall(&run, &wanted)).await?;
+        let entry = self.state.store.read(move |tx| tx.recall(&run, &wanted)).await?;
         let (keys, me, mut receipt) =
             (self.state.keys.current()?, principal.clone(), Receipt::of(Outcome::Ok));
         let Some(entry) = entry
@@ -104,7 +105,7 @@ impl Messages {
             let work = move |tx: &mut Tx| {
                 receipt.write(tx, &me, &call).map(|()| Some(json!({ "found": false })))
             };
-            return self.state.store.run(Mode::Write, work).await;
+            return self.state.store.write(Scope::run(&principal.run), Mode::Write, work).await;
         };
         let writer = self.agents.principal(&entry.writer).await?;
         let from = writer.agent();
@@ -145,7 +146,7 @@ impl Messages {
                 receipt.write(tx, &me, &call).map(|()| Ok(result))
             })
         };
-        let result = self.state.store.run(Mode::Sync, work).await??;
+        let result = self.state.store.write(Scope::run(&principal.run), Mode::Sync, work).await??;
         self.agents.refresh(principal).await?;
         if result.is_some() {
             self.content.take_reports(principal, &informers, Carrier::Memory).await?;

@@ -9,7 +9,7 @@ use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{quote, suggest};
 use leastwise_core::trust::sources::Fact;
 use leastwise_core::trust::vouch;
-use leastwise_store::{self as store, Mode, Status, Tx, ids};
+use leastwise_store::{self as store, Mode, Scope, Status, Tx, ids};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -40,6 +40,7 @@ impl Spawner {
         let (id, run) = (ids::fresh("vouch"), run.to_owned());
         let event = store::event(&id, Vouch { values: json!(values) });
         let event = Event { run: Some(run.clone()), cause: Some(run.clone()), ..event };
+        let scope = Scope::run(&run);
         let work = move |tx: &mut Tx| {
             let refusal = match tx.first_agents(&run)?.pop() {
                 None => Refusal::new(Code::NotFound, format!("there is no run {}", quote(&run))),
@@ -53,7 +54,7 @@ impl Spawner {
             };
             Ok(Err(refusal))
         };
-        self.state.store.run(Mode::Sync, work).await?.map(|()| id)
+        self.state.store.write(scope, Mode::Sync, work).await?.map(|()| id)
     }
 }
 

@@ -16,7 +16,7 @@ use leastwise_core::route::Via;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::handle::{self, Held};
 use leastwise_store as store;
-use leastwise_store::{Mode, Tx, ids};
+use leastwise_store::{Mode, Scope, Tx, ids};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -82,7 +82,8 @@ impl Messages {
             .filter(|_| received.as_ref().is_err_and(|refusal| !passing(refusal)))
         {
             let me = principal.id.clone();
-            drop(self.state.store.run(Mode::Write, move |tx| tx.discard(&me, &id)));
+            let discard = move |tx: &mut Tx| tx.discard(&me, &id);
+            drop(self.state.store.write(Scope::run(&principal.run), Mode::Write, discard).await);
         }
         let denial = |refusal| {
             record::Receive {
@@ -125,12 +126,7 @@ impl Messages {
         self.agents.check_alive(principal).await?;
         let unopened = Unopened::parse(envelope)?;
         let (key, named) = (unopened.key_id().to_owned(), unopened.issuer().unwrap_or_default());
-        let signer = match self
-            .state
-            .store
-            .run(Mode::Read, move |tx| tx.agent_by_key(&key, &named))
-            .await?
-        {
+        let signer = match self.state.store.read(move |tx| tx.agent_by_key(&key, &named)).await? {
             Some(row) => Some(self.agents.principal(&row.id).await?),
             None => None,
         };
@@ -140,7 +136,7 @@ impl Messages {
         // It could sign anything, false marks and all. Only what the runtime drew up counts.
         if sender.agent().own_key {
             let id = signed.id().to_owned();
-            let record = self.state.store.run(Mode::Read, move |tx| tx.record(&id)).await?;
+            let record = self.state.store.read(move |tx| tx.record(&id)).await?;
             let sent = record.and_then(|record| match record.event.details {
                 Details::Message(sent) => sent.envelope_sha256,
                 _ => None,
@@ -155,8 +151,7 @@ impl Messages {
         }
         *known = Known { from: Some(sender.id.clone()), message: Some(signed.id().into()) };
         let (keys, agent) = (self.state.keys.current()?, sender.agent());
-        let standing =
-            self.state.store.run(Mode::Read, move |tx| standing(tx, &agent, &keys.roots)).await?;
+        let standing = self.state.store.read(move |tx| standing(tx, &agent, &keys.roots)).await?;
         let admitted = signed.admit(
             self.policies.current(),
             (&sender.agent(), standing),
@@ -249,7 +244,8 @@ impl Messages {
                 tx.append(event).map(|()| Ok(received))
             })
         };
-        let received = self.state.store.run(Mode::Sync, work).await??;
+        let received =
+            self.state.store.write(Scope::run(&principal.run), Mode::Sync, work).await??;
         self.agents.refresh(principal).await?;
         Ok(received)
     }

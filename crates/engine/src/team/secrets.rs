@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use leastwise_core::refusal::Refusal;
-use leastwise_store::{Mode, Tx};
+use leastwise_store::{Mode, Scope, Tx};
 
 use super::Spawner;
 use crate::agents::Principal;
@@ -21,10 +21,11 @@ impl Spawner {
             return Ok(());
         }
         let (first, keys) = (first.clone(), self.state.keys.current()?);
+        let scope = Scope::run(&first.run);
         let work = move |tx: &mut Tx| match first.standing(tx, &keys.roots)? {
             Ok(_) => first.secrets.replace(tx, given),
             Err(refusal) => Ok(Err(refusal)),
         };
-        self.state.store.run(Mode::Sync, work).await?
+        self.state.store.write(scope, Mode::Sync, work).await?
     }
 }

@@ -18,7 +18,8 @@ use leastwise_core::signing::jws::Signatory;
 use leastwise_core::text::shorten;
 use leastwise_core::trust::Marks;
 use leastwise_store as store;
-use leastwise_store::{Letter, Mode, Status, Tx, ids};
+use leastwise_store::{Letter, Mode, Scope, Status, Tx, ids};
+use tokio::time::timeout_at;
 
 use super::Messages;
 use super::draft;
@@ -28,8 +29,6 @@ use crate::agents::{Attempt, Ender, Principal, Use, end_in};
 
 /// What one sender may have waiting for one recipient, so that it can't crowd out another.
 const MAX_BACKLOG: (i64, i64) = (1000, 64 << 20);
-/// How soon a long poll notices a message that another process took in.
-const POLL: Duration = Duration::from_millis(200);
 const MAX_WAIT: Duration = Duration::from_secs(300);
 const MAX_LISTED: u32 = 100;
 
@@ -263,11 +262,12 @@ impl Messages {
                 Ok(Ok((letter, ended)))
             })
         };
-        let Some((letter, ended)) = self.state.store.run(Mode::Sync, work).await?? else {
+        let Some((letter, ended)) =
+            self.state.store.write(Scope::run(&principal.run), Mode::Sync, work).await??
+        else {
             return Ok(None);
         };
         self.agents.note_ended(&ended, Status::Ended);
-        to.mail.notify_waiters();
         Ok(Some(letter))
     }
 
@@ -281,7 +281,7 @@ impl Messages {
         let find = move |tx: &mut Tx| {
             named.map_or_else(|| tx.unanswered(&me), |id| Ok(Vec::from_iter(tx.request(&id)?)))
         };
-        let candidates = self.state.store.run(Mode::Read, find).await?;
+        let candidates = self.state.store.read(find).await?;
         let given = [&new.reply_to, &new.to, &new.task].map(Option::as_deref);
         reply::answered(&candidates, &principal.id, given).cloned()
     }
@@ -308,18 +308,15 @@ impl Messages {
             tokio::time::Instant::now() + wait.min(MAX_WAIT),
         );
         loop {
-            let (arrival, me) = (principal.mail.notified(), principal.id.clone());
+            let (arrival, me) = (principal.news(), principal.id.clone());
             self.agents.check_alive(principal).await?;
-            let letters = self
-                .state
-                .store
-                .run(Mode::Read, move |tx| tx.inbox(&me, ids::now(), limit))
-                .await?;
+            let letters = self.state.store.read(move |tx| tx.inbox(&me, ids::now(), limit)).await?;
             let now = tokio::time::Instant::now();
             if !letters.is_empty() || now >= deadline || self.draining.is_cancelled() {
                 return Ok(letters);
             }
-            drop(tokio::time::timeout_at(deadline.min(now + POLL), arrival).await);
+            drop(self.draining.run_until_cancelled(timeout_at(deadline, arrival)).await);
+            principal.ending().map_or(Ok(()), Err)?;
         }
     }
 }

@@ -17,7 +17,7 @@ use leastwise_core::signing::jws::{Key, PublicKey};
 use leastwise_core::text::{quote, shorten};
 use leastwise_core::trust::inheritance;
 use leastwise_store as store;
-use leastwise_store::{AgentRow, Letter, Mode, Status, Tx, ids};
+use leastwise_store::{AgentRow, Letter, Mode, Scope, Status, Tx, ids};
 use serde_json::json;
 
 use super::Spawner;
@@ -122,6 +122,7 @@ impl Spawner {
         let given =
             new.secrets.as_ref().map(|it| it.checked(self.policies.current())).transpose()?;
         let secrets = self.state.secrets_of(&issued_agent.agent);
+        let scope = Scope::run(&run).and_name(name.as_deref());
         let work = move |tx: &mut Tx| {
             if let Err(refusal) = check_free(tx, name.as_deref())? {
                 return Ok(Err(refusal));
@@ -135,7 +136,7 @@ impl Spawner {
             record_turn(tx, &secrets.redactor, opening, trusted)?;
             issued_agent.commit(tx, name.as_deref()).map(Ok)
         };
-        self.state.store.run(Mode::Sync, work).await??;
+        self.state.store.write(scope, Mode::Sync, work).await??;
         let principal = self.agents.principal(&id).await?;
         principal.note_asked(&json!(new.request));
         Ok(Spawned { principal, credential, request: None })
@@ -144,7 +145,10 @@ impl Spawner {
     /// Notes that a run's agent is a client's conversation, of which the runtime sees only a part.
     pub async fn join_midway(&self, principal: &Principal) -> Result<(), Refusal> {
         let run = principal.run.clone();
-        self.state.store.run(Mode::Sync, move |tx| tx.note_midway(&run)).await
+        self.state
+            .store
+            .write(Scope::run(&principal.run), Mode::Sync, move |tx| tx.note_midway(&run))
+            .await
     }
 
     /// The agent that has this name, which must be the one that `new` describes.
@@ -309,6 +313,7 @@ impl Spawner {
         );
         let (policy, name) = (self.policies.current().clone(), new.name.clone());
         issued_agent.event.details.name.clone_from(&name);
+        let scope = Scope::run(&parent.run).and_name(name.as_deref());
         let work = move |tx: &mut Tx| {
             parent.clone().act(tx, &keys.roots, &above, |tx, row| {
                 if let Err(refusal) = check_free(tx, name.as_deref())? {
@@ -333,7 +338,9 @@ impl Spawner {
                 sealed.map(|sealed| sealed.post_first(tx)).transpose().map(Ok)
             })
         };
-        let Some(request) = self.state.store.run(Mode::Sync, work).await?? else { return Ok(None) };
+        let Some(request) = self.state.store.write(scope, Mode::Sync, work).await?? else {
+            return Ok(None);
+        };
         let principal = self.agents.principal(&id).await?;
         principal.note_asked(&asked);
         Ok(Some(Spawned { principal, credential, request }))
@@ -445,7 +452,7 @@ impl Spawner {
         let above = self
             .state
             .store
-            .run(Mode::Read, move |tx| parent.map_or(Ok(Vec::new()), |parent| tx.chain(&parent)));
+            .read(move |tx| parent.map_or(Ok(Vec::new()), |parent| tx.chain(&parent)));
         let mut chain = above.await?;
         chain.push(issued.link.clone());
         self.agents.build(&token::verify(chain, roots)?, issued.named.clone()).await

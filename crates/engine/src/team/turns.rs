@@ -5,7 +5,7 @@ use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::inheritance;
-use leastwise_store::{self as store, Mode, Status, Tx, ids};
+use leastwise_store::{self as store, Mode, Scope, Status, Tx, ids};
 use serde_json::json;
 
 use super::Spawner;
@@ -19,7 +19,7 @@ impl Spawner {
         check_turn(&request)?;
         let wanted = run.to_owned();
         let find = move |tx: &mut Tx| Ok((tx.first_agents(&wanted)?.pop(), tx.record(&wanted)?));
-        let (first, opening) = self.state.store.run(Mode::Read, find).await?;
+        let (first, opening) = self.state.store.read(find).await?;
         let first = first.ok_or_else(|| {
             Refusal::new(Code::NotFound, format!("there is no run {}", quote(run)))
         })?;
@@ -46,7 +46,7 @@ impl Spawner {
             tx.expire_told_refusals(&first.run, ids::now())?;
             record_turn(tx, &redactor, event, trusted).map(Ok)
         };
-        self.state.store.run(Mode::Sync, work).await?.map(|()| id)
+        self.state.store.write(Scope::run(run), Mode::Sync, work).await?.map(|()| id)
     }
 }
 

@@ -4,7 +4,7 @@
 use leastwise_core::record::{Details, Record, Verdict};
 use leastwise_core::refusal::Code;
 use leastwise_core::refusal::Refusal;
-use leastwise_store::{Mode, Observer, ids};
+use leastwise_store::{Observer, ids};
 use prometheus::{
     Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
 };
@@ -70,7 +70,7 @@ impl Metrics {
 
     /// While the store is away, the gauges stay as they were, and the failures say why.
     pub async fn text(&self, State { store, .. }: &State) -> Result<String, Refusal> {
-        let counts = store.run(Mode::Read, |tx| tx.census(ids::now())).await;
+        let counts = store.read(|tx| tx.census(ids::now())).await;
         self.census
             .iter()
             .zip(counts.into_iter().flatten())
@@ -80,7 +80,7 @@ impl Metrics {
 }
 
 impl Observer for Metrics {
-    fn committed(&mut self, records: &[Record]) {
+    fn committed(&self, records: &[Record]) {
         for Record { event, .. } in records {
             let code = match &event.details {
                 Details::Result(result) => result.outcome.name(),
@@ -103,7 +103,7 @@ impl Observer for Metrics {
         }
     }
 
-    fn rolled_back(&mut self) {
+    fn rolled_back(&self) {
         self.failures.inc();
     }
 }

@@ -46,7 +46,7 @@ impl Queue {
 }
 
 impl Observer for Queue {
-    fn committed(&mut self, records: &[Record]) {
+    fn committed(&self, records: &[Record]) {
         records
             .iter()
             .for_each(|record| drop(self.0.try_send(Item::Record(record.clone().into()))));

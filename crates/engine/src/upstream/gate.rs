@@ -10,7 +10,7 @@ use leastwise_core::policy::sandbox::{EGRESS, Sandbox};
 use leastwise_core::record::{self, CallResult, Event, Verdict};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
-use leastwise_store::{self as store, Mode, Store, ids};
+use leastwise_store::{self as store, Store, ids};
 use serde_json::Value;
 
 use crate::egress::{Gate, Opening, Route};
@@ -45,7 +45,7 @@ impl Gate for ServerGate {
             ..Default::default()
         };
         let event = store::event(&id, details);
-        self.store.run(Mode::Sync, |tx| tx.append(event)).await?;
+        self.store.record(event).await?;
         match refusal {
             Some(refusal) => Err(Refusal { record: Some(id), ..refusal }),
             None => Ok(Opening { id, permit: None, lost: std::future::pending().boxed().shared() }),

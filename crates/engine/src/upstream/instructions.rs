@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use leastwise_core::refusal::Refusal;
 use leastwise_core::text::shorten;
-use leastwise_store::{Mode, Pin, Tx};
+use leastwise_store::{Mode, Pin, Scope, Tx};
 use serde_json::{Value, json};
 
 use super::sameness::is_same;
@@ -34,7 +34,7 @@ impl Upstreams {
         }
         // The pin of such a server could hold what it told another run's user.
         let name = (!is_per_run).then(|| format!("{server}:{KEY}"))?;
-        let pin = self.store.run(Mode::Read, move |tx| tx.pin(&name)).await.ok()??;
+        let pin = self.store.read(move |tx| tx.pin(&name)).await.ok()??;
         let pinned = pin.offered.is_none().then_some(pin.pinned)?;
         let text = serde_json::from_str::<Value>(&pinned).ok()?.get(KEY)?.as_str()?.to_owned();
         Some(self.redactor.text(&text).into_owned())
@@ -59,7 +59,7 @@ impl Upstreams {
             let is_same = |stored: &str| is_same(stored, &offered, &redactor);
             Ok(tx.check_pin(&name, &offered.to_string(), is_same)?.then_some(text))
         };
-        self.store.run(Mode::Write, check).await
+        self.store.write(Scope::common(), Mode::Write, check).await
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::{printable, quote};
-use leastwise_store::{Mode, Pin};
+use leastwise_store::{Mode, Pin, Scope};
 use serde_json::Value;
 
 use super::lists::Items;
@@ -152,7 +152,7 @@ impl Upstreams {
             }
             Ok(catalog)
         };
-        self.store.run(Mode::Write, work).await
+        self.store.write(Scope::common(), Mode::Write, work).await
     }
 }
 

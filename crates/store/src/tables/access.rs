@@ -9,13 +9,14 @@ impl Tx<'_> {
     /// Says whether the name was free. A name is never used twice, so that a record means one
     /// holder.
     pub fn add_operator(&self, name: &str, credential: &str, jws: &str) -> Result<bool> {
-        let sql = "INSERT INTO operators VALUES (?, ?, ?, 0) ON CONFLICT DO NOTHING RETURNING name";
+        let sql =
+            "INSERT INTO operators VALUES ($1, $2, $3, 0) ON CONFLICT DO NOTHING RETURNING name";
         Ok(self.database.row(sql, [name, credential, jws], |_| Ok(()))?.is_some())
     }
 
     pub fn operator(&self, credential: &str) -> Result<Option<String>> {
         self.database.row(
-            "SELECT jws FROM operators WHERE credential = ? AND revoked = 0",
+            "SELECT jws FROM operators WHERE credential = $1 AND revoked = 0",
             [credential],
             |row| row.get(0),
         )
@@ -31,7 +32,7 @@ impl Tx<'_> {
     pub fn revoke_operator(&self, name: &str) -> Result<bool> {
         Ok(self
             .database
-            .row("UPDATE operators SET revoked = 1 WHERE name = ? RETURNING name", [name], |_| {
+            .row("UPDATE operators SET revoked = 1 WHERE name = $1 RETURNING name", [name], |_| {
                 Ok(())
             })?
             .is_some())
@@ -39,7 +40,7 @@ impl Tx<'_> {
 
     pub fn session(&self, agent: &str, id: &str) -> Result<Option<String>> {
         self.database.row(
-            "SELECT state FROM sessions WHERE agent = ? AND id = ?",
+            "SELECT state FROM sessions WHERE agent = $1 AND id = $2",
             [agent, id],
             |row| row.get(0),
         )
@@ -47,21 +48,21 @@ impl Tx<'_> {
 
     pub fn open_session(&self, agent: &str, id: &str, state: &str) -> Result<()> {
         let newest =
-            self.database.row("SELECT max(n) FROM sessions WHERE agent = ?", [agent], |row| {
+            self.database.row("SELECT max(n) FROM sessions WHERE agent = $1", [agent], |row| {
                 row.get::<Option<i64>>(0)
             })?;
         let n = newest.flatten().unwrap_or(0) + 1;
         self.database.execute(
-            "INSERT INTO sessions VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            "INSERT INTO sessions VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
             (agent, id, n, state),
         )?;
         self.database.execute(
-            "DELETE FROM sessions WHERE agent = ? AND n <= ?",
+            "DELETE FROM sessions WHERE agent = $1 AND n <= $2",
             (agent, n - i64::from(MAX_SESSIONS)),
         )
     }
 
     pub fn close_session(&self, agent: &str, id: &str) -> Result<()> {
-        self.database.execute("DELETE FROM sessions WHERE agent = ? AND id = ?", [agent, id])
+        self.database.execute("DELETE FROM sessions WHERE agent = $1 AND id = $2", [agent, id])
     }
 }

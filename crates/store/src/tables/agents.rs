@@ -8,8 +8,9 @@ use leastwise_core::policy::Outline;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::writers::Writer;
 
-use crate::backend::database::Row;
-use crate::{Result, Tx, fault};
+use crate::backend::Sql;
+use crate::backend::values::Row;
+use crate::{Notice, Result, Tx, fault};
 
 #[derive(Clone, Debug)]
 pub struct AgentRow {
@@ -70,7 +71,7 @@ impl Tx<'_> {
     ) -> Result<()> {
         let sql = "INSERT INTO agents (id, run, parent, name, credential, key, status, expires,
             tainted, private, layers, cause)
-            VALUES (?, ?, ?, ?, ?, ?, 'active', ?, ?, ?, 0, ?)";
+            VALUES ($1, $2, $3, $4, $5, $6, 'active', $7, $8, $9, 0, $10)";
         let AgentRow { id, run, parent, expires, marks, cause, .. } = row;
         self.database.execute(
             sql,
@@ -88,26 +89,30 @@ impl Tx<'_> {
             ),
         )?;
         if agent.is_observed() {
-            self.database.execute("UPDATE agents SET observed = 1 WHERE id = ?", [id])?;
+            self.database.execute("UPDATE agents SET observed = 1 WHERE id = $1", [id])?;
         }
-        self.database.execute("INSERT INTO links VALUES (?, ?)", (id, link))
+        self.database.execute("INSERT INTO links VALUES ($1, $2)", (id, link))
     }
 
     pub(crate) fn is_observed(&self, run: &str) -> Result<bool> {
-        let sql = "SELECT observed FROM agents WHERE run = ? LIMIT 1";
+        let sql = "SELECT observed FROM agents WHERE run = $1 LIMIT 1";
         Ok(self.database.row(sql, [run], |row| row.get(0))?.unwrap_or(false))
     }
 
     /// Keeps the outline of an agent's role, unless one is kept for its policy already.
     pub fn keep_outline(&self, agent: &Agent, outline: &Outline) -> Result<()> {
+        if self.outline(agent)?.is_some() {
+            return Ok(());
+        }
+        self.hold_roles()?;
         let body = serde_json::to_string(outline).map_err(fault)?;
-        let sql = "INSERT INTO outlines VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO outlines VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
         self.database.execute(sql, (&agent.born_under, &agent.role, body))
     }
 
     /// An agent's role, in the policy that it was spawned under.
     pub fn outline(&self, agent: &Agent) -> Result<Option<Outline>> {
-        let sql = "SELECT body FROM outlines WHERE policy = ? AND role = ?";
+        let sql = "SELECT body FROM outlines WHERE policy = $1 AND role = $2";
         self.database.row(sql, [&agent.born_under, &agent.role], |row| {
             serde_json::from_str(&row.get::<String>(0)?).map_err(fault)
         })
@@ -138,12 +143,12 @@ impl Tx<'_> {
     pub fn direct(&self, agent: &str, cause: &str, layers: &[String]) -> Result<()> {
         for (index, layer) in (0_u32..).zip(layers) {
             self.database.execute(
-                "INSERT INTO carried SELECT id, layers + ?, ? FROM agents WHERE id = ?",
+                "INSERT INTO carried SELECT id, layers + $1, $2 FROM agents WHERE id = $3",
                 (index, layer, agent),
             )?;
         }
         self.database.execute(
-            "UPDATE agents SET cause = ?, layers = layers + ? WHERE id = ?",
+            "UPDATE agents SET cause = $1, layers = layers + $2 WHERE id = $3",
             (cause, layers.len() as i64, agent),
         )
     }
@@ -151,7 +156,7 @@ impl Tx<'_> {
     /// An agent's later layers, from number `from` up to `to`.
     pub fn carried(&self, agent: &str, from: u32, to: u32) -> Result<Vec<String>> {
         self.database.rows(
-            "SELECT layer FROM carried WHERE agent = ? AND n >= ? AND n < ? ORDER BY n",
+            "SELECT layer FROM carried WHERE agent = $1 AND n >= $2 AND n < $3 ORDER BY n",
             (agent, from, to),
             |row| row.get(0),
         )
@@ -159,9 +164,10 @@ impl Tx<'_> {
 
     /// Agents that bring their own key can share one. Of those, it is the `named` one.
     pub fn agent_by_key(&self, key_id: &str, named: &str) -> Result<Option<AgentRow>> {
-        let row = self.database.row(select_agents!("id = ? AND key = ?"), [named, key_id], read)?;
+        let row =
+            self.database.row(select_agents!("id = $1 AND key = $2"), [named, key_id], read)?;
         row.map_or_else(
-            || self.database.row(select_agents!("key = ? LIMIT 1"), [key_id], read),
+            || self.database.row(select_agents!("key = $1 LIMIT 1"), [key_id], read),
             |row| Ok(Some(row)),
         )
     }
@@ -169,7 +175,7 @@ impl Tx<'_> {
     pub fn agents_of(&self, run: &str) -> Result<Vec<AgentRow>> {
         self.database.rows(
             select_agents!(
-                "run = ? ORDER BY (SELECT n FROM records WHERE records.id = agents.id), id"
+                "run = $1 ORDER BY (SELECT n FROM records WHERE records.id = agents.id), id"
             ),
             [run],
             read,
@@ -177,31 +183,46 @@ impl Tx<'_> {
     }
 
     pub fn agent(&self, id: &str) -> Result<Option<AgentRow>> {
-        self.database.row(select_agents!("id = ?"), [id], read)
+        if let Some(run) = self.database.run() {
+            let sql = select_agents!("id = $2 AND run = $1");
+            if let Some(row) = self.database.cached("agents", sql, [&run, id])?.first() {
+                return read(row).map(Some);
+            }
+        }
+        self.database.row(select_agents!("id = $1"), [id], read)
     }
 
     pub fn agent_by_credential(&self, digest: &str) -> Result<Option<AgentRow>> {
-        self.database.row(select_agents!("credential = ?"), [digest], read)
+        self.database.row(select_agents!("credential = $1"), [digest], read)
     }
 
     pub fn agent_by_name(&self, name: &str) -> Result<Option<AgentRow>> {
-        self.database.row(select_agents!("name = ?"), [name], read)
+        self.database.row(select_agents!("name = $1"), [name], read)
     }
 
     /// The agents of a run that have no parent.
     pub fn first_agents(&self, run: &str) -> Result<Vec<AgentRow>> {
-        self.database.rows(select_agents!("run = ? AND parent IS NULL"), [run], read)
+        self.database.rows(select_agents!("run = $1 AND parent IS NULL"), [run], read)
     }
 
-    /// The agents that were ended by a record after this position.
-    pub fn agents_ended_after(&self, position: i64) -> Result<Vec<AgentRow>> {
-        self.database.rows(select_agents!("ended > ?"), [position], read)
+    /// Those of these agents that were ended or revoked.
+    pub fn ended_among(&self, ids: &[String]) -> Result<Vec<AgentRow>> {
+        let sql = self.database.pick(&Sql {
+            sqlite: select_agents!(
+                "id IN (SELECT value FROM json_each($1)) AND status != 'active'"
+            ),
+            postgres: select_agents!(
+                "id = ANY (ARRAY(SELECT json_array_elements_text($1::text::json)))
+                AND status != 'active'"
+            ),
+        });
+        self.database.rows(sql, [serde_json::to_string(ids).map_err(fault)?], read)
     }
 
     /// An agent's token, root first. It is only a claim until it is verified.
     pub fn chain(&self, id: &str) -> Result<Vec<String>> {
         let sql = "WITH RECURSIVE up (id, height) AS (
-                SELECT id, 0 FROM agents WHERE id = ? UNION ALL
+                SELECT id, 0 FROM agents WHERE id = $1 UNION ALL
                 SELECT parent, height + 1 FROM agents JOIN up USING (id) WHERE parent IS NOT NULL
                 AND height < 64
             ) SELECT jws FROM up JOIN links ON agent = id ORDER BY height DESC";
@@ -211,7 +232,7 @@ impl Tx<'_> {
     /// The ids from the run's first agent down to this one.
     pub fn lineage(&self, id: &str) -> Result<Vec<String>> {
         let sql = "WITH RECURSIVE up (id, height) AS (
-                SELECT id, 0 FROM agents WHERE id = ? UNION ALL
+                SELECT id, 0 FROM agents WHERE id = $1 UNION ALL
                 SELECT parent, height + 1 FROM agents JOIN up USING (id)
                 WHERE parent IS NOT NULL AND height < 64
             ) SELECT id FROM up ORDER BY height DESC";
@@ -220,7 +241,7 @@ impl Tx<'_> {
 
     pub fn live_children(&self, parent: &str, now: Time) -> Result<u64> {
         let sql =
-            "SELECT count(*) FROM agents WHERE parent = ? AND status = 'active' AND expires > ?";
+            "SELECT count(*) FROM agents WHERE parent = $1 AND status = 'active' AND expires > $2";
         Ok(self.database.row(sql, (parent, now), |row| row.get::<u32>(0))?.map_or(0, u64::from))
     }
 
@@ -229,10 +250,12 @@ impl Tx<'_> {
     pub fn end_subtree(&self, id: &str, status: Status) -> Result<Vec<String>> {
         self.erase_secrets_if_first(id)?;
         let sql = "WITH RECURSIVE down (id) AS (
-                SELECT id FROM agents WHERE id = ?1 UNION SELECT agents.id FROM agents JOIN down
+                SELECT id FROM agents WHERE id = $1 UNION SELECT agents.id FROM agents JOIN down
                 ON parent = down.id
-            ) UPDATE agents SET status = ?2, ended = ?3
-            WHERE id IN (SELECT id FROM down) AND status NOT IN (?2, 'revoked') RETURNING id";
-        self.database.rows(sql, (id, status.name(), self.last_position()? + 1), |row| row.get(0))
+            ) UPDATE agents SET status = $2
+            WHERE id IN (SELECT id FROM down) AND status NOT IN ($2, 'revoked') RETURNING id";
+        let ended: Vec<String> = self.database.rows(sql, [id, status.name()], |row| row.get(0))?;
+        ended.iter().for_each(|id| self.database.announce(Notice::Ended(id.clone())));
+        Ok(ended)
     }
 }

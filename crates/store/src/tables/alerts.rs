@@ -2,7 +2,21 @@
 
 use leastwise_core::Time;
 
-use crate::{Result, Tx};
+use crate::backend::Sql;
+use crate::database::Bulk;
+use crate::{Notice, Result, Tx};
+
+static TALLIES: Bulk = Bulk {
+    table: "tallies",
+    sql: Sql {
+        sqlite: "INSERT INTO tallies VALUES ($1, $2, $3, $4)
+            ON CONFLICT (agent) DO UPDATE SET body = excluded.body",
+        postgres: "INSERT INTO tallies SELECT DISTINCT ON (agent) agent, run, role, body
+            FROM unnest($1::text[], $2::text[], $3::text[], $4::text[])
+            WITH ORDINALITY AS given (agent, run, role, body, n) ORDER BY agent, n DESC
+            ON CONFLICT (agent) DO UPDATE SET body = excluded.body",
+    },
+};
 
 /// A delivery that is due.
 pub struct WebhookDelivery {
@@ -12,45 +26,54 @@ pub struct WebhookDelivery {
 }
 
 impl Tx<'_> {
-    pub fn tally(&self, agent: &str) -> Result<Option<String>> {
-        self.database.row("SELECT body FROM tallies WHERE agent = ?", [agent], |row| row.get(0))
+    pub fn tally(&self, run: &str, agent: &str) -> Result<Option<String>> {
+        let sql = "SELECT body FROM tallies WHERE agent = $2 AND run = $1";
+        self.database.cached("tallies", sql, [run, agent])?.first().map(|it| it.get(0)).transpose()
     }
 
     /// That of any agent with this role in this run.
     pub fn tally_of_role(&self, run: &str, role: &str) -> Result<Option<String>> {
         self.database.row(
-            "SELECT body FROM tallies WHERE run = ? AND role = ? LIMIT 1",
+            "SELECT body FROM tallies WHERE run = $1 AND role = $2 LIMIT 1",
             [run, role],
             |row| row.get(0),
         )
     }
 
-    pub fn put_tally(&self, agent: &str, run: &str, role: &str, body: &str) -> Result<()> {
-        let sql = "INSERT INTO tallies VALUES (?, ?, ?, ?) ON CONFLICT (agent) DO UPDATE SET body
-            = excluded.body";
-        self.database.execute(sql, [agent, run, role, body])
+    pub fn put_tally(&self, agent: &str, run: &str, role: &str, body: &str) {
+        self.database.set_cached("tallies", [run, agent], body.to_owned().into());
+        let row = [agent, run, role, body].map(|text| text.to_owned().into());
+        self.database.insert_later(&TALLIES, row.into());
+    }
+
+    /// All runs share what is kept of a role: its baseline and its outlines. Those change only
+    /// while the role is new, and under this one lock, so that no two writers wait for each other.
+    pub fn hold_roles(&self) -> Result<()> {
+        let sql = "SELECT pg_advisory_xact_lock(
+            hashtextextended(current_schema() || ' all roles', 0))";
+        self.database.lock(sql, ())
     }
 
     pub fn peak(&self, role: &str, feature: &str) -> Result<Option<i64>> {
         self.database.row(
-            "SELECT peak FROM baseline WHERE role = ? AND feature = ?",
+            "SELECT peak FROM baseline WHERE role = $1 AND feature = $2",
             [role, feature],
             |row| row.get(0),
         )
     }
 
     pub fn put_peak(&self, role: &str, feature: &str, peak: i64) -> Result<()> {
-        let sql = "INSERT INTO baseline VALUES (?, ?, ?) ON CONFLICT (role, feature) DO UPDATE
+        let sql = "INSERT INTO baseline VALUES ($1, $2, $3) ON CONFLICT (role, feature) DO UPDATE
             SET peak = excluded.peak";
         self.database.execute(sql, (role, feature, peak))
     }
 
     pub fn alert(&self, id: &str) -> Result<Option<String>> {
-        self.database.row("SELECT body FROM alerts WHERE id = ?", [id], |row| row.get(0))
+        self.database.row("SELECT body FROM alerts WHERE id = $1", [id], |row| row.get(0))
     }
 
     pub fn open_alert(&self, topic: &str) -> Result<Option<String>> {
-        self.database.row("SELECT body FROM alerts WHERE topic = ?", [topic], |row| row.get(0))
+        self.database.row("SELECT body FROM alerts WHERE topic = $1", [topic], |row| row.get(0))
     }
 
     pub fn put_alert(
@@ -60,7 +83,8 @@ impl Tx<'_> {
         run: Option<&str>,
         body: &str,
     ) -> Result<()> {
-        let sql = "INSERT INTO alerts VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET topic =
+        let sql =
+            "INSERT INTO alerts VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE SET topic =
             excluded.topic, body = excluded.body";
         self.database.execute(sql, (id, topic, run, body))
     }
@@ -73,18 +97,18 @@ impl Tx<'_> {
         before: &str,
         limit: u32,
     ) -> Result<Vec<String>> {
-        let of_run = if run.is_some() { "run = ?" } else { "CAST(? AS TEXT) IS NULL" };
+        let of_run = if run.is_some() { "run = $1" } else { "CAST($1 AS TEXT) IS NULL" };
         let open = if acknowledged_too { "" } else { "AND topic IS NOT NULL" };
         let sql = format!(
-            "SELECT body FROM alerts WHERE {of_run} {open} AND id < ? ORDER BY id DESC LIMIT ?"
+            "SELECT body FROM alerts WHERE {of_run} {open} AND id < $2 ORDER BY id DESC LIMIT $3"
         );
         self.database.rows(&sql, (run, before, limit), |row| row.get(0))
     }
 
     /// Live agents, open questions and open alerts.
     pub fn census(&self, now: Time) -> Result<[i64; 3]> {
-        let sql = "SELECT (SELECT count(*) FROM agents WHERE status = 'active' AND expires > ?1),
-            (SELECT count(*) FROM approvals WHERE status = 'pending' AND expires > ?1),
+        let sql = "SELECT (SELECT count(*) FROM agents WHERE status = 'active' AND expires > $1),
+            (SELECT count(*) FROM approvals WHERE status = 'pending' AND expires > $1),
             (SELECT count(*) FROM alerts WHERE topic IS NOT NULL)";
         Ok(self
             .database
@@ -93,24 +117,30 @@ impl Tx<'_> {
     }
 
     pub fn enqueue(&self, id: &str, body: &str, now: Time) -> Result<()> {
+        self.database.announce(Notice::Outbox);
         self.database.execute(
-            "INSERT INTO outbox VALUES (?, ?, 0, ?) ON CONFLICT DO NOTHING",
+            "INSERT INTO outbox VALUES ($1, $2, 0, $3) ON CONFLICT DO NOTHING",
             (id, now, body),
         )
     }
 
+    pub fn next_delivery(&self) -> Result<Option<Time>> {
+        self.database.row("SELECT due FROM outbox ORDER BY due LIMIT 1", (), |row| row.get(0))
+    }
+
     pub fn deliveries_due(&self, now: Time) -> Result<Vec<WebhookDelivery>> {
-        let sql = "SELECT id, tries, body FROM outbox WHERE due <= ? ORDER BY due LIMIT 16";
+        let sql = "SELECT id, tries, body FROM outbox WHERE due <= $1 ORDER BY due LIMIT 16";
         self.database.rows(sql, [now], |row| {
             Ok(WebhookDelivery { id: row.get(0)?, tries: row.get(1)?, body: row.get(2)? })
         })
     }
 
     pub fn postpone(&self, id: &str, tries: u32, due: Time) -> Result<()> {
-        self.database.execute("UPDATE outbox SET tries = ?, due = ? WHERE id = ?", (tries, due, id))
+        self.database
+            .execute("UPDATE outbox SET tries = $1, due = $2 WHERE id = $3", (tries, due, id))
     }
 
     pub fn dequeue(&self, id: &str) -> Result<()> {
-        self.database.execute("DELETE FROM outbox WHERE id = ?", [id])
+        self.database.execute("DELETE FROM outbox WHERE id = $1", [id])
     }
 }

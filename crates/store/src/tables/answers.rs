@@ -23,18 +23,28 @@ fn digest(role: &str, covered: &Covered) -> String {
 }
 
 impl Tx<'_> {
+    /// Waits for each call that has looked at a user's standing answers, and holds back others
+    /// until the commit.
+    pub fn hold_answers(&self, user: &str) -> Result<()> {
+        let sql = "SELECT pg_advisory_xact_lock(
+            hashtextextended(current_schema() || ' answers of ' || $1, 0))";
+        self.database.lock(sql, [user])
+    }
+
+    pub fn clear_answers(&self, now: Time) -> Result<()> {
+        let sql = "DELETE FROM covered WHERE answer IN (SELECT id FROM answers WHERE expires < $1)";
+        self.database.execute(sql, [now])?;
+        self.database.execute("DELETE FROM answers WHERE expires < $1", [now])
+    }
+
     /// `body` is how it is listed.
-    pub fn insert_answer(&self, answer: &AnswerRow, body: &str, now: Time) -> Result<()> {
+    pub fn insert_answer(&self, answer: &AnswerRow, body: &str) -> Result<()> {
         let AnswerRow { id, run, role, standing, expires, offer } = *answer;
-        let expired =
-            "DELETE FROM covered WHERE answer IN (SELECT id FROM answers WHERE expires < ?)";
-        self.database.execute(expired, [now])?;
-        self.database.execute("DELETE FROM answers WHERE expires < ?", [now])?;
-        let sql = "INSERT INTO answers VALUES (?1, ?2, (SELECT end_user FROM runs WHERE id = ?2),
-            ?3, ?4, ?5, ?6)";
+        let sql = "INSERT INTO answers VALUES ($1, $2, (SELECT end_user FROM runs WHERE id = $2),
+            $3, $4, $5, $6)";
         self.database.execute(sql, (id, run, standing, offer.private, expires, body))?;
         offer.covers.iter().try_for_each(|covered| {
-            let sql = "INSERT INTO covered VALUES (?, ?) ON CONFLICT DO NOTHING";
+            let sql = "INSERT INTO covered VALUES ($1, $2) ON CONFLICT DO NOTHING";
             self.database.execute(sql, (digest(role, covered), id))
         })
     }
@@ -47,31 +57,38 @@ impl Tx<'_> {
         (private, run_only): (bool, bool),
         now: Time,
     ) -> Result<Option<String>> {
+        if self.holds(run) {
+            let sql = "SELECT pg_advisory_xact_lock_shared(
+                hashtextextended(current_schema() || ' answers of ' || end_user, 0))
+                FROM runs WHERE id = $1";
+            self.database.lock(sql, [run])?;
+        }
         let sql = "SELECT id FROM covered JOIN answers ON id = answer
-            WHERE digest = ?1 AND expires > ?2 AND private >= ?3 AND (
-                standing = 0 AND run = ?4
-                OR standing > ?5 AND end_user = (SELECT end_user FROM runs WHERE runs.id = ?4)
+            WHERE digest = $1 AND expires > $2 AND private >= $3 AND (
+                standing = 0 AND run = $4
+                OR standing > $5 AND end_user = (SELECT end_user FROM runs WHERE runs.id = $4)
             ) ORDER BY id DESC LIMIT 1";
         self.database.row(sql, (digest(role, covered), now, private, run, run_only), |it| it.get(0))
     }
 
     /// The bodies of those that haven't expired, oldest first: all, or one user's.
     pub fn answers(&self, user: Option<&str>, now: Time) -> Result<Vec<String>> {
-        let sql = "SELECT body FROM answers WHERE expires > ? AND end_user = coalesce(?, end_user)
+        let sql =
+            "SELECT body FROM answers WHERE expires > $1 AND end_user = coalesce($2, end_user)
             ORDER BY id";
         self.database.rows(sql, (now, user), |row| row.get(0))
     }
 
-    /// The user in whose run it was given, if that had one.
-    pub fn user_of_answer(&self, id: &str) -> Result<Option<String>> {
-        let sql = "SELECT end_user FROM answers WHERE id = ? AND end_user != ''";
-        self.database.row(sql, [id], |row| row.get(0))
+    /// The run in which it was given, and that run's user if it had one.
+    pub fn origin_of_answer(&self, id: &str) -> Result<Option<(String, Option<String>)>> {
+        let sql = "SELECT run, nullif(end_user, '') FROM answers WHERE id = $1";
+        self.database.row(sql, [id], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     /// The run in which it was given, if it was still remembered.
     pub fn forget_answer(&self, id: &str, now: Time) -> Result<Option<String>> {
-        self.database.execute("DELETE FROM covered WHERE answer = ?", [id])?;
-        let sql = "DELETE FROM answers WHERE id = ? AND expires > ? RETURNING run";
+        self.database.execute("DELETE FROM covered WHERE answer = $1", [id])?;
+        let sql = "DELETE FROM answers WHERE id = $1 AND expires > $2 RETURNING run";
         self.database.row(sql, (id, now), |row| row.get(0))
     }
 }

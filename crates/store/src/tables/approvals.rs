@@ -2,8 +2,8 @@
 
 use leastwise_core::Time;
 
-use crate::backend::database::Row;
-use crate::{Result, Tx};
+use crate::backend::values::Row;
+use crate::{Notice, Result, Tx};
 
 #[derive(Clone, Debug)]
 pub struct ApprovalRow {
@@ -65,12 +65,12 @@ impl Tx<'_> {
         question: &str,
     ) -> Result<()> {
         let ApprovalRow { id, run, agent, status, expires } = approval;
-        let sql = "INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, 0)";
+        let sql = "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6, $7, 0)";
         self.database.execute(sql, (id, run, agent, call_digest, status.name(), expires, question))
     }
 
     pub fn approval(&self, id: &str) -> Result<Option<ApprovalRow>> {
-        self.database.row(select_approvals!("id = ?"), [id], read)
+        self.database.row(select_approvals!("id = $1"), [id], read)
     }
 
     /// The one approval of a call that is neither spent nor expired.
@@ -81,7 +81,7 @@ impl Tx<'_> {
         now: Time,
     ) -> Result<Option<ApprovalRow>> {
         self.database.row(
-            select_approvals!("run = ? AND expires > ? AND call = ? AND status != 'spent'"),
+            select_approvals!("run = $1 AND expires > $2 AND call = $3 AND status != 'spent'"),
             (run, now, call_digest),
             read,
         )
@@ -90,7 +90,7 @@ impl Tx<'_> {
     /// Those of a run that are neither spent nor expired, oldest first.
     pub fn standing_approvals(&self, run: &str, now: Time) -> Result<Vec<ApprovalRow>> {
         self.database.rows(
-            select_approvals!("run = ? AND expires > ? AND status != 'spent' ORDER BY id"),
+            select_approvals!("run = $1 AND expires > $2 AND status != 'spent' ORDER BY id"),
             (run, now),
             read,
         )
@@ -98,7 +98,7 @@ impl Tx<'_> {
 
     pub fn pending_approvals(&self, now: Time) -> Result<Vec<ApprovalRow>> {
         self.database.rows(
-            select_approvals!("status = 'pending' AND expires > ? ORDER BY id"),
+            select_approvals!("status = 'pending' AND expires > $1 ORDER BY id"),
             [now],
             read,
         )
@@ -107,14 +107,14 @@ impl Tx<'_> {
     /// The same, of one user's runs. The empty name stands for the runs that have none.
     pub fn pending_approvals_of(&self, user: &str, now: Time) -> Result<Vec<ApprovalRow>> {
         let sql = select_approvals!(
-            "status = 'pending' AND expires > ?
-            AND (SELECT end_user FROM runs WHERE runs.id = approvals.run) = ? ORDER BY id"
+            "status = 'pending' AND expires > $1
+            AND (SELECT end_user FROM runs WHERE runs.id = approvals.run) = $2 ORDER BY id"
         );
         self.database.rows(sql, (now, user), read)
     }
 
     pub fn question(&self, id: &str) -> Result<Option<String>> {
-        self.database.row("SELECT question FROM approvals WHERE id = ?", [id], |row| row.get(0))
+        self.database.row("SELECT question FROM approvals WHERE id = $1", [id], |row| row.get(0))
     }
 
     /// The agent behind each open or refused question of a run, and the position of its record. A
@@ -122,17 +122,17 @@ impl Tx<'_> {
     pub fn unwelcome_approvals(&self, run: &str, now: Time) -> Result<Vec<(String, i64)>> {
         let sql =
             "SELECT agent, coalesce((SELECT n FROM records WHERE records.id = approvals.id), 0)
-            FROM approvals WHERE run = ? AND expires > ? AND status IN ('pending', 'refused')";
+            FROM approvals WHERE run = $1 AND expires > $2 AND status IN ('pending', 'refused')";
         self.database.rows(sql, (run, now), |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     /// Notes that the agent was told of this refusal.
     pub fn note_told(&self, id: &str) -> Result<()> {
-        self.database.execute("UPDATE approvals SET told = 1 WHERE id = ?", [id])
+        self.database.execute("UPDATE approvals SET told = 1 WHERE id = $1", [id])
     }
 
     pub fn expire_told_refusals(&self, run: &str, now: Time) -> Result<()> {
-        let sql = "UPDATE approvals SET expires = ?2 WHERE run = ?1 AND expires > ?2 AND told = 1";
+        let sql = "UPDATE approvals SET expires = $2 WHERE run = $1 AND expires > $2 AND told = 1";
         self.database.execute(sql, (run, now))
     }
 
@@ -143,15 +143,19 @@ impl Tx<'_> {
         keep: i64,
         now: Time,
     ) -> Result<()> {
-        let sql = "UPDATE approvals SET expires = ?3
-            WHERE run = ?1 AND agent = ?2 AND expires > ?3 AND status = 'pending' AND id NOT IN (
+        let sql = "UPDATE approvals SET expires = $3
+            WHERE run = $1 AND agent = $2 AND expires > $3 AND status = 'pending' AND id NOT IN (
                 SELECT kept.id FROM approvals AS kept JOIN records ON records.id = kept.id
-                WHERE kept.run = ?1 AND agent = ?2 AND expires > ?3 AND status = 'pending'
-                ORDER BY n DESC LIMIT ?4)";
+                WHERE kept.run = $1 AND agent = $2 AND expires > $3 AND status = 'pending'
+                ORDER BY n DESC LIMIT $4)";
+        self.database.announce(Notice::For(agent.into()));
         self.database.execute(sql, (run, agent, now, keep))
     }
 
     pub fn advance_approval(&self, id: &str, status: ApprovalStatus) -> Result<()> {
-        self.database.execute("UPDATE approvals SET status = ? WHERE id = ?", [status.name(), id])
+        let sql = "UPDATE approvals SET status = $1 WHERE id = $2 RETURNING agent";
+        let agent = self.database.row(sql, [status.name(), id], |row| row.get(0))?;
+        agent.into_iter().for_each(|agent| self.database.announce(Notice::For(agent)));
+        Ok(())
     }
 }

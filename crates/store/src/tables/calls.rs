@@ -59,7 +59,6 @@ impl Tx<'_> {
                 continue;
             };
             let now = ids::now();
-            self.clear_charges(now)?;
             self.charge_user(&caller.run, name, *amount, now.saturating_add_unsigned(*window))?;
         }
         let (id, marks, delivery) = (event.id.clone(), permit.marks(), permit.delivery().clone());

@@ -2,15 +2,15 @@
 
 use leastwise_core::Time;
 
-use crate::{Result, Tx};
+use crate::{Result, Scope, Tx, fault};
 
 macro_rules! select_charges {
     ($what:literal, $order:literal) => {
         concat!(
             "SELECT ",
             $what,
-            " FROM charges WHERE end_user = (SELECT end_user FROM runs WHERE id = ?)
-            AND budget = ? AND expires > ? ",
+            " FROM charges WHERE end_user = (SELECT end_user FROM runs WHERE id = $1)
+            AND budget = $2 AND expires > $3 ",
             $order
         )
     };
@@ -30,13 +30,17 @@ impl Tx<'_> {
     }
 
     pub fn charge_user(&self, run: &str, budget: &str, amount: f64, until: Time) -> Result<()> {
-        let sql = "INSERT INTO charges VALUES ((SELECT end_user FROM runs WHERE id = ?), ?, ?, ?)
+        if !self.database.in_scope(Scope::has_user) {
+            return Err(fault("a job may not charge a user that it doesn't hold"));
+        }
+        let sql =
+            "INSERT INTO charges VALUES ((SELECT end_user FROM runs WHERE id = $1), $2, $3, $4)
             ON CONFLICT (end_user, budget, expires)
             DO UPDATE SET amount = charges.amount + excluded.amount";
         self.database.execute(sql, (run, budget, until, amount))
     }
 
     pub fn clear_charges(&self, now: Time) -> Result<()> {
-        self.database.execute("DELETE FROM charges WHERE expires <= ?", [now])
+        self.drop_expired("charges", now)
     }
 }

@@ -28,13 +28,13 @@ impl Tx<'_> {
         origin: &str,
         expires: Time,
     ) -> Result<()> {
-        let sql = "INSERT INTO passes (digest, kind, origin, expires) VALUES (?, ?, ?, ?)";
+        let sql = "INSERT INTO passes (digest, kind, origin, expires) VALUES ($1, $2, $3, $4)";
         self.database.execute(sql, (digest, kind.name(), origin, expires))
     }
 
     /// The origin that a current pass was made for.
     pub fn pass(&self, kind: ConsoleToken, digest: &str, now: Time) -> Result<Option<String>> {
-        let sql = "SELECT origin FROM passes WHERE digest = ? AND kind = ? AND expires > ?";
+        let sql = "SELECT origin FROM passes WHERE digest = $1 AND kind = $2 AND expires > $3";
         self.database.row(sql, (digest, kind.name(), now), |row| row.get(0))
     }
 
@@ -46,18 +46,18 @@ impl Tx<'_> {
         now: Time,
     ) -> Result<Option<String>> {
         let sql =
-            "DELETE FROM passes WHERE digest = ? AND kind = ? AND expires > ? RETURNING origin";
+            "DELETE FROM passes WHERE digest = $1 AND kind = $2 AND expires > $3 RETURNING origin";
         Ok(self.database.rows(sql, (digest, kind.name(), now), |row| row.get(0))?.pop())
     }
 
     pub fn drop_passes_expired_by(&self, time: Time) -> Result<()> {
-        self.database.execute("DELETE FROM passes WHERE expires <= ?", [time])
+        self.database.execute("DELETE FROM passes WHERE expires <= $1", [time])
     }
 
     /// The newest runs whose ids come before `before`.
     pub fn recent_runs(&self, before: &str, limit: usize) -> Result<Vec<String>> {
         let sql =
-            "SELECT run FROM agents WHERE parent IS NULL AND run < ? ORDER BY run DESC LIMIT ?";
+            "SELECT run FROM agents WHERE parent IS NULL AND run < $1 ORDER BY run DESC LIMIT $2";
         self.database.rows(sql, (before, limit as i64), |row| row.get(0))
     }
 
@@ -69,14 +69,14 @@ impl Tx<'_> {
         limit: usize,
     ) -> Result<Vec<String>> {
         let sql = "SELECT run FROM agents WHERE parent IS NULL AND status = 'active'
-            AND expires > ? AND expires <= ? AND (expires < ? OR run < ?) ORDER BY expires DESC,
-            run DESC LIMIT ?";
+            AND expires > $1 AND expires <= $2 AND (expires < $3 OR run < $4) ORDER BY expires DESC,
+            run DESC LIMIT $5";
         self.database.rows(sql, (now, expires, expires, run, limit as i64), |row| row.get(0))
     }
 
     /// A run's agents, oldest first.
     pub fn agent_ids(&self, run: &str, limit: usize) -> Result<Vec<String>> {
-        let sql = "SELECT id FROM agents WHERE run = ? ORDER BY id LIMIT ?";
+        let sql = "SELECT id FROM agents WHERE run = $1 ORDER BY id LIMIT $2";
         self.database.rows(sql, (run, limit as i64), |row| row.get(0))
     }
 
@@ -87,29 +87,29 @@ impl Tx<'_> {
         before: i64,
         limit: usize,
     ) -> Result<Vec<(i64, String)>> {
-        let sql = "SELECT n, body FROM records WHERE run = ? AND n < ? ORDER BY n DESC LIMIT ?";
+        let sql = "SELECT n, body FROM records WHERE run = $1 AND n < $2 ORDER BY n DESC LIMIT $3";
         self.database.rows(sql, (run, before, limit as i64), |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     /// The approvals that can still be answered, oldest first.
     pub fn waiting_ids(&self, now: Time, after: &str, limit: usize) -> Result<Vec<String>> {
-        let sql = "SELECT id FROM approvals WHERE status = 'pending' AND expires > ? AND id > ?
+        let sql = "SELECT id FROM approvals WHERE status = 'pending' AND expires > $1 AND id > $2
             AND EXISTS (
                 SELECT 1 FROM agents WHERE agents.id = approvals.agent AND agents.status =
-                'active' AND agents.expires > ?
-            ) ORDER BY id || '' LIMIT ?";
+                'active' AND agents.expires > $3
+            ) ORDER BY id || '' LIMIT $4";
         // Ordering by the bare id would invite a walk through every approval ever given.
         self.database.rows(sql, (now, after, now, limit as i64), |row| row.get(0))
     }
 
     pub fn question_within(&self, id: &str, bytes: usize) -> Result<Option<String>> {
-        let sql = "SELECT question FROM approvals WHERE id = ? AND octet_length(question) <=
-            CAST(? AS BIGINT)";
+        let sql = "SELECT question FROM approvals WHERE id = $1 AND octet_length(question) <=
+            CAST($2 AS BIGINT)";
         self.database.row(sql, (id, bytes as i64), |row| row.get(0))
     }
 
     pub fn count_open_alerts(&self, limit: usize) -> Result<usize> {
-        let sql = "SELECT id FROM alerts WHERE topic IS NOT NULL LIMIT ?";
+        let sql = "SELECT id FROM alerts WHERE topic IS NOT NULL LIMIT $1";
         Ok(self.database.rows(sql, [limit as i64], |_| Ok(()))?.len())
     }
 }

@@ -1,24 +1,23 @@
 //! What a run knows of links, and of the values that its user picked.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
 use leastwise_core::json::digest_value;
 use leastwise_core::trust::sources::Fact;
 use serde_json::json;
 
+use crate::backend::Sql;
 use crate::{Result, Tx};
 
 /// Past this, a run learns no more links. Nothing is dropped to make room, since one fact can
 /// limit another.
 const MAX_FACTS: i64 = 100_000;
-/// Rows in one statement.
-const BATCH: usize = 64;
 
-static INSERT: LazyLock<String> = LazyLock::new(|| {
-    let rows = Vec::from_iter((3..3 + BATCH).map(|place| format!("(?1, ?{place}, ?2)")));
-    format!("INSERT INTO facts VALUES {} ON CONFLICT DO NOTHING", rows.join(", "))
-});
+const INSERT: Sql = Sql {
+    sqlite: "INSERT INTO facts VALUES ($1, $3, $2) ON CONFLICT DO NOTHING",
+    postgres: "INSERT INTO facts SELECT $1::text, unnest($3::text[]), $2::text
+        ON CONFLICT DO NOTHING",
+};
 
 fn key(fact: &Fact) -> String {
     let letter = if matches!(fact, Fact::MadeUp(_) | Fact::MadeUpMany) { 'a' } else { 'b' };
@@ -38,9 +37,9 @@ impl Tx<'_> {
         if facts.is_empty() {
             return Ok(());
         }
-        let count = "SELECT count(*) FROM facts WHERE run = ?";
+        let count = "SELECT count(*) FROM facts WHERE run = $1";
         let room = MAX_FACTS - self.database.row(count, [run], |row| row.get(0))?.unwrap_or(0);
-        let sql = "SELECT fact FROM facts WHERE run = ? AND fact < 'b'";
+        let sql = "SELECT fact FROM facts WHERE run = $1 AND fact < 'b'";
         let made_up =
             BTreeSet::from_iter(self.database.rows(sql, [run], |it| it.get::<String>(0))?);
         let every_site = made_up.contains(&key(&Fact::MadeUpMany));
@@ -53,19 +52,13 @@ impl Tx<'_> {
     }
 
     pub fn insert_facts(&self, run: &str, record: &str, facts: &[&Fact]) -> Result<()> {
-        for batch in facts.chunks(BATCH) {
-            // A short batch repeats itself, so that one statement serves for all.
-            let keys = Vec::from_iter(batch.iter().map(|fact| key(fact)));
-            let keys = keys.iter().map(String::as_str).cycle().take(BATCH);
-            self.database
-                .execute(&INSERT, Vec::from_iter([run, record].into_iter().chain(keys)))?;
-        }
-        Ok(())
+        let rows = facts.iter().map(|fact| vec![key(fact).into()]);
+        self.database.execute_each(&INSERT, [run, record], rows)
     }
 
     /// The record by which a run came to know a fact.
     pub fn fact(&self, run: &str, fact: &Fact) -> Result<Option<String>> {
-        let sql = "SELECT record FROM facts WHERE run = ? AND fact = ?";
+        let sql = "SELECT record FROM facts WHERE run = $1 AND fact = $2";
         self.database.row(sql, (run, key(fact)), |row| row.get(0))
     }
 }

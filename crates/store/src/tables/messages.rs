@@ -3,8 +3,8 @@
 use leastwise_core::Time;
 use leastwise_core::messages::reply::SentRequest;
 
-use crate::backend::database::Row;
-use crate::{Result, Tx};
+use crate::backend::values::Row;
+use crate::{Notice, Result, Tx};
 
 /// A page of the inbox ends once it is this heavy.
 const PAGE_BYTES: i64 = 8 << 20;
@@ -50,39 +50,39 @@ fn read(row: &Row) -> Result<SentRequest> {
 impl Tx<'_> {
     pub fn insert_request(&self, run: &str, request: &SentRequest) -> Result<()> {
         let SentRequest { id, sender, recipient, task, first, opened, reply } = request;
-        let sql = "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        let sql = "INSERT INTO requests VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
         self.database.execute(sql, (id, run, sender, recipient, task, first, opened, reply))
     }
 
     pub fn request(&self, id: &str) -> Result<Option<SentRequest>> {
-        self.database.row(select_requests!("id = ?"), [id], read)
+        self.database.row(select_requests!("id = $1"), [id], read)
     }
 
     /// Up to two of the requests that an agent owes a reply: enough to tell whether there is just
     /// one.
     pub fn unanswered(&self, recipient: &str) -> Result<Vec<SentRequest>> {
         self.database.rows(
-            select_requests!("recipient = ? AND reply IS NULL AND opened = 1 LIMIT 2"),
+            select_requests!("recipient = $1 AND reply IS NULL AND opened = 1 LIMIT 2"),
             [recipient],
             read,
         )
     }
 
     pub fn note_opened(&self, request: &str) -> Result<()> {
-        self.database.execute("UPDATE requests SET opened = 1 WHERE id = ?", [request])
+        self.database.execute("UPDATE requests SET opened = 1 WHERE id = $1", [request])
     }
 
     pub fn note_reply(&self, request: &str, reply: &str) -> Result<()> {
-        self.database.execute("UPDATE requests SET reply = ? WHERE id = ?", [reply, request])
+        self.database.execute("UPDATE requests SET reply = $1 WHERE id = $2", [reply, request])
     }
 
     /// Says whether the nonce was unspent. Those of stale envelopes go, which bounds the table.
     pub fn spend_nonce(&self, id: &str, expires: Time, now: Time) -> Result<bool> {
-        self.database.execute("DELETE FROM nonces WHERE expires <= ?", [now])?;
+        self.drop_expired("nonces", now)?;
         Ok(self
             .database
             .row(
-                "INSERT INTO nonces VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING id",
+                "INSERT INTO nonces VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING id",
                 (id, expires),
                 |_| Ok(()),
             )?
@@ -97,9 +97,11 @@ impl Tx<'_> {
         expires: Time,
         now: Time,
     ) -> Result<()> {
-        self.database.execute("DELETE FROM inbox WHERE expires <= ?", [now])?;
-        let sql = "INSERT INTO inbox VALUES ((SELECT coalesce(max(n), 0) + 1 FROM inbox), ?, ?,
-            ?, ?, ?, ?)";
+        let stale = "DELETE FROM inbox WHERE recipient = $1 AND expires <= $2";
+        self.database.execute(stale, (recipient, now))?;
+        self.database.announce(Notice::For(recipient.into()));
+        let sql = "INSERT INTO inbox (id, recipient, sender, expires, bytes, envelope)
+            VALUES ($1, $2, $3, $4, $5, $6)";
         self.database.execute(
             sql,
             (
@@ -116,7 +118,7 @@ impl Tx<'_> {
     /// How many envelopes from one sender wait for one recipient, and what they weigh.
     pub fn backlog(&self, sender: &str, recipient: &str, now: Time) -> Result<(i64, i64)> {
         let sql = "SELECT count(*), CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM inbox WHERE
-            sender = ? AND recipient = ? AND expires > ?";
+            sender = $1 AND recipient = $2 AND expires > $3";
         Ok(self
             .database
             .row(sql, (sender, recipient, now), |row| Ok((row.get(0)?, row.get(1)?)))?
@@ -128,9 +130,9 @@ impl Tx<'_> {
         let sql = "SELECT id, envelope FROM inbox WHERE n IN (
                 SELECT n FROM (
                     SELECT n, CAST(sum(bytes) OVER (ORDER BY n) AS BIGINT) - bytes AS ahead
-                    FROM (SELECT n, bytes FROM inbox WHERE recipient = ? AND expires > ? ORDER BY
-                    n LIMIT ?) AS oldest
-            ) AS weighed WHERE ahead < ?
+                    FROM (SELECT n, bytes FROM inbox WHERE recipient = $1 AND expires > $2 ORDER BY
+                    n LIMIT $3) AS oldest
+            ) AS weighed WHERE ahead < $4
             ) ORDER BY n";
         self.database.rows(sql, (recipient, now, limit, PAGE_BYTES), |row| {
             Ok(Letter { id: row.get(0)?, envelope: row.get(1)? })
@@ -138,25 +140,29 @@ impl Tx<'_> {
     }
 
     pub fn discard(&self, recipient: &str, id: &str) -> Result<()> {
-        self.database.execute("DELETE FROM inbox WHERE id = ? AND recipient = ?", [id, recipient])
+        self.database.execute("DELETE FROM inbox WHERE id = $1 AND recipient = $2", [id, recipient])
     }
 
     pub fn remember(&self, run: &str, key: &str, entry: &str) -> Result<()> {
-        let sql = "INSERT INTO memory VALUES (?, ?, ?) ON CONFLICT (run, key) DO UPDATE SET entry
+        let sql =
+            "INSERT INTO memory VALUES ($1, $2, $3) ON CONFLICT (run, key) DO UPDATE SET entry
             = excluded.entry";
         self.database.execute(sql, [run, key, entry])
     }
 
     pub fn recall(&self, run: &str, key: &str) -> Result<Option<String>> {
-        self.database
-            .row("SELECT entry FROM memory WHERE run = ? AND key = ?", [run, key], |row| row.get(0))
+        self.database.row(
+            "SELECT entry FROM memory WHERE run = $1 AND key = $2",
+            [run, key],
+            |row| row.get(0),
+        )
     }
 
     /// How many keys a run's memory has beside this one.
     pub fn other_keys(&self, run: &str, key: &str) -> Result<u32> {
         Ok(self
             .database
-            .row("SELECT count(*) FROM memory WHERE run = ? AND key != ?", [run, key], |row| {
+            .row("SELECT count(*) FROM memory WHERE run = $1 AND key != $2", [run, key], |row| {
                 row.get(0)
             })?
             .unwrap_or(0))

@@ -18,6 +18,7 @@ mod run_secrets;
 mod runs;
 mod tickets;
 mod trust;
+mod upkeep;
 mod writers;
 
 pub use access::MAX_SESSIONS;

@@ -3,7 +3,7 @@
 use leastwise_core::json::digest;
 use leastwise_core::record::{ToolAccepted, ToolChanged, ToolRestored};
 
-use crate::backend::database::Row;
+use crate::backend::values::Row;
 use crate::{Result, Tx, event, ids};
 
 pub struct Pin {
@@ -22,7 +22,7 @@ impl Tx<'_> {
         is_same: impl Fn(&str) -> bool,
     ) -> Result<bool> {
         let Some(pin) = self.pin(tool)? else {
-            self.database.execute("INSERT INTO pins VALUES (?, ?, NULL)", [tool, definition])?;
+            self.database.execute("INSERT INTO pins VALUES ($1, $2, NULL)", [tool, definition])?;
             return Ok(true);
         };
         let is_same = |stored: &str| stored == definition || is_same(stored);
@@ -31,7 +31,7 @@ impl Tx<'_> {
             return Ok(unchanged);
         }
         self.database.execute(
-            "UPDATE pins SET offered = ? WHERE tool = ?",
+            "UPDATE pins SET offered = $1 WHERE tool = $2",
             ((!unchanged).then_some(definition), tool),
         )?;
         let (id, tool, definition_sha256) = (ids::fresh("pin"), tool.into(), digest(definition));
@@ -44,7 +44,7 @@ impl Tx<'_> {
 
     /// Makes the offered definition the pinned one, and says whether there was one.
     pub fn accept_pin(&mut self, tool: &str) -> Result<bool> {
-        let sql = "UPDATE pins SET pinned = offered, offered = NULL WHERE tool = ? AND offered IS
+        let sql = "UPDATE pins SET pinned = offered, offered = NULL WHERE tool = $1 AND offered IS
             NOT NULL RETURNING pinned";
         let accepted: Vec<String> = self.database.rows(sql, [tool], |row| row.get(0))?;
         for definition in &accepted {
@@ -55,7 +55,7 @@ impl Tx<'_> {
     }
 
     pub fn pin(&self, tool: &str) -> Result<Option<Pin>> {
-        self.database.row("SELECT * FROM pins WHERE tool = ?", [tool], read)
+        self.database.row("SELECT * FROM pins WHERE tool = $1", [tool], read)
     }
 
     pub fn pins(&self) -> Result<Vec<Pin>> {

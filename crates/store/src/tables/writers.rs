@@ -16,7 +16,7 @@ impl Tx<'_> {
         writers: &Writers,
         lasting: bool,
     ) -> Result<()> {
-        let sql = "INSERT INTO writers VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+        let sql = "INSERT INTO writers VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
             ON CONFLICT (run, place, agent) DO UPDATE SET
             layers = CASE WHEN excluded.layers > writers.layers THEN excluded.layers ELSE
             writers.layers END,
@@ -30,7 +30,7 @@ impl Tx<'_> {
     }
 
     pub(crate) fn note_mounted(&self, run: &str, agent: &str, place: &str) -> Result<()> {
-        let sql = "INSERT INTO mounted VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO mounted VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
         self.database.execute(sql, [run, agent, place])
     }
 
@@ -41,7 +41,7 @@ impl Tx<'_> {
         let mut seen = BTreeSet::from([place.to_owned()]);
         while let Some(place) = places.pop() {
             for agent in self.add_writers(run, &place, &mut all)? {
-                let sql = "SELECT place FROM mounted WHERE run = ? AND agent = ?";
+                let sql = "SELECT place FROM mounted WHERE run = $1 AND agent = $2";
                 let mounted: Vec<String> =
                     self.database.rows(sql, [run, &agent], |row| row.get(0))?;
                 places.extend(mounted.into_iter().filter(|place| seen.insert(place.clone())));
@@ -56,16 +56,16 @@ impl Tx<'_> {
         let end = format!("{}0", place.trim_end_matches('/'));
         let above = place.match_indices('/').filter_map(|(end, _)| place.get(..=end));
         let params = Vec::from_iter([run, place, &end].into_iter().chain(above));
-        let above = Vec::from_iter((4..=params.len()).map(|number| format!("?{number}")));
+        let above = Vec::from_iter((4..=params.len()).map(|number| format!("${number}")));
         let sql = format!(
             "SELECT agent, max(layers), max(tainted), max(private), max(lasting), max(record) FROM (
-                SELECT * FROM writers WHERE run = ?1 AND place > ?2 AND place < ?3 UNION ALL
-                SELECT * FROM writers WHERE run = ?1 AND place IN ({})
+                SELECT * FROM writers WHERE run = $1 AND place > $2 AND place < $3 UNION ALL
+                SELECT * FROM writers WHERE run = $1 AND place IN ({})
             ) AS near GROUP BY agent",
             above.join(", ")
         );
         let mut lasting = Vec::new();
-        self.database.rows(&sql, params, |row| {
+        for row in &*self.database.cached("writers", &sql, params)? {
             let agent: String = row.get(0)?;
             let marks = Marks { tainted: row.get(2)?, private: row.get(3)? };
             let mut writer = Writer { layers: row.get(1)?, marks, record: row.get(5)? };
@@ -76,8 +76,7 @@ impl Tx<'_> {
                 lasting.push(now.id);
             }
             all.add(&Writers::one(&agent, writer));
-            Ok(())
-        })?;
+        }
         Ok(lasting)
     }
 }

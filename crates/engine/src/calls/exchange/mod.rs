@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use leastwise_core::raw::{Json, Raw};
 use leastwise_core::refusal::{Code, Refusal};
-use leastwise_store::{Mode, RecordedPermit};
+use leastwise_store::{Mode, RecordedPermit, Scope, Tx};
 use serde_json::{Map, Value};
 use tokio::sync::oneshot;
 
@@ -137,17 +137,21 @@ impl Exchange {
         let answer = followed.map_err(|refusal| lost(refusal).into()).and(answer);
         let (result, receipt) =
             self.calls.receive(&self.principal, &self.awaited, answer, self.client.encloses);
-        let (urgent, written) = (receipt.is_urgent(), self.write(receipt));
-        if urgent {
-            written.await.map_err(lost)?;
+        let (is_urgent, (scope, work)) = (receipt.is_urgent(), self.job_for(receipt));
+        match is_urgent {
+            true => self.calls.state.store.write(scope, Mode::Write, work).await.map_err(lost)?,
+            false => self.calls.state.store.leave(scope, work),
         }
         result
     }
 
-    fn write(&mut self, receipt: Receipt) -> impl Future<Output = Result<(), Refusal>> + use<> {
+    fn job_for(
+        &mut self,
+        receipt: Receipt,
+    ) -> (Scope, impl FnOnce(&mut Tx) -> leastwise_store::Result<()> + use<>) {
         let (principal, id) = (self.principal.clone(), self.awaited.id.clone());
         self.receipted = true;
-        self.calls.state.store.run(Mode::Write, move |tx| receipt.write(tx, &principal, &id))
+        (Scope::run(&principal.run).brief(), move |tx: &mut Tx| receipt.write(tx, &principal, &id))
     }
 
     fn label(&self, params: Json) -> Json {
@@ -216,7 +220,8 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         if !self.receipted {
-            drop(self.write(Receipt::of(Code::Cancelled.into())));
+            let (scope, work) = self.job_for(Receipt::of(Code::Cancelled.into()));
+            self.calls.state.store.leave(scope, work);
         }
     }
 }

@@ -8,7 +8,7 @@ use leastwise_core::calls::Call;
 use leastwise_core::policy::sandbox::{CONNECT, EGRESS};
 use leastwise_core::record::{self, CallResult, Event, Verdict};
 use leastwise_core::refusal::Refusal;
-use leastwise_store::{Mode, Store, ids};
+use leastwise_store::{Store, ids};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -40,7 +40,7 @@ impl ShellGate {
             record::Call { role, tool, args, decision: Verdict::Allow, ..Default::default() };
         let event =
             Event { cause: Some(self.command.lock().clone()), ..principal.event(&id, details) };
-        execution.state.store.run(Mode::Sync, |tx| tx.append(event)).await?;
+        execution.state.store.record(event).await?;
         Ok(Opening { id, permit: None, lost: std::future::pending().boxed().shared() })
     }
 }

@@ -12,7 +12,7 @@ use leastwise_core::record::{self, Event};
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::trust::runnable;
 use leastwise_sandbox::Watcher;
-use leastwise_store::{Mode, Store, ids};
+use leastwise_store::{Store, ids};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -256,7 +256,7 @@ impl Watch {
                 };
                 let event = principal.event(&ids::fresh("aside"), details);
                 let event = Event { cause: Some(call.clone()), ..event };
-                drop(self.store.run(Mode::Write, |tx| tx.append(event)));
+                self.store.leave_record(event);
             }
         }
     }

@@ -24,6 +24,7 @@ mod review;
 mod revoke;
 mod serve;
 mod store;
+mod suspend;
 mod token;
 mod tools;
 mod trace;

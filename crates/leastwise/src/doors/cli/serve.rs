@@ -122,6 +122,8 @@ fn idle(text: &str) -> Result<Duration, &'static str> {
 pub(super) fn stop_signal() -> Result<impl Future<Output = ()>, Error> {
     // Caught, so that a full quota fails a write, and so a call, and doesn't kill the process.
     drop(listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
+    super::suspend::between_transactions()
+        .map_err(|error| Error::setup(format!("can't listen for signals: {error}")))?;
     let (mut interrupt, mut terminate) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     Ok(async move {

@@ -96,7 +96,7 @@ impl AgentEndpoints {
         let endpoint = Arc::new(Endpoint {
             gateway: Gateway::new(&self.engine, principal, None),
             closing: closing.clone(),
-            stored: McpSessions::of(&self.engine.state, &principal.id),
+            stored: McpSessions::of(&self.engine.state, principal),
             sessions: Mutex::default(),
         });
         by_agent.insert(principal.id.clone(), endpoint.clone());

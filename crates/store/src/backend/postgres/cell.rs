@@ -1,34 +1,10 @@
-//! The few ways in which PostgreSQL's SQL and values differ from SQLite's.
+//! Values as PostgreSQL takes and gives them.
 
 use std::error::Error;
 
 use bytes::BytesMut;
 use rusqlite::types::Value;
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
-
-/// `?` and `?1` become `$1`.
-pub fn statement(sql: &str) -> String {
-    let mut parts = sql.split('?');
-    let start = parts.next().unwrap_or_default().to_owned();
-    parts.zip(1..).fold(start, |all, (part, number)| {
-        match part.starts_with(|c: char| c.is_ascii_digit()) {
-            true => format!("{all}${part}"),
-            false => format!("{all}${number}{part}"),
-        }
-    })
-}
-
-/// Text is ordered by its bytes in both.
-pub fn migration(sql: &str) -> String {
-    let changes = [
-        (" STRICT, WITHOUT ROWID;", ";"),
-        (" STRICT;", ";"),
-        (" INTEGER", " BIGINT"),
-        (" REAL", " DOUBLE PRECISION"),
-        (" TEXT", " TEXT COLLATE \"C\""),
-    ];
-    changes.into_iter().fold(sql.into(), |sql, (from, to)| sql.replace(from, to))
-}
 
 #[derive(Debug)]
 pub struct Cell(pub Value);
@@ -42,9 +18,10 @@ impl ToSql for Cell {
         match &self.0 {
             Value::Integer(number) => number.to_sql_checked(kind, out),
             Value::Real(number) => number.to_sql_checked(kind, out),
-            Value::Text(text) => {
+            Value::Text(text) if text.bytes().any(|byte| byte < 2) => {
                 text.replace('\x01', "\x01b").replace('\0', "\x01a").to_sql_checked(kind, out)
             }
+            Value::Text(text) => text.to_sql_checked(kind, out),
             Value::Null | Value::Blob(_) => Ok(IsNull::Yes),
         }
     }

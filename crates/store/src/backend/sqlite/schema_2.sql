@@ -127,3 +127,21 @@ CREATE TABLE journal (
     entry TEXT NOT NULL,
     PRIMARY KEY (run, n)
 ) STRICT, WITHOUT ROWID;
+
+-- Endings are announced to other processes, and no longer looked for.
+DROP INDEX agents_by_ending;
+
+-- Stale messages go by recipient, since other runs' rows are not a job's to change.
+DROP INDEX inbox_by_expiry;
+
+-- Written to learn whether the store can be written.
+CREATE TABLE probe (
+    id INTEGER PRIMARY KEY,
+    filler TEXT NOT NULL
+) STRICT;
+
+-- The latest things that another process may be waiting for.
+CREATE TABLE notices (
+    n INTEGER PRIMARY KEY,
+    notice TEXT NOT NULL
+) STRICT;

@@ -32,7 +32,7 @@ CREATE TABLE agents (
     layers INTEGER NOT NULL,
     -- The record of what last directed it: its spawn, or a message that it opened.
     cause TEXT NOT NULL,
-    -- The `n` of the record that ended it, by which other processes find out.
+    -- Only version 1 sets this.
     ended INTEGER
 ) STRICT;
 CREATE INDEX agents_by_parent ON agents (parent, status, expires);

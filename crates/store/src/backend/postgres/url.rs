@@ -8,7 +8,7 @@ use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{postgres_passfile, postgres_tls};
+use super::{passfile, tls};
 
 /// What the driver reads by itself.
 #[rustfmt::skip]
@@ -67,7 +67,7 @@ impl Target {
             if let Ok(password) = std::env::var("PGPASSWORD") {
                 config.password(password);
             } else if let Some(file) = url.passfile()
-                && let Some(password) = postgres_passfile::find(&file, &config)?
+                && let Some(password) = passfile::find(&file, &config)?
             {
                 config.password(password);
             }
@@ -95,7 +95,7 @@ impl Target {
             let name = url.get("fallback_application_name");
             config.application_name(name.as_deref().unwrap_or("leastwise"));
         }
-        let tls = postgres_tls::client_config(|name| url.get(name), mode == SslMode::Require)?;
+        let tls = tls::client_config(|name| url.get(name), mode == SslMode::Require)?;
         Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
     }
 }
