@@ -110,7 +110,7 @@ def test_archives_verify_by_the_documented_format_alone(leastwise, files):
     [root] = json.loads(leastwise.cli("keys", "--json").stdout)["keys"]
     heads, position, anchor = {}, 0, None
     for header, *rows, end in map(entries, files):
-        assert header == {"leastwise_archive": 1, "from": anchor}
+        assert header == {"leastwise_archive": 2, "from": anchor}
         for row in rows:
             record, position = json.loads(row["body"]), position + 1
             writer = record["writer"]

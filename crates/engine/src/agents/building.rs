@@ -9,7 +9,6 @@ use leastwise_core::authority::sharing::{name_in, other_layer};
 use leastwise_core::authority::token::Verified;
 use leastwise_core::json::digest;
 use leastwise_core::refusal::Refusal;
-use leastwise_store::Mode;
 use serde_json::value::RawValue;
 
 use super::Agents;
@@ -53,7 +52,7 @@ impl Agents {
     /// The text of a layer that a token names.
     pub async fn layer_text(&self, name: &str) -> Result<Option<Box<RawValue>>, Refusal> {
         let wanted = name.to_owned();
-        let text = self.state.store.run(Mode::Read, move |tx| tx.layer(&wanted)).await?;
+        let text = self.state.store.read(move |tx| tx.layer(&wanted)).await?;
         Ok(text.filter(|text| digest(text) == name).and_then(|it| RawValue::from_string(it).ok()))
     }
 }

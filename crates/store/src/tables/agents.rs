@@ -120,17 +120,18 @@ impl Tx<'_> {
 
     /// Keeps the text of a layer that a link names. It is large, so it is sent only if it is new.
     pub fn keep_layer(&self, digest: &str, text: &str) -> Result<()> {
-        let sql = "SELECT digest FROM layers WHERE digest = ?";
+        let sql = "SELECT digest FROM layers WHERE digest = $1";
         if self.database.row(sql, [digest], |row| row.get::<String>(0))?.is_some() {
             return Ok(());
         }
+        self.hold_roles()?;
         self.database
-            .execute("INSERT INTO layers VALUES (?, ?) ON CONFLICT DO NOTHING", [digest, text])
+            .execute("INSERT INTO layers VALUES ($1, $2) ON CONFLICT DO NOTHING", [digest, text])
     }
 
     /// It is only a claim until its digest is checked.
     pub fn layer(&self, digest: &str) -> Result<Option<String>> {
-        self.database.row("SELECT body FROM layers WHERE digest = ?", [digest], |row| row.get(0))
+        self.database.row("SELECT body FROM layers WHERE digest = $1", [digest], |row| row.get(0))
     }
 
     /// Gives an agent the marks and layers of a text. `cause` is the record that it took it in.

@@ -46,7 +46,7 @@ impl Tx<'_> {
         self.database.insert_later(&TALLIES, row.into());
     }
 
-    /// All runs share what is kept of a role: its baseline and its outlines. Those change only
+    /// All runs share what is kept of a role: its baseline, outlines and layers. Those change only
     /// while the role is new, and under this one lock, so that no two writers wait for each other.
     pub fn hold_roles(&self) -> Result<()> {
         let sql = "SELECT pg_advisory_xact_lock(

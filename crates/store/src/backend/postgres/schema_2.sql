@@ -30,6 +30,11 @@ CREATE TABLE outlines (
     PRIMARY KEY (policy, role)
 );
 
+CREATE TABLE layers (
+    digest TEXT COLLATE "C" PRIMARY KEY,
+    body TEXT COLLATE "C" NOT NULL
+);
+
 ALTER TABLE runs ADD COLUMN end_user TEXT COLLATE "C" NOT NULL DEFAULT '';
 
 CREATE TABLE user_runs (
