@@ -14,7 +14,7 @@ import pytest
 
 from support.harness import Caller, wait_for
 from support.host_tools import outcome, try_call
-from support.postgres import new_store, open_transaction, psql, run
+from support.postgres import PROGRAMS, new_store, open_transaction, psql, run
 from support.processes import beside
 from support.released_store import FROZEN, KEPT, move_to_postgresql, stored_records, summary, thaw
 
@@ -161,3 +161,18 @@ def test_a_migration_of_postgresql_that_is_killed_midway_loses_nothing(on_postgr
         assert tables() == before
     on_postgresql.assert_whole()
     on_postgresql.assert_in_use(cleanup)
+
+
+# The first release reads the store's version only as it starts. Each of its commits has this.
+RELEASED_APPEND = """INSERT INTO records
+    VALUES ((SELECT coalesce(max(n), 0) + 1 FROM records), 'call_old', NULL, '{}', '')"""
+
+
+def test_a_released_replica_that_still_runs_can_record_nothing_after_it(on_postgresql):
+    def append():
+        command = [PROGRAMS / "psql", "-Xc", f"BEGIN; {RELEASED_APPEND}; ROLLBACK"]
+        return subprocess.run([*command, on_postgresql.url], capture_output=True).returncode == 0
+
+    assert append()
+    on_postgresql.printed("answers")
+    assert not append()

@@ -149,3 +149,28 @@ def test_a_replica_that_falls_silent_loses_its_runs_lock(cluster):
     relay.mend()
     wait_for(lambda: cluster.append(silent) == "allow")
     cluster.audit()
+
+
+def test_a_run_whose_lock_is_stuck_delays_no_other_run_on_any_replica(cluster):
+    (stalling, other, _), relay = cluster.replicas, cluster.relays[0]
+    bystanders = [(replica, replica.open_run("lead")) for replica in (stalling, other) * 8]
+
+    def carry_on(replica, agent):
+        return cluster.append(replica, agent=agent)
+
+    with ThreadPoolExecutor(32) as pool:
+        assert set(pool.map(carry_on, *zip(*bystanders, strict=True))) == {"allow"}
+        relay.stall_at(b"stuck", alone=True)
+        stuck = pool.submit(cluster.append, stalling, "stuck")
+        assert relay.stalled.wait(PATIENCE)
+        # More of them than a replica has connections, so that waiting can't use those up.
+        behind = [pool.submit(cluster.append, replica) for replica in (stalling, other) * 12]
+        assert {carry_on(*bystander) for bystander in bystanders} == {"allow"}
+        assert other.open_run("lead") and stalling.open_run("lead")
+        assert cluster.holds_a_lock(relay), "the others got through only once the lock was lost"
+        assert not any(call.done() for call in [stuck, *behind])
+        relay.cut()
+        relay.mend()
+        assert stuck.result() == "store_unavailable"
+        assert {call.result() for call in behind[1::2]} == {"allow"}
+    cluster.audit()
