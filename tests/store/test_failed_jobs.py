@@ -1,62 +1,65 @@
 """Calls are committed together, and one that the store refuses takes no other with it."""
 
-import threading
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.harness import role, rule
 from support.host_tools import try_call
-from support.postgres import new_store, psql
+from support.postgres import Relay, new_store, psql
 from support.processes import sql
-from support.raw_mcp import PATIENCE
 
-CALLS, HEALTHY, FAILING = 10, 8, 4
+RUNS, CALLS = 24, 3
 
 
-def refuse_on_sqlite(leastwise, run):
+def refuse_on_sqlite(leastwise, runs):
     refusal = "BEGIN SELECT RAISE(ABORT, 'refused'); END"
-    when = f"WHEN NEW.run = '{run}'"
+    when = f"WHEN NEW.run IN ({runs})"
     sql(leastwise, f"CREATE TRIGGER refuse BEFORE INSERT ON approvals {when} {refusal}")
     return lambda: sql(leastwise, "DROP TRIGGER refuse")
 
 
-def refuse_on_postgresql(leastwise, run):
+def refuse_on_postgresql(leastwise, runs):
     url = leastwise.env["LEASTWISE_STORE"]
     trigger = f"""CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
             AS $$ BEGIN RAISE 'refused'; END $$;
         CREATE TRIGGER refuse BEFORE INSERT ON approvals
-            FOR EACH ROW WHEN (NEW.run = '{run}') EXECUTE FUNCTION refuse()"""
+            FOR EACH ROW WHEN (NEW.run IN ({runs})) EXECUTE FUNCTION refuse()"""
     psql(url, trigger)
     return lambda: psql(url, "DROP TRIGGER refuse ON approvals")
 
 
 @pytest.mark.parametrize("refuse", [refuse_on_sqlite, refuse_on_postgresql])
-def test_a_job_that_fails_fails_no_call_of_another_run(install, puppet, request, refuse):
+def test_a_job_that_fails_fails_no_call_of_another_run(install, puppet, request, cleanup, refuse):
     server = puppet()
     policy = role("lead", rule("puppet.append", max_calls=CALLS), ask=["puppet.echo"])
     leastwise = install(server.table() + policy)
     leastwise.env.pop("LEASTWISE_STORE", None)
+    pacing = contextlib.nullcontext()
     if refuse is refuse_on_postgresql:
-        leastwise.env["LEASTWISE_STORE"] = new_store(request.getfixturevalue("postgres").url)
-    unlucky = leastwise.start().open_run("lead")
-    others = [leastwise.open_run("lead") for _ in range(HEALTHY)]
-    accept, barrier = refuse(leastwise, unlucky.run), threading.Barrier(HEALTHY + FAILING)
+        postgres = request.getfixturevalue("postgres")
+        relay = cleanup.enter_context(Relay(postgres.port))
+        leastwise.env["LEASTWISE_STORE"] = relay.before(new_store(postgres.url))
+        # Calls share a commit only while all connections are busy, as with a distant database.
+        pacing = relay.pacing(0.005)
+    leastwise.start()
+    agents = [leastwise.open_run("lead") for _ in range(RUNS)]
+    unlucky = agents[3::4]
+    others = [agent for agent in agents if agent not in unlucky]
+    accept = refuse(leastwise, ", ".join(f"'{agent.run}'" for agent in unlucky))
 
     def outcome(agent, tool, text):
         answer = try_call(agent, f"puppet.{tool}", text=text).json()
         return answer.get("code", "allow")
 
     def work(agent):
-        tool, outcomes = "echo" if agent is unlucky else "append", set()
-        for number in range(CALLS):
-            barrier.wait(PATIENCE)
-            outcomes.add(outcome(agent, tool, f"{agent.id} {number}"))
-        return outcomes
+        tool = "echo" if agent in unlucky else "append"
+        return {outcome(agent, tool, f"{agent.id} {number}") for number in range(CALLS)}
 
-    with ThreadPoolExecutor(HEALTHY + FAILING) as pool:
-        outcomes = list(pool.map(work, others + [unlucky] * FAILING))
-    assert outcomes == [{"allow"}] * HEALTHY + [{"store_unavailable"}] * FAILING
+    with pacing, ThreadPoolExecutor(RUNS) as pool:
+        outcomes = list(pool.map(work, agents))
+    assert outcomes == [{"store_unavailable" if it in unlucky else "allow"} for it in agents]
 
     # Each was done, charged and recorded once, whatever had to be tried again.
     texts = sorted(f"{agent.id} {number}" for agent in others for number in range(CALLS))
@@ -65,6 +68,6 @@ def test_a_job_that_fails_fails_no_call_of_another_run(install, puppet, request,
     assert {outcome(agent, "append", "more") for agent in others} == {"budget_spent"}
     assert leastwise.approver.get("/v1/approvals").json()["approvals"] == []
     accept()
-    assert outcome(unlucky, "echo", f"{unlucky.id} 0") == "needs_approval"
+    assert outcome(unlucky[0], "echo", f"{unlucky[0].id} 0") == "needs_approval"
     verified = leastwise.cli("audit", "verify")
     assert verified.returncode == 0, verified.stdout

@@ -1,6 +1,7 @@
 """On PostgreSQL a record can be committed after later ones. Whoever follows the log misses none."""
 
 import contextlib
+import itertools
 import json
 import subprocess
 import threading
@@ -35,7 +36,7 @@ def writing(replicas):
             counts[value] += 1
 
     with ThreadPoolExecutor(4) as pool:
-        plan = zip([*replicas, replicas[0]], ("slow", "quick", "slow", "quick"), strict=True)
+        plan = itertools.product(replicas, counts)
         writers = [pool.submit(write, *each) for each in plan]
         try:
             yield counts
@@ -70,7 +71,7 @@ def test_export_after_log_follow_and_a_users_pages_miss_no_record(install, postg
         paged.extend(new := [record["id"] for record in answer.json()["records"]])
         return new
 
-    with writing(replicas) as counts:
+    with writing(replicas[1:]) as counts:
         wait_for(lambda: counts["slow"] >= 2)
         for _ in range(5):
             export()

@@ -355,8 +355,10 @@ def cluster(request, tmp_path_factory):
 @pytest.mark.parametrize("theme", THEMES)
 def test_some_serial_order_gives_what_the_callers_saw(cluster, theme):
     answers, overlaps = set(), 0
-    for seed in SEEDS:
-        played = Round(cluster).play(theme, seed)
+    # Rounds run together, so that different users' requests share commits.
+    with ThreadPoolExecutor(12) as pool:
+        rounds = list(pool.map(lambda seed: Round(cluster).play(theme, seed), SEEDS))
+    for seed, played in zip(SEEDS, rounds, strict=True):
         if fault := explain(played.history):
             pytest.fail(f"With seed {seed}, no order fits. The longest:\n{fault}", pytrace=False)
         played.check_effects()

@@ -82,7 +82,7 @@ def test_the_database_is_reached_over_tls(serve, secure, issuers):
     url = f"{new_store(secure.url)}&sslrootcert={issuers[0] / 'ca.pem'}"
     assert outcome(serve(POLICY, {"LEASTWISE_STORE": url}).open_run("lead"), "app.look") == "allow"
     ours = "pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'leastwise'"
-    assert psql(secure.url, f"SELECT ssl FROM {ours}") == ["t"]
+    assert psql(secure.url, f"SELECT DISTINCT ssl FROM {ours}") == ["t"]
 
 
 def refusal(install, url):

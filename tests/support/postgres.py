@@ -110,7 +110,7 @@ class Relay:
         self._target, self._links, self._lock = target, [], threading.Lock()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
-        self._is_cut = self._refuses_listeners = self._paces = False
+        self._is_cut, self._refuses_listeners, self._pause = False, False, 0
         self._trigger, self._stalls_all, self.stalled = None, False, threading.Event()
         self._stalled_link, self.statements, self._round_trips = None, 0, 0
         threading.Thread(target=self._accept, daemon=True).start()
@@ -159,14 +159,21 @@ class Relay:
         self.stalled.clear()
 
     def round_trips(self, action):
-        """How often the client waits for the server during `action`, on all its connections.
-        Answers are held until it pauses, so that what it sends without waiting counts once."""
-        self._paces, before = True, self._round_trips
-        try:
+        """How often the client waits for the server during `action`, on all its connections. What
+        it sends without waiting counts once."""
+        before = self._round_trips
+        with self.pacing():
             action()
-        finally:
-            self._paces = False
         return self._round_trips - before
+
+    @contextlib.contextmanager
+    def pacing(self, pause=PAUSE):
+        """Holds each answer until the client has paused for so many seconds."""
+        self._pause = pause
+        try:
+            yield
+        finally:
+            self._pause = 0
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -209,7 +216,7 @@ class Relay:
     def _pump_answers(self, link):
         answered = None
         while data := link.server.recv(1 << 16):
-            while self._paces and (left := link.last_sent + PAUSE - time.monotonic()) > 0:
+            while (left := link.last_sent + self._pause - time.monotonic()) > 0:
                 time.sleep(left)
             # Only the first part of an answer counts, and a notification doesn't.
             if answered != link.last_sent:
