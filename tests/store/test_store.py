@@ -2,7 +2,10 @@
 
 import contextlib
 import itertools
+import os
 import resource
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -93,9 +96,36 @@ def test_a_locked_store_denies_calls_until_it_is_free(leastwise, server):
     with store(leastwise) as database:
         database.execute("BEGIN IMMEDIATE")
         assert append(agent, "locked") == "store_unavailable"
+        assert f"process {os.getpid()} " in leastwise.cli("revoke", agent.id).stderr
     assert append(agent, "free") == "allow"
     assert server.effects() == ["free"]
     assert_effects_are_recorded(leastwise, server)
+
+
+def test_ctrl_z_on_a_busy_process_locks_nobody_out(leastwise, server, cleanup):
+    agent, done = leastwise.start().open_run("lead"), threading.Event()
+    busy = beside(leastwise, cleanup)
+    process, callers = psutil.Process(busy.process.pid), [busy.open_run("lead") for _ in range(4)]
+
+    def write(caller):
+        while not done.is_set():
+            assert append(caller, "x" * 20_000) == "allow"
+
+    with ThreadPoolExecutor() as pool:
+        writers = [pool.submit(write, caller) for caller in callers]
+        try:
+            for _ in range(20):
+                enough = len(server.effects()) + 2
+                wait_for(lambda: len(server.effects()) >= enough)  # noqa: B023
+                process.send_signal(signal.SIGTSTP)
+                wait_for(lambda: process.status() == psutil.STATUS_STOPPED)
+                assert append(agent, "meanwhile") == "allow"
+                process.resume()
+        finally:
+            done.set()
+            process.resume()
+        for writer in writers:
+            writer.result()
 
 
 @pytest.mark.parametrize("replaced", [False, True])
@@ -112,17 +142,31 @@ def test_a_deleted_store_denies_everything(leastwise, server, replaced):
     assert server.calls() == ["append"]
 
 
-def test_a_store_over_the_file_size_limit_denies_calls(leastwise, server):
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
-
-    agent = leastwise.start(preexec_fn=limit_files).open_run("lead")
-    outcomes = {str(n): append(agent, str(n)) for n in range(150)}
-    assert set(outcomes.values()) == {"allow", "store_unavailable"}
-    assert server.effects() == [text for text, result in outcomes.items() if result == "allow"]
-    leastwise.restart()
+def test_a_store_with_no_room_denies_calls_and_is_not_ready_until_it_has_some(leastwise, server):
+    agent = leastwise.start().open_run("lead")
+    process, unlimited = psutil.Process(leastwise.process.pid), resource.RLIM_INFINITY
+    assert append(agent, "before") == "allow"
+    process.rlimit(resource.RLIMIT_FSIZE, (4096, unlimited))
+    assert leastwise.host.get("/readyz").status_code == 503
+    assert append(agent, "full") == "store_unavailable"
+    assert leastwise.host.get("/readyz").status_code == 503
+    process.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    assert leastwise.host.get("/readyz").status_code == 200
     assert append(agent, "after") == "allow"
+    assert server.effects() == ["before", "after"]
     assert_effects_are_recorded(leastwise, server)
+
+
+@pytest.mark.parametrize("words", [["serve", "--listen", "127.0.0.1:0"], ["audit", "verify"]])
+def test_a_store_that_was_cut_to_nothing_says_that_the_record_is_gone(leastwise, words):
+    leastwise.start().open_run("lead")
+    leastwise.stop()
+    file = leastwise.state / "leastwise.db"
+    file.write_bytes(b"")
+    done = leastwise.cli(*words)
+    assert done.returncode == 2
+    assert "leastwise.db" in done.stderr and "the record and every agent are gone" in done.stderr
+    assert file.read_bytes() == b""
 
 
 @pytest.mark.parametrize("words", [["serve", "--listen", "127.0.0.1:0"], ["log"], ["revoke", "x"]])

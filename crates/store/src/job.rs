@@ -84,8 +84,8 @@ pub(crate) struct Job {
     pub scope: Scope,
     /// Until then it starts no commit of its own.
     pub rides_until: Option<Instant>,
-    /// Another process held one of its names, so it must wait for that.
-    pub must_wait: bool,
+    /// When it last found one of its names held by another process.
+    pub missed: Option<Instant>,
     /// For a read: it sees no record that another could still be put in front of.
     pub in_order: bool,
     pub task: Box<dyn Task>,
@@ -114,7 +114,7 @@ impl Job {
         then: impl FnOnce(Result<T>) + Send + 'static,
     ) -> Self {
         let task = Box::new(Work { work: Some(work), output: None, then });
-        Self { mode, scope, rides_until: None, must_wait: false, in_order: false, task }
+        Self { mode, scope, rides_until: None, missed: None, in_order: false, task }
     }
 }
 

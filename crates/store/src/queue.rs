@@ -1,7 +1,7 @@
 //! Which of the waiting jobs a worker takes next. Jobs that share a name keep their order.
 
 use std::collections::{HashSet, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::job::Job;
 
@@ -18,6 +18,8 @@ pub enum Batching {
 const MAX_BATCH: usize = 256;
 /// PostgreSQL slows down past 64 savepoints in a transaction.
 const MAX_BATCH_BY_NAME: usize = 48;
+/// While no worker may wait for a job's names, it tries for them this often.
+const RETRY: Duration = Duration::from_millis(25);
 
 pub struct Queue {
     batching: Batching,
@@ -53,15 +55,15 @@ impl Queue {
         if self.batching != Batching::ByName {
             return self.jobs.iter().any(is_due);
         }
-        self.free().any(|(_, job)| is_due(job))
+        self.free(now).any(|(_, job)| is_due(job))
     }
 
     /// The jobs that neither a worker nor a job that is stuck before them is in the way of.
-    fn free(&self) -> impl Iterator<Item = (usize, &Job)> {
+    fn free(&self, now: Instant) -> impl Iterator<Item = (usize, &Job)> {
         let mut stuck = HashSet::<&str>::new();
         self.jobs.iter().enumerate().filter(move |(_, job)| {
             let names = || job.scope.names.iter().map(String::as_str);
-            let is_stuck = job.must_wait && self.may_wait == 0
+            let is_stuck = self.may_wait == 0 && job.missed.is_some_and(|at| now < at + RETRY)
                 || names().any(|name| self.busy.contains(name) || stuck.contains(name));
             stuck.extend(names().filter(|_| is_stuck));
             !is_stuck
@@ -76,7 +78,7 @@ impl Queue {
             Batching::None => self.jobs.pop_front().into_iter().collect(),
             Batching::All => self.jobs.drain(..self.jobs.len().min(MAX_BATCH)).collect(),
             Batching::ByName => {
-                let chosen = self.choose().into_iter().enumerate();
+                let chosen = self.choose(now).into_iter().enumerate();
                 chosen.filter_map(|(gone, index)| self.jobs.remove(index - gone)).collect()
             }
         };
@@ -84,7 +86,7 @@ impl Queue {
         names.sort();
         names.dedup();
         let names = Vec::from_iter(names.into_iter().cloned());
-        let must_wait = jobs.first().is_some_and(|job| job.must_wait);
+        let must_wait = jobs.first().is_some_and(|job| self.would_wait(job));
         if self.batching == Batching::ByName {
             self.busy.extend(names.iter().cloned());
             self.may_wait -= usize::from(must_wait);
@@ -92,11 +94,15 @@ impl Queue {
         Some(Batch { jobs, names, must_wait })
     }
 
-    fn choose(&self) -> Vec<usize> {
+    fn would_wait(&self, job: &Job) -> bool {
+        job.missed.is_some() && self.may_wait > 0
+    }
+
+    fn choose(&self, now: Instant) -> Vec<usize> {
         let (mut chosen, mut passed) = (Vec::new(), HashSet::<&String>::new());
         let mut leader = None::<&Job>;
-        let mixes = |job: &Job| job.scope.is_brief && !job.must_wait;
-        for (index, job) in self.free() {
+        let mixes = |job: &Job| job.scope.is_brief && !self.would_wait(job);
+        for (index, job) in self.free(now) {
             let (first, names) = (*leader.get_or_insert(job), &job.scope.names);
             let fits = match mixes(first) {
                 true => mixes(job),
@@ -121,7 +127,7 @@ impl Queue {
             self.may_wait += usize::from(must_wait);
         }
         for job in jobs.into_iter().rev() {
-            self.jobs.push_front(Job { must_wait: true, ..job });
+            self.jobs.push_front(Job { missed: Some(Instant::now()), ..job });
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 use leastwise_core::record::{Details, Event, Head, Unproven};
 use leastwise_core::refusal::{Code, Refusal};
 use parking_lot::RwLock;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 
 use crate::cache::Caches;
 use crate::database::Database;
@@ -39,6 +39,8 @@ struct Open {
     readers: Arc<Pool>,
     shared: Arc<Shared>,
     antenna: Antenna,
+    /// Reads in order can wait for a writer, and must leave readers for the rest.
+    in_order: Semaphore,
     /// How many jobs were left to run unawaited, and the numbers of those that haven't finished.
     left: watch::Sender<(u64, BTreeSet<u64>)>,
 }
@@ -90,6 +92,7 @@ impl Store {
             readers: Pool::new("store reader", READERS, Batching::None, Box::new(reader)),
             shared,
             antenna: Antenna::new(),
+            in_order: Semaphore::new(READERS / 2),
             left: watch::Sender::default(),
         }));
         store.0.lanes.hire_first()?;
@@ -142,6 +145,7 @@ impl Store {
         F: FnOnce(&mut Tx) -> Result<T> + Send + 'static,
     {
         self.flush().await;
+        let _turn = self.0.in_order.acquire().await;
         let (job, output) = Job::new(Mode::Read, Scope::default(), work);
         queue(&self.0.readers, (Job { in_order: true, ..job }, output)).await
     }
@@ -193,13 +197,14 @@ impl Store {
         drop(left.wait_for(|(_, open)| open.first().is_none_or(|first| *first >= count)).await);
     }
 
-    /// After a failure it takes a write larger than a call's to show that there is room again.
-    pub async fn is_writable(&self) -> bool {
+    /// Whether it can be read and written. After a failure it takes a write larger than a call's to
+    /// show that there is room again.
+    pub async fn is_ready(&self) -> bool {
         let is_failing = &self.0.shared.is_failing;
         let bytes = if is_failing.load(Ordering::Relaxed) { 64 << 10 } else { 8 };
         let written = self.write(Scope::common(), Mode::Write, move |tx| tx.probe(bytes)).await;
         is_failing.fetch_and(written.is_err() || bytes == 8, Ordering::Relaxed);
-        written.is_ok()
+        written.is_ok() && self.read(|tx| tx.last_position()).await.is_ok()
     }
 }
 

@@ -126,7 +126,7 @@ impl State {
     /// Whether the keys can be read, and the store written.
     pub async fn is_ready(&self) -> bool {
         let has_keys = self.keys.current().is_ok();
-        self.store.is_writable().await && has_keys
+        self.store.is_ready().await && has_keys
     }
 
     /// Moves the folder's own store to PostgreSQL, and returns how many rows that was. The file is

@@ -18,8 +18,11 @@ pub fn between_transactions() -> std::io::Result<()> {
             }
             let stop = move || {
                 between_commits(|| {
-                    if resumes.recv().now_or_never().is_none() {
-                        _ = process::kill_process(process::getpid(), Signal::STOP);
+                    // The stop comes a moment after the signal, so wait until it is over.
+                    if resumes.recv().now_or_never().is_none()
+                        && process::kill_process(process::getpid(), Signal::STOP).is_ok()
+                    {
+                        tokio::runtime::Handle::current().block_on(resumes.recv());
                     }
                 });
                 resumes
