@@ -80,6 +80,7 @@ SUITE = {
     "content/test_vouching.py": [
         "a_result_vouches_down_the_tree_only_and_outlasts_a_restart",
     ],
+    "monitor/test_health.py": ["a_runtime_that_can_record_is_ready"],
     "monitor/test_webhook.py": ["an_alert_arrives_signed"],
 }
 UNWRITTEN = "SELECT relname FROM pg_stat_user_tables GROUP BY 1 HAVING sum(n_tup_ins) = 0"

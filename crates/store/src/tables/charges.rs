@@ -2,7 +2,7 @@
 
 use leastwise_core::Time;
 
-use crate::{Result, Scope, Tx, fault};
+use crate::{Result, Scope, Tx, fault, ids};
 
 macro_rules! select_charges {
     ($what:literal, $order:literal) => {
@@ -33,6 +33,9 @@ impl Tx<'_> {
         if !self.database.in_scope(Scope::has_user) {
             return Err(fault("a job may not charge a user that it doesn't hold"));
         }
+        let sql = "DELETE FROM charges WHERE end_user = (SELECT end_user FROM runs WHERE id = $1)
+            AND budget = $2 AND expires <= $3";
+        self.database.execute(sql, (run, budget, ids::now()))?;
         let sql =
             "INSERT INTO charges VALUES ((SELECT end_user FROM runs WHERE id = $1), $2, $3, $4)
             ON CONFLICT (end_user, budget, expires)
