@@ -52,6 +52,10 @@ class World:
     def is_over(self, agent):
         return not self.revoked.isdisjoint(self.line(agent))
 
+    def over(self, **agents):
+        """The code for each agent that is over. A refusal may give any reason that is true."""
+        return {code for code, agent in agents.items() if self.is_over(agent)}
+
     def pending(self):
         answered = self.approved | self.refused | self.closed
         return {
@@ -90,19 +94,15 @@ class World:
         return {("revoked" if self.is_over(agent) else "active", agent in self.tainted)}, self
 
     def send(self, made, sender, recipient):
-        if self.is_over(sender):
-            return {"revoked"}, self
-        if self.is_over(recipient):
-            return {"recipient_ended"}, self
+        if refusals := self.over(revoked=sender, recipient_ended=recipient):
+            return refusals, self
         carried = (sender, recipient, sender in self.tainted, sender in self.narrowed)
         return {"made"}, self.add(letters=(made, carried))
 
     def open(self, _, letter):
         sender, recipient, tainted, narrowed = dict(self.letters)[letter]
-        if self.is_over(recipient):
-            return {"revoked"}, self
-        if self.is_over(sender):
-            return {"sender_revoked"}, self
+        if refusals := self.over(revoked=recipient, sender_revoked=sender):
+            return refusals, self
         if letter in self.opened:
             return {"replayed"}, self
         marks = {"tainted": tainted and recipient, "narrowed": narrowed and recipient}
