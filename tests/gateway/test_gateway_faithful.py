@@ -135,6 +135,17 @@ def test_a_label_goes_around_generated_text_and_changes_nothing_else(wire):
         assert f',{data},"~end_untrusted"' in bare and f'"x":{other},"_meta"' in bare
 
 
+@pytest.mark.parametrize("era", ERAS)
+def test_a_large_result_is_screened_and_redacted_to_its_end_and_arrives_whole(wire, era):
+    client, prose = wire("http", era, returns="untrusted"), r"caf\u00e9 \\ \"☃\"\n" * 40_000
+    ending = r"\u006cw_secret_0123456789 \u003c/untrusted-1>"
+    response = client.call(f'{{"content":[{{"type":"text","text":"{prose}{ending}"}}]}}')
+    text = json.loads(response)["result"]["content"][0]["text"]
+    opening, _, rest = text.partition("\n")
+    assert opening.endswith('flags="label">')
+    assert rest.rpartition("\n")[0] == json.loads(f'"{prose}"') + "[redacted] \u2039/untrusted-1>"
+
+
 @pytest.mark.parametrize("key", ["content", "Content", "\\u0063ontent"])
 def test_each_reading_of_a_result_has_its_label(wire, key):
     blocks = '[{"type":"text","text":"one","TEXT":"two"}]'

@@ -7,6 +7,7 @@ use std::fmt;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::de::{DeserializeOwned, DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::map::Entry;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
@@ -43,6 +44,14 @@ pub fn parse_request(bytes: &[u8]) -> Result<Value, serde_json::Error> {
     parse(raw::mend(text(bytes)?).as_bytes())
 }
 
+/// As [`parse_request`], and also gives it as it was spelt.
+pub fn parse_spelt(bytes: &[u8]) -> Result<(Value, raw::Json), serde_json::Error> {
+    let text = raw::mend(text(bytes)?);
+    let value = read(&text, REQUEST)?;
+    value.as_object().map_or(Ok(()), check_case)?;
+    Ok((value, raw::Json::of_valid(text.into_owned())))
+}
+
 /// Parses a tool's result, or what carries one.
 pub fn parse_result(bytes: &[u8]) -> Result<Value, serde_json::Error> {
     read(&raw::mend(text(bytes)?), RESULT)
@@ -69,6 +78,13 @@ pub fn reparse(value: Value) -> Result<Value, serde_json::Error> {
 
 /// Refuses keys that differ only in letter case.
 pub fn check_case(object: &Map<String, Value>) -> Result<(), serde_json::Error> {
+    // A few plain keys are quicker to compare with each other than to fold and hash.
+    let differs = |(at, key): (usize, &String)| {
+        key.is_ascii() && !object.keys().take(at).any(|other| other.eq_ignore_ascii_case(key))
+    };
+    if object.len() <= 16 && object.keys().enumerate().all(differs) {
+        return Ok(());
+    }
     let mut folded = HashSet::new();
     object.keys().find(|key| !folded.insert(fold_case(key))).map_or(Ok(()), |key| {
         Err(Error::custom(format!("duplicate key {} (letter case aside)", quote(key))))
@@ -133,6 +149,26 @@ pub fn each_string<'a>(value: &'a Value, visit: &mut impl FnMut(&'a str)) {
         Value::Object(map) => map.values().for_each(|item| each_string(item, visit)),
         _ => {}
     }
+}
+
+/// Whether it could take more than this many bytes as JSON, where none takes more than `widest`
+/// for each byte of a string. It looks no further than it must.
+pub fn may_exceed(value: &Value, bytes: usize, widest: usize) -> bool {
+    fn room_after(value: &Value, room: usize, widest: usize) -> Option<usize> {
+        let after = |text: &str, room: usize| room.checked_sub(text.len() * widest + 8);
+        match value {
+            Value::Null | Value::Bool(_) => after("", room),
+            Value::Number(number) => after(number.as_str(), room),
+            Value::String(text) => after(text, room),
+            Value::Array(items) => {
+                items.iter().try_fold(after("", room)?, |room, it| room_after(it, room, widest))
+            }
+            Value::Object(map) => map.iter().try_fold(after("", room)?, |room, (key, item)| {
+                room_after(item, after(key, room)?, widest)
+            }),
+        }
+    }
+    room_after(value, bytes, widest).is_none()
 }
 
 /// The members of an object that aren't null.
@@ -239,10 +275,12 @@ impl<'de> Visitor<'de> for Strict<'_> {
                 check_digits::<A::Error>(&digits)?;
                 return digits.parse().map(Value::Number).map_err(A::Error::custom);
             }
-            if map.contains_key(&key) {
-                return Err(A::Error::custom(format!("duplicate key {}", quote(&key))));
+            match map.entry(key) {
+                Entry::Vacant(place) => _ = place.insert(access.next_value_seed(self.inner())?),
+                Entry::Occupied(taken) => {
+                    return Err(A::Error::custom(format!("duplicate key {}", quote(taken.key()))));
+                }
             }
-            map.insert(key, access.next_value_seed(self.inner())?);
         }
         Ok(map.into())
     }
@@ -250,6 +288,9 @@ impl<'de> Visitor<'de> for Strict<'_> {
 
 /// Going through upper case also joins the long s and the Kelvin sign to their ASCII letters, as
 /// Go's decoder does.
-pub(crate) fn fold_case(text: &str) -> String {
-    text.to_uppercase().to_lowercase()
+pub(crate) fn fold_case(text: &str) -> Cow<'_, str> {
+    match text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
+        true => text.into(),
+        false => text.to_uppercase().to_lowercase().into(),
+    }
 }

@@ -1,5 +1,7 @@
 //! JSON that stays as it was spelt. Its parts can be looked at and replaced, and the rest is copied.
 
+mod strings;
+
 use std::borrow::Cow;
 use std::fmt::{self, Display, Write};
 use std::ops::Range;
@@ -11,6 +13,7 @@ use serde::de::{Error, IgnoredAny};
 use serde_json::Value;
 
 use crate::text::fixed_regex;
+pub use strings::write_string;
 
 const MAX_DEPTH: usize = 1000;
 pub(crate) const NUMBER: &str = "$serde_json::private::Number";
@@ -41,16 +44,21 @@ impl Json {
         let mut text = String::from_utf8(bytes)
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
         serde_json::from_str::<IgnoredAny>(&text)?;
-        text.truncate(text.trim_end().len());
-        text.drain(..text.len() - text.trim_start().len());
-        if measure(text.as_bytes()).1 > MAX_DEPTH {
+        if text.len() > MAX_DEPTH && measure(text.trim_start().as_bytes()).1 > MAX_DEPTH {
             return Err(Error::custom(format!("nested deeper than {MAX_DEPTH} levels")));
         }
         if let Cow::Owned(mended) = mend(&text) {
             text = mended;
         }
+        Ok(Self::of_valid(text))
+    }
+
+    /// For text that has been parsed, and has no half of a surrogate pair.
+    pub(crate) fn of_valid(mut text: String) -> Self {
+        text.truncate(text.trim_end().len());
+        text.drain(..text.len() - text.trim_start().len());
         let has_break = memchr2(b'\n', b'\r', text.as_bytes()).is_some();
-        Ok(Self(if has_break { text.replace(['\n', '\r'], " ") } else { text }))
+        Self(if has_break { text.replace(['\n', '\r'], " ") } else { text })
     }
 
     /// `size` is about how long it will be.
@@ -87,6 +95,7 @@ impl Json {
         let (mut out, mut copied) = (String::new(), 0);
         for (start, string) in self.raw().strings() {
             if let Some(edited) = string.text().and_then(|text| edit(&text)) {
+                out.reserve(if copied == 0 { self.0.len() + 256 } else { 0 });
                 out.push_str(self.0.get(copied..start).unwrap_or_default());
                 write(&mut out, Value::from(edited));
                 copied = start + string.0.len();
@@ -147,7 +156,8 @@ impl<'a> Raw<'a> {
 
     /// Whether it is this string.
     pub fn is(self, text: &str) -> bool {
-        self.text().is_some_and(|own| own == text)
+        // An escape is longer than what it stands for.
+        self.0.len() >= text.len() + 2 && self.text().is_some_and(|own| own == text)
     }
 
     /// What stands between a string's quotes.
@@ -156,34 +166,36 @@ impl<'a> Raw<'a> {
     }
 
     pub fn text(self) -> Option<Cow<'a, str>> {
+        self.start_of_text(usize::MAX)
+    }
+
+    /// At least the first `most` bytes of it.
+    fn start_of_text(self, most: usize) -> Option<Cow<'a, str>> {
         let inner = self.escaped()?;
-        match memchr(b'\\', inner.as_bytes()) {
-            None => Some(inner.into()),
-            Some(_) => self.parse().map(Cow::Owned),
+        match inner.as_bytes().contains(&b'\\') {
+            false => Some(inner.into()),
+            true => strings::unescape(inner, most).map(Cow::Owned),
         }
     }
 
     /// None if it nests too deeply to be held as a value, or has a reserved key.
     pub fn value(self) -> Option<Value> {
-        reserved_key(self.0).is_none().then(|| self.parse())?
+        reserved_key(self.0).is_none().then(|| serde_json::from_str(self.0).ok())?
     }
 
-    /// The text of each string that is no key, at any depth.
-    pub fn texts(self) -> impl Iterator<Item = Cow<'a, str>> {
+    /// The text of each string that is no key, at any depth. Beyond `most` bytes, one may be cut.
+    pub fn texts(self, most: usize) -> impl Iterator<Item = Cow<'a, str>> {
         let is_key =
             move |end| self.0.get(end..).is_some_and(|it: &str| it.trim_start().starts_with(':'));
         let values = self.strings().filter(move |(start, string)| !is_key(start + string.0.len()));
-        values.filter_map(|(_, string)| string.text())
-    }
-
-    fn parse<T: serde::de::DeserializeOwned>(self) -> Option<T> {
-        serde_json::from_str(self.0).ok()
+        values.filter_map(move |(_, string)| string.start_of_text(most))
     }
 
     fn parts(self, opening: char) -> impl Iterator<Item = Self> {
         let mut rest = self.0.strip_prefix(opening).unwrap_or_default();
         std::iter::from_fn(move || {
-            rest = rest.trim_start_matches([' ', '\t', ',', ':']);
+            let gap = rest.bytes().position(|it| !matches!(it, b' ' | b'\t' | b',' | b':'))?;
+            rest = rest.get(gap..)?;
             let (part, after) = rest.split_at_checked(measure(rest.as_bytes()).0)?;
             rest = after;
             (!part.is_empty()).then_some(Self(part))
@@ -195,7 +207,7 @@ impl<'a> Raw<'a> {
         let (bytes, mut end) = (self.0.as_bytes(), 0);
         std::iter::from_fn(move || {
             let start = end + memchr(b'"', bytes.get(end..)?)?;
-            end = string_end(bytes, start);
+            end = strings::end(bytes, start);
             Some((start, Self(self.0.get(start..end)?)))
         })
     }
@@ -216,12 +228,12 @@ impl Members<'_> {
 
     /// Starts a member under a key of ours, which needs no escape. Its value must be written next.
     pub fn named(&mut self, key: &'static str) -> &mut String {
-        self.start(format_args!("\"{key}\""))
+        self.start(|out| out.extend(["\"", key, "\""]))
     }
 
     /// The same, under a key that came with a value.
     pub fn keyed(&mut self, key: Raw) -> &mut String {
-        self.start(key)
+        self.start(|out| out.push_str(key.0))
     }
 
     /// `value` prints as JSON, as a [`Value`] and a [`Raw`] do.
@@ -230,16 +242,23 @@ impl Members<'_> {
     }
 
     pub fn insert(&mut self, key: &str, value: impl Display) {
-        write(self.start(Value::from(key)), value);
+        write(self.start(|out| write_string(out, key)), value);
+    }
+
+    pub fn add_text(&mut self, key: &'static str, text: &str) {
+        write_string(self.named(key), text);
     }
 
     pub fn copy(&mut self, key: Raw, value: Raw) {
         self.keyed(key).push_str(value.0);
     }
 
-    fn start(&mut self, key: impl Display) -> &mut String {
-        let comma = if std::mem::take(&mut self.is_empty) { "" } else { "," };
-        write(self.out, format_args!("{comma}{key}:"));
+    fn start(&mut self, write_key: impl FnOnce(&mut String)) -> &mut String {
+        if !std::mem::take(&mut self.is_empty) {
+            self.out.push(',');
+        }
+        write_key(self.out);
+        self.out.push(':');
         self.out
     }
 }
@@ -251,6 +270,7 @@ pub fn write(out: &mut String, text: impl Display) {
 
 /// The first reserved key in some JSON text, however it is spelt.
 pub(crate) fn reserved_key(json: &str) -> Option<&'static str> {
+    memchr2(b'$', b'\\', json.as_bytes())?;
     Raw(json).strings().find_map(|(start, string)| {
         let may_be = string.0.starts_with("\"$") || string.0.starts_with(r#""\u0024"#);
         let after = json.get(start + string.0.len()..).filter(|_| may_be)?;
@@ -268,7 +288,8 @@ pub fn mend(json: &str) -> Cow<'_, str> {
         )
     });
     let is_half = |found: &Captures| found.name("half").is_some();
-    let may_have = [br"\ud", br"\uD"].iter().any(|it| memmem::find(json.as_bytes(), *it).is_some());
+    let may_have = memchr(b'\\', json.as_bytes()).is_some()
+        && [br"\ud", br"\uD"].iter().any(|it| memmem::find(json.as_bytes(), *it).is_some());
     if !(may_have && ESCAPE.captures_iter(json).any(|found| is_half(&found))) {
         return json.into();
     }
@@ -284,7 +305,7 @@ fn measure(bytes: &[u8]) -> (usize, usize) {
     while let Some(byte) = bytes.get(at) {
         match byte {
             b',' | b':' | b' ' | b'\t' | b']' | b'}' if depth == 0 => break,
-            b'"' => at = string_end(bytes, at) - 1,
+            b'"' => at = strings::end(bytes, at) - 1,
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth -= 1,
             _ => {}
@@ -292,17 +313,4 @@ fn measure(bytes: &[u8]) -> (usize, usize) {
         (at, deepest) = (at + 1, deepest.max(depth));
     }
     (at, deepest)
-}
-
-/// Just past the closing quote of the string that opens at `start`.
-fn string_end(bytes: &[u8], start: usize) -> usize {
-    let mut at = start + 1;
-    while let Some(next) = bytes.get(at..).and_then(|rest| memchr2(b'"', b'\\', rest)) {
-        at += next + 1;
-        if bytes.get(at - 1) == Some(&b'"') {
-            return at;
-        }
-        at += 1;
-    }
-    bytes.len()
 }

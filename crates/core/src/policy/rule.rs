@@ -120,7 +120,7 @@ impl Tools {
 /// The `server.*` that covers a tool. Features such as `server:resources` have none.
 pub fn wildcard(tool: &str) -> Option<String> {
     let server = server_of(tool);
-    tool.strip_prefix(server)?.starts_with('.').then(|| format!("{server}.*"))
+    tool.strip_prefix(server)?.starts_with('.').then(|| [server, ".*"].concat())
 }
 
 /// The server that a tool or feature belongs to.

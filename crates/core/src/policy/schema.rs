@@ -125,7 +125,9 @@ pub fn declared(schema: &Value) -> BTreeSet<&str> {
 
 /// A key, below the top level, in an object whose schema lists its keys and not this one.
 pub fn undeclared_inside<'a>(root: &Value, args: &'a Value) -> Option<&'a str> {
-    search(root, vec![root], args, true)
+    let is_plain = |item: &Value| !(item.is_object() || item.is_array());
+    let is_flat = args.as_object().is_some_and(|args| args.values().all(is_plain));
+    if is_flat { None } else { search(root, vec![root], args, true) }
 }
 
 fn search<'a, 's>(

@@ -1,5 +1,7 @@
 //! Labels around untrusted text. They help a model, and no decision rests on them.
 
+use std::borrow::Cow;
+
 use serde_json::{Value, json};
 
 use super::screen::{self, Flags};
@@ -43,7 +45,7 @@ pub fn source_name(source: &str) -> String {
 pub struct Labeller {
     source: String,
     /// Fresh and random, so that no text written beforehand can hold the closing tag.
-    nonce: u64,
+    nonce: String,
     mode: ScreenMode,
     pub flags: Flags,
 }
@@ -51,7 +53,7 @@ pub struct Labeller {
 impl Labeller {
     pub fn new(source: &str, nonce: u64, mode: ScreenMode) -> Self {
         let source = source_name(source);
-        Self { source, nonce, mode, flags: Flags::new() }
+        Self { source, nonce: format!("{nonce:016x}"), mode, flags: Flags::new() }
     }
 
     /// Screens every string, and keeps the structure.
@@ -76,11 +78,12 @@ impl Labeller {
             return message;
         }
         let members = Vec::from_iter(whole.members().map(|(key, value)| (name(key), key, value)));
-        let find = |wanted| members.iter().rfind(|(name, ..)| name == wanted).map(|it| it.2);
+        let find = |wanted: &str| members.iter().rfind(|(name, ..)| *name == wanted).map(|it| it.2);
         let data = find("structuredcontent").or(find("toolresult"));
-        Json::object(whole.as_str().len() + 512, |out| {
+        // With room for the labels, since a growing buffer would copy a large result again.
+        Json::object(whole.as_str().len() / 8 * 9 + 512, |out| {
             for (name, key, value) in &members {
-                match name.as_str() {
+                match name.as_ref() {
                     "content" if value.is_array() || value.is_null() => {
                         self.content(value.items(), data, out.keyed(*key));
                     }
@@ -101,7 +104,10 @@ impl Labeller {
             Members::write(out.named("_meta"), |meta| {
                 let others = find("_meta").into_iter().flat_map(Raw::members);
                 others.filter(|(key, _)| !key.is(META_KEY)).for_each(|(k, it)| meta.copy(k, it));
-                meta.add(META_KEY, json!({ "source": self.source, "flags": self.flags }));
+                Members::write(meta.named(META_KEY), |own| {
+                    own.add_text("source", &self.source);
+                    own.add("flags", Value::from_iter(self.flags.iter().copied()));
+                });
             });
         })
     }
@@ -116,8 +122,9 @@ impl Labeller {
         out.push('[');
         for block in blocks {
             *(if is_text(block) { &mut has_text } else { &mut has_other }) = true;
-            binary =
-                binary.or_else(|| block.get("data").or_else(|| block.get("resource")?.get("blob")));
+            if data.is_some() && binary.is_none() {
+                binary = block.get("data").or_else(|| block.get("resource")?.get("blob"));
+            }
             self.block(block, 0, out);
             out.push(',');
         }
@@ -148,7 +155,7 @@ impl Labeller {
         } else if block.is_object() {
             Members::write(out, |out| {
                 for (key, value) in block.members() {
-                    match name(key).as_str() {
+                    match name(key).as_ref() {
                         "text" if value.is_string() => self.wrap_raw(value, out.keyed(key)),
                         "resource" | "content" => self.block(value, depth + 1, out.keyed(key)),
                         _ => out.copy(key, value),
@@ -166,9 +173,11 @@ impl Labeller {
             return raw::write(out, Value::from(self.wrap(&readable(value))));
         };
         // The quotes around its source and flags are all that a tag has to escape.
-        let [open, close] = self.tags().map(|tag| tag.replace('"', "\\\""));
-        out.reserve(text.len() + 256);
-        out.extend(["\"", &open, "\\n", text, "\\n", &close, "\""]);
+        out.push('"');
+        self.open("\\\"", out);
+        out.extend(["\\n", text, "\\n"]);
+        self.close(out);
+        out.push('"');
     }
 
     /// Puts structured content between a label's tags, for the clients that give it to a model in
@@ -192,13 +201,23 @@ impl Labeller {
 
     /// The opening tag, and the closing one.
     fn tags(&self) -> [String; 2] {
-        let Self { nonce, source, .. } = self;
-        let flags = Vec::from_iter(self.flags.iter().copied()).join(" ");
-        let flags = if flags.is_empty() { flags } else { format!(" flags=\"{flags}\"") };
-        [
-            format!("<untrusted-{nonce:016x} source=\"{source}\"{flags}>"),
-            format!("</untrusted-{nonce:016x}>"),
-        ]
+        let (mut open, mut close) = (String::new(), String::new());
+        self.open("\"", &mut open);
+        self.close(&mut close);
+        [open, close]
+    }
+
+    fn open(&self, quote: &str, out: &mut String) {
+        out.extend(["<untrusted-", &self.nonce, " source=", quote, &self.source, quote]);
+        if !self.flags.is_empty() {
+            let flags = Vec::from_iter(self.flags.iter().copied()).join(" ");
+            out.extend([" flags=", quote, &flags, quote]);
+        }
+        out.push('>');
+    }
+
+    fn close(&self, out: &mut String) {
+        out.extend(["</untrusted-", &self.nonce, ">"]);
     }
 }
 
@@ -219,8 +238,11 @@ pub fn permit_tags(definition: &mut Value) {
 }
 
 /// Some clients read a key in any letter case.
-fn name(key: Raw) -> String {
-    fold_case(&key.text().unwrap_or_default())
+fn name(key: Raw<'_>) -> Cow<'_, str> {
+    match key.text().unwrap_or_default() {
+        Cow::Borrowed(text) => fold_case(text),
+        Cow::Owned(text) => fold_case(&text).into_owned().into(),
+    }
 }
 
 /// For a model, without the escapes that a server may have put on every letter.

@@ -7,6 +7,8 @@ use leastwise_core::json::each_string;
 use serde_json::Value;
 
 const MAX_BYTES: usize = 128 << 10;
+/// How much is kept of one text.
+pub const MAX_TEXT_BYTES: usize = MAX_BYTES / 2;
 const MAX_RESULTS: usize = 64;
 
 /// Ends the source of a value that stood only among the names that a tool listed. Any other source
@@ -85,10 +87,11 @@ impl Window {
 /// As much of these texts as is kept of one result.
 pub fn start_of(mut parts: impl Iterator<Item = impl AsRef<str>>) -> String {
     let mut text = String::new();
-    while let room @ 1.. = (MAX_BYTES / 2).saturating_sub(text.len())
+    while let room @ 1.. = MAX_TEXT_BYTES.saturating_sub(text.len())
         && let Some(part) = parts.next()
     {
         let part = part.as_ref();
+        text.reserve(part.len().min(room) + 1);
         text.extend(part.get(..part.floor_char_boundary(room)).into_iter().chain(["\n"]));
     }
     text

@@ -10,12 +10,16 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::bulk;
 use super::redact::Redactor;
 
 /// How much of each end of an unreadable line is searched for its id.
 const EDGE: usize = 256;
 /// A line that runs on for this many times the limit is taken for a broken pipe.
 const RUNAWAY: usize = 8;
+/// A line this long gets room for the longest at once. Doubling would copy it again and again, and
+/// room that is never written takes no memory.
+const LONG: usize = 512 << 10;
 
 pub enum Line {
     Whole(Vec<u8>),
@@ -82,7 +86,7 @@ async fn next_line(
 ) -> io::Result<Option<Line>> {
     let mut line = Vec::new();
     for round in 0..RUNAWAY {
-        let read = pipe.take(limit as u64).read_until(b'\n', &mut line).await?;
+        let read = read_line(pipe, limit, &mut line).await?;
         let ended = read < limit || line.ends_with(b"\n");
         if round == 0 && ended {
             let line = line.strip_prefix("\u{feff}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(line);
@@ -94,6 +98,27 @@ async fn next_line(
         }
     }
     Ok(None)
+}
+
+/// Adds at most `limit` bytes to `line`, and returns how many.
+async fn read_line(
+    pipe: &mut BufReader<impl AsyncRead + Unpin>,
+    limit: usize,
+    line: &mut Vec<u8>,
+) -> io::Result<usize> {
+    let mut read = 0;
+    loop {
+        let most = bulk::SLICE.min(limit - read);
+        let more = pipe.take(most as u64).read_until(b'\n', line).await?;
+        read += more;
+        if more < most || read == limit || line.ends_with(b"\n") {
+            return Ok(read);
+        }
+        if read >= LONG {
+            drop(line.try_reserve_exact(limit - read));
+        }
+        tokio::task::yield_now().await;
+    }
 }
 
 /// What is kept of a line that may prove unreadable.
@@ -141,6 +166,8 @@ impl Writer {
         let task = tokio::spawn(async move {
             let mut is_open = true;
             while is_open && let Some(mut bytes) = queue.recv().await.flatten() {
+                // Other calls that are ready join this write, and the peer wakes once for all.
+                tokio::task::yield_now().await;
                 while is_open
                     && bytes.len() < 64 << 10
                     && let Ok(more) = queue.try_recv()

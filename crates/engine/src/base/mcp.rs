@@ -4,7 +4,6 @@ use std::fmt::Display;
 
 use leastwise_core::raw::{Json, Members};
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
 /// The revisions with `initialize` and sessions, oldest first.
 pub const OLDER_VERSIONS: [&str; 4] =
@@ -67,7 +66,7 @@ pub fn identity() -> Value {
 /// `size` is about how long its members are.
 pub fn message(size: usize, fill: impl FnOnce(&mut Members)) -> String {
     let whole = Json::object(size + 256, |out| {
-        out.add("jsonrpc", "\"2.0\"");
+        out.add_text("jsonrpc", "2.0");
         fill(out);
     });
     whole.into_text()
@@ -82,12 +81,6 @@ pub fn notification(method: &str, params: impl Display) -> String {
 
 pub fn cancellation(request: u64) -> String {
     notification("notifications/cancelled", json!({ "requestId": request }))
-}
-
-/// Whether a message of this size may join those that are unread. The larger it is, the fewer may
-/// be ahead of it, so a queue that is bounded in number is bounded in bytes too.
-pub fn has_room<T>(queue: &mpsc::Sender<T>, size: usize) -> bool {
-    (queue.max_capacity() - queue.capacity()).saturating_mul(size) <= 32 << 20
 }
 
 /// One of our ids as a peer gave it back, which may be as a string or with a fraction.

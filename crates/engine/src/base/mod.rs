@@ -1,5 +1,7 @@
 //! What every service stands on: the policy in force, the state folder, keys and secrets.
 
+pub mod backlog;
+pub mod bulk;
 pub mod channel;
 pub mod disk;
 pub(crate) mod error;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
-use leastwise_core::json::{digest, each_string, edit_strings};
+use leastwise_core::json::{digest, each_string, edit_strings, may_exceed};
 use leastwise_core::raw::Json;
 use leastwise_core::record::{Details, Event};
 use leastwise_core::text::{fixed_regex, shorten};
@@ -200,8 +200,12 @@ impl Redactor {
         let mut summary = value.clone();
         self.value(&mut summary);
         edit_strings(&mut summary, &mut |text| {
-            text.chars().nth(MAX_RECORDED_CHARS).map(|_| clip(text))
+            (text.len() > MAX_RECORDED_CHARS && text.chars().nth(MAX_RECORDED_CHARS).is_some())
+                .then(|| clip(text))
         });
+        if !may_exceed(&summary, MAX_RECORDED_BYTES, r"\u0000".len()) {
+            return summary;
+        }
         match summary.to_string() {
             text if text.len() > MAX_RECORDED_BYTES => json!({ "$clipped": clip(&text) }),
             _ => summary,

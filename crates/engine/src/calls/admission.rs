@@ -1,5 +1,6 @@
 //! Admitting a call. Nothing is forwarded without the proof that this makes.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use crate::agents::{ActionGuard, Attempt, Principal, Use};
 use crate::approvals;
 use crate::audit::trace::receipt_id;
 use crate::base::disk::LocalDisk;
-use crate::base::redact;
+use crate::base::{bulk, redact};
 use crate::content::Carrier;
 use crate::upstream::Connection;
 
@@ -72,10 +73,10 @@ impl Calls {
     pub(crate) async fn admit_within(
         &self,
         principal: &Arc<Principal>,
-        call: Call,
+        call: impl Borrow<Call>,
         options: &Options,
     ) -> Admission<AdmittedCall> {
-        let first = self.admit(principal, &call, options).await;
+        let first = self.admit(principal, call.borrow(), options).await;
         let Some(wait) = options.wait.or(options.while_watched.then_some(Duration::MAX)) else {
             return first;
         };
@@ -123,7 +124,7 @@ impl Calls {
             return first;
         }
         drop(slot);
-        self.admit(principal, &call, options).await
+        self.admit(principal, call.borrow(), options).await
     }
 
     pub(crate) async fn admit(
@@ -137,7 +138,7 @@ impl Calls {
             if options.within.is_some() && call.tool != MOUNT {
                 self.content.follow_mounts(principal).await?;
             }
-            let decide = |agent| self.decide(&id, principal, agent, call.clone(), options);
+            let decide = |agent| self.decide(&id, principal, agent, call, options);
             let recorded = self.content.attempt(principal, decide).await?;
             let Delivery { writers, places, as_handle, .. } = recorded.permit.delivery();
             if call.tool == MOUNT {
@@ -178,10 +179,14 @@ impl Calls {
         id: &str,
         principal: &Arc<Principal>,
         agent: Arc<Agent>,
-        mut call: Call,
+        call: &Call,
         options: &Options,
     ) -> Result<Attempt<AdmittedCall>, Stop> {
-        let (redacted, usable) = self.redact(principal, &mut call);
+        let size = bulk::size_of(&call.args);
+        let ((redacted, usable), call) = bulk::on_bytes(size, || {
+            let mut call = call.clone();
+            (self.redact(principal, &mut call), call)
+        });
         let guard = self
             .agents
             .slot(principal, if options.within.is_some() { Use::Sandbox } else { Use::Action })?;
@@ -208,25 +213,28 @@ impl Calls {
                 .lock()
                 .add(format!("{} (behind the handle {id})", handle.source), &handle.value);
         }
-        let mut examined = call.examine_for(
-            &agent,
-            &Context {
+        let size = handles.values().map(|it| bulk::size_of(&it.value)).fold(size, usize::max);
+        let (mut examined, args) = bulk::on_bytes(size, || {
+            let context = Context {
                 policy: self.policies.current(),
                 grant: agent.grant(),
                 disk: &LocalDisk,
                 schema,
                 handles,
                 key_files: &keys.files,
-            },
-        );
+            };
+            let examined = call.examine_for(&agent, &context);
+            let args = principal.redactor().summary(&examined.call().args);
+            (examined, args)
+        });
 
         usable.unwrap_or_else(|refusal| examined.refuse(refusal));
         let reviewed = self.review(&agent, &mut examined, handles).await?;
-        let (redactor, Call { tool, args }) = (&self.state.redactor, examined.call());
+        let (redactor, tool) = (&self.state.redactor, &examined.call().tool);
         let details = record::Call {
             role: Some(agent.role.clone()),
             tool: shorten(&redactor.text(tool), 200),
-            args: principal.redactor().summary(args),
+            args,
             handles: handles.keys().cloned().collect(),
             redacted: redacted.then_some(true),
             ..reviewed

@@ -2,8 +2,10 @@
 //! which the agent may read it.
 
 use std::collections::VecDeque;
+use std::sync::LazyLock;
 
 use leastwise_core::raw::Raw;
+use memchr::memmem::Finder;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -16,7 +18,8 @@ pub(crate) struct Links(Mutex<VecDeque<(String, String)>>);
 
 impl Links {
     pub fn take_from(&self, server: &str, result: Raw) {
-        if memchr::memmem::find(result.as_str().as_bytes(), b"\"resource_link\"").is_none() {
+        static LINK: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""resource_link""#));
+        if LINK.find(result.as_str().as_bytes()).is_none() {
             return;
         }
         let blocks = result.get("content").into_iter().flat_map(Raw::items);

@@ -169,7 +169,7 @@ impl Calls {
             return (Ok(Delivered::Handle { reference, failed }), receipt);
         }
         if awaited.delivery.marks.tainted {
-            let start = seen::start_of(result.raw().texts()).into();
+            let start = seen::start_of(result.raw().texts(seen::MAX_TEXT_BYTES)).into();
             self.content.note_seen(principal, &awaited.tool, &awaited.id, &start);
             let mut labeller = self.content.labeller(&awaited.tool);
             result = labeller.mcp(result, encloses);

@@ -1,5 +1,6 @@
 //! The one path from a call's admission to its result, which every door takes.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 use leastwise_core::calls::Call;
@@ -33,12 +34,12 @@ impl Engine {
     pub async fn start_call(
         &self,
         principal: &Arc<Principal>,
-        call: Call,
+        call: impl Borrow<Call>,
         options: &Options,
         client: Client,
     ) -> Admission<Started> {
         // Before its handles are filled in, since the agent didn't write what they stand for.
-        principal.seen.lock().add_written(&call.args);
+        principal.seen.lock().add_written(&call.borrow().args);
         let Admission { id, outcome } = self.calls.admit_within(principal, call, options).await;
         let outcome = match outcome {
             Ok(admitted) => Ok(self.dispatch(principal, admitted, client).await),

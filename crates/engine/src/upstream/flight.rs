@@ -9,7 +9,7 @@ use leastwise_core::raw::Json;
 use leastwise_core::refusal::{Code, Refusal};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{Notify, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
@@ -17,14 +17,12 @@ use super::Failure;
 use super::peer::Link;
 use super::relay::Relay;
 use super::tasks::{self, Task};
-use crate::base::mcp;
+use crate::base::backlog;
 
 /// A line that is nearly a message may be a broken answer. If none follows in this time, it was.
 const GRACE: Duration = Duration::from_secs(2);
 /// Progress starts a request's `timeout` again, but not for ever.
 const MAX_EXTENSION: Duration = Duration::from_secs(86_400);
-/// Notifications beyond this many unread ones are dropped.
-const BACKLOG: usize = 1024;
 
 pub const PROGRESS: &str = "notifications/progress";
 
@@ -55,7 +53,7 @@ pub enum Purpose {
 
 struct Entry {
     purpose: Purpose,
-    signals: mpsc::Sender<Signal>,
+    signals: backlog::Sender<Signal>,
     answer: oneshot::Sender<Result<Json, Failure>>,
 }
 
@@ -76,7 +74,7 @@ pub struct Flight {
     link: Link,
     pub(super) purpose: Purpose,
     pub(super) task: Option<Task>,
-    signals: mpsc::Receiver<Signal>,
+    signals: backlog::Receiver<Signal>,
     awaited: Option<oneshot::Receiver<Result<Json, Failure>>>,
     answer: Option<Result<Json, Failure>>,
     /// Over HTTP, the task that holds the request open.
@@ -173,9 +171,8 @@ impl Flights {
             Some(id) => entries.get(&id).filter(|entry| entry.takes_strays()),
             None => entries.values().rfind(|entry| entry.takes_strays()),
         };
-        let entry = entry.filter(|entry| mcp::has_room(&entry.signals, size));
         if let Some(entry) = entry {
-            drop(entry.signals.try_send(signal));
+            entry.signals.offer(signal, size);
         }
     }
 }
@@ -193,7 +190,7 @@ impl Flight {
         purpose: Purpose,
         timeout: Duration,
     ) -> Self {
-        let ((sender, signals), (answer, awaited)) = (mpsc::channel(BACKLOG), oneshot::channel());
+        let ((sender, signals), (answer, awaited)) = (backlog::channel(), oneshot::channel());
         let flights = &relay.flights;
         let id = flights.next_id();
         flights.hide(purpose);
@@ -232,7 +229,7 @@ impl Flight {
         loop {
             let Some(awaited) = &mut self.awaited else {
                 // One may have come between the look at the signals and that at the answer.
-                while let Ok(signal) = self.signals.try_recv() {
+                while let Some(signal) = self.signals.try_recv() {
                     if let Signal::Event(notice @ Event::Notice(..)) = signal {
                         return notice;
                     }

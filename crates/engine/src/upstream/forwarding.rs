@@ -36,7 +36,7 @@ impl Connection {
         let name = tool.split_once('.').map(|(_, name)| name);
         let (method, mut params) = match (completion, name) {
             (Some(completion), _) => completion.request(args),
-            (None, Some(name)) => ("tools/call", json::without_nulls(json!({ "name": name }))),
+            (None, Some(name)) => ("tools/call", Map::from_iter([("name".into(), name.into())])),
             (None, None) if tool.ends_with(":prompts") => {
                 ("prompts/get", args.as_object().cloned().unwrap_or_default())
             }
@@ -44,7 +44,7 @@ impl Connection {
                 ("resources/read", json::without_nulls(json!({ "uri": args.get("uri") })))
             }
         };
-        params.extend(rounds.clone());
+        params.extend(rounds.iter().map(|(key, value)| (key.clone(), value.clone())));
         let definition = name.and_then(|name| self.catalog.lock().as_ref()?.definition(name));
         let schema = definition.as_ref().and_then(|definition| definition.get("inputSchema"));
         let arguments = name.map(|_| Arguments { checked: args, spelling, schema });

@@ -227,6 +227,9 @@ impl Upstreams {
         principal: &Arc<Principal>,
     ) -> Result<Arc<Connection>, Refusal> {
         let slot = self.slot_of(server, principal).await?;
+        if let Some(connection) = slot.connected() {
+            return Ok(connection);
+        }
         let timeout = self.policies.current().servers.get(server).map(|known| known.timeout);
         let wait = timeout.unwrap_or_default().max(MIN_START_WAIT);
         let connected = tokio::time::timeout(wait, slot.connect()).await;

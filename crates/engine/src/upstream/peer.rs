@@ -1,6 +1,6 @@
 //! Speaking MCP to one server, in its era and by its transport.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use leastwise_core::raw::{Json, Members, Raw};
@@ -12,7 +12,7 @@ use super::Failure;
 use super::flight::{Flight, Purpose};
 use super::relay::Relay;
 use super::remote::Remote;
-use crate::base::{lines, mcp, mcp_headers};
+use crate::base::{bulk, lines, mcp, mcp_headers};
 
 /// An older server may never answer a method that it doesn't know.
 const PROBE_WAIT: Duration = Duration::from_secs(3);
@@ -67,19 +67,32 @@ impl<'a> Request<'a> {
         Self { method, params, arguments: None, meta: Map::new(), purpose }
     }
 
-    fn text(&self, id: u64) -> String {
+    /// A server of the newer era is told each time who asks, and what it may ask for in turn.
+    fn text(&self, id: u64, offered: Option<&Value>) -> String {
+        static IDENTITY: LazyLock<Json> = LazyLock::new(|| mcp::identity().into());
+        // Progress shows that a long call is alive, so it is asked for even if no client wants it.
+        let wants_progress = matches!(self.purpose, Purpose::Plain | Purpose::Hidden);
         let spelling = self.arguments.as_ref().and_then(|arguments| arguments.spelling);
         mcp::message(spelling.map_or(0, |it| it.as_str().len()), |out| {
             out.add("id", id);
-            out.add("method", Value::from(self.method));
+            out.add_text("method", self.method);
             Members::write(out.named("params"), |params| {
                 self.params.iter().for_each(|(key, value)| params.insert(key, value));
                 if let Some(arguments) = &self.arguments {
                     Members::write(params.named("arguments"), |out| arguments.write(out));
                 }
-                if !self.meta.is_empty() {
+                if wants_progress || offered.is_some() || !self.meta.is_empty() {
                     Members::write(params.named("_meta"), |meta| {
                         self.meta.iter().for_each(|(key, value)| meta.insert(key, value));
+                        if wants_progress {
+                            meta.add("progressToken", id);
+                        }
+                        let Some(offered) = offered else { return };
+                        meta.add_text(mcp::VERSION_KEY, mcp::MODERN_VERSION);
+                        meta.add(mcp::CLIENT_KEY, IDENTITY.raw());
+                        if !self.meta.contains_key(mcp::CAPABILITIES_KEY) {
+                            meta.add(mcp::CAPABILITIES_KEY, offered);
+                        }
                     });
                 }
             });
@@ -106,8 +119,9 @@ impl Arguments<'_> {
     fn write(&self, out: &mut Members) {
         let mut spelt = self.spelling.into_iter().flat_map(Raw::members);
         for (name, value) in self.checked.as_object().into_iter().flatten() {
-            let says = |raw: &Raw| {
-                serde_json::from_str::<Value>(raw.as_str()).is_ok_and(|it| it == *value)
+            let says = |raw: &Raw| match value {
+                Value::String(text) => raw.is(text),
+                _ => serde_json::from_str::<Value>(raw.as_str()).is_ok_and(|it| it == *value),
             };
             match spelt.next().map(|(_, raw)| raw).filter(says) {
                 Some(raw) => out.insert(name, raw),
@@ -189,19 +203,11 @@ impl Peer {
     }
 
     /// It is sent again only if the server has said that it didn't act on it.
-    pub fn send(&self, mut request: Request, timeout: Duration) -> Result<Flight, Refusal> {
+    pub fn send(&self, request: Request, timeout: Duration) -> Result<Flight, Refusal> {
         let mut flight = Flight::new(&self.relay, &self.link, request.purpose, timeout);
-        // Progress shows that a long call is alive, so it is asked for even if no client wants it.
-        if matches!(request.purpose, Purpose::Plain | Purpose::Hidden) {
-            request.meta.insert("progressToken".into(), flight.id.into());
-        }
-        if self.is_modern {
-            request.meta.insert(mcp::VERSION_KEY.into(), mcp::MODERN_VERSION.into());
-            request.meta.insert(mcp::CLIENT_KEY.into(), mcp::identity());
-            let offered = request.meta.entry(mcp::CAPABILITIES_KEY);
-            offered.or_insert_with(|| self.relay.capabilities.clone());
-        }
-        let text = request.text(flight.id);
+        let offered = self.is_modern.then_some(&self.relay.capabilities);
+        let size = request.arguments.as_ref().map_or(0, |it| bulk::size_of(it.checked));
+        let text = bulk::on_bytes(size, || request.text(flight.id, offered));
         match &self.link {
             Link::Pipe(pipe) => pipe.write(text).map_err(|_| self.relay.gone())?,
             Link::Http(remote) => {

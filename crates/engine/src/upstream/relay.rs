@@ -15,6 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::Failure;
 use super::flight::{self, Event, Flights};
 use super::peer::Link;
+use crate::base::bulk;
 use crate::base::lines::{self, Line};
 use crate::base::mcp::{self, RpcError};
 use crate::base::redact::Redactor;
@@ -100,14 +101,14 @@ impl Relay {
             Line::Oversized(ends) => return self.unreadable(&ends, near, "is larger than 32 MiB"),
         };
         let ends = lines::ends(&bytes);
-        match Json::read(bytes) {
+        bulk::on_bytes(bytes.len(), || match Json::read(bytes) {
             Err(_) => self.unreadable(&ends, near, "is malformed or nested too deeply"),
             Ok(batch) if batch.raw().is_array() => {
                 let each = batch.raw().items().filter(|item| item.is_object());
                 each.filter_map(|message| self.take(link, message.to_json(), near)).last()
             }
             Ok(message) => self.take(link, message, near),
-        }
+        })
     }
 
     pub fn announce(&self, what: Changed) {

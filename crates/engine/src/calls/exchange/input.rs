@@ -19,7 +19,7 @@ const MAX_UNASKED: usize = 16;
 /// What the agent's MCP client offered with its request.
 #[derive(Clone, Default)]
 pub struct Client {
-    pub capabilities: Value,
+    pub capabilities: Arc<Value>,
     pub log_level: Option<Value>,
     /// Input that it sent unasked, as a newer client may.
     pub input: Option<Map<String, Value>>,

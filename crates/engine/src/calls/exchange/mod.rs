@@ -17,6 +17,7 @@ use tokio::sync::oneshot;
 use super::results::{Delivered, Receipt};
 use crate::agents::Awaited;
 use crate::agents::{ActionGuard, Principal};
+use crate::base::bulk;
 use crate::calls::Calls;
 use crate::upstream::{Completion, Connection, Event, Failure, Flight};
 pub use input::Client;
@@ -135,8 +136,16 @@ impl Exchange {
         let followed =
             self.calls.content.follow_result(&self.principal, &mut self.awaited.delivery).await;
         let answer = followed.map_err(|refusal| lost(refusal).into()).and(answer);
-        let (result, receipt) =
-            self.calls.receive(&self.principal, &self.awaited, answer, self.client.encloses);
+        let size = match &answer {
+            Ok(result) => result.raw().as_str().len(),
+            Err(Failure::Answered(error)) => {
+                error.message.len().max(error.data.as_ref().map_or(0, bulk::size_of))
+            }
+            Err(Failure::Refused(_)) => 0,
+        };
+        let (result, receipt) = bulk::on_bytes(size, || {
+            self.calls.receive(&self.principal, &self.awaited, answer, self.client.encloses)
+        });
         let (is_urgent, (scope, work)) = (receipt.is_urgent(), self.job_for(receipt));
         match is_urgent {
             true => self.calls.state.store.write(scope, Mode::Write, work).await.map_err(lost)?,
@@ -155,11 +164,13 @@ impl Exchange {
     }
 
     fn label(&self, params: Json) -> Json {
-        let params = self.principal.redactor().json(params);
-        match self.labels {
-            true => self.calls.content.labeller(&self.awaited.tool).mcp(params, false),
-            false => params,
-        }
+        bulk::on_bytes(params.raw().as_str().len(), || {
+            let params = self.principal.redactor().json(params);
+            match self.labels {
+                true => self.calls.content.labeller(&self.awaited.tool).mcp(params, false),
+                false => params,
+            }
+        })
     }
 
     async fn advance(&mut self) -> Result<Step<Json>, Failure> {

@@ -217,7 +217,7 @@ pub fn main() -> ExitCode {
         leastwise_sandbox::open_files::raise_limit();
     }
 
-    let outcome = tokio::runtime::Runtime::new()
+    let outcome = leastwise_engine::base::bulk::runtime()
         .map_err(|error| Error::setup(error.to_string()))
         .and_then(|runtime| {
             let outcome = runtime.block_on(run(&locations, command));

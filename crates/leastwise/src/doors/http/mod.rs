@@ -15,7 +15,7 @@ mod routes;
 mod teams;
 pub mod tls;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddrV4};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -163,7 +163,9 @@ fn is_trusted(headers: &HeaderMap, on_loopback: bool) -> bool {
         is_local(origin)
             || !on_loopback && origin.split_once("://").is_some_and(|(_, rest)| rest == host)
     };
-    (!on_loopback || is_local(&format!("http://{host}")))
+    // The usual `Host` needs no URL parser.
+    let is_usual = host.parse::<SocketAddrV4>().is_ok_and(|address| address.ip().is_loopback());
+    (!on_loopback || is_usual || is_local(&format!("http://{host}")))
         && headers.get_all(ORIGIN).iter().all(|origin| origin.to_str().is_ok_and(own))
 }
 

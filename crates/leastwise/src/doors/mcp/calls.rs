@@ -114,9 +114,9 @@ impl Gateway {
                 (session.capabilities.lock().clone(), Some(session.log_level.lock().clone()))
             }
             None => {
-                let capabilities = request.meta.swap_remove(mcp::CAPABILITIES_KEY).into();
+                let capabilities = request.meta.swap_remove(mcp::CAPABILITIES_KEY);
                 (
-                    capabilities,
+                    Arc::new(capabilities.into()),
                     request.meta.swap_remove(mcp::LOG_LEVEL_KEY).map(checked_level).transpose()?,
                 )
             }
@@ -152,10 +152,8 @@ impl Gateway {
             (may_prompt, options.wait) = (false, None);
         }
         loop {
-            let Admission { id, outcome } = self
-                .engine
-                .start_call(&self.principal, call.clone(), &options, client.clone())
-                .await;
+            let Admission { id, outcome } =
+                self.engine.start_call(&self.principal, call, &options, client.clone()).await;
             match outcome {
                 Ok(Started::Upstream(exchange)) => return Ok(CallPhase::Running(id, exchange)),
                 Ok(Started::Done(_) | Started::ForHost(_)) => {

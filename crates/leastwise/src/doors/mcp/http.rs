@@ -13,17 +13,16 @@ use futures::FutureExt;
 use leastwise_core::json;
 use leastwise_engine::agents::Principal;
 use leastwise_engine::base::mcp::{self, RpcError};
-use leastwise_engine::base::{lines, mcp_headers};
+use leastwise_engine::base::{backlog, lines, mcp_headers};
 use leastwise_engine::mcp_sessions::{MAX_SESSIONS, McpSessions};
 use leastwise_engine::{Engine, ids, traceparent};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
-use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::message::{self, Message, Request};
 use super::session::{Outbox, Session};
-use super::streams::{self, Answering, BACKLOG, Lost, Resumable};
+use super::streams::{self, Answering, Lost, Resumable};
 use super::{Gateway, Requester};
 
 const MAX_GREETING_BYTES: usize = 64 << 10;
@@ -49,7 +48,7 @@ struct HttpSession {
     id: String,
     state: Arc<Session>,
     /// What changed upstream, for the stream that the client opens with GET.
-    news: tokio::sync::Mutex<mpsc::Receiver<String>>,
+    news: tokio::sync::Mutex<backlog::Receiver<String>>,
     /// A new such stream ends the one before it.
     listener: Mutex<Option<DropGuard>>,
     lost: Lost,
@@ -164,7 +163,7 @@ impl Endpoint {
     }
 
     fn start(self: Arc<Self>, request: Request, session: Option<&HttpSession>) -> Answering {
-        let (sender, notices) = mpsc::channel(BACKLOG);
+        let (sender, notices) = backlog::channel();
         let resumable = session.map(|it| Resumable {
             id: it.state.next_number(),
             lost: it.lost.clone(),
@@ -249,7 +248,7 @@ impl Endpoint {
             return known.clone();
         }
         let (state, (sender, news)) =
-            (Session::new(self.closing.child_token()), mpsc::channel(BACKLOG));
+            (Session::new(self.closing.child_token()), backlog::channel());
         state.take_greeting(greeting);
         self.gateway.feed_session(&state, Outbox::Events(sender));
         let (id, news, listener) = (id.into(), news.into(), Mutex::default());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use leastwise_core::json;
 use leastwise_core::raw::Json;
 use leastwise_core::refusal::Refusal;
+use leastwise_engine::base::bulk;
 use leastwise_engine::base::mcp::{self, RpcError};
 use serde_json::{Map, Value, json};
 
@@ -34,10 +35,15 @@ pub(super) struct Request {
 impl Message {
     /// Refuses one that has two readings.
     pub fn read(bytes: &[u8]) -> Result<Self, RpcError> {
+        bulk::on_bytes(bytes.len(), || Self::parse(bytes))
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self, RpcError> {
         let unreadable = |error| RpcError::new(mcp::PARSE_ERROR, Refusal::malformed(error).reason);
-        let whole = json::parse_request(bytes).map_err(unreadable)?;
-        let own = ["/params", "/params/_meta", "/params/arguments"]
-            .map(|at| whole.pointer(at)?.as_object());
+        let (whole, spelt) = json::parse_spelt(bytes).map_err(unreadable)?;
+        let params = whole.get("params").and_then(Value::as_object);
+        let within = |key: &str| params?.get(key)?.as_object();
+        let own = [params, within("_meta"), within("arguments")];
         own.into_iter().flatten().try_for_each(json::check_case).map_err(unreadable)?;
         let invalid = || RpcError::new(mcp::INVALID_REQUEST, "this is not one JSON-RPC message");
         let mut members = json::without_nulls(whole);
@@ -49,7 +55,7 @@ impl Message {
             (Some(Value::String(method)), None) => Ok(Self::Notification { method, params }),
             (Some(Value::String(method)), Some(id @ (Value::String(_) | Value::Number(_)))) => {
                 let meta = object(params.swap_remove("_meta")).ok_or_else(invalid)?;
-                let spelling = (method == "tools/call").then(|| arguments(bytes)).flatten();
+                let spelling = (method == "tools/call").then(|| arguments(spelt)).flatten();
                 Ok(Self::Request(Request { id, method, params, meta, spelling }))
             }
             (None, id) if members.contains_key("result") || members.contains_key("error") => {
@@ -113,8 +119,7 @@ fn object(value: Option<Value>) -> Option<Map<String, Value>> {
     }
 }
 
-fn arguments(message: &[u8]) -> Option<Arc<Json>> {
-    let whole = Json::read(message.into()).ok()?;
+fn arguments(whole: Json) -> Option<Arc<Json>> {
     let place = whole.place_of(whole.raw().get("params")?.get("arguments")?)?;
     Some(whole.into_part(place).into())
 }

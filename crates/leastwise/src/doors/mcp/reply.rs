@@ -1,7 +1,7 @@
 //! A result on its way to a client, with the members that its era wants and no others changed.
 
 use leastwise_core::raw::{Json, Members, Raw};
-use leastwise_engine::base::mcp;
+use leastwise_engine::base::{bulk, mcp};
 use serde_json::{Value, json};
 
 pub(super) struct Reply {
@@ -32,13 +32,15 @@ impl Reply {
     }
 
     pub fn response(self, id: &Value, to_modern: bool) -> String {
-        mcp::message(self.result.raw().as_str().len(), |out| {
+        let size = self.result.raw().as_str().len();
+        let fill = |out: &mut Members| {
             out.add("id", id);
             match to_modern || self.from_modern {
                 true => Members::write(out.named("result"), |out| self.translate(to_modern, out)),
                 false => out.add("result", self.result.raw()),
             }
-        })
+        };
+        bulk::on_bytes(size, || mcp::message(size, fill))
     }
 
     fn translate(&self, to_modern: bool, out: &mut Members) {
@@ -63,11 +65,11 @@ impl Reply {
             out.add("content", json!([{ "type": "text", "text": data.as_str() }]));
         }
         if to_modern {
-            out.add("resultType", Value::from(self.kind));
+            out.add_text("resultType", self.kind);
         }
         if to_modern && self.is_cacheable {
             out.add("ttlMs", 0);
-            out.add("cacheScope", Value::from("private"));
+            out.add_text("cacheScope", "private");
         }
     }
 }

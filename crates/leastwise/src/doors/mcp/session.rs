@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use leastwise_engine::base::{lines, mcp};
+use leastwise_engine::base::{backlog, lines, mcp};
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::notifications::Watched;
@@ -16,12 +16,12 @@ use super::notifications::Watched;
 #[derive(Clone)]
 pub(super) enum Outbox {
     Lines(lines::Writer),
-    Events(mpsc::Sender<String>),
+    Events(backlog::Sender<String>),
 }
 
 pub(super) struct Session {
     /// What an older client said of itself in `initialize`, and set afterwards.
-    pub capabilities: Mutex<Value>,
+    pub capabilities: Mutex<Arc<Value>>,
     pub log_level: Mutex<Value>,
     pub watched: Watched,
     pub ended: CancellationToken,
@@ -52,7 +52,8 @@ impl Outbox {
         match self {
             Self::Lines(lines) => lines.write(message).is_ok(),
             Self::Events(events) => {
-                mcp::has_room(events, message.len()) && events.try_send(message).is_ok()
+                let size = message.len();
+                events.offer(message, size)
             }
         }
     }
@@ -73,7 +74,7 @@ impl Session {
     }
 
     pub fn take_greeting(&self, params: &Map<String, Value>) {
-        *self.capabilities.lock() = params.get("capabilities").cloned().into();
+        *self.capabilities.lock() = Arc::new(params.get("capabilities").cloned().into());
     }
 
     pub fn begin(self: &Arc<Self>, id: &Value) -> Running {

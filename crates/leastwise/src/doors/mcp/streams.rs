@@ -5,14 +5,14 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
-use axum::http::StatusCode;
+use axum::body::{Body, Bytes};
+use axum::http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE};
+use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures::future::BoxFuture;
-use futures::{StreamExt, stream};
-use leastwise_engine::base::mcp;
+use futures::{Stream, StreamExt, stream};
+use leastwise_engine::base::{backlog, bulk, mcp};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
 
 use super::Answer;
 
@@ -20,18 +20,16 @@ use super::Answer;
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// An older client is given the id of its stream after this long, so that it can take it up again.
 const RESUMABLE_AFTER: Duration = Duration::from_millis(250);
-/// Further notifications are dropped, while this many wait for a client to read them.
-pub(super) const BACKLOG: usize = 1024;
 
 /// The streams of one session that lost their connection while their requests go on, by id.
-pub(super) type Lost = Arc<Mutex<HashMap<u64, mpsc::Receiver<String>>>>;
+pub(super) type Lost = Arc<Mutex<HashMap<u64, backlog::Receiver<String>>>>;
 
 /// A request under way, and what it has said so far.
 pub(super) struct Answering {
     /// It gives none if the request is cancelled.
     work: Option<BoxFuture<'static, Option<Answer>>>,
     answer: Option<Answer>,
-    notices: Option<mpsc::Receiver<String>>,
+    notices: Option<backlog::Receiver<String>>,
     /// Set in the older era, where a lost connection cancels nothing.
     resumable: Option<Resumable>,
 }
@@ -40,7 +38,7 @@ pub(super) struct Resumable {
     pub id: u64,
     pub lost: Lost,
     /// The sending end of the notices.
-    pub sender: mpsc::Sender<String>,
+    pub sender: backlog::Sender<String>,
 }
 
 enum Part {
@@ -52,7 +50,7 @@ enum Part {
 impl Answering {
     pub fn new(
         work: BoxFuture<'static, Option<Answer>>,
-        notices: mpsc::Receiver<String>,
+        notices: backlog::Receiver<String>,
         resumable: Option<Resumable>,
     ) -> Self {
         Self { work: Some(work), answer: None, notices: Some(notices), resumable }
@@ -87,8 +85,8 @@ impl Answering {
         let id = self.resumable.as_ref().map(|it| it.id).filter(|_| takes_empty_events);
         let priming = id.map(|id| format!("id: {id}\nretry: 250\ndata:\n\n")).unwrap_or_default();
         match self.next(RESUMABLE_AFTER).await {
-            None => events(Body::empty()),
-            Some(answer @ Part::Answer(_)) => events(answer.frame(priming).into()),
+            None => events(Body::empty().into_response()),
+            Some(answer @ Part::Answer(_)) => events(whole(answer.frame(priming))),
             Some(first) => self.stream(first.frame(priming)),
         }
     }
@@ -97,7 +95,7 @@ impl Answering {
         let rest = stream::unfold(self, async |mut answering| {
             Some((answering.next(KEEP_ALIVE).await?.frame(String::new()), answering))
         });
-        events(Body::from_stream(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>)))
+        events(sliced(stream::iter([first]).chain(rest)))
     }
 
     async fn next(&mut self, patience: Duration) -> Option<Part> {
@@ -110,7 +108,7 @@ impl Answering {
                 () = tokio::time::sleep(patience) => return Some(Part::Silence),
             }
         }
-        let notice = self.notices.as_mut().and_then(|notices| notices.try_recv().ok());
+        let notice = self.notices.as_mut().and_then(|notices| notices.try_recv());
         notice.map(Part::Notice).or_else(|| self.answer.take().map(Part::Answer))
     }
 }
@@ -127,7 +125,7 @@ impl Drop for Answering {
                 let answer = work.await;
                 lost.lock().remove(&id);
                 if let Some(answer) = answer {
-                    drop(sender.send(answer.text).await);
+                    sender.finish(answer.text);
                 }
             });
         }
@@ -141,7 +139,7 @@ impl Part {
             Self::Notice(mut text) | Self::Answer(Answer { mut text, .. }) => {
                 // Some clients drop an event that doesn't name its type.
                 before.push_str("event: message\ndata: ");
-                text.insert_str(0, &before);
+                bulk::on_bytes(text.len(), || text.insert_str(0, &before));
                 text + "\n\n"
             }
         }
@@ -162,18 +160,44 @@ pub(super) fn of<S: Send + 'static>(
     });
     // Some clients and proxies show nothing of a response until its body has begun.
     let frames = stream::iter([Part::Silence.frame(String::new())]).chain(frames);
-    events(Body::from_stream(frames.map(Ok::<_, Infallible>)))
+    events(sliced(frames))
 }
 
 pub(super) fn json(status: StatusCode, text: String) -> Response {
-    (status, [("content-type", "application/json")], text).into_response()
+    let kind = [(CONTENT_TYPE, HeaderValue::from_static("application/json"))];
+    (status, kind, whole(text)).into_response()
 }
 
-fn events(body: Body) -> Response {
-    let headers = [
-        ("content-type", "text/event-stream"),
-        ("cache-control", "no-cache"),
-        ("x-accel-buffering", "no"),
-    ];
-    (headers, body).into_response()
+fn events(response: Response) -> Response {
+    let headers = const {
+        [
+            (CONTENT_TYPE, HeaderValue::from_static("text/event-stream")),
+            (CACHE_CONTROL, HeaderValue::from_static("no-cache")),
+            (HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no")),
+        ]
+    };
+    (headers, response).into_response()
+}
+
+fn whole(text: String) -> Response {
+    match text.len() {
+        ..=bulk::SLICE => Response::new(text.into()),
+        length => ([(CONTENT_LENGTH, length)], sliced(stream::iter([text]))).into_response(),
+    }
+}
+
+/// Other tasks get a turn between the slices of a long text.
+fn sliced(texts: impl Stream<Item = String> + Send + 'static) -> Response {
+    let slices = texts.flat_map(|text| {
+        stream::unfold((Bytes::from(text), true), async |(mut rest, is_first)| {
+            if rest.is_empty() {
+                return None;
+            }
+            if !is_first {
+                tokio::task::yield_now().await;
+            }
+            Some((rest.split_to(bulk::SLICE.min(rest.len())), (rest, false)))
+        })
+    });
+    Response::new(Body::from_stream(slices.map(Ok::<_, Infallible>)))
 }
