@@ -6,9 +6,13 @@ import os
 import signal
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import large
+import neighbour
 from client import ERAS
 from proxies import PEERS, Leastwise, Proxy, memory_mib, peer, read_line, running
 
@@ -16,6 +20,7 @@ TOOLS = ("read", "write")
 CALLERS = (1, 32)
 # What a case may take beyond its measurement, to start, warm up, stop and verify.
 SLACK_SECONDS = 30
+LARGE_MIB = 10
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,17 @@ class Figures:
     peak_mib: float
 
 
+@dataclass
+class Target:
+    name: str
+    ratio: float
+    goal: float
+    is_ceiling: bool = True
+
+    def is_met(self) -> bool:
+        return self.ratio <= self.goal if self.is_ceiling else self.ratio >= self.goal
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benches/gateway/run", description=__doc__)
     parser.add_argument("--seconds", type=float, default=4, help="for each case (default: 4)")
@@ -56,15 +72,57 @@ def main() -> None:
     rows = []
     for number, case in enumerate(cases, 1):
         print(f"[{number}/{len(cases)}]", *asdict(case).values(), file=sys.stderr)
-        signal.alarm(int(2 * options.seconds) + SLACK_SECONDS)
-        with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
-            rows.append((case, run_case(case, Path(scratch).resolve(), options.seconds)))
-    signal.alarm(0)
+        with fresh_case(options.scratch, options.seconds) as scratch:
+            rows.append((case, run_case(case, scratch, options.seconds)))
+    print("large results, and neighbours", file=sys.stderr)
+    targets = list(call_targets(dict(rows)))
+    for era in ERAS:
+        with fresh_case(options.scratch, options.seconds) as scratch:
+            _, added = large.measure(scratch, era, LARGE_MIB)
+        name = f"A {LARGE_MIB} MiB result, {era}: added peak memory / its size"
+        targets.append(Target(name, added / LARGE_MIB, 3))
+    with fresh_case(options.scratch, 3 * options.seconds) as scratch:
+        polite = neighbour.measure(scratch, options.seconds)
+    for load, name in neighbour.LOADS.items():
+        beside, alone = polite[load], polite["alone"]
+        targets.append(Target(f"Beside {name}: p50 / p50 alone", beside.p50_us / alone.p50_us, 3))
+        targets.append(Target(f"Beside {name}: p99 / p99 alone", beside.p99_us / alone.p99_us, 3))
 
     if options.json:
-        print(json.dumps([asdict(case) | asdict(figures) for case, figures in rows], indent=2))
+        everything = {
+            "cases": [asdict(case) | asdict(figures) for case, figures in rows],
+            "polite": {load: asdict(latency) for load, latency in polite.items()},
+            "targets": [asdict(target) | {"met": target.is_met()} for target in targets],
+        }
+        print(json.dumps(everything, indent=2))
     else:
         report(rows)
+        report_targets(polite, targets)
+
+
+@contextmanager
+def fresh_case(parent: Path | None, seconds: float) -> Iterator[Path]:
+    signal.alarm(int(2 * seconds) + SLACK_SECONDS)
+    with tempfile.TemporaryDirectory(dir=parent) as scratch:
+        yield Path(scratch).resolve()
+    signal.alarm(0)
+
+
+def call_targets(figures: dict[Case, Figures]) -> Iterator[Target]:
+    few, many = CALLERS
+    theirs = figures[Case("stdio2http", ERAS[0], "read", many)]
+    for era in ERAS:
+        read, write = (figures[Case("leastwise", era, tool, many)] for tool in TOOLS)
+        lone, rate = figures[Case("leastwise", era, "read", few)], read.calls_per_second
+        name = f"{many} callers, {era}"
+        yield Target(f"{name}: a read's CPU / stdio2http's", read.cpu_us / theirs.cpu_us, 1)
+        yield Target(
+            f"{name}: a read's rate / stdio2http's", rate / theirs.calls_per_second, 1, False
+        )
+        yield Target(
+            f"{name}: an effect's rate / a read's", write.calls_per_second / rate, 0.8, False
+        )
+        yield Target(f"A lone caller, {era}: a read's p99 / its p50", lone.p99_us / lone.p50_us, 3)
 
 
 def run_case(case: Case, scratch: Path, seconds: float) -> Figures:
@@ -137,17 +195,25 @@ def report(rows: list[tuple[Case, Figures]]) -> None:
             ]
             cells = [f"{amount:,.0f}" for amount in amounts] + [f"{ratio:.2f}" for ratio in ratios]
             print_row(f"{case.proxy} {case.era} {case.tool}", cells)
-    print()
-    rates = {case: own.calls_per_second for case, own in proxied}
-    for era in ERAS:
-        read, write = (rates[Case("leastwise", era, tool, CALLERS[-1])] for tool in TOOLS)
-        print(f"{era}, {CALLERS[-1]} callers: an effect has {write / read:.0%} of a read's rate")
     recorded = sum(figures.total_calls for case, figures in rows if case.proxy == "leastwise")
     print(
         "\n+: over the bare upstream. x: as a multiple of stdio2http's. RSS: the proxy's peak."
         "\nCPU, load: the CPU time of the proxy and of the load generator, for each call."
         f"\nEvery answer was checked, and all {recorded:,} calls through Leastwise are on record."
     )
+
+
+def report_targets(polite: dict[str, neighbour.Latency], targets: list[Target]) -> None:
+    print()
+    print_row("A polite agent", ["p50 µs", "p99 µs", "neighbour's calls"])
+    for load, own in polite.items():
+        name = f"beside {neighbour.LOADS[load]}" if load in neighbour.LOADS else load
+        print_row(name, [f"{amount:,.0f}" for amount in asdict(own).values()])
+    print(f"\n{'':58} {'got':>6}  target")
+    for target in targets:
+        goal = f"{'at most' if target.is_ceiling else 'at least'} {target.goal}"
+        verdict = "met" if target.is_met() else "MISSED"
+        print(f"{target.name:58} {target.ratio:6.2f}  {goal:13} {verdict}")
 
 
 def print_row(name: str, cells: list[str]) -> None:

@@ -86,9 +86,9 @@ class Leastwise:
     def host_key(self) -> str:
         return (self.state / "host.key").read_text().strip()
 
-    def open_run(self, port: int, folder: Path) -> str:
+    def open_run(self, port: int, folder: Path, role: str = "caller") -> str:
         with closing(Client(port, self.host_key())) as host:
-            run = host.post("/v1/runs", role="caller", params={"folder": str(folder)}, request="Hi")
+            run = host.post("/v1/runs", role=role, params={"folder": str(folder)}, request="Hi")
         return str(run["credential"])
 
     def check_record(self, calls: int, callers: int) -> None:

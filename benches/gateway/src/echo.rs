@@ -1,5 +1,6 @@
-//! An MCP server on stdio whose tools return their `text`, or for `prose` that many bytes. It
-//! speaks only the older era, so that every proxy has the same conversation with it.
+//! An MCP server on stdio whose tools return their `text`, for `prose` that many bytes, and for
+//! `count` its length. It speaks only the older era, so that every proxy has the same conversation
+//! with it.
 
 use std::io::{BufRead, BufReader, BufWriter, Write};
 
@@ -37,20 +38,28 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
+/// At least so many bytes, as they stand in a JSON string.
+pub fn prose(bytes: usize) -> String {
+    // The escape makes each line a byte shorter than it is written.
+    LINE.repeat(bytes.div_ceil(LINE.len() - 1))
+}
+
 fn result(request: &str) -> Option<String> {
     Some(match find(request, &["method"])?.trim_matches('"') {
         "tools/call" => {
-            let mut text = find(request, &["params", "arguments", "text"])?.to_owned();
-            if find(request, &["params", "name"])? == r#""prose""# {
-                let bytes: usize = text.trim_matches('"').parse().ok()?;
-                // The escape makes each line a byte shorter than it is written.
-                text = format!(r#""{}""#, LINE.repeat(bytes.div_ceil(LINE.len() - 1)));
-            }
+            let text = find(request, &["params", "arguments", "text"])?;
+            let text = match find(request, &["params", "name"])?.trim_matches('"') {
+                "prose" => format!(r#""{}""#, prose(text.trim_matches('"').parse().ok()?)),
+                "count" => format!(r#""{} bytes came""#, text.len()),
+                _ => text.to_owned(),
+            };
             format!(r#"{{"content":[{{"type":"text","text":{text}}}]}}"#)
         }
-        "tools/list" => format!(
-            r#"{{"tools":[{{"name":"read","inputSchema":{SCHEMA}}},{{"name":"write","inputSchema":{SCHEMA}}},{{"name":"prose","inputSchema":{SCHEMA}}}]}}"#
-        ),
+        "tools/list" => {
+            let tools = ["read", "write", "prose", "count"]
+                .map(|name| format!(r#"{{"name":"{name}","inputSchema":{SCHEMA}}}"#));
+            format!(r#"{{"tools":[{}]}}"#, tools.join(","))
+        }
         "initialize" => GREETING.into(),
         "ping" => "{}".into(),
         _ => return None,

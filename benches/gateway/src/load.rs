@@ -10,6 +10,8 @@ const WARM_UP: Duration = Duration::from_millis(500);
 
 pub struct Load<'a> {
     pub duration: Duration,
+    /// Between an answer and the next call.
+    pub pause: Option<Duration>,
     pub tool: &'a str,
     /// Goes into JSON as it is.
     pub path: &'a str,
@@ -71,6 +73,7 @@ impl Load<'_> {
             if !echoes(&answer, &id, &text) {
                 return Err(format!("a wrong answer to {request}: {answer}").into());
             }
+            self.pause.into_iter().for_each(std::thread::sleep);
         }
         Ok(latencies)
     }

@@ -6,6 +6,7 @@ mod echo;
 mod http;
 mod json;
 mod load;
+mod neighbour;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -16,7 +17,10 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 
 const USAGE: &str = "usage: gateway-bench echo
        gateway-bench load SECONDS TOOL PATH bare
-       gateway-bench load SECONDS TOOL PATH ERA PORT CREDENTIAL...";
+       gateway-bench load|polite SECONDS TOOL PATH ERA PORT CREDENTIAL...
+       gateway-bench neighbour results|arguments PATH ERA PORT CREDENTIAL";
+/// What a polite caller leaves between its calls.
+const PAUSE: Duration = Duration::from_millis(5);
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -30,10 +34,15 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &[&str]) -> Result<()> {
-    let ["load", seconds, tool, path, route @ ..] = args else {
+    if let ["neighbour", kind, path, era, port, credential] = args {
+        let (era, tool) = (Era::parse(era)?, neighbour::tool(kind)?);
+        return neighbour::run(Proxied::connect(port.parse()?, era, credential, tool)?, kind, path);
+    }
+    let [manner @ ("load" | "polite"), seconds, tool, path, route @ ..] = args else {
         return if args == ["echo"] { echo::serve() } else { Err(USAGE.into()) };
     };
-    let load = load::Load { duration: Duration::try_from_secs_f64(seconds.parse()?)?, tool, path };
+    let duration = Duration::try_from_secs_f64(seconds.parse()?)?;
+    let load = load::Load { duration, pause: (*manner == "polite").then_some(PAUSE), tool, path };
     match route {
         ["bare"] => load.run(vec![Bare::start()?]),
         [era, port, credentials @ ..] => {
