@@ -172,9 +172,9 @@ impl<'a> Raw<'a> {
     /// At least the first `most` bytes of it.
     fn start_of_text(self, most: usize) -> Option<Cow<'a, str>> {
         let inner = self.escaped()?;
-        match inner.as_bytes().contains(&b'\\') {
-            false => Some(inner.into()),
-            true => strings::unescape(inner, most).map(Cow::Owned),
+        match memchr(b'\\', inner.as_bytes()) {
+            None => Some(inner.into()),
+            Some(_) => strings::unescape(inner, most).map(Cow::Owned),
         }
     }
 

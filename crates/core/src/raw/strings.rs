@@ -1,19 +1,21 @@
 //! JSON strings: where one ends, and its text with and without escapes.
 
-use memchr::{memchr, memchr_iter};
+use memchr::memchr;
 use serde_json::Value;
 
 /// Just past the closing quote of the string that opens at `start`.
 pub(super) fn end(bytes: &[u8], start: usize) -> usize {
-    let rest = bytes.get(start + 1..).unwrap_or_default();
-    // Most are keys, which end before a vector search has paid for its start.
-    let near = rest.iter().take(16).position(|byte| matches!(byte, b'"' | b'\\'));
-    let closes = |at: &usize| {
-        let before = rest.get(..*at).unwrap_or_default().iter().rev();
-        before.take_while(|byte| **byte == b'\\').count() % 2 == 0
-    };
-    let near = near.filter(|at| rest.get(*at) == Some(&b'"'));
-    near.or_else(|| memchr_iter(b'"', rest).find(closes)).map_or(bytes.len(), |at| start + at + 2)
+    let mut at = start + 1;
+    while let Some(rest) = bytes.get(at..)
+        && let Some(length) = memchr(b'"', rest)
+    {
+        at += length + 1;
+        let before = rest.get(..length).unwrap_or_default().iter().rev();
+        if before.take_while(|byte| **byte == b'\\').count() % 2 == 0 {
+            return at;
+        }
+    }
+    bytes.len()
 }
 
 /// The text of what stands between a string's quotes, or its start once that has `most` bytes.

@@ -60,9 +60,11 @@ impl Engine {
                 let exchange = self.calls.exchange(principal, permit, connection, guard, client);
                 Started::Upstream(Box::new(exchange))
             }
-            (None, EXEC) => Started::Done(self.execution.execute(principal, permit).await),
+            (None, EXEC) => {
+                Started::Done(Box::pin(self.execution.execute(principal, permit)).await)
+            }
             (None, tool) if is_built_in(tool) => {
-                Started::Done(self.messages.use_memory(principal, &permit).await)
+                Started::Done(Box::pin(self.messages.use_memory(principal, &permit)).await)
             }
             (None, _) => {
                 self.execution.expect_writes(permit.call()).await;

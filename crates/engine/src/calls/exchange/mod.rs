@@ -175,7 +175,10 @@ impl Exchange {
 
     async fn advance(&mut self) -> Result<Step<Json>, Failure> {
         let connection = self.connection.clone();
-        self.take_unasked(&connection).await;
+        // Input is rare. Its admission is boxed, or every call would carry and copy room for it.
+        if self.client.input.is_some() {
+            Box::pin(self.take_unasked(&connection)).await;
+        }
         loop {
             let flight = match &mut self.flight {
                 Some(flight) => flight,
@@ -201,7 +204,7 @@ impl Exchange {
                 Event::Notice(method, params) => return Ok(Step::Notice(method, params)),
                 Event::Request(request, reply) => {
                     // Dropping `reply` tells the server no, and its call goes on.
-                    if self.admit_request(&connection, &request).await.is_err() {
+                    if Box::pin(self.admit_request(&connection, &request)).await.is_err() {
                         continue;
                     }
                     self.waiting = Some(reply);
@@ -219,7 +222,8 @@ impl Exchange {
                     if !kind.flatten().is_some_and(|kind| kind.is("input_required")) {
                         return Ok(Step::Done(Ok(answer)));
                     }
-                    self.next_round(&connection, answer.raw().value().unwrap_or_default()).await?
+                    let answer = answer.raw().value().unwrap_or_default();
+                    Box::pin(self.next_round(&connection, answer)).await?
                 }
             };
             return Ok(Step::Input(requests));

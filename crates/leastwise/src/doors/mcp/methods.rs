@@ -90,7 +90,7 @@ impl Gateway {
         };
         let gateway = caller.as_ref().unwrap_or(self);
         let outcome = match name.starts_with(own_tools::PREFIX) {
-            true => match gateway.call_own_tool(&name, args).await {
+            true => match Box::pin(gateway.call_own_tool(&name, args)).await {
                 Ok(text) => Ok(Reply::own(text_result(text, false))),
                 Err(refusal) => Err((refusal.into(), None)),
             },

@@ -97,9 +97,20 @@ impl Gateway {
         request: &mut Request,
         requester: &Requester,
     ) -> Result<Reply, RpcError> {
+        match request.method.as_str() {
+            "tools/call" => self.call_tool(request, requester).await,
+            // Boxed, so that a call's future has no room for these.
+            _ => Box::pin(self.dispatch_other(request, requester)).await,
+        }
+    }
+
+    async fn dispatch_other(
+        &self,
+        request: &mut Request,
+        requester: &Requester,
+    ) -> Result<Reply, RpcError> {
         let done = |()| Reply::own(json!({}));
         match (request.method.as_str(), &requester.session) {
-            ("tools/call", _) => self.call_tool(request, requester).await,
             ("tools/list", session) => self.list_tools(request, session.is_none()).await,
             ("resources/list", _) => self.list(Listing::Resources, request).await,
             ("resources/templates/list", _) => self.list(Listing::Templates, request).await,
