@@ -1,13 +1,14 @@
 """Calls are committed together, and one that the store refuses takes no other with it."""
 
 import contextlib
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.harness import role, rule
-from support.host_tools import try_call
-from support.postgres import Relay, new_store, psql
+from support.host_tools import APP, try_call
+from support.postgres import Relay, new_store, open_transaction, psql
 from support.processes import sql
 
 RUNS, CALLS = 24, 3
@@ -71,3 +72,34 @@ def test_a_job_that_fails_fails_no_call_of_another_run(install, puppet, request,
     assert outcome(unlucky[0], "echo", f"{unlucky[0].id} 0") == "needs_approval"
     verified = leastwise.cli("audit", "verify")
     assert verified.returncode == 0, verified.stdout
+
+
+def test_a_statement_that_cannot_be_prepared_undoes_no_other_job(install, postgres, puppet):
+    server, url = puppet(), new_store(postgres.url)
+    policy = role("lead", "app.look", rule("puppet.append", max_calls=1), ask=["puppet.echo"])
+    leastwise = install(APP + server.table() + policy, {"LEASTWISE_STORE": url})
+    leastwise.start()
+    try_call(leastwise.open_run("lead"), "puppet.append", text="first")
+    agent = leastwise.open_run("lead")
+    name = f"hashtextextended(current_schema() || ' {agent.run}', 0)"
+    hold_the_run = f"DO $$ BEGIN PERFORM pg_advisory_xact_lock({name}); END $$"
+    with ThreadPoolExecutor(3) as pool, open_transaction(url, "LOCK approvals"):
+        # The first call waits for the run, and the others gather behind it for one commit.
+        with open_transaction(url, hold_the_run):
+            calls = []
+            for tool, args in [
+                ("app.look", {}),
+                ("puppet.append", {"text": "second"}),
+                ("puppet.echo", {"text": "asks"}),
+            ]:
+                calls.append(pool.submit(try_call, agent, tool, **args))
+                time.sleep(0.5)
+        codes = [call.result().json().get("code", "allow") for call in calls]
+    assert codes == ["allow", "allow", "store_unavailable"]
+    assert try_call(agent, "puppet.append", text="third").json()["code"] == "budget_spent"
+    recorded = [
+        it["args"]["text"]
+        for it in leastwise.records()
+        if it.get("decision") == "allow" and it.get("tool") == "puppet.append"
+    ]
+    assert server.effects() == recorded == ["first", "second"]

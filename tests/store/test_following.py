@@ -89,3 +89,15 @@ def test_export_after_log_follow_and_a_users_pages_miss_no_record(install, postg
     assert paged == [id for id, run in stored if run]
     wait_for(lambda: stored[-1][0] in followed.read_text())
     assert ids(followed.read_text()) == exported
+
+
+def test_archiving_while_replicas_write_finds_no_tampering(install, postgres, cleanup):
+    url = new_store(postgres.url)
+    leastwise = install(APP + role("lead", "app.look"), {"LEASTWISE_STORE": url})
+    replicas = [beside(leastwise, cleanup) for _ in range(2)]
+    psql(url, TRIGGER)
+    with writing(replicas) as counts:
+        wait_for(lambda: counts["slow"] >= 1)
+        for name in "abc":
+            done = leastwise.cli("audit", "archive", "--older-than", "1h", leastwise.folder / name)
+            assert done.returncode == 0, done.stderr

@@ -22,9 +22,12 @@ pub struct RunCache {
     version: i64,
     /// About how much it holds.
     bytes: usize,
-    /// By table, and then by a query's parameters. Each table has one cached query.
-    tables: Vec<(&'static str, HashMap<Vec<u8>, Arc<[Row]>>)>,
+    /// Each table has one cached query.
+    tables: Vec<(&'static str, Answers)>,
 }
+
+/// By the query's parameters.
+type Answers = HashMap<Vec<u8>, Arc<[Row]>>;
 
 impl Caches {
     /// They are out while their runs are held, so those of a failed commit never come back.

@@ -33,6 +33,8 @@ pub(crate) struct State {
     pub notices: Vec<Notice>,
     waiting: Vec<(&'static Bulk, Vec<Value>)>,
     job: JobState,
+    /// How many jobs have started.
+    started: usize,
 }
 
 #[derive(Default)]
@@ -40,6 +42,8 @@ struct JobState {
     scope: Scope,
     /// How many of the waiting rows, and of the notices, are earlier jobs'.
     earlier: (usize, usize),
+    /// Its number names its savepoint, so that going back to it can undo no other job.
+    number: usize,
     has_savepoint: bool,
     has_written: bool,
     /// A statement failed, even if the job went on.
@@ -66,7 +70,8 @@ impl<'a> Database<'a> {
     pub(crate) fn start_job(&self, scope: Scope) {
         let state = &mut *self.state.borrow_mut();
         let earlier = (state.waiting.len(), state.notices.len());
-        state.job = JobState { scope, earlier, ..JobState::default() };
+        state.started += 1;
+        state.job = JobState { scope, earlier, number: state.started, ..JobState::default() };
     }
 
     /// The outer failure is the whole transaction's. With the inner one, the job has been undone.
@@ -78,12 +83,14 @@ impl<'a> Database<'a> {
             outcome = outcome.and_then(|()| self.backend.settle());
         }
         match outcome {
-            Ok(()) if job.has_savepoint => self.backend.execute("RELEASE job", &[]).map(Ok),
+            Ok(()) if job.has_savepoint => {
+                self.backend.execute(&format!("RELEASE job{}", job.number), &[]).map(Ok)
+            }
             Ok(()) => Ok(Ok(())),
             Err(fault) if job.is_fatal || !self.is_shared => Err(fault),
             Err(fault) => {
                 if job.has_savepoint {
-                    self.backend.undo_job().map_err(|_| fault.clone())?;
+                    self.backend.undo(&format!("job{}", job.number)).map_err(|_| fault.clone())?;
                 }
                 state.waiting.truncate(job.earlier.0);
                 state.notices.truncate(job.earlier.1);
@@ -109,7 +116,7 @@ impl<'a> Database<'a> {
             if self.is_shared && !job.has_savepoint {
                 job.is_fatal = true;
                 insert(self.backend, waiting.drain(..std::mem::take(&mut job.earlier.0)))?;
-                self.backend.execute("SAVEPOINT job", &[])?;
+                self.backend.execute(&format!("SAVEPOINT job{}", job.number), &[])?;
                 (job.has_savepoint, job.is_fatal) = (true, false);
             }
             job.has_written |= !waiting.is_empty();

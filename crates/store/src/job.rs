@@ -20,7 +20,16 @@ pub enum Mode {
 #[derive(Clone, Default)]
 pub struct Scope {
     pub(crate) names: Vec<String>,
-    pub(crate) is_brief: bool,
+    pub(crate) company: Company,
+}
+
+/// Which jobs may share a job's commit, where there are several lanes.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Company {
+    None,
+    #[default]
+    SameNames,
+    AnyBrief,
 }
 
 /// The name for all that belongs to no run. No run's id has a space.
@@ -29,7 +38,7 @@ const USER: &str = "user ";
 
 impl Scope {
     pub fn run(id: &str) -> Self {
-        Self { names: vec![id.into()], is_brief: false }
+        Self { names: vec![id.into()], ..Self::default() }
     }
 
     /// Keys, operators, pins, the webhook's outbox and the like.
@@ -61,7 +70,12 @@ impl Scope {
 
     /// It seldom needs more than the cache, so other runs' jobs lose nothing by sharing its commit.
     pub fn brief(self) -> Self {
-        Self { is_brief: true, ..self }
+        Self { company: Company::AnyBrief, ..self }
+    }
+
+    /// It takes a lock that other jobs take shared. Two commits with both kinds would deadlock.
+    pub fn alone(self) -> Self {
+        Self { company: Company::None, ..self }
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {

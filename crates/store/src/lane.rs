@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use crate::backend::Backend;
 use crate::database::Database;
 use crate::job::{Job, Mode};
-use crate::pool::Worker;
+use crate::pool::{Worker, without_panic};
 use crate::queue::Batch;
 use crate::{Result, Shared, Tx, fault, ids};
 
@@ -96,7 +96,7 @@ impl Lane {
 impl Worker for Lane {
     fn work(&mut self, batch: &mut Batch) {
         let mut taken = Vec::with_capacity(batch.jobs.len());
-        let committed = self.commit(batch, &mut taken);
+        let committed = without_panic(|| self.commit(batch, &mut taken));
         if let Err(fault) = &committed {
             self.backend.roll_back();
             tracing::error!("the store failed: {fault}");

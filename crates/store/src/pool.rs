@@ -1,5 +1,6 @@
 //! Threads that take jobs from a queue, each with a connection. More start when all are busy.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,11 @@ const GROWTH_PAUSE: Duration = Duration::from_secs(5);
 pub trait Worker {
     /// It leaves in the batch the jobs whose names another process holds.
     fn work(&mut self, batch: &mut Batch);
+}
+
+/// A bug must fail its jobs, and not keep their names or their worker for ever.
+pub fn without_panic(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(fault("it has a bug")))
 }
 
 /// Makes a worker, on its own thread.
@@ -126,7 +132,7 @@ impl Pool {
         let mut has_worked = false;
         loop {
             if let Some(mut batch) = state.queue.take(Instant::now()) {
-                match self.most > 1 && state.queue.has_work(Instant::now()) {
+                match self.most > 1 && !state.queue.is_empty() {
                     true => self.summon(state),
                     false => drop(state),
                 }

@@ -3,7 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use crate::job::Job;
+use crate::job::{Company, Job};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Batching {
@@ -101,10 +101,13 @@ impl Queue {
     fn choose(&self, now: Instant) -> Vec<usize> {
         let (mut chosen, mut passed) = (Vec::new(), HashSet::<&String>::new());
         let mut leader = None::<&Job>;
-        let mixes = |job: &Job| job.scope.is_brief && !self.would_wait(job);
+        let mixes = |job: &Job| job.scope.company == Company::AnyBrief && !self.would_wait(job);
         for (index, job) in self.free(now) {
             let (first, names) = (*leader.get_or_insert(job), &job.scope.names);
             let fits = match mixes(first) {
+                _ if [first, job].iter().any(|it| it.scope.company == Company::None) => {
+                    chosen.is_empty()
+                }
                 true => mixes(job),
                 false => names.iter().all(|name| first.scope.has(name)),
             };

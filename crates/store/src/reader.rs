@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::backend::Backend;
 use crate::database::Database;
 use crate::job::Job;
-use crate::pool::Worker;
+use crate::pool::{Worker, without_panic};
 use crate::queue::Batch;
 use crate::{Result, Shared, Tx};
 
@@ -26,7 +26,7 @@ impl Reader {
 impl Worker for Reader {
     fn work(&mut self, batch: &mut Batch) {
         for mut job in batch.jobs.drain(..) {
-            let read = self.read(&mut job);
+            let read = without_panic(|| self.read(&mut job));
             job.task.finish(read.clone());
             if let Err(fault) = read.and_then(|()| self.backend.commit()) {
                 tracing::error!("the store failed: {fault}");

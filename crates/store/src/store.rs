@@ -40,7 +40,7 @@ struct Open {
     shared: Arc<Shared>,
     antenna: Antenna,
     /// Reads in order can wait for a writer, and must leave readers for the rest.
-    in_order: Semaphore,
+    in_order: Arc<Semaphore>,
     /// How many jobs were left to run unawaited, and the numbers of those that haven't finished.
     left: watch::Sender<(u64, BTreeSet<u64>)>,
 }
@@ -92,7 +92,7 @@ impl Store {
             readers: Pool::new("store reader", READERS, Batching::None, Box::new(reader)),
             shared,
             antenna: Antenna::new(),
-            in_order: Semaphore::new(READERS / 2),
+            in_order: Arc::new(Semaphore::new(READERS / 2)),
             left: watch::Sender::default(),
         }));
         store.0.lanes.hire_first()?;
@@ -145,7 +145,9 @@ impl Store {
         F: FnOnce(&mut Tx) -> Result<T> + Send + 'static,
     {
         self.flush().await;
-        let _turn = self.0.in_order.acquire().await;
+        // The job keeps it, since the job runs even if this future is dropped.
+        let turn = self.0.in_order.clone().acquire_owned().await;
+        let work = move |tx: &mut Tx| (work(tx), turn).0;
         let (job, output) = Job::new(Mode::Read, Scope::default(), work);
         queue(&self.0.readers, (Job { in_order: true, ..job }, output)).await
     }

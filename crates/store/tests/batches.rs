@@ -80,3 +80,20 @@ async fn a_job_that_fails_leaves_nothing_and_fails_no_other() {
     records.iter().for_each(|row| head.advance(&row.body));
     assert_eq!(head, signed);
 }
+
+#[tokio::test]
+async fn the_store_goes_on_after_a_job_panics() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(&folder);
+    let bug = |tx: &mut Tx| -> Result<()> {
+        tx.remember("run", "key", "lost")?;
+        panic!("a bug")
+    };
+    assert!(store.write(Scope::run("run"), Mode::Write, bug).await.is_err());
+    assert!(store.read(|_| -> Result<()> { panic!("a bug") }).await.is_err());
+    store.leave(Scope::run("run"), bug);
+    store.flush().await;
+    store.write(Scope::run("run"), Mode::Write, |tx| append(tx, "next", "run")).await.unwrap();
+    let read = |tx: &mut Tx| Ok((tx.page(0, None)?.len(), tx.recall("run", "key")?));
+    assert_eq!(store.read(read).await.unwrap(), (1, None));
+}

@@ -51,7 +51,7 @@ pub async fn answer_together(
     for _ in 0..MAX_TRIES {
         let (answering, scope) = (answering.clone(), Scope::default().and_runs(&runs));
         let scope = if runs.is_empty() { Scope::common() } else { scope };
-        match store.write(scope, Mode::Sync, move |tx| answering.give(tx)).await? {
+        match store.write(scope.alone(), Mode::Sync, move |tx| answering.give(tx)).await? {
             ControlFlow::Break(outcome) => return outcome,
             ControlFlow::Continue(more) => runs.extend(more),
         }

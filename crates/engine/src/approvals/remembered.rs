@@ -160,5 +160,5 @@ pub async fn forget(
         let event = store::event(&format!("{id}.forget"), Forget { approval: id.clone(), by });
         tx.append(Event { run: Some(run), cause: Some(super::answer_id(&id)), ..event }).map(Ok)
     };
-    store.write(Scope::run(&run), Mode::Sync, work).await?
+    store.write(Scope::run(&run).alone(), Mode::Sync, work).await?
 }

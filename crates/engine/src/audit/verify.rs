@@ -67,7 +67,7 @@ pub fn verify(
         anchor.heads.into_iter().map(|head| (head.writer.clone(), Chain::at(head))).collect();
     let mut audit = Audit { tx, roots, exported, chains };
     'records: loop {
-        let page = tx.page(if report.records == 0 { i64::MIN } else { position }, None)?;
+        let page = tx.page_to_the_end(if report.records == 0 { i64::MIN } else { position })?;
         if page.is_empty() {
             report.finding = audit.check_ends()?;
             break;
@@ -200,7 +200,7 @@ impl Audit<'_> {
 /// Whether the record that belongs at this head stands somewhere after `position`.
 fn comes_later(tx: &Tx, mut position: i64, head: &Head) -> Result<bool> {
     loop {
-        let page = tx.page(position, None)?;
+        let page = tx.page_to_the_end(position)?;
         let Some(last) = page.last() else { return Ok(false) };
         position = last.n;
         let mut records =

@@ -153,7 +153,7 @@ impl Engine {
         checked
     }
 
-    /// Stops the sandboxes and the upstreams, and waits until all that was queued is on disk.
+    /// Stops the sandboxes and the upstreams, and waits for the records that nothing else waits for.
     pub async fn stop(&self) {
         self.execution.stop().await;
         self.upstreams.stop().await;

@@ -14,7 +14,7 @@ use super::Messages;
 use super::receiving::standing;
 use crate::agents::Awaited;
 use crate::agents::{Attempt, Principal};
-use crate::audit::trace::receipt_id;
+use crate::audit::trace::{receipt_id, result_id};
 use crate::calls::Receipt;
 use crate::content::Carrier;
 
@@ -49,7 +49,11 @@ impl Messages {
             let (receipt, principal, id) =
                 (Receipt::of(refusal.code.into()), principal.clone(), awaited.id.clone());
             let scope = Scope::run(&principal.run);
-            self.state.store.leave(scope, move |tx| receipt.write(tx, &principal, &id));
+            // The failure may have come after the result was recorded.
+            self.state.store.leave(scope, move |tx| match tx.position_of(&result_id(&id))? {
+                Some(_) => Ok(()),
+                None => receipt.write(tx, &principal, &id),
+            });
         }
         done
     }

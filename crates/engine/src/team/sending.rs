@@ -315,7 +315,7 @@ impl Messages {
             if !letters.is_empty() || now >= deadline || self.draining.is_cancelled() {
                 return Ok(letters);
             }
-            drop(self.draining.run_until_cancelled(timeout_at(deadline, arrival)).await);
+            self.draining.run_until_cancelled(timeout_at(deadline, arrival)).await;
             principal.ending().map_or(Ok(()), Err)?;
         }
     }

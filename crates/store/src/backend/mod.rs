@@ -49,8 +49,8 @@ pub(crate) trait Backend {
     fn execute(&self, sql: &str, params: &[ValueRef]) -> Result<()>;
     /// Sends what is still to be sent.
     fn settle(&self) -> Result<()>;
-    /// Undoes all since the savepoint `job`, and releases that.
-    fn undo_job(&self) -> Result<()>;
+    /// Undoes all since a savepoint, and releases that.
+    fn undo(&self, savepoint: &str) -> Result<()>;
     /// SQLite's statement runs once for each row, with its values after `params`. PostgreSQL's runs
     /// once, and has an array for each column.
     fn execute_each(&self, sql: &Sql, params: &[ValueRef], rows: Vec<Vec<Value>>) -> Result<()>;

@@ -46,8 +46,8 @@ impl Tx<'_> {
         self.database.insert_later(&TALLIES, row.into());
     }
 
-    /// All runs share what is kept of a role: its baseline, outlines and layers. Those change only
-    /// while the role is new, and under this one lock, so that no two writers wait for each other.
+    /// All runs share baselines, outlines and named layers. Those seldom change, and only under this
+    /// one lock, so that two writers can't each hold a row that the other needs.
     pub fn hold_roles(&self) -> Result<()> {
         let sql = "SELECT pg_advisory_xact_lock(
             hashtextextended(current_schema() || ' all roles', 0))";

@@ -129,17 +129,24 @@ impl Tx<'_> {
 
     /// The next page of records after position `after`, of one run or of all.
     pub fn page(&self, after: i64, run: Option<&str>) -> Result<Vec<RecordRow>> {
-        let Some(run) = run else {
-            let sql = "SELECT n, id, run, body, hash FROM records WHERE n > $1 AND n <= $2
-                ORDER BY n LIMIT 500";
-            return self.database.rows(sql, [after, self.horizon], read);
-        };
+        let Some(run) = run else { return self.page_between(after, self.horizon) };
         let sql = "SELECT n, id, run, body, hash FROM records WHERE run = $1 AND n > $2
             ORDER BY run, n LIMIT 500";
         self.database.rows(sql, (run, after), read)
     }
 
-    /// The same, of the runs of one user, or of one of those.
+    /// The same, of all runs, up to the last that this read sees. Stored checkpoints go that far.
+    pub fn page_to_the_end(&self, after: i64) -> Result<Vec<RecordRow>> {
+        self.page_between(after, i64::MAX)
+    }
+
+    fn page_between(&self, after: i64, last: i64) -> Result<Vec<RecordRow>> {
+        let sql = "SELECT n, id, run, body, hash FROM records WHERE n > $1 AND n <= $2
+            ORDER BY n LIMIT 500";
+        self.database.rows(sql, [after, last], read)
+    }
+
+    /// A page of the runs of one user, or of one of those.
     pub fn page_of_user(
         &self,
         after: i64,

@@ -98,6 +98,8 @@ impl Link {
         let statement = match known {
             Some(statement) => statement,
             None => {
+                // Preparing can fail too, and must not do so ahead of a savepoint that is queued.
+                self.flush().await?;
                 let statement = self.wait(PATIENCE, self.client.prepare(sql)).await?;
                 self.statements.borrow_mut().insert(sql.into(), statement.clone());
                 statement

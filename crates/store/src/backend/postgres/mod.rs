@@ -161,10 +161,10 @@ impl Backend for Postgres {
         self.flush().map(drop)
     }
 
-    fn undo_job(&self) -> Result<()> {
+    fn undo(&self, savepoint: &str) -> Result<()> {
         // If this fails before the savepoint, there is none to go back to.
         drop(self.flush());
-        self.simple("ROLLBACK TO job; RELEASE job")
+        self.simple(&format!("ROLLBACK TO {savepoint}; RELEASE {savepoint}"))
     }
 
     fn execute_each(&self, sql: &Sql, params: &[ValueRef], rows: Vec<Vec<Value>>) -> Result<()> {

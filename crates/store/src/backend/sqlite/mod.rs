@@ -58,7 +58,7 @@ impl Sqlite {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let mut connection = Connection::open_with_flags(file, flags)?;
         connection.busy_handler(Some(wait_for_lock))?;
-        connection.set_prepared_statement_cache_capacity(128);
+        connection.set_prepared_statement_cache_capacity(768);
         // Switching to WAL can fail at once, without the handler, while another process does it.
         let mut tries = 0;
         while let Err(error) = connection.pragma_update(None, "journal_mode", "WAL") {
@@ -165,8 +165,10 @@ impl Backend for Sqlite {
         Ok(())
     }
 
-    fn undo_job(&self) -> Result<()> {
-        Ok(self.connection.execute_batch("ROLLBACK TO job; RELEASE job")?)
+    fn undo(&self, savepoint: &str) -> Result<()> {
+        Ok(self
+            .connection
+            .execute_batch(&format!("ROLLBACK TO {savepoint}; RELEASE {savepoint}"))?)
     }
 
     fn execute_each(&self, sql: &Sql, params: &[ValueRef], rows: Vec<Vec<Value>>) -> Result<()> {
