@@ -10,6 +10,7 @@ mod page;
 mod participants;
 mod record;
 mod request;
+mod revoke;
 mod run;
 mod session;
 mod words;
@@ -54,7 +55,7 @@ pub fn routes(state: &State) -> Router {
         .route("/console/logout", post(session::log_out))
         .route("/console/runs/{id}", get(run::show))
         .route("/console/records/{id}", get(record::show))
-        .route("/console/revoke/{id}", post(run::revoke))
+        .route("/console/revoke/{id}", get(revoke::confirm).post(revoke::revoke))
         .route("/console/approvals", get(approvals::queue).post(approvals::answer_together))
         .route("/console/approvals/{id}", get(approvals::show).post(approvals::answer))
         .route("/console/answers", get(answers::list))

@@ -15,10 +15,9 @@ use super::arguments::members;
 use super::page::{Failure, Page, Tab};
 use super::participants::{Participants, approval, arguments, blame, verdict};
 use super::request::Id;
-use super::run::revoke_button;
 use super::session::Operator;
 use super::words::{given, moment, path, pill, prose, run_link};
-use super::{page, words};
+use super::{page, revoke, words};
 use crate::doors::summary::would_have;
 
 /// Of a longer path, this many steps are shown at each end.
@@ -50,7 +49,6 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
     let ((tone, word), now) = (verdict(details), ids::now());
     let revocable = (agent.as_ref())
         .filter(|agent| matches!(agent.status_at(now), Status::Active | Status::Ended));
-    let warning = "It and all beneath it stop for good, and their messages no longer open.";
     let content = html! {
         div.heading {
             div {
@@ -66,7 +64,7 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
             @if let Some(agent) = revocable {
                 @let is_itself = agent.id == event.id;
                 @let what = if is_itself { "this agent" } else { "the agent that did this" };
-                (revoke_button(&operator, &agent.id, what, warning))
+                (revoke::button(&agent.id, what))
             }
         }
         dl #decision .card.case.facts.(tone) {

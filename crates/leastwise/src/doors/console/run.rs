@@ -1,7 +1,6 @@
-//! One run: its alerts, its graph and its timeline. And revoking it, or one of its agents.
+//! One run: its alerts, its graph and its timeline.
 
 use axum::extract::State;
-use axum::response::Redirect;
 use leastwise_core::record::{Details, Record};
 use leastwise_engine::console::{Console, RunLimits, parse_records};
 use leastwise_engine::{Status, ids};
@@ -11,9 +10,9 @@ use serde::Deserialize;
 use super::page::{Failure, Page, Tab};
 use super::participants::Participants;
 use super::request::{Id, Query};
-use super::session::{Operator, PostedForm};
+use super::session::Operator;
 use super::words::{brief, moment, path, pill};
-use super::{alerts, graph, page, words};
+use super::{alerts, graph, page, revoke, words};
 
 const LINES: usize = 50;
 const MAX_ALERTS: usize = 3;
@@ -66,9 +65,7 @@ pub async fn show(
                     }
                 }
             }
-            @if status == Status::Active {
-                (revoke_button(&operator, id, "run", "Every agent of this run stops, for good."))
-            }
+            @if status == Status::Active { (revoke::button(id, "run")) }
         }
         section #run-alerts aria-label="Open alerts" {
             @for view in &run.alerts { (alerts::card(view, &operator, false)) }
@@ -111,25 +108,4 @@ fn terms(opening: &Details) -> Markup {
             }
         }
     }
-}
-
-/// It takes two steps, since nothing undoes it.
-pub fn revoke_button(operator: &Operator, id: &str, what: &str, warning: &str) -> Markup {
-    html! {
-        details.confirm {
-            summary { "Revoke " (what) }
-            div.card {
-                p { (warning) }
-                (operator.form(&path("revoke", id), html! { button.danger { "Yes, revoke it" } }))
-            }
-        }
-    }
-}
-
-pub async fn revoke(
-    State(console): State<Console>,
-    Id(id): Id,
-    _: PostedForm,
-) -> Result<Redirect, Failure> {
-    Ok(Redirect::to(&path("runs", &console.revoke(id).await?)))
 }
