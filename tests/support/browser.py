@@ -1,4 +1,4 @@
-"""Headless Chromium, and a team whose doings there are to see in the console."""
+"""Headless browsers, and a team whose doings there are to see in the console."""
 
 import contextlib
 import shutil
@@ -6,10 +6,11 @@ import sys
 import sysconfig
 from types import SimpleNamespace
 
-from support.harness import PEERS, role, rule, table
+from support.harness import PEERS, Leastwise, role, rule, table
 from support.messaging import STRING, fields, reply, request, tell
 from support.office import BOB, EVE, EVERYTHING, open_office
 from support.raw_mcp import PATIENCE
+from support.replicas import Replicas
 
 sys.path.append(sysconfig.get_path("purelib", "venv", {"base": PEERS / "browser"}))
 from playwright.sync_api import expect, sync_playwright
@@ -38,13 +39,17 @@ POLICY = (
 )
 # Runs before any of a page's own scripts, and is not subject to its policy.
 WATCH = "addEventListener('securitypolicyviolation', (e) => console.error(e.violatedDirective))"
+# A thread can have only one Playwright, so the browsers that are open share it.
+DRIVER = SimpleNamespace(playwright=None, users=0)
 
 
-def open_console(folder, settings=""):
-    return open_office(folder, POLICY, settings)
+def open_console(folder, settings="", install=Leastwise):
+    return open_office(folder, POLICY, settings, install)
 
 
 def login_link(leastwise, *words):
+    if isinstance(leastwise, Replicas):
+        words += ("--url", leastwise.url)
     printed = leastwise.cli("console", *words)
     assert printed.returncode == 0, printed.stderr
     return printed.stdout.strip()
@@ -83,20 +88,46 @@ def can_act(office, agent):
     return acted
 
 
-@contextlib.contextmanager
 def chromium():
-    found = map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))
-    path = next(filter(None, found), None)
-    assert path, "there is no Chromium on PATH; run scripts/install-peers browser"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
-        with contextlib.closing(browser):
-            yield browser
+    path = find_program("chromium", "chromium-browser", "google-chrome")
+    return launch("chromium", executable_path=path, args=["--disable-quic"])
+
+
+def firefox():
+    """The ordinary Firefox, which Playwright drives by WebDriver BiDi. It looks up no name."""
+    path = find_program("firefox-esr", "firefox")
+    offline = {"network.dns.disabled": True}
+    return launch(
+        "firefox", executable_path=path, channel="moz-firefox", firefox_user_prefs=offline
+    )
+
+
+def find_program(*names):
+    path = next(filter(None, map(shutil.which, names)), None)
+    assert path, f"there is no {names[0]} on PATH; run scripts/install-peers browser"
+    return path
 
 
 @contextlib.contextmanager
-def tab(browser, leastwise, **options):
-    """A page that is logged in. It must break no policy, raise nothing and ask no other site."""
+def launch(engine, **options):
+    if not DRIVER.users:
+        DRIVER.playwright = sync_playwright().start()
+    DRIVER.users += 1
+    try:
+        with contextlib.closing(DRIVER.playwright[engine].launch(**options)) as browser:
+            yield browser
+    finally:
+        DRIVER.users -= 1
+        if not DRIVER.users:
+            DRIVER.playwright.stop()
+
+
+@contextlib.contextmanager
+def tab(browser, leastwise, login=(), **options):
+    """A page that is logged in, by `leastwise console` with the words in `login`. It must break no
+    policy, raise nothing and ask no other site."""
+    if leastwise.url.startswith("https:"):
+        options["ignore_https_errors"] = True
     options = {"base_url": leastwise.url, "viewport": {"width": 1160, "height": 900}} | options
     with contextlib.closing(browser.new_context(**options)) as context:
         context.set_default_timeout(PATIENCE * 1000)
@@ -106,8 +137,8 @@ def tab(browser, leastwise, **options):
         page.on("console", lambda line: line.type == "error" and page.errors.append(line.text))
         page.on("pageerror", lambda error: page.errors.append(str(error)))
         page.on("request", lambda request: asked.append(request.url))
-        page.goto(login_link(leastwise))
-        page.wait_for_url("**/console")
+        page.goto(login_link(leastwise, *login))
+        page.wait_for_url(lambda url: "/console/login" not in url)
         yield page
         assert page.errors == []
         assert [url for url in asked if not url.startswith(f"{leastwise.url}/console")] == []

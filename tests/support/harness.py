@@ -94,6 +94,11 @@ class Leastwise:
         """What `serve` and every `mcp` have written there."""
         return (self.folder / "stderr").read_text(errors="replace")
 
+    @property
+    def processes(self):
+        """Each `serve` that answers at `url`."""
+        return [self.process]
+
     def write_policy(self, text):
         """The version line is added unless the text starts with one."""
         versioned = text.lstrip().startswith("version")

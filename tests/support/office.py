@@ -46,7 +46,7 @@ def text(value):
 
 
 class Office:
-    def __init__(self, folder, roles="", settings=""):
+    def __init__(self, folder, roles="", settings="", install=Leastwise):
         self.clerk = Puppet(folder / "office")
         self.clerk.command[2] = str(ROOT / "tests/support/servers/clerk.py")
         (self.clerk.folder / "shelf").mkdir()
@@ -54,7 +54,7 @@ class Office:
         policy = settings + table("servers.office", command=self.clerk.command)
         policy += table("servers.office.kinds", file_id={"prose": False})
         policy += "".join(table(f"servers.office.tools.{n}", **keys) for n, keys in TOOLS.items())
-        self.leastwise = Leastwise(folder / "leastwise", policy + ROLES + roles)
+        self.leastwise = install(folder / "leastwise", policy + ROLES + roles)
 
     def stock(self, *blocks, error=None, progress=None, **result):
         """Shelves an answer, and returns its name. A string stands for a text block."""
@@ -117,8 +117,8 @@ class Office:
 
 
 @contextlib.contextmanager
-def open_office(folder, roles="", settings=""):
-    office = Office(folder, roles, settings)
+def open_office(folder, roles="", settings="", install=Leastwise):
+    office = Office(folder, roles, settings, install)
     with office.leastwise:
         office.leastwise.start()
         yield office

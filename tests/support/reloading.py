@@ -15,6 +15,7 @@ def reload(leastwise, policy):
 
     before = counts()
     leastwise.policy.unlink() if policy is None else leastwise.write_policy(policy)
-    leastwise.process.send_signal(signal.SIGHUP)
-    wait_for(lambda: counts() != before)
+    for process in leastwise.processes:
+        process.send_signal(signal.SIGHUP)
+    wait_for(lambda: sum(counts()) >= sum(before) + len(leastwise.processes))
     return counts()[0] > before[0]
