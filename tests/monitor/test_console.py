@@ -232,7 +232,7 @@ def test_what_does_not_exist_or_is_over_gets_a_plain_answer(office, session):
 
 
 def test_a_long_call_can_be_approved_only_where_all_of_it_is_shown(office, session):
-    body = "padding " * 5000 + "and the last word"
+    body = "padding " * 20_000 + "and the last word"
     _, _, approval = ask_to_mail(office, body)
     form = f'action="/console/approvals/{approval}"'
     queue = "".join(session.pages("/console/approvals"))

@@ -1,6 +1,5 @@
 """The console in a real browser. What a button did is judged by what the agents can then do."""
 
-import json
 import re
 
 import pytest
@@ -87,11 +86,11 @@ def test_a_waiting_call_is_answered(office, page, button, status, outcome):
     expect(page.locator("article", has_text="inconsistent")).to_contain_text("held for approval")
     page.get_by_role("link", name="Approvals").click()
     card = page.locator(f"#{approval}")
-    assert card.locator(".members pre").all_inner_texts() == list(map(json.dumps, call.values()))
+    expect(card.locator(".members pre")).to_have_text([f'"{EVE}"', f'"{BOB}"', call["body"]])
     expect(card.locator(".source", has_text=EVE)).to_contain_text(re.compile("not vouched.*page"))
     expect(card.locator(".source", has_text=BOB).locator(".pill")).to_have_text("vouched")
     card.get_by_role("button", name=button).click()
-    expect(page.locator("main")).to_contain_text(f"A person {status} the call")
+    expect(card.locator(".fate")).to_contain_text(f"{status.title()} through the console")
     assert office.attempt(agent, "mail", **call) == outcome
     assert office.effects() == ([["mail", call]] if outcome == "done" else [])
     assert last(office, "answer")["by"] == "console"
@@ -107,8 +106,9 @@ def test_an_answer_is_remembered_and_then_forgotten(office, page):
     expect(card).to_contain_text(f'may, without asking, call office.mail on the address "{EVE}"')
     expect(card.locator(".reading")).to_contain_text("office.page")
     card.get_by_role("button", name="Approve always").click()
-    expect(page.get_by_label("Your answer")).to_contain_text("no longer waits")
+    expect(page.locator("main")).to_contain_text("no longer waits")
     assert office.attempt(office.tainted(), "mail", to=EVE) == "done"
+    page.get_by_role("link", name="Answers", exact=True).click()
     page.get_by_role("link", name="Remembered", exact=True).click()
     page.locator(f"#{approval}", has_text=EVE).get_by_role("button", name="Forget").click()
     expect(page.locator("main")).to_contain_text("No answer is remembered")
@@ -119,15 +119,15 @@ def test_an_answer_is_remembered_and_then_forgotten(office, page):
 def test_the_calls_of_a_run_that_are_shown_are_answered_together(office, page):
     agent, call, _ = ask_to_mail(office)
     _, _, of_another_run = ask_to_mail(office)
-    too_long = office.ask(agent, "mail", to=EVE, body="padding " * 5000)
+    too_long = office.ask(agent, "mail", to=EVE, body="padding " * 20_000)
     office.ask(agent, "wipe", id="a")
     page.goto("/console/approvals")
     expect(page.locator(".together button")).to_have_text(["Approve all 2 once", "Refuse all 2"])
-    page.get_by_role("button", name="Approve all 2 once").focus()
+    # The page hears of no later call until it has answered.
+    page.evaluate("Object.defineProperty(document, 'hidden', { value: true })")
     later = office.ask(agent, "mail", to="later")
-    expect(page.locator("#status")).to_have_text("Update held")
-    page.keyboard.press("Enter")
-    page.wait_for_url("**/approvals?answered=*")
+    page.get_by_role("button", name="Approve all 2 once").click()
+    expect(page.locator(".fate", has_text="Approved")).to_have_count(2)
     assert list(office.pending()) == [of_another_run, too_long, later]
     assert office.attempt(agent, "mail", **call) == office.attempt(agent, "wipe", id="a") == "done"
 
@@ -222,24 +222,10 @@ def test_a_refresh_leaves_the_focus_where_it_is(office, page):
     assert office.answer(first, approve=False) == 200
     _, _, third = ask_to_mail(office)
     expect(page.locator(f"#{third}")).to_be_visible()
-    expect(page.locator(f"#{first}")).to_have_count(0)
+    expect(page.locator(f"#{first} .fate")).to_contain_text("Refused")
     page.keyboard.press("Enter")
-    page.wait_for_url(f"**/approvals?answered={second}")
+    expect(page.locator(f"#{second} .fate")).to_contain_text("Approved")
     assert office.attempt(agent, "mail", **call) == "done"
-
-
-def test_a_refresh_puts_no_other_button_under_the_pointer(office, page):
-    (_, _, first), (_, _, second) = ask_to_mail(office), ask_to_mail(office)
-    page.goto("/console/approvals")
-    aimed, other = (page.locator(f"#{id} .primary") for id in (first, second))
-    aimed.hover()
-    place = aimed.bounding_box()
-    assert office.answer(first, approve=False) == 200
-    expect(page.locator("#status")).to_have_text("Update held")
-    assert aimed.bounding_box() == place
-    page.mouse.move(2, 400)
-    expect(aimed).to_have_count(0)
-    assert other.bounding_box() == place
 
 
 def test_the_colours_follow_the_system(page):

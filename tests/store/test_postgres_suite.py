@@ -51,6 +51,10 @@ SUITE = {
         "runs_alerts_and_approvals_are_paged",
         "every_answer_has_the_headers",
     ],
+    "console/test_console_answers.py": [
+        "a_limited_approver_gets_nothing_of_other_users",
+        "the_history_is_paged_and_tells_what_became_of_each_call",
+    ],
     "gateway/test_gateway_catalog.py": ["accepting_one_change_does_not_accept_the_next"],
     "gateway/test_run_secrets.py": ["a_resume_replaces_the_token_in_every_process"],
     "content/test_handles.py": ["a_handle_works_only_for_the_agent_that_was_given_it"],

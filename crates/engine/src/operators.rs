@@ -109,3 +109,9 @@ pub async fn holder(state: &State, credential: &str) -> Result<Option<Operator>,
     let jws = state.store.read(move |tx| tx.operator(&wanted)).await?;
     Ok(jws.and_then(|jws| verify(&jws, &keys.roots)).filter(|operator| operator.cred == presented))
 }
+
+/// The approver of this name, unless it is void.
+pub(crate) fn approver(tx: &Tx, name: &str, roots: &[Root]) -> store::Result<Option<Approver>> {
+    let operator = tx.operator_named(name)?.and_then(|jws| verify(&jws, roots));
+    Ok(operator.filter(|it| it.name == name && it.duty == Duty::Approver).map(Approver::from))
+}

@@ -179,6 +179,7 @@ fn close(
     answer: Answer,
 ) -> store::Result<()> {
     tx.advance_approval(id, status)?;
+    tx.note_answered(id, run, store::ids::now())?;
     let event = store::event(&answer_id(id), answer);
     tx.append(Event { run: Some(run.clone()), cause: Some(id.clone()), ..event })
 }

@@ -80,6 +80,16 @@ fn open_questions(
     users: &Users,
     skip: impl Fn(&str) -> bool,
 ) -> store::Result<Vec<Question>> {
+    let rows = open_rows(tx, users, skip)?;
+    rows.iter().filter_map(|approval| question(tx, &approval.id).transpose()).collect()
+}
+
+/// Oldest first.
+pub(crate) fn open_rows(
+    tx: &Tx,
+    users: &Users,
+    skip: impl Fn(&str) -> bool,
+) -> store::Result<Vec<ApprovalRow>> {
     let mut rows = match users {
         Users::All => tx.pending_approvals(ids::now())?,
         Users::Only(users) => {
@@ -88,13 +98,13 @@ fn open_questions(
         }
     };
     rows.sort_by(|one, other| one.id.cmp(&other.id));
-    let mut questions = Vec::new();
-    for approval in rows.iter().filter(|it| !skip(&it.id)) {
-        if is_open(tx, approval)? {
-            questions.extend(question(tx, &approval.id)?);
+    let mut open = Vec::new();
+    for approval in rows.into_iter().filter(|it| !skip(&it.id)) {
+        if is_open(tx, &approval)? {
+            open.push(approval);
         }
     }
-    Ok(questions)
+    Ok(open)
 }
 
 fn question(tx: &Tx, id: &str) -> store::Result<Option<Question>> {
@@ -115,4 +125,9 @@ pub(crate) fn is_open(tx: &Tx, approval: &ApprovalRow) -> store::Result<bool> {
 /// The id of the record that answers a question.
 pub fn answer_id(approval: &str) -> String {
     format!("{approval}.answer")
+}
+
+/// The id of the record of forgetting that answer.
+pub fn forget_id(approval: &str) -> String {
+    format!("{approval}.forget")
 }

@@ -157,7 +157,7 @@ pub async fn forget(
     let work = move |tx: &mut Tx| {
         tx.hold_answers(&user.unwrap_or_default())?;
         let Some(run) = tx.forget_answer(&id, ids::now())? else { return Ok(Err(unknown)) };
-        let event = store::event(&format!("{id}.forget"), Forget { approval: id.clone(), by });
+        let event = store::event(&super::forget_id(&id), Forget { approval: id.clone(), by });
         tx.append(Event { run: Some(run), cause: Some(super::answer_id(&id)), ..event }).map(Ok)
     };
     store.write(Scope::run(&run).alone(), Mode::Sync, work).await?

@@ -22,7 +22,7 @@ impl Users {
         Ok(Self::Only(self.include(Some(&user)).then_some(user).into_iter().collect()))
     }
 
-    pub(super) fn include(&self, user: Option<&str>) -> bool {
+    pub(crate) fn include(&self, user: Option<&str>) -> bool {
         match self {
             Self::All => true,
             Self::Only(users) => user.is_some_and(|user| users.contains(user)),

@@ -149,13 +149,18 @@ pub(super) fn quoted(text: &str) -> String {
 /// One line of a longer text, as it is but for what a person couldn't see. No two lines look alike,
 /// since an escape that the text itself spells out has its backslash escaped.
 pub fn visible(line: &str) -> String {
+    printable(&unambiguous(line))
+}
+
+/// The same, with its hidden characters still to be spelt out.
+pub fn unambiguous(line: &str) -> String {
     static AMBIGUOUS: LazyLock<Regex> =
         LazyLock::new(|| fixed_regex(r"(\\)(u[0-9a-fA-F]{4})|⇥|[\p{Zs}--\x20]| $"));
     let line = AMBIGUOUS.replace_all(line, |found: &Captures| match found.get(2) {
         Some(rest) => format!("\\u005c{}", rest.as_str()),
         None => escaped(found),
     });
-    printable(&line.replace('\t', "⇥   "))
+    line.replace('\t', "⇥   ")
 }
 
 fn escaped(found: &Captures) -> String {

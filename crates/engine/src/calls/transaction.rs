@@ -168,6 +168,7 @@ impl CallTransaction<'_, '_> {
             agent: self.principal.id.clone(),
             status: ApprovalStatus::Pending,
             expires,
+            policy: self.policy.digest.clone(),
         };
         let asker = (self.policy, &**self.principal);
         let question = approvals::Question::new(self.tx, asker, &row, &self.event, asked)?;
@@ -290,6 +291,7 @@ impl Ledger for CallTransaction<'_, '_> {
             return Ok(None);
         };
         self.tx.advance_approval(&approval.id, ApprovalStatus::Spent)?;
+        self.tx.note_used(&approval.id, &self.event.id)?;
         Ok(Some(approval.id))
     }
 }

@@ -40,16 +40,6 @@ pub struct AlertView {
     pub roles: Roles,
 }
 
-pub struct WaitingCall {
-    /// The approval's.
-    pub id: String,
-    pub call: Option<Record>,
-    /// What the user last said in its run.
-    pub turn: Option<Record>,
-    /// As JSON, unless it is too large.
-    pub question: Option<String>,
-}
-
 /// How many of each to read.
 pub struct RunLimits {
     pub alerts: usize,
@@ -119,34 +109,6 @@ impl Console {
         let Filter { run, all, before } = filter;
         let work = move |tx: &mut Tx| {
             with_evidence(tx, alerts::read(tx, run.as_deref(), all, before.as_deref(), limit)?)
-        };
-        self.state.store.read(work).await
-    }
-
-    /// The calls that wait, oldest first, and the answers that were given to `answered`.
-    /// Whoever looks at this is watching for questions.
-    pub async fn queue(
-        &self,
-        after: Option<String>,
-        limit: usize,
-        max_bytes: usize,
-        answered: Vec<String>,
-    ) -> Result<(Vec<WaitingCall>, Vec<Record>), Refusal> {
-        approvals::note_watching(&self.state);
-        let work = move |tx: &mut Tx| {
-            let ids = tx.waiting_ids(ids::now(), after.as_deref().unwrap_or_default(), limit)?;
-            let waiting = ids.into_iter().map(|id| waiting_call(tx, id, max_bytes));
-            let answer = |id: &String| tx.record(&approvals::answer_id(id)).transpose();
-            let answers = answered.iter().filter_map(answer).collect::<store::Result<_>>()?;
-            Ok((waiting.collect::<store::Result<_>>()?, answers))
-        };
-        self.state.store.read(work).await
-    }
-
-    /// In full, if it can still be answered.
-    pub async fn waiting_call(&self, id: String) -> Result<Option<WaitingCall>, Refusal> {
-        let work = move |tx: &mut Tx| {
-            is_waiting(tx, &id)?.then(|| waiting_call(tx, id, i32::MAX as usize)).transpose()
         };
         self.state.store.read(work).await
     }
@@ -231,14 +193,6 @@ fn with_evidence(tx: &Tx, alerts: Vec<Alert>) -> store::Result<Vec<AlertView>> {
 
 fn is_waiting(tx: &Tx, approval: &str) -> store::Result<bool> {
     tx.approval(approval)?.map_or(Ok(false), |row| approvals::is_open(tx, &row))
-}
-
-fn waiting_call(tx: &Tx, id: String, max_bytes: usize) -> store::Result<WaitingCall> {
-    let call = call_of(tx, &id)?;
-    let run = call.as_ref().and_then(|call| call.event.run.as_deref());
-    let turn = run.map_or(Ok(None), |run| tx.last_turn(run))?;
-    let turn = turn.map_or(Ok(None), |turn| tx.record(&turn))?;
-    Ok(WaitingCall { question: tx.question_within(&id, max_bytes)?, id, call, turn })
 }
 
 /// The record of the call that first asked for this approval.

@@ -51,7 +51,7 @@ pub struct Engine {
     pub draining: CancellationToken,
     pub under_way: TaskTracker,
     file: PathBuf,
-    policies: Policies,
+    pub(crate) policies: Policies,
     /// Keeps the webhook's deliveries going. It is locked throughout a reload.
     webhook_worker: tokio::sync::Mutex<Option<DropGuard>>,
     stopping: CancellationToken,

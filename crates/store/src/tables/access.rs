@@ -22,6 +22,11 @@ impl Tx<'_> {
         )
     }
 
+    pub fn operator_named(&self, name: &str) -> Result<Option<String>> {
+        let sql = "SELECT jws FROM operators WHERE name = $1 AND revoked = 0";
+        self.database.row(sql, [name], |row| row.get(0))
+    }
+
     /// Each one's name, its signed claims, and whether it was revoked.
     pub fn operators(&self) -> Result<Vec<(String, String, bool)>> {
         self.database.rows("SELECT name, jws, revoked FROM operators ORDER BY name", (), |row| {

@@ -12,6 +12,8 @@ pub struct ApprovalRow {
     pub agent: String,
     pub status: ApprovalStatus,
     pub expires: Time,
+    /// The digest of the policy that asked. Empty if version 1 did.
+    pub policy: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,7 +44,7 @@ impl ApprovalStatus {
 
 macro_rules! select_approvals {
     ($condition:literal) => {
-        concat!("SELECT id, run, agent, status, expires FROM approvals WHERE ", $condition)
+        concat!("SELECT id, run, agent, status, expires, policy FROM approvals WHERE ", $condition)
     };
 }
 
@@ -54,6 +56,7 @@ fn read(row: &Row) -> Result<ApprovalRow> {
         agent: row.get(2)?,
         status,
         expires: row.get(4)?,
+        policy: row.get(5)?,
     })
 }
 
@@ -64,9 +67,10 @@ impl Tx<'_> {
         call_digest: &str,
         question: &str,
     ) -> Result<()> {
-        let ApprovalRow { id, run, agent, status, expires } = approval;
-        let sql = "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6, $7, 0)";
-        self.database.execute(sql, (id, run, agent, call_digest, status.name(), expires, question))
+        let ApprovalRow { id, run, agent, status, expires, policy } = approval;
+        let sql = "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6, $7, 0, $8)";
+        let values = (id, run, agent, call_digest, status.name(), expires, question, policy);
+        self.database.execute(sql, values)
     }
 
     pub fn approval(&self, id: &str) -> Result<Option<ApprovalRow>> {

@@ -2,6 +2,7 @@
 
 use leastwise_core::Time;
 
+use crate::backend::values::Row;
 use crate::{Result, Tx};
 
 /// What a secret is good for.
@@ -20,22 +21,40 @@ impl ConsoleToken {
     }
 }
 
+/// What a link or a session was made for.
+pub struct ConsoleLogin {
+    pub origin: String,
+    /// The name of an operator.
+    pub approver: Option<String>,
+}
+
+fn read_login(row: &Row) -> Result<ConsoleLogin> {
+    Ok(ConsoleLogin { origin: row.get(0)?, approver: row.get(1)? })
+}
+
 impl Tx<'_> {
     pub fn insert_pass(
         &self,
         kind: ConsoleToken,
         digest: &str,
-        origin: &str,
+        ConsoleLogin { origin, approver }: &ConsoleLogin,
         expires: Time,
     ) -> Result<()> {
-        let sql = "INSERT INTO passes (digest, kind, origin, expires) VALUES ($1, $2, $3, $4)";
-        self.database.execute(sql, (digest, kind.name(), origin, expires))
+        let sql = "INSERT INTO passes VALUES ($1, $2, $3, $4, $5)";
+        let approver = approver.as_deref().unwrap_or_default();
+        self.database.execute(sql, (digest, kind.name(), origin, expires, approver))
     }
 
-    /// The origin that a current pass was made for.
-    pub fn pass(&self, kind: ConsoleToken, digest: &str, now: Time) -> Result<Option<String>> {
-        let sql = "SELECT origin FROM passes WHERE digest = $1 AND kind = $2 AND expires > $3";
-        self.database.row(sql, (digest, kind.name(), now), |row| row.get(0))
+    /// One that is current.
+    pub fn pass(
+        &self,
+        kind: ConsoleToken,
+        digest: &str,
+        now: Time,
+    ) -> Result<Option<ConsoleLogin>> {
+        let sql = "SELECT origin, nullif(approver, '') FROM passes
+            WHERE digest = $1 AND kind = $2 AND expires > $3";
+        self.database.row(sql, (digest, kind.name(), now), read_login)
     }
 
     /// As [`Self::pass`], for only one of all who ask.
@@ -44,10 +63,10 @@ impl Tx<'_> {
         kind: ConsoleToken,
         digest: &str,
         now: Time,
-    ) -> Result<Option<String>> {
-        let sql =
-            "DELETE FROM passes WHERE digest = $1 AND kind = $2 AND expires > $3 RETURNING origin";
-        Ok(self.database.rows(sql, (digest, kind.name(), now), |row| row.get(0))?.pop())
+    ) -> Result<Option<ConsoleLogin>> {
+        let sql = "DELETE FROM passes WHERE digest = $1 AND kind = $2 AND expires > $3
+            RETURNING origin, nullif(approver, '')";
+        Ok(self.database.rows(sql, (digest, kind.name(), now), read_login)?.pop())
     }
 
     pub fn drop_passes_expired_by(&self, time: Time) -> Result<()> {

@@ -3,6 +3,7 @@
 mod access;
 mod agents;
 mod alerts;
+mod answered;
 mod answers;
 mod approvals;
 mod archive;
@@ -27,7 +28,7 @@ pub use alerts::WebhookDelivery;
 pub use answers::AnswerRow;
 pub use approvals::{ApprovalRow, ApprovalStatus};
 pub use calls::RecordedPermit;
-pub use console::ConsoleToken;
+pub use console::{ConsoleLogin, ConsoleToken};
 pub use leastwise_core::authority::lifetime::Status;
 pub use messages::Letter;
 pub use pins::Pin;

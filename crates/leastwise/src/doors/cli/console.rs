@@ -19,6 +19,9 @@ pub struct Console {
     /// Where your browser reaches the runtime [default: where `serve` last listened]
     #[arg(long)]
     url: Option<String>,
+    /// Log in as this approver of `leastwise operators`, so that the record names who acted
+    #[arg(long = "as", value_name = "NAME")]
+    approver: Option<String>,
 }
 
 impl Console {
@@ -28,7 +31,7 @@ impl Console {
         let url = url.ok_or_else(|| {
             Error::setup("the console's address is unknown; start `leastwise serve`, or give --url")
         })?;
-        say(console::login_link(&state, origin(&url)?).await?)?;
+        say(console::login_link(&state, origin(&url)?, self.approver).await?)?;
         Ok(Outcome::Fine)
     }
 }

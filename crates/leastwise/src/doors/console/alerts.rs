@@ -106,8 +106,8 @@ pub async fn list(
 pub async fn acknowledge(
     State(console): State<Console>,
     Id(id): Id,
-    _: PostedForm,
+    posted: PostedForm,
 ) -> Result<Redirect, Failure> {
-    console.acknowledge(&id).await?;
-    Ok(Redirect::to("/console/alerts"))
+    console.acknowledge(&id, posted.operator.approver()).await?;
+    Ok(Redirect::to(&posted.page("/console/alerts")))
 }

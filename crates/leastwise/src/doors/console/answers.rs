@@ -3,6 +3,7 @@
 use axum::extract::State;
 use axum::response::Redirect;
 use leastwise_core::record::Remember;
+use leastwise_core::refusal::Code;
 use leastwise_core::text::printable;
 use leastwise_engine::approvals::{self, RememberedAnswer};
 use leastwise_engine::console::Console;
@@ -10,10 +11,10 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::page::{self, Failure, Page, Tab};
-use super::participants::means;
 use super::request::{Id, Query};
-use super::session::{Operator, PostedForm};
+use super::session::{AnyApprover, Operator, PostedForm};
 use super::words::{moment, path, pill, run_link, sentence};
+use super::{fate, history};
 
 const PAGE: usize = 50;
 
@@ -24,19 +25,24 @@ pub struct PageQuery {
 
 pub async fn list(
     State(console): State<Console>,
-    operator: Operator,
+    AnyApprover(operator): AnyApprover<Operator>,
     Query(PageQuery { after }): Query<PageQuery>,
 ) -> Page {
     let first = after.as_ref().map(|_| "/console/answers".into());
     let after = after.map(String::from).unwrap_or_default();
-    let mut answers = approvals::remembered(console.state()).await?;
+    let mut answers = approvals::remembered_of(console.state(), operator.users().clone()).await?;
     answers.retain(|answer| answer.id > after);
     let next =
         page::cut(&mut answers, PAGE).map(|last| format!("/console/answers?after={}", last.id));
     let content = html! {
-        div.heading { h1 { "Remembered answers" } }
+        (history::heading(false, "These still stand, so the calls that they cover don't ask."))
         @for answer in &answers { (card(answer, &operator)) }
-        @if answers.is_empty() { p.empty { "No answer is remembered." } }
+        @if answers.is_empty() {
+            p #none .empty {
+                "No answer is remembered. One appears here when a call is approved for its run, "
+                "or always."
+            }
+        }
         (page::pager(first, next))
     };
     page::framed(&operator, Tab::Answers, "Remembered answers", content)
@@ -52,10 +58,10 @@ fn card(answer: &RememberedAnswer, operator: &Operator) -> Markup {
             p { (pill(tone, word)) " " (sentence(&answer.summary)) }
             footer {
                 (operator.form(&path("answers", &answer.id), html! { button { "Forget" } }))
-                a href=(path("records", &approvals::answer_id(&answer.id))) { "Trace it" }
-                (run_link(&answer.run))
-                span { "Given " (means(&answer.by)) }
-                span { "Expires " (moment(&answer.expires)) }
+                span { "Given " (fate::by(&answer.by)) }
+                span { "Stands until " (moment(&answer.expires)) }
+                a href=(path("approvals", &answer.id)) { "Its question" }
+                @if !operator.is_limited() { (run_link(&answer.run)) }
             }
         }
     }
@@ -64,8 +70,14 @@ fn card(answer: &RememberedAnswer, operator: &Operator) -> Markup {
 pub async fn forget(
     State(console): State<Console>,
     Id(id): Id,
-    _: PostedForm,
+    AnyApprover(posted): AnyApprover<PostedForm>,
 ) -> Result<Redirect, Failure> {
-    console.forget(&id).await?;
-    Ok(Redirect::to("/console/answers"))
+    if let Err(refusal) = console.forget(&id, posted.operator.approver()).await {
+        // A double click sends its form twice.
+        let found = console.questions(posted.operator.users(), vec![id], 0).await?;
+        if refusal.code != Code::NotFound || found.iter().all(|it| it.asked.forgotten.is_none()) {
+            return Err(refusal.into());
+        }
+    }
+    Ok(Redirect::to(&posted.page("/console/answers")))
 }

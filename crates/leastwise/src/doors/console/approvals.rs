@@ -1,221 +1,144 @@
-//! The calls that wait for a person, and answering one.
+//! The calls that wait for a person, and answering them.
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::response::Redirect;
-use leastwise_core::record::{Record, Remember};
-use leastwise_core::refusal::Refusal;
-use leastwise_core::text::printable;
-use leastwise_engine::approvals::{Choice, MAX_TOGETHER, Provenance, Question, Reading};
-use leastwise_engine::console::{Console, Roles, WaitingCall};
+use axum::response::{IntoResponse, Redirect, Response};
+use leastwise_core::record::{AnswerStatus, Remember};
+use leastwise_core::refusal::{Code, Refusal};
+use leastwise_engine::approvals::{Choice, MAX_TOGETHER, Question};
+use leastwise_engine::console::{Console, MAX_COUNT, WholeQuestion};
 use maud::{Markup, html};
 use serde::Deserialize;
-use serde_json::json;
 
-use super::arguments::{exact, members};
-use super::page;
-use super::page::{Failure, Page, Tab};
-use super::participants::{Participants, named};
+use super::page::{self, Failure, Page, Tab};
+use super::question::{Card, how_long};
 use super::request::{Id, Ids, Query};
-use super::session::{Operator, PostedForm};
-use super::words::{given, moment, path, pill, request, run_link, sentence};
+use super::session::{AnyApprover, Operator, PostedForm};
+use super::words::{count, path};
 
+const QUEUE: &str = "/console/approvals";
 const PAGE: usize = 20;
 /// A larger call has a page of its own. None is ever approved from a shortened copy.
-const MAX_QUEUED_BYTES: usize = 32 << 10;
+const MAX_QUEUED_BYTES: usize = 128 << 10;
+const ANY_SIZE: usize = i32::MAX as usize;
 
-fn question_of(waiting: &WaitingCall) -> Option<Question> {
-    Question::parse(waiting.question.as_ref()?)
+#[derive(Deserialize)]
+pub struct PageQuery {
+    after: Option<Id>,
+    /// These are shown among those that wait.
+    #[serde(default)]
+    answered: Ids,
+    /// The cards that a page has already. They stay, in their order, whatever became of them.
+    #[serde(default)]
+    shown: Ids,
 }
 
-fn card(waiting: &WaitingCall, question: Option<&Question>, operator: &Operator) -> Markup {
-    html! {
-        article.card.case.warn id=(waiting.id) {
-            @if let Some(question) = question {
-                (whole(waiting, operator, question))
-            } @else {
-                @if let Some(Record { event, .. }) = &waiting.call {
-                    @let details = &event.details;
-                    @let agent = event.agent.as_deref().unwrap_or_default();
-                    @let role = details.role().unwrap_or_default();
-                    (title(role, agent, details.tool().unwrap_or_default()))
-                }
-                p {
-                    "This call is too long for the queue. "
-                    a href=(path("approvals", &waiting.id)) { "Read all of it, and answer there" }
-                    "."
-                }
-            }
-        }
-    }
-}
-
-fn whole(waiting: &WaitingCall, operator: &Operator, question: &Question) -> Markup {
-    let turn = waiting.turn.as_ref().filter(|turn| given(turn.event.details.request()).is_some());
-    let buttons = html! {
-        button.primary name="approve" value="true" { "Approve once" }
-        @for how in question.ways_to_remember() {
-            button name="remember" value=(how.name()) { "Approve " (how_long(*how)) }
-        }
-        button name="approve" value="false" { "Refuse" }
-    };
-    html! {
-        (title(&question.role, &question.agent, &question.tool))
-        dl.facts {
-            dt { "What will happen" } dd { (sentence(&question.summary)) }
-            @if let Some(user) = &question.user {
-                dt { "For the user" } dd { code { (printable(user)) } }
-            }
-            @if let Some(turn) = turn {
-                dt { "The user asked" } dd { q { (request(&turn.event, 300)) } }
-            }
-            dt { "Why it waits" } dd.sentence { (sentence(&question.why)) }
-            dt { "The exact call" }
-            dd {
-                (members(&question.args, !question.outward))
-                @for handle in &question.handles {
-                    p.muted {
-                        "It holds the text of the handle " code { (printable(handle)) }
-                        ", which the agent passed on."
+pub async fn queue(
+    State(console): State<Console>,
+    AnyApprover(operator): AnyApprover<Operator>,
+    Query(PageQuery { after, answered, shown }): Query<PageQuery>,
+) -> Page {
+    let (users, after) = (operator.users(), after.map(String::from));
+    let here = after.as_ref().map_or(QUEUE.into(), |after| format!("{QUEUE}?after={after}"));
+    let first = after.as_ref().map(|_| QUEUE.into());
+    let mut ids = console.queue(users, after.unwrap_or_default(), PAGE + 1).await?;
+    let next = page::cut(&mut ids, PAGE).map(|last| format!("{QUEUE}?after={last}"));
+    ids.extend(answered.0.into_iter().chain(shown.0.clone()));
+    ids.sort();
+    ids.dedup();
+    let cards = in_order(console.questions(users, ids, MAX_QUEUED_BYTES).await?, &shown.0);
+    let waiting = operator.waiting();
+    let first_waiting = cards.iter().position(|card| card.asked.waits());
+    let below = first_waiting.filter(|at| *at > 0).and_then(|at| cards.get(at));
+    let content = html! {
+        div.heading {
+            div {
+                h1 { "Approvals" }
+                p.meta {
+                    span {
+                        @match waiting {
+                            0 => "No call is waiting.",
+                            1 => "1 call is waiting.",
+                            _ => { (count(waiting, MAX_COUNT)) " calls are waiting, oldest first." },
+                        }
+                    }
+                    @if let Some(card) = below { a href={ "#" (card.asked.id) } { "Go to the next" } }
+                    @if cards.iter().any(|card| !card.asked.waits()) {
+                        a href=(here) { "Hide the rest" }
                     }
                 }
             }
-            @if !question.values.is_empty() {
-                dt { "Where values came from" }
-                dd { @for value in &question.values { (provenance(value)) } }
+        }
+        div #queue {
+            @for group in cards.chunk_by(Card::goes_with) {
+                @for card in group { (card.render(&operator)) }
+                @if group.len() > 1 { (together(group, &operator)) }
             }
-            @if !question.read.is_empty() {
-                dt { "What it read" } dd { @for each in &question.read { (reading(each)) } }
+        }
+        @if cards.is_empty() {
+            p.empty {
+                "When a call needs a person's yes, it appears here, and the tab's title counts it. "
+                a href="/console/history" { "See earlier answers" } "."
             }
-            dt { "Remembering" } dd { (sentence(&question.remembering)) }
         }
-        footer {
-            (operator.form(&path("approvals", &waiting.id), buttons))
-            a href=(path("records", &question.call)) { "Trace it" }
-            (run_link(&question.run))
-            span { "Expires " (moment(&question.expires)) }
-        }
-    }
+        (page::pager(first, next))
+    };
+    page::framed(&operator, Tab::Approvals, "Approvals", content)
 }
 
-fn provenance(value: &Provenance) -> Markup {
-    html! {
-        div.source {
-            @if value.vouched { (pill("good", "vouched")) } @else { (pill("alarm", "not vouched")) }
-            code { (printable(value.argument.as_deref().unwrap_or("link"))) }
-            (exact(&json!(value.value)))
-            span { (sentence(&value.source)) }
-        }
-    }
-}
-
-fn reading(reading: &Reading) -> Markup {
-    html! {
-        div.reading {
-            @if reading.untrusted { (pill("tainted", "untrusted")) }
-            @if reading.private { (pill("private", "private")) }
-            span { (sentence(&reading.what)) }
-            @if let Some(id) = &reading.record { a href=(path("records", id)) { "Its record" } }
-        }
-    }
-}
-
-fn how_long(how: Remember) -> &'static str {
-    match how {
-        Remember::Run => "for this run",
-        Remember::Always => "always",
-    }
+/// After those that are `shown`, the calls of each run stand together, and its longest come last.
+fn in_order(questions: Vec<WholeQuestion>, shown: &[String]) -> Vec<Card> {
+    let runs = Vec::from_iter(questions.iter().map(|it| it.asked.run().map(String::from)));
+    let mut cards = Vec::from_iter(questions.into_iter().map(Card::from));
+    cards.sort_by_cached_key(|Card { asked, question, .. }| {
+        let place = shown.iter().position(|id| *id == asked.id).unwrap_or(usize::MAX);
+        (place, runs.iter().position(|run| run.as_deref() == asked.run()), question.is_none())
+    });
+    cards
 }
 
 /// One answer to the questions of a run that the page shows whole. The form names them, so it
 /// can't answer one that came later. So does its id, so that a refresh never reuses its buttons.
-fn together(questions: &[&Question], operator: &Operator) -> Markup {
+fn together(group: &[Card], operator: &Operator) -> Markup {
+    let waiting = group.iter().filter(|card| card.asked.waits()).flat_map(|card| &card.question);
+    let questions: Vec<&Question> = waiting.take(MAX_TOGETHER).collect();
     let (ids, count) = (Vec::from_iter(questions.iter().map(|it| it.id.as_str())), questions.len());
     let is_offered =
         |how: &Remember| questions.iter().all(|it| it.ways_to_remember().contains(how));
     let buttons = html! {
         input type="hidden" name="ids" value=(ids.join(","));
-        span { "The " (count) " calls above are of one run." }
+        span { (count) " calls of this run are waiting." }
         button name="approve" value="true" { "Approve all " (count) " once" }
         @for how in [Remember::Run, Remember::Always].into_iter().filter(is_offered) {
             button name="remember" value=(how.name()) { "Approve all " (how_long(how)) }
         }
         button name="approve" value="false" { "Refuse all " (count) }
     };
+    let first = group.first().map(|card| card.asked.id.as_str()).unwrap_or_default();
     html! {
-        div.together id={ "all-" (ids.join("-")) } {
-            (operator.form("/console/approvals", buttons))
-        }
-    }
-}
-
-/// The calls of each run stand together, and those that are too long to show come after them.
-fn cards(waiting: &[WaitingCall], operator: &Operator) -> Markup {
-    let mut shown = Vec::from_iter(waiting.iter().map(|each| (each, question_of(each))));
-    let run_of = |each: &WaitingCall| each.call.as_ref()?.event.run.clone();
-    shown.sort_by_cached_key(|(each, question)| {
-        (waiting.iter().position(|first| run_of(first) == run_of(each)), question.is_none())
-    });
-    let groups = shown.chunk_by(|(_, one), (_, next)| {
-        one.as_ref().zip(next.as_ref()).is_some_and(|(one, next)| one.run == next.run)
-    });
-    html! {
-        @for group in groups {
-            @for (each, question) in group { (card(each, question.as_ref(), operator)) }
-            @if group.len() > 1 {
-                (together(&Vec::from_iter(group.iter().flat_map(|(_, it)| it)), operator))
+        div.together id={ "from-" (first) } {
+            @if count > 1 {
+                div id={ "all-" (ids.join("-")) } { (operator.form(QUEUE, buttons)) }
+            } @else {
+                p { "The " (group.len()) " calls above are of one run." }
             }
         }
     }
 }
 
-fn title(role: &str, agent: &str, tool: &str) -> Markup {
-    html! { header { h3 { (named(role, agent)) " wants to call " code { (printable(tool)) } } } }
-}
-
-#[derive(Deserialize)]
-pub struct PageQuery {
-    after: Option<Id>,
-    #[serde(default)]
-    answered: Ids,
-}
-
-pub async fn queue(
+pub async fn show(
     State(console): State<Console>,
-    operator: Operator,
-    Query(PageQuery { after, answered }): Query<PageQuery>,
+    AnyApprover(operator): AnyApprover<Operator>,
+    Id(id): Id,
 ) -> Page {
-    let first = after.as_ref().map(|_| "/console/approvals".into());
-    let (after, answered) = (after.map(String::from), answered.0);
-    let (mut waiting, answers) = console.queue(after, PAGE + 1, MAX_QUEUED_BYTES, answered).await?;
-    let next =
-        page::cut(&mut waiting, PAGE).map(|last| format!("/console/approvals?after={}", last.id));
+    let whole = console.questions(operator.users(), vec![id], ANY_SIZE).await?.pop();
+    let whole = whole.ok_or_else(|| Failure::missing("question"))?;
+    let texts = whole.requests.iter().flat_map(|it| &it.text).chain(&whole.question);
+    // It can be megabytes long, and so is not fetched again and again.
+    let is_still = texts.map(String::len).sum::<usize>() > MAX_QUEUED_BYTES;
     let content = html! {
-        div.heading { h1 { "Approvals" } }
-        @if !answers.is_empty() {
-            ol.lines.card aria-label="Your answer" {
-                @for answer in &answers { (Participants(&Roles::new()).line(answer)) }
-            }
-        }
-        (cards(&waiting, &operator))
-        @if waiting.is_empty() { p.empty { "Nothing is waiting for approval." } }
-        (page::pager(first, next))
-    };
-    page::framed(&operator, Tab::Approvals, "Approvals", content)
-}
-
-pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id) -> Page {
-    let gone = || {
-        Failure::new(
-            StatusCode::NOT_FOUND,
-            "This call is not waiting: it was answered, it has expired, or its agent is over.",
-        )
-    };
-    let waiting = console.waiting_call(id).await?.ok_or_else(gone)?;
-    // It never changes, and can be megabytes long.
-    let content = html! {
-        div.heading data-still { h1 { "Approval" } }
-        (card(&waiting, question_of(&waiting).as_ref(), &operator))
+        div.heading data-still[is_still] { h1 { "Approval" } a href=(QUEUE) { "All that wait" } }
+        (Card::from(whole).render(&operator))
     };
     page::framed(&operator, Tab::Approvals, "Approval", content)
 }
@@ -223,22 +146,76 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
 pub async fn answer(
     State(console): State<Console>,
     Id(id): Id,
-    posted: PostedForm,
-) -> Result<Redirect, Failure> {
-    answer_together(State(console), posted.about(id)).await
+    AnyApprover(posted): AnyApprover<PostedForm>,
+) -> Result<Response, Failure> {
+    answer_together(State(console), AnyApprover(posted.about(id))).await
 }
 
 pub async fn answer_together(
     State(console): State<Console>,
-    PostedForm { approve, remember, ids: Ids(mut ids), .. }: PostedForm,
-) -> Result<Redirect, Failure> {
-    let choice = match (approve, remember) {
-        (Some(true), _) | (None, Some(_)) => Choice::Approve(remember),
+    AnyApprover(posted): AnyApprover<PostedForm>,
+) -> Result<Response, Failure> {
+    let choice = match (posted.approve, posted.remember) {
+        (Some(true), _) | (None, Some(_)) => Choice::Approve(posted.remember),
         (Some(false), None) => Choice::Refuse,
         (Some(false), Some(_)) => Err(Refusal::malformed("only a yes can be remembered"))?,
         (None, None) => Err(Refusal::malformed("the form has no answer"))?,
     };
-    ids.extend(console.answer(ids.clone(), choice).await?);
+    let (operator, mut ids) = (&posted.operator, posted.ids.0.clone());
+    match console.answer(ids.clone(), choice, operator.approver()).await {
+        Ok(covered) => ids.extend(covered),
+        // The question of a run that is long over is gone, and only its records are left.
+        Err(refusal) if [Code::Conflict, Code::NotFound].contains(&refusal.code) => {
+            let found = console.questions(operator.users(), ids.clone(), MAX_QUEUED_BYTES).await?;
+            let cards = in_order(found, &[]);
+            if cards.iter().all(|card| card.asked.waits()) {
+                return Err(refusal.into());
+            }
+            // A double click sends its form twice.
+            if !cards.iter().all(|card| has_answer(card, choice, &operator.approver().name)) {
+                return Ok((StatusCode::CONFLICT, too_late(&cards, operator)?).into_response());
+            }
+        }
+        Err(refusal) => return Err(refusal.into()),
+    }
     ids.truncate(MAX_TOGETHER);
-    Ok(Redirect::to(&format!("/console/approvals?answered={}", ids.join(","))))
+    Ok(Redirect::to(&back(&posted, &ids)).into_response())
+}
+
+fn has_answer(card: &Card, choice: Choice, by: &str) -> bool {
+    card.asked.answer().is_some_and(|answer| {
+        let given = match answer.status {
+            AnswerStatus::Approved => Choice::Approve(answer.remember),
+            AnswerStatus::Refused => Choice::Refuse,
+        };
+        given == choice && answer.by == by && answer.covered_by.is_none()
+    })
+}
+
+fn too_late(cards: &[Card], operator: &Operator) -> Page {
+    let content = html! {
+        div.heading data-still { h1 { "Your answer came too late" } }
+        p.sentence.cut {
+            "Your answer changed nothing: "
+            @if cards.len() > 1 { "one of these calls" } @else { "this call" }
+            " was no longer waiting."
+        }
+        @for card in cards { (card.render(operator)) }
+        p { a href=(QUEUE) { "Back to the calls that wait" } }
+    };
+    page::framed(operator, Tab::Approvals, "Approvals", content)
+}
+
+/// The page that the form was on, at the card that was answered.
+fn back(posted: &PostedForm, ids: &[String]) -> String {
+    let first = ids.first().map(String::as_str).unwrap_or_default();
+    let own_page = path("approvals", first);
+    if posted.from.as_ref().is_some_and(|url| url.path() == own_page) {
+        return format!("{own_page}#{first}-answer");
+    }
+    let mut query = posted.from.iter().flat_map(|url| url.query_pairs());
+    let after = query.find(|(name, _)| name == "after");
+    let after = after.and_then(|(_, id)| Id::try_from(id.into_owned()).ok());
+    let after = after.map(|Id(id)| format!("&after={id}")).unwrap_or_default();
+    format!("{QUEUE}?answered={}{after}#{first}-answer", ids.join(","))
 }

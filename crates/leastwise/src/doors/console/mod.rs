@@ -1,18 +1,22 @@
-//! The console: pages for an operator, rendered here. It needs no running engine.
+//! The console: pages for an operator, rendered here.
 
 mod alerts;
 mod answers;
 mod approvals;
 mod arguments;
+mod fate;
 mod graph;
+mod history;
 mod overview;
 mod page;
 mod participants;
+mod question;
 mod record;
 mod request;
 mod revoke;
 mod run;
 mod session;
+mod text;
 mod words;
 
 use axum::Router;
@@ -21,7 +25,7 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::map_response;
 use axum::response::{Redirect, Response};
 use axum::routing::{any, get, post};
-use leastwise_engine::base::state::State;
+use leastwise_engine::Engine;
 use leastwise_engine::console::Console;
 
 use page::Failure;
@@ -44,7 +48,7 @@ const HEADERS: [(&str, &str); 7] = [
 
 /// Each handler that shows or changes anything takes a [`session::Operator`], which only a
 /// session's cookie makes. So a page that rebinds its name to this machine gets nothing.
-pub fn routes(state: &State) -> Router {
+pub fn routes(engine: &Engine) -> Router {
     let asset = |kind: &'static str, text: &'static str| {
         get(move || async move { ([(CONTENT_TYPE, kind)], text) })
     };
@@ -58,13 +62,18 @@ pub fn routes(state: &State) -> Router {
         .route("/console/revoke/{id}", get(revoke::confirm).post(revoke::revoke))
         .route("/console/approvals", get(approvals::queue).post(approvals::answer_together))
         .route("/console/approvals/{id}", get(approvals::show).post(approvals::answer))
+        .route("/console/counts", get(page::counts))
+        .route("/console/history", get(history::list))
         .route("/console/answers", get(answers::list))
         .route("/console/answers/{id}", post(answers::forget))
         .route("/console/alerts", get(alerts::list))
         .route("/console/alerts/{id}", post(alerts::acknowledge))
         .route(
             "/console/console.css",
-            asset("text/css; charset=utf-8", include_str!("console.css")),
+            asset(
+                "text/css; charset=utf-8",
+                concat!(include_str!("console.css"), include_str!("approvals.css")),
+            ),
         )
         .route(
             "/console/console.js",
@@ -73,7 +82,7 @@ pub fn routes(state: &State) -> Router {
         .route("/console/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
         .route("/console/{*rest}", any(async || Failure::missing("page")))
         .layer(map_response(harden))
-        .with_state(Console::new(state))
+        .with_state(Console::new(engine))
 }
 
 async fn harden(mut response: Response) -> Response {

@@ -7,7 +7,7 @@ use leastwise_core::text::printable;
 use leastwise_engine::console::MAX_COUNT;
 use maud::{DOCTYPE, Markup, html};
 
-use super::session::Operator;
+use super::session::{AnyApprover, Operator};
 use super::words::{count, prose};
 
 pub type Page = Result<Html<String>, Failure>;
@@ -26,8 +26,15 @@ pub fn framed(operator: &Operator, tab: Tab, title: &str, content: Markup) -> Pa
         (Tab::Overview, "/console", "Overview", 0, ""),
         (Tab::Alerts, "/console/alerts", "Alerts", operator.open_alerts(), "bad"),
         (Tab::Approvals, "/console/approvals", "Approvals", operator.waiting(), "warn"),
-        (Tab::Answers, "/console/answers", "Remembered", 0, ""),
+        (Tab::Answers, "/console/history", "Answers", 0, ""),
     ];
+    let is_open =
+        |tab: &Tab| !operator.is_limited() || [Tab::Approvals, Tab::Answers].contains(tab);
+    let tabs = tabs.into_iter().filter(|(tab, ..)| is_open(tab));
+    let title = match operator.waiting() {
+        0 => title.into(),
+        waiting => format!("({}) {title}", count(waiting, MAX_COUNT)),
+    };
     let body = html! {
         a.skip href="#main" { "Skip to the content" }
         header.top {
@@ -44,6 +51,9 @@ pub fn framed(operator: &Operator, tab: Tab, title: &str, content: Markup) -> Pa
                 }
             }
             span #status role="status" {}
+            @if let Some(name) = operator.name() {
+                span #approver { span.unseen { "Logged in as " } (super::text::name(name, 28)) }
+            }
             (operator.form("/console/logout", html! { button.quiet { "Log out" } }))
         }
         @if operator.is_observing() {
@@ -53,8 +63,14 @@ pub fn framed(operator: &Operator, tab: Tab, title: &str, content: Markup) -> Pa
             }
         }
         main #main { (content) }
+        div #notice role="alert" {}
     };
-    Ok(document(title, html! { script src="/console/console.js" defer {} }, body))
+    Ok(document(&title, html! { script src="/console/console.js" defer {} }, body))
+}
+
+/// The frame alone, from which a page that is not in view takes its counts.
+pub async fn counts(AnyApprover(operator): AnyApprover<Operator>) -> Page {
+    framed(&operator, Tab::None, "Console", html! {})
 }
 
 /// A page that tells nothing of the store.
@@ -102,6 +118,7 @@ pub fn cut<T>(items: &mut Vec<T>, size: usize) -> Option<&T> {
 pub fn how_to_log_in() -> Markup {
     html! {
         p { "To log in, run " code { "leastwise console" } " and open the link that it prints." }
+        p { "To have your name in the record, add " code { "--as NAME" } "." }
     }
 }
 

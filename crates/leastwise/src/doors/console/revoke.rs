@@ -27,7 +27,7 @@ pub async fn confirm(operator: Operator, Id(id): Id) -> Page {
 pub async fn revoke(
     State(console): State<Console>,
     Id(id): Id,
-    _: PostedForm,
+    posted: PostedForm,
 ) -> Result<Redirect, Failure> {
-    Ok(Redirect::to(&path("runs", &console.revoke(id).await?)))
+    Ok(Redirect::to(&path("runs", &console.revoke(id, posted.operator.approver()).await?)))
 }

@@ -1,17 +1,19 @@
 //! Logging in and out, and the proof that a request comes from an operator's own page.
 
 use axum::extract::{FromRequest, FromRequestParts, Request, State};
-use axum::http::header::{COOKIE, HOST, ORIGIN, SET_COOKIE};
+use axum::http::header::{COOKIE, HOST, ORIGIN, REFERER, SET_COOKIE};
 use axum::http::{HeaderMap, StatusCode, request::Parts};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use leastwise_core::Time;
 use leastwise_core::json::digest;
 use leastwise_core::record::Remember;
 use leastwise_core::refusal::Refusal;
-use leastwise_engine::base::state;
-use leastwise_engine::console::{Console, SESSION_LIFE, Session};
+use leastwise_engine::approvals::{Approver, Users};
+use leastwise_engine::base::{channel, state};
+use leastwise_engine::console::{Console, SESSION_LIFE, Session, login_code};
 use maud::{Markup, html};
 use serde::Deserialize;
+use url::Url;
 
 use super::page;
 use super::page::Failure;
@@ -21,19 +23,29 @@ const COOKIE_PREFIX: &str = "leastwise_console_";
 const MAX_COOKIES: usize = 64;
 const MAX_FORM_BYTES: usize = 4096;
 
-/// Someone who is logged in, and whether the process that serves them observes.
+/// Someone who is logged in, and whether the process that serves them observes. As an extractor,
+/// it refuses an approver who is limited to some users, and so does [`PostedForm`].
 pub struct Operator(Session, bool);
 
 /// A form that an operator sent from one of the console's pages.
 pub struct PostedForm {
-    operator: Operator,
+    pub operator: Operator,
     pub approve: Option<bool>,
     pub remember: Option<Remember>,
     pub ids: Ids,
+    /// The page that it was on.
+    pub from: Option<Url>,
 }
 
-pub async fn login_link(state: &state::State, origin: String) -> Result<String, Refusal> {
-    let code = Console::new(state).login_code(origin.clone()).await?;
+/// Lets in a limited approver too. Its handler must keep to [`Operator::users`].
+pub struct AnyApprover<T>(pub T);
+
+pub async fn login_link(
+    state: &state::State,
+    origin: String,
+    approver: Option<String>,
+) -> Result<String, Refusal> {
+    let code = login_code(state, origin.clone(), approver).await?;
     Ok(format!("{origin}/console/login?code={code}"))
 }
 
@@ -60,7 +72,7 @@ pub async fn log_in(
 
 pub async fn log_out(
     State(console): State<Console>,
-    PostedForm { operator, .. }: PostedForm,
+    AnyApprover(PostedForm { operator, .. }): AnyApprover<PostedForm>,
 ) -> Result<Response, Failure> {
     console.log_out(&operator.0.secret).await?;
     let page = page::bare("Logged out", html! {}, page::how_to_log_in());
@@ -83,9 +95,36 @@ impl PostedForm {
     pub fn about(self, id: String) -> Self {
         Self { ids: Ids(vec![id]), ..self }
     }
+
+    /// The page that it was on, with its filters, or else this one.
+    pub fn page(&self, otherwise: &str) -> String {
+        match &self.from {
+            Some(url) => format!("{}?{}", url.path(), url.query().unwrap_or_default())
+                .trim_end_matches('?')
+                .into(),
+            None => otherwise.into(),
+        }
+    }
 }
 
 impl Operator {
+    /// Whom the record names for what they do.
+    pub fn approver(&self) -> &Approver {
+        &self.0.approver
+    }
+
+    pub fn users(&self) -> &Users {
+        &self.0.approver.users
+    }
+
+    pub fn is_limited(&self) -> bool {
+        matches!(self.users(), Users::Only(_))
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        Some(self.0.approver.name.as_str()).filter(|name| *name != channel::CONSOLE)
+    }
+
     pub fn open_alerts(&self) -> usize {
         self.0.open_alerts
     }
@@ -123,7 +162,36 @@ impl Operator {
     }
 }
 
+fn beyond_limits() -> Failure {
+    let why = "You answer for some users only, so you can open only Approvals and Answers.";
+    Failure::new(StatusCode::FORBIDDEN, why)
+}
+
 impl FromRequestParts<Console> for Operator {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, console: &Console) -> Result<Self, Response> {
+        match AnyApprover::<Self>::from_request_parts(parts, console).await {
+            Ok(AnyApprover(operator)) if !operator.is_limited() => Ok(operator),
+            Ok(_) if parts.uri.path() == "/console" => {
+                Err(Redirect::to("/console/approvals").into_response())
+            }
+            Ok(_) => Err(beyond_limits().into_response()),
+            Err(failure) => Err(failure.into_response()),
+        }
+    }
+}
+
+impl FromRequest<Console> for PostedForm {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, console: &Console) -> Result<Self, Failure> {
+        let AnyApprover(form) = AnyApprover::<Self>::from_request(request, console).await?;
+        if form.operator.is_limited() { Err(beyond_limits()) } else { Ok(form) }
+    }
+}
+
+impl FromRequestParts<Console> for AnyApprover<Operator> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, console: &Console) -> Result<Self, Failure> {
@@ -136,12 +204,12 @@ impl FromRequestParts<Console> for Operator {
             .take(MAX_COOKIES)
             .collect();
         let session = console.session(secrets).await?;
-        let operator = session.map(|session| Self(session, console.state().is_observing()));
+        let operator = session.map(|it| Self(Operator(it, console.state().is_observing())));
         operator.ok_or_else(|| Failure::logged_out("You are not logged in."))
     }
 }
 
-impl FromRequest<Console> for PostedForm {
+impl FromRequest<Console> for AnyApprover<PostedForm> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, console: &Console) -> Result<Self, Failure> {
@@ -156,7 +224,8 @@ impl FromRequest<Console> for PostedForm {
         }
 
         let (mut parts, body) = request.into_parts();
-        let operator = Operator::from_request_parts(&mut parts, console).await?;
+        let AnyApprover(operator) =
+            AnyApprover::<Operator>::from_request_parts(&mut parts, console).await?;
         let body = axum::body::to_bytes(body, MAX_FORM_BYTES).await.map_err(Refusal::malformed)?;
         let form: Form = serde_urlencoded::from_bytes(&body).map_err(Refusal::malformed)?;
         // Digests are compared, so the time that it takes says nothing of the token.
@@ -166,6 +235,9 @@ impl FromRequest<Console> for PostedForm {
                 the page and try again.";
             return Err(Failure::new(StatusCode::FORBIDDEN, why));
         }
-        Ok(Self { operator, approve: form.approve, remember: form.remember, ids: form.ids })
+        let from = parts.headers.get(REFERER).and_then(|it| Url::parse(it.to_str().ok()?).ok());
+        let from = from.filter(|url| url.path().starts_with("/console"));
+        let Form { approve, remember, ids, .. } = form;
+        Ok(Self(PostedForm { operator, approve, remember, ids, from }))
     }
 }

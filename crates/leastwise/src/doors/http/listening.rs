@@ -72,7 +72,7 @@ pub fn serve<F: Future<Output = ()>>(
     let routes =
         routes(App::new(&engine, Callers::Anyone { host, approver }, !is_shielded, &closing));
     // The console has its own check of origins, which allows for a proxy in front.
-    let routes = routes.merge(console::routes(&engine.state));
+    let routes = routes.merge(console::routes(&engine));
     let server = Connections { routes, tls, idle, refusing: refusing.clone() }.serve(listener);
     Ok(async move {
         let _close_on_drop = [closing.clone().drop_guard(), refusing.clone().drop_guard()];

@@ -131,3 +131,20 @@ ALTER TABLE turns ALTER COLUMN n ADD GENERATED ALWAYS AS IDENTITY;
 SELECT setval(pg_get_serial_sequence('turns', 'n'), max(n)) FROM turns HAVING max(n) > 0;
 ALTER TABLE inbox ALTER COLUMN n ADD GENERATED ALWAYS AS IDENTITY;
 SELECT setval(pg_get_serial_sequence('inbox', 'n'), max(n)) FROM inbox HAVING max(n) > 0;
+
+ALTER TABLE passes ADD COLUMN approver TEXT COLLATE "C" NOT NULL DEFAULT '';
+
+ALTER TABLE approvals ADD COLUMN policy TEXT COLLATE "C" NOT NULL DEFAULT '';
+
+CREATE TABLE answered (
+    id TEXT COLLATE "C" PRIMARY KEY,
+    end_user TEXT COLLATE "C" NOT NULL,
+    given TEXT COLLATE "C" NOT NULL,
+    used_by TEXT COLLATE "C"
+);
+CREATE INDEX answered_by_time ON answered (given, id);
+CREATE INDEX answered_by_user ON answered (end_user, given, id);
+INSERT INTO answered
+    SELECT replace(id, '.answer', ''), '', substr(body, strpos(body, '"time":"') + 8, 24), ''
+    FROM records WHERE id > 'apr_' AND id < 'aps' AND id LIKE '%.answer';
+UPDATE answered SET used_by = NULL WHERE id IN (SELECT id FROM approvals WHERE status = 'approved');

@@ -145,3 +145,24 @@ CREATE TABLE notices (
     n INTEGER PRIMARY KEY,
     notice TEXT NOT NULL
 ) STRICT;
+
+-- Who a link or a session is for. Empty if it names nobody.
+ALTER TABLE passes ADD COLUMN approver TEXT NOT NULL DEFAULT '';
+
+-- The digest of the policy that asked. Empty if version 1 did.
+ALTER TABLE approvals ADD COLUMN policy TEXT NOT NULL DEFAULT '';
+
+-- Each question that was answered, for as long as the answer's record is kept. `used_by` is the
+-- call that spent the approval. It is empty where version 1 may have spent it.
+CREATE TABLE answered (
+    id TEXT PRIMARY KEY,
+    end_user TEXT NOT NULL,
+    given TEXT NOT NULL,
+    used_by TEXT
+) STRICT, WITHOUT ROWID;
+CREATE INDEX answered_by_time ON answered (given, id);
+CREATE INDEX answered_by_user ON answered (end_user, given, id);
+INSERT INTO answered
+    SELECT replace(id, '.answer', ''), '', substr(body, instr(body, '"time":"') + 8, 24), ''
+    FROM records WHERE id > 'apr_' AND id < 'aps' AND id LIKE '%.answer';
+UPDATE answered SET used_by = NULL WHERE id IN (SELECT id FROM approvals WHERE status = 'approved');
