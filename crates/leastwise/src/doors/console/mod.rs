@@ -53,6 +53,7 @@ pub fn routes(engine: &Engine) -> Router {
         get(move || async move { ([(CONTENT_TYPE, kind)], text) })
     };
     Router::new()
+        .route("/", get(async || Redirect::to("/console")))
         .route("/console", get(overview::show))
         .route("/console/", get(async || Redirect::to("/console")))
         .route("/console/login", get(session::log_in).head(async || StatusCode::NO_CONTENT))

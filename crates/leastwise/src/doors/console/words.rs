@@ -31,25 +31,34 @@ pub fn run_link(run: &str) -> Markup {
     html! { a href=(path("runs", run)) { "Run " span.id { (tail(run)) } } }
 }
 
-/// One of the runtime's sentences, with its quoted names set off and its ids as links.
+/// One of the runtime's sentences, with its quoted names and commands set off and its ids as links.
 pub fn prose(text: &str) -> Markup {
-    static SPECIAL: LazyLock<Regex> =
-        LazyLock::new(|| fixed_regex(r"`([^`]*)`|\b(?:ag|call|msg|apr)_[0-9a-v]{21}\b"));
+    static SPECIAL: LazyLock<Regex> = LazyLock::new(|| {
+        fixed_regex(r"`([^`]*)`|\b(leastwise (?:approve|trace) )?(ag|call|msg|apr)_[0-9a-v]{21}\b")
+    });
     let text = printable(text);
     let specials = SPECIAL.captures_iter(&text).map(Some).chain([None]);
     html! {
         @for (before, special) in SPECIAL.split(&text).zip(specials) {
             (before)
             @if let Some(special) = special {
-                @match special.get(1) {
-                    Some(name) => code { (name.as_str()) },
-                    None => a.id href=(path("records", &special[0])) title=(&special[0]) {
-                        (tail(&special[0]))
-                    },
+                @let whole = &special[0];
+                @if let Some(name) = special.get(1) {
+                    code { (name.as_str()) }
+                } @else if special.get(2).is_some() {
+                    (command(whole))
+                } @else {
+                    @let folder = if &special[3] == "ag" { "agents" } else { "records" };
+                    a.id href=(path(folder, whole)) title=(whole) { (tail(whole)) }
                 }
             }
         }
     }
+}
+
+/// It is shown whole, and one click selects it.
+pub fn command(text: &str) -> Markup {
+    html! { code.command { (printable(text)) } }
 }
 
 /// A sentence of a question. What an agent wrote is set off, and nothing in it becomes a link.
@@ -73,7 +82,7 @@ pub fn given(text: Option<&str>) -> Option<&str> {
 pub fn request(event: &Event, limit: usize) -> String {
     match given(event.details.request()) {
         None => "No request was given".into(),
-        Some(text) => brief(&shorten(text, limit).replace(['\n', '\r', '\t'], " "), limit + 1),
+        Some(text) => super::text::one_line(text, limit),
     }
 }
 
