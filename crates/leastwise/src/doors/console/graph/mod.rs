@@ -71,8 +71,9 @@ impl Picture<'_> {
     fn draw(&self, tree: &Tree, now: Time) -> Markup {
         let mut taken = Vec::from_iter(self.shapes.iter().map(|shape| shape.rect));
         let flows = Vec::from_iter(self.flows.iter().filter(|((_, from, to), _)| from != to));
-        let draw = |(ends, kinds): &(_, _)| self.flow(*ends, kinds, &mut taken);
-        let arrows = Vec::from_iter(flows.iter().take(MAX_FLOWS).filter_map(draw));
+        let drawn = flows.iter().take(MAX_FLOWS);
+        let arrows = drawn.filter_map(|(ends, kinds)| self.flow(ends, kinds, &mut taken));
+        let arrows = Vec::from_iter(arrows);
         let width = taken.iter().map(Rect::right).max().unwrap_or(0) + MARGIN;
         let height = taken.iter().map(Rect::bottom).max().unwrap_or(0) + MARGIN;
         let parent = |shape: &Shape| {
