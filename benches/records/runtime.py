@@ -50,7 +50,10 @@ class Runtime:
 
     def page(self, route: str) -> str:
         self.connection.request("GET", route, headers={"Cookie": self.cookie})
-        return self.connection.getresponse().read().decode()
+        response = self.connection.getresponse()
+        if response.status != 200:
+            raise SystemExit(f"{route} gave the status {response.status}")
+        return response.read().decode()
 
     def cli(self, *words: str) -> str:
         return subprocess.check_output([*self.command, *words], text=True)

@@ -16,6 +16,7 @@ from support.host_tools import APP
 from support.raw_mcp import PATIENCE
 
 PAGES = ["/console", "/console/alerts", "/console/approvals", "/console/answers"]
+PAGES += ["/console/runs", "/console/records"]
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +157,7 @@ def test_a_session_holds_on_another_process_until_its_logout(serve, cleanup):
 def test_no_bearer_credential_opens_the_console(office, leastwise, session):
     agent, _, approval = ask_to_mail(office)
     paths = [*PAGES, f"/console/runs/{agent.run}", f"/console/records/{agent.id}"]
-    for path in [*paths, f"/console/approvals/{approval}"]:
+    for path in [*paths, f"/console/approvals/{approval}", f"/console/agents/{agent.id}"]:
         assert session.get(path).status_code == 200
         for caller in (leastwise.host, leastwise.approver, agent):
             cookie = {"Cookie": f"{session.cookie.split('=')[0]}={caller.credential}"}
@@ -263,13 +264,13 @@ def test_a_huge_run_is_drawn_in_part_and_listed_whole(office, leastwise, session
     lead = office.clean("lead")
     path = f"/console/runs/{lead.run}"
     assert "The graph is cut" not in session.get(path).text
-    for _ in range(45):
-        lead.spawn("reader")
+    for _ in range(65):
+        lead.delete(f"/v1/agents/{lead.spawn('reader').id}")
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda _: lead.call("office.absent"), range(1000)))
     page = session.get(path).text
-    assert page.count('id="node-') == 40
-    assert "the first 40 agents" in page and "the last 1000 records" in page
+    assert page.count('id="node-') == 60
+    assert "the first 60 agents" in page and "the last 1000 records" in page
     records = [record["id"] for record in leastwise.records() if record.get("run") == lead.run]
     assert session.listed(path, "li") == records[::-1]
 

@@ -55,6 +55,12 @@ SUITE = {
         "a_limited_approver_gets_nothing_of_other_users",
         "the_history_is_paged_and_tells_what_became_of_each_call",
     ],
+    "console/test_console_search.py": [
+        "each_combination_of_filters_finds_the_records_that_the_log_has",
+        "runs_are_found_by_words_role_user_and_time",
+        "an_agents_page_has_its_calls_and_what_marked_and_narrowed_it",
+        "archived_records_leave_the_totals",
+    ],
     "gateway/test_gateway_catalog.py": ["accepting_one_change_does_not_accept_the_next"],
     "gateway/test_run_secrets.py": ["a_resume_replaces_the_token_in_every_process"],
     "content/test_handles.py": ["a_handle_works_only_for_the_agent_that_was_given_it"],

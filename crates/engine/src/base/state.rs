@@ -117,6 +117,10 @@ impl State {
         self.observing
     }
 
+    pub fn is_in_postgres(&self) -> bool {
+        self.folder.join(ELSEWHERE).exists()
+    }
+
     /// Whether opening the folder would migrate its store, after which an older version refuses it.
     pub fn needs_migration(folder: &Path, url: Option<&str>) -> Result<bool, Error> {
         let address = address(folder, url)?;

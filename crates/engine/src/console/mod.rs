@@ -1,8 +1,15 @@
 //! What the console reads and does. Making a login link needs no running engine.
 
+mod agent;
+mod counts;
+mod indexing;
 mod logins;
 mod questions;
+mod record_search;
+mod run_search;
 mod views;
+
+use std::sync::Arc;
 
 use leastwise_core::Time;
 use leastwise_core::refusal::Refusal;
@@ -13,11 +20,15 @@ use crate::base::policies::Policies;
 use crate::base::state::State;
 use crate::monitor::alerts;
 use crate::{Engine, agents, approvals};
+pub use agent::AgentView;
+pub use counts::{Counts, RunMember};
+pub use indexing::Behind;
 pub use logins::{MAX_COUNT, SESSION_LIFE, Session, login_code};
 pub use questions::{AskedCall, Fate, Request, WholeQuestion};
+pub use record_search::{FoundRecords, RecordFilter};
+pub use run_search::{FoundRuns, RunFilter};
 pub use views::{
-    AlertView, Overview, RecordView, Roles, RunLimits, RunMember, RunSummary, RunView,
-    parse_records,
+    AlertView, Overview, RecordView, Roles, RunLimits, RunSummary, RunView, parse_records,
 };
 
 #[derive(Clone)]
@@ -25,11 +36,18 @@ pub struct Console {
     state: State,
     policies: Policies,
     started: Time,
+    /// Held while this process fills the search index.
+    indexing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Console {
     pub fn new(Engine { state, policies, .. }: &Engine) -> Self {
-        Self { state: state.clone(), policies: policies.clone(), started: ids::now() }
+        Self {
+            state: state.clone(),
+            policies: policies.clone(),
+            started: ids::now(),
+            indexing: Arc::default(),
+        }
     }
 
     pub fn state(&self) -> &State {

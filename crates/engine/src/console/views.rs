@@ -7,9 +7,9 @@ use leastwise_core::record::{Details, Event, Record};
 use leastwise_core::refusal::Refusal;
 use leastwise_core::text::is_name;
 use leastwise_store as store;
-use leastwise_store::{AgentRow, Status, Tx, ids};
+use leastwise_store::{AgentRow, Status, Tx, Within, ids};
 
-use super::{Console, MAX_COUNT};
+use super::{Console, Counts, MAX_COUNT, RunMember};
 use crate::approvals;
 use crate::monitor::alerts::{self, Alert, Filter};
 
@@ -30,6 +30,7 @@ pub struct RunSummary {
     pub opening: Option<Record>,
     pub status: Status,
     pub agents: usize,
+    pub counts: Counts,
     pub alerts: Vec<Alert>,
 }
 
@@ -52,18 +53,15 @@ pub struct RunView {
     pub first: AgentRow,
     pub opening: Option<Record>,
     pub alerts: Vec<AlertView>,
+    pub counts: Counts,
+    /// How many it has. `members` are the first of them.
+    pub agents: u64,
     pub members: Vec<RunMember>,
     /// Still as text, for [`parse_records`]: parsing them would hold up the store.
     pub newest: Vec<(i64, String)>,
     /// One page of the timeline, with positions.
     pub lines: Vec<(i64, Record)>,
     pub roles: Roles,
-}
-
-pub struct RunMember {
-    pub row: AgentRow,
-    /// Unless it was archived.
-    pub spawn: Option<Event>,
 }
 
 /// How things stand now with what one record tells of.
@@ -122,11 +120,6 @@ impl Console {
     ) -> Result<Option<RunView>, Refusal> {
         let work = move |tx: &mut Tx| {
             let Some(first) = tx.first_agents(&id)?.pop() else { return Ok(None) };
-            let mut members = Vec::new();
-            for agent in tx.agent_ids(&id, limits.members)? {
-                let spawn = tx.record(&agent)?.map(|record| record.event);
-                members.extend(tx.agent(&agent)?.map(|row| RunMember { row, spawn }));
-            }
             let lines: Vec<_> =
                 parse_records(&tx.records_before(&id, before, limits.lines)?).collect();
             let alerts = alerts::read(tx, Some(&id), false, None, limits.alerts)?;
@@ -134,13 +127,25 @@ impl Console {
                 first,
                 opening: tx.record(&id)?,
                 alerts: with_evidence(tx, alerts)?,
-                members,
+                counts: Counts::read(tx, Within::Run(&id))?,
+                agents: tx.count_agents(&id)?,
+                members: RunMember::list(tx, &id, "", limits.members)?,
                 newest: tx.records_before(&id, i64::MAX, limits.newest)?,
                 roles: roles_in(tx, lines.iter().map(|(_, record)| record))?,
                 lines,
             }))
         };
         self.state.store.read(work).await
+    }
+
+    /// A run's agents whose ids come after `after`, oldest first.
+    pub async fn members(
+        &self,
+        run: String,
+        after: String,
+        limit: usize,
+    ) -> Result<Vec<RunMember>, Refusal> {
+        self.state.store.read(move |tx| RunMember::list(tx, &run, &after, limit)).await
     }
 
     pub async fn record(&self, event: &Event, steps: Vec<Record>) -> Result<RecordView, Refusal> {
@@ -172,11 +177,17 @@ pub fn parse_records(rows: &[(i64, String)]) -> impl DoubleEndedIterator<Item = 
     rows.iter().filter_map(|(n, body)| Some((*n, serde_json::from_str(body).ok()?)))
 }
 
-fn summarise(tx: &Tx, id: String, max_alerts: usize, now: Time) -> store::Result<RunSummary> {
+pub(super) fn summarise(
+    tx: &Tx,
+    id: String,
+    max_alerts: usize,
+    now: Time,
+) -> store::Result<RunSummary> {
     Ok(RunSummary {
         opening: tx.record(&id)?,
         status: tx.first_agents(&id)?.pop().map_or(Status::Ended, |first| first.status_at(now)),
-        agents: tx.agent_ids(&id, MAX_COUNT)?.len(),
+        agents: tx.agent_ids(&id, "", MAX_COUNT)?.len(),
+        counts: Counts::read(tx, Within::Run(&id))?,
         alerts: alerts::read(tx, Some(&id), false, None, max_alerts)?,
         id,
     })
@@ -201,7 +212,10 @@ fn call_of(tx: &Tx, approval: &str) -> store::Result<Option<Record>> {
     call.map_or(Ok(None), |call| tx.record(&call))
 }
 
-fn roles_in<'a>(tx: &Tx, records: impl IntoIterator<Item = &'a Record>) -> store::Result<Roles> {
+pub(super) fn roles_in<'a>(
+    tx: &Tx,
+    records: impl IntoIterator<Item = &'a Record>,
+) -> store::Result<Roles> {
     let mut roles = Roles::new();
     for Record { event, .. } in records {
         let details = &event.details;

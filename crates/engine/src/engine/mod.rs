@@ -140,6 +140,10 @@ impl Engine {
         }))
     }
 
+    pub fn policy_file(&self) -> &Path {
+        &self.file
+    }
+
     pub fn policy(&self) -> &Arc<Policy> {
         self.policies.current()
     }

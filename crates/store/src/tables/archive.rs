@@ -34,6 +34,7 @@ impl Tx<'_> {
                 self.database.execute(sql, [&run])?;
             }
         }
+        self.drop_from_index(last)?;
         self.database.execute("DELETE FROM records WHERE n <= $1", [last])?;
         self.drop_answered_without_record()
     }

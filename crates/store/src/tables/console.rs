@@ -93,10 +93,15 @@ impl Tx<'_> {
         self.database.rows(sql, (now, expires, expires, run, limit as i64), |row| row.get(0))
     }
 
-    /// A run's agents, oldest first.
-    pub fn agent_ids(&self, run: &str, limit: usize) -> Result<Vec<String>> {
-        let sql = "SELECT id FROM agents WHERE run = $1 ORDER BY id LIMIT $2";
-        self.database.rows(sql, (run, limit as i64), |row| row.get(0))
+    /// A run's agents whose ids come after `after`, oldest first.
+    pub fn agent_ids(&self, run: &str, after: &str, limit: usize) -> Result<Vec<String>> {
+        let sql = "SELECT id FROM agents WHERE run = $1 AND id > $2 ORDER BY id LIMIT $3";
+        self.database.rows(sql, (run, after, limit as i64), |row| row.get(0))
+    }
+
+    pub fn count_agents(&self, run: &str) -> Result<u64> {
+        let sql = "SELECT count(*) FROM agents WHERE run = $1";
+        Ok(self.database.row(sql, [run], |row| row.get::<u32>(0))?.map_or(0, u64::from))
     }
 
     /// The positions and bodies of a run's records before a position, newest first.

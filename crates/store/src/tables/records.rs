@@ -140,7 +140,7 @@ impl Tx<'_> {
         self.page_between(after, i64::MAX)
     }
 
-    fn page_between(&self, after: i64, last: i64) -> Result<Vec<RecordRow>> {
+    pub(crate) fn page_between(&self, after: i64, last: i64) -> Result<Vec<RecordRow>> {
         let sql = "SELECT n, id, run, body, hash FROM records WHERE n > $1 AND n <= $2
             ORDER BY n LIMIT 500";
         self.database.rows(sql, [after, last], read)

@@ -1,9 +1,11 @@
 //! The console: pages for an operator, rendered here.
 
+mod agent;
 mod alerts;
 mod answers;
 mod approvals;
 mod arguments;
+mod connecting;
 mod fate;
 mod graph;
 mod history;
@@ -12,19 +14,25 @@ mod page;
 mod participants;
 mod question;
 mod record;
+mod record_search;
 mod request;
 mod revoke;
+mod roster;
 mod run;
+mod run_search;
+mod search;
 mod session;
 mod text;
 mod words;
 
-use axum::Router;
+use std::sync::Arc;
+
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::map_response;
 use axum::response::{Redirect, Response};
 use axum::routing::{any, get, post};
+use axum::{Extension, Router};
 use leastwise_engine::Engine;
 use leastwise_engine::console::Console;
 
@@ -48,16 +56,19 @@ const HEADERS: [(&str, &str); 7] = [
 
 /// Each handler that shows or changes anything takes a [`session::Operator`], which only a
 /// session's cookie makes. So a page that rebinds its name to this machine gets nothing.
-pub fn routes(engine: &Engine) -> Router {
+pub fn routes(engine: &Arc<Engine>) -> Router {
     let asset = |kind: &'static str, text: &'static str| {
         get(move || async move { ([(CONTENT_TYPE, kind)], text) })
     };
     Router::new()
         .route("/", get(async || Redirect::to("/console")))
-        .route("/console", get(overview::show))
+        .route("/console", get(overview::show).layer(Extension(engine.clone())))
         .route("/console/", get(async || Redirect::to("/console")))
         .route("/console/login", get(session::log_in).head(async || StatusCode::NO_CONTENT))
         .route("/console/logout", post(session::log_out))
+        .route("/console/runs", get(run_search::show))
+        .route("/console/agents/{id}", get(agent::show))
+        .route("/console/records", get(record_search::show))
         .route("/console/runs/{id}", get(run::show))
         .route("/console/records/{id}", get(record::show))
         .route("/console/revoke/{id}", get(revoke::confirm).post(revoke::revoke))
@@ -73,7 +84,11 @@ pub fn routes(engine: &Engine) -> Router {
             "/console/console.css",
             asset(
                 "text/css; charset=utf-8",
-                concat!(include_str!("console.css"), include_str!("approvals.css")),
+                concat!(
+                    include_str!("console.css"),
+                    include_str!("approvals.css"),
+                    include_str!("search.css")
+                ),
             ),
         )
         .route(

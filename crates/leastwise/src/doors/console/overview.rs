@@ -1,19 +1,23 @@
 //! The first page: open alerts, waiting calls and runs.
 
+use std::sync::Arc;
+
+use axum::Extension;
 use axum::extract::State;
 use leastwise_core::record::Record;
-use leastwise_engine::console::{Console, MAX_COUNT, Overview, RunSummary};
+use leastwise_engine::Engine;
+use leastwise_engine::console::{Console, MAX_COUNT, Overview};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::page::{Page, Tab};
 use super::participants::{Participants, approval};
 use super::request::{Id, Query};
+use super::run_search::{self, RUNS};
 use super::session::Operator;
-use super::words::{brief, clock, count, moment, path, pill, prose, tail};
-use super::{alerts, page, words};
+use super::words::{clock, count, path, pill, prose};
+use super::{alerts, connecting, page, search, words};
 
-const RUNS: usize = 25;
 /// Of alerts, and of approvals. The rest are on their own pages.
 const FEW: usize = 4;
 
@@ -26,20 +30,24 @@ pub struct PageQuery {
 
 pub async fn show(
     State(console): State<Console>,
+    Extension(engine): Extension<Arc<Engine>>,
     operator: Operator,
     Query(wanted): Query<PageQuery>,
 ) -> Page {
     let (live, view) = (wanted.live, |live: bool| format!("/console?live={live}"));
     let first = wanted.before.as_ref().map(|_| view(live));
+    let behind = console.catch_up().await?;
     let Overview { alerts, calls, roles, mut runs } =
         console.overview(FEW, RUNS + 1, live, wanted.before.map(String::from)).await?;
     let participants = Participants(&roles);
     let next = page::cut(&mut runs, RUNS).map(|last| format!("{}&before={}", view(live), last.id));
+    let is_unused = runs.is_empty() && !live && first.is_none();
     let all = |number: usize, href: &str| {
         html! { @if number > FEW { a href=(href) { "See all " (count(number, MAX_COUNT)) } } }
     };
     let content = html! {
         h1.unseen { "Overview" }
+        @if is_unused { (connecting::guide(&engine, operator.origin())) }
         section #open-alerts {
             div.heading { h2 { "Open alerts" } (all(operator.open_alerts(), "/console/alerts")) }
             @for view in &alerts { (alerts::card(view, &operator, false)) }
@@ -55,12 +63,21 @@ pub async fn show(
         section #runs {
             div.heading {
                 h2 { "Runs" }
+                @if !is_unused {
+                    form.quick role="search" method="get" action="/console/runs" {
+                        input #by-q type="search" name="q" dir="auto"
+                            placeholder="Words of a request" aria-label="Words of a request";
+                        button { "Search" }
+                    }
+                }
                 nav.switch aria-label="Which runs" {
                     a href=(view(false)) aria-current=[(!live).then_some("true")] { "Recent" }
                     a href=(view(true)) aria-current=[live.then_some("true")] { "Live" }
                 }
             }
-            @if runs.is_empty() { p.empty { "No runs." } } @else { (table(&runs)) }
+            (search::notice(behind))
+            @if runs.is_empty() { p.empty { "No runs." } }
+            @else { (run_search::table(&runs, behind)) }
             (page::pager(first, next))
         }
     };
@@ -79,44 +96,6 @@ fn waiting(participants: &Participants, Record { event, time, .. }: &Record) -> 
                 (words::observed(event))
                 p.why.sentence { (prose(details.reason().unwrap_or_default())) }
             }
-        }
-    }
-}
-
-fn table(runs: &[RunSummary]) -> Markup {
-    let columns = ["Status", "Request", "Role", "Agents", "Open alerts", "Started"];
-    html! {
-        div.card.scroll {
-            table {
-                thead { tr { @for name in columns { th scope="col" { (name) } } } }
-                tbody { @for run in runs { (row(run)) } }
-            }
-        }
-    }
-}
-
-fn row(run: &RunSummary) -> Markup {
-    let opening = run.opening.as_ref();
-    let request = opening.map_or("Archived".into(), |record| words::request(&record.event, 100));
-    html! {
-        tr id=(run.id) {
-            td {
-                (words::status(run.status))
-                @if let Some(record) = opening { (words::observed(&record.event)) }
-            }
-            td.wide { a href=(path("runs", &run.id)) { (request) } " " span.id { (tail(&run.id)) } }
-            td {
-                @if let Some(Record { event, .. }) = opening {
-                    (brief(event.details.role().unwrap_or_default(), 64))
-                }
-            }
-            td { (count(run.agents, MAX_COUNT)) }
-            td {
-                @for alert in &run.alerts {
-                    (pill(if alert.stopped { "bad" } else { "alarm" }, alert.kind.name())) " "
-                }
-            }
-            td.muted { @if let Some(record) = opening { (moment(&record.time)) } }
         }
     }
 }

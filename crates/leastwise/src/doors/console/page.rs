@@ -15,6 +15,8 @@ pub type Page = Result<Html<String>, Failure>;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tab {
     Overview,
+    Runs,
+    Records,
     Alerts,
     Approvals,
     Answers,
@@ -24,6 +26,8 @@ pub enum Tab {
 pub fn framed(operator: &Operator, tab: Tab, title: &str, content: Markup) -> Page {
     let tabs = [
         (Tab::Overview, "/console", "Overview", 0, ""),
+        (Tab::Runs, "/console/runs", "Runs", 0, ""),
+        (Tab::Records, "/console/records", "Records", 0, ""),
         (Tab::Alerts, "/console/alerts", "Alerts", operator.open_alerts(), "bad"),
         (Tab::Approvals, "/console/approvals", "Approvals", operator.waiting(), "warn"),
         (Tab::Answers, "/console/history", "Answers", 0, ""),

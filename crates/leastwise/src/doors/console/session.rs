@@ -129,6 +129,11 @@ impl Operator {
         self.0.open_alerts
     }
 
+    /// The address that its browser uses.
+    pub fn origin(&self) -> &str {
+        &self.0.origin
+    }
+
     pub fn is_observing(&self) -> bool {
         self.1
     }

@@ -148,3 +148,15 @@ INSERT INTO answered
     SELECT replace(id, '.answer', ''), '', substr(body, strpos(body, '"time":"') + 8, 24), ''
     FROM records WHERE id > 'apr_' AND id < 'aps' AND id LIKE '%.answer';
 UPDATE answered SET used_by = NULL WHERE id IN (SELECT id FROM approvals WHERE status = 'approved');
+
+CREATE TABLE search_entries (
+    term BIGINT NOT NULL,
+    n BIGINT NOT NULL,
+    ordinal BIGINT NOT NULL,
+    PRIMARY KEY (term, n)
+);
+
+CREATE TABLE search_progress (
+    id BIGINT PRIMARY KEY,
+    n BIGINT NOT NULL
+);

@@ -166,3 +166,18 @@ INSERT INTO answered
     SELECT replace(id, '.answer', ''), '', substr(body, instr(body, '"time":"') + 8, 24), ''
     FROM records WHERE id > 'apr_' AND id < 'aps' AND id LIKE '%.answer';
 UPDATE answered SET used_by = NULL WHERE id IN (SELECT id FROM approvals WHERE status = 'approved');
+
+-- The console's index: the positions of the records that each term finds. `term` is a digest.
+-- `ordinal` counts up for each term, so the ends of a range say how many entries it has.
+CREATE TABLE search_entries (
+    term INTEGER NOT NULL,
+    n INTEGER NOT NULL,
+    ordinal INTEGER NOT NULL,
+    PRIMARY KEY (term, n)
+) STRICT, WITHOUT ROWID;
+
+-- Its one row says that the index has every record up to position `n`.
+CREATE TABLE search_progress (
+    id INTEGER PRIMARY KEY,
+    n INTEGER NOT NULL
+) STRICT;
