@@ -257,7 +257,9 @@ def test_runs_alerts_and_approvals_are_paged(tmp_path):
         assert session.listed("/console?live=true", "tr") == runs[1:]
         assert session.listed("/console/approvals", "article") == [id for _, _, id in asked[:-1]]
         alerts = office.leastwise.host.get("/v1/alerts").json()["alerts"]
-        assert session.listed("/console/alerts", "article") == [alert["id"] for alert in alerts]
+        # The revoked run's is no longer held, so it comes last.
+        ids = [alert["id"] for alert in alerts]
+        assert session.listed("/console/alerts", "article") == [*ids[1:], ids[0]]
 
 
 def test_a_huge_run_is_drawn_in_part_and_listed_whole(office, leastwise, session):

@@ -111,6 +111,31 @@ def test_a_novelty_joins_the_baseline_only_once_it_is_acknowledged(serve):
     assert wipe() == []
 
 
+def test_acknowledging_a_revision_teaches_only_what_it_held(serve):
+    leastwise = train(serve(policy()))
+
+    def novel(tool, calls):
+        lead = leastwise.open_run("lead")
+        for name in [tool] + ["app.look"] * calls:
+            lead.call(name, **({"amount": 1} if name == "app.pay" else {}))
+        return lead, {feature for alert in raised(lead) for feature in alert["novel"]}
+
+    lead, features = novel("app.wipe", 30)
+    assert features == {"tool app.wipe", "calls"}
+    command = leastwise.cli("alerts").stdout.split("to teach just that: leastwise ")[1]
+    for _ in range(140):
+        lead.call("app.look")
+    lead.call("app.pay", amount=1)
+    assert leastwise.cli(*command.splitlines()[0].split()).returncode == 1
+    [rest] = raised(lead)
+    assert set(rest["novel"]) == {"tool app.pay", "calls"}
+    assert novel("app.wipe", 30)[1] == set()
+    assert novel("app.pay", 170)[1] == {"tool app.pay", "calls"}
+    path = f"/v1/alerts/{rest['id']}/acknowledge?revision={rest['revision']}"
+    assert leastwise.host.post(path).json()["acknowledged"]
+    assert novel("app.pay", 170)[1] == set()
+
+
 def test_a_novelty_can_revoke_from_the_next_call_on(serve):
     lead, worker = routine(train(serve(policy(revoke={"novelty": "agent"}))))
     assert outcome(worker, "app.wipe") == "allow"

@@ -16,6 +16,11 @@ SUITE = {
         "an_acknowledged_alert_is_closed_and_recorded_and_the_next_sign_is_new",
         "the_command_lists_and_acknowledges_and_escapes_stay_text",
     ],
+    "monitor/test_alert_outcomes.py": [
+        "an_alert_follows_its_question_to_the_call_that_went_through",
+        "a_question_that_can_no_longer_be_answered_holds_nothing",
+    ],
+    "records/test_routes.py": ["a_later_note_does_not_replace_those_who_caused_a_denial"],
     "calls/test_answer_routes.py": [
         "a_yes_for_the_run_covers_its_value_and_the_questions_that_wait_for_it",
         "always_holds_for_one_user_until_it_is_forgotten",

@@ -15,6 +15,7 @@ use super::{
     question, remembered, user_of,
 };
 use crate::base::state::State;
+use crate::monitor;
 
 const MAX_TRIES: usize = 16;
 
@@ -181,5 +182,6 @@ fn close(
     tx.advance_approval(id, status)?;
     tx.note_answered(id, run, store::ids::now())?;
     let event = store::event(&answer_id(id), answer);
-    tx.append(Event { run: Some(run.clone()), cause: Some(id.clone()), ..event })
+    tx.append(Event { run: Some(run.clone()), cause: Some(id.clone()), ..event })?;
+    monitor::follow_answer(tx, run, id)
 }

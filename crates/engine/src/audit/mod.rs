@@ -3,5 +3,6 @@
 pub mod archive;
 pub mod history;
 pub mod integrity;
+mod route;
 pub mod trace;
 pub mod verify;

@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use leastwise_core::record::Record;
 use leastwise_core::refusal::{Code, Refusal};
 use leastwise_core::text::quote;
-use leastwise_store::{Store, Tx};
+use leastwise_store::{self as store, Store, Tx};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::route;
 use crate::base::state::State;
 
 /// Far above any real chain. It stops a loop in an edited store.
@@ -29,6 +30,11 @@ pub struct Trace {
     /// The record itself, then its cause, and so on back to the run.
     #[schemars(with = "Vec<Map<String, Value>>")]
     pub causes: Vec<Record>,
+    /// For a refusal: the same, but through the agents whose limit or taint it is owed to. It is
+    /// left out if `causes` goes through them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Option<Vec<Map<String, Value>>>")]
+    pub route: Vec<Record>,
     /// How a call turned out.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Map<String, Value>>")]
@@ -52,20 +58,9 @@ pub async fn trace(state: &State, id: &str) -> Result<Trace, Refusal> {
 pub(crate) async fn trace_in(store: &Store, id: &str) -> Result<Trace, Refusal> {
     store.flush().await;
     let wanted = id.to_owned();
-    let (causes, result, turn) = store
+    let (route, causes, result, turn) = store
         .read(move |tx| {
-            let mut causes: Vec<Record> = Vec::new();
-            let mut next = tx.record(&wanted)?;
-            while let Some(record) = next.take().filter(|_| causes.len() < MAX_CAUSES) {
-                next = record
-                    .event
-                    .cause
-                    .as_ref()
-                    .map(|cause| tx.record(cause))
-                    .transpose()?
-                    .flatten();
-                causes.push(record);
-            }
+            let causes = causes_from(tx, Some(&wanted))?;
             let run = causes.first().and_then(|record| record.event.run.as_deref());
             let turn = run
                 .map(|run| tx.turn_before(run, &wanted))
@@ -73,7 +68,7 @@ pub(crate) async fn trace_in(store: &Store, id: &str) -> Result<Trace, Refusal> 
                 .flatten()
                 .filter(|turn| Some(turn.as_str()) != run && *turn != wanted);
             let turn = turn.map(|turn| tx.record(&turn)).transpose()?.flatten();
-            Ok((causes, tx.record(&result_id(&wanted))?, turn))
+            Ok((route::of(tx, &causes)?, causes, tx.record(&result_id(&wanted))?, turn))
         })
         .await?;
     let first = causes.last().ok_or_else(|| {
@@ -85,8 +80,19 @@ pub(crate) async fn trace_in(store: &Store, id: &str) -> Result<Trace, Refusal> 
         request: first.event.details.request().map(Value::from),
         turn,
         causes,
+        route,
         result,
     })
+}
+
+/// A record, then its cause, and so on.
+pub(super) fn causes_from(tx: &Tx, id: Option<&str>) -> store::Result<Vec<Record>> {
+    let (mut causes, mut next) = (Vec::new(), id.map_or(Ok(None), |id| tx.record(id))?);
+    while let Some(record) = next.take().filter(|_| causes.len() < MAX_CAUSES) {
+        next = record.event.cause.as_ref().map_or(Ok(None), |cause| tx.record(cause))?;
+        causes.push(record);
+    }
+    Ok(causes)
 }
 
 /// What a record led to, directly or not, oldest first.

@@ -1,11 +1,13 @@
 //! What the console reads and does. Making a login link needs no running engine.
 
 mod agent;
+mod alerts;
 mod counts;
 mod indexing;
 mod logins;
 mod questions;
 mod record_search;
+mod revocation;
 mod run_search;
 mod views;
 
@@ -18,18 +20,18 @@ use leastwise_store::ids;
 use crate::approvals::{Approver, Choice};
 use crate::base::policies::Policies;
 use crate::base::state::State;
-use crate::monitor::alerts;
+use crate::monitor::alerts::{Alert, acknowledge};
 use crate::{Engine, agents, approvals};
 pub use agent::AgentView;
+pub use alerts::{AlertView, FoundAlerts};
 pub use counts::{Counts, RunMember};
 pub use indexing::Behind;
 pub use logins::{MAX_COUNT, SESSION_LIFE, Session, login_code};
 pub use questions::{AskedCall, Fate, Request, WholeQuestion};
 pub use record_search::{FoundRecords, RecordFilter};
+pub use revocation::{NAMED_ENDS, Revocation};
 pub use run_search::{FoundRuns, RunFilter};
-pub use views::{
-    AlertView, Overview, RecordView, Roles, RunLimits, RunSummary, RunView, parse_records,
-};
+pub use views::{Overview, RecordView, Roles, RunLimits, RunSummary, RunView, parse_records};
 
 #[derive(Clone)]
 pub struct Console {
@@ -68,8 +70,14 @@ impl Console {
         approvals::forget(&self.state, answer, by.clone()).await
     }
 
-    pub async fn acknowledge(&self, alert: &str, by: &Approver) -> Result<(), Refusal> {
-        alerts::acknowledge(&self.state, alert, &by.name).await.map(drop)
+    /// `revision` is the alert's as it was shown.
+    pub async fn acknowledge(
+        &self,
+        alert: &str,
+        revision: Option<u64>,
+        by: &Approver,
+    ) -> Result<Alert, Refusal> {
+        acknowledge(&self.state, alert, revision, &by.name).await
     }
 
     /// Revokes an agent or a run, and returns the run's id.

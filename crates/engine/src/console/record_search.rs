@@ -101,7 +101,7 @@ impl RecordFilter {
 }
 
 /// The newest id that has this ending, or else the text itself.
-fn whole_id(tx: &Tx, text: &str, ending: Term) -> store::Result<String> {
+pub(super) fn whole_id(tx: &Tx, text: &str, ending: Term) -> store::Result<String> {
     let newest = tx.records_at(&tx.positions(ending, &EVERYWHERE, 1)?)?.pop();
     Ok(newest.map_or_else(|| text.into(), |(_, record)| record.event.id))
 }

@@ -9,9 +9,10 @@ use leastwise_core::text::is_name;
 use leastwise_store as store;
 use leastwise_store::{AgentRow, Status, Tx, Within, ids};
 
+use super::alerts::{AlertView, with_evidence};
 use super::{Console, Counts, MAX_COUNT, RunMember};
 use crate::approvals;
-use crate::monitor::alerts::{self, Alert, Filter};
+use crate::monitor::alerts::{self, Alert};
 
 /// The roles of the agents that some records name, by agent.
 pub type Roles = HashMap<String, String>;
@@ -32,13 +33,6 @@ pub struct RunSummary {
     pub agents: usize,
     pub counts: Counts,
     pub alerts: Vec<Alert>,
-}
-
-/// An alert, and those of its records that are not archived.
-pub struct AlertView {
-    pub alert: Alert,
-    pub evidence: Vec<Record>,
-    pub roles: Roles,
 }
 
 /// How many of each to read.
@@ -99,14 +93,6 @@ impl Console {
             let runs = runs.into_iter().map(|id| summarise(tx, id, few, now));
             let runs = runs.collect::<store::Result<_>>()?;
             Ok(Overview { alerts, roles: roles_in(tx, &calls)?, calls, runs })
-        };
-        self.state.store.read(work).await
-    }
-
-    pub async fn alerts(&self, filter: Filter, limit: usize) -> Result<Vec<AlertView>, Refusal> {
-        let Filter { run, all, before } = filter;
-        let work = move |tx: &mut Tx| {
-            with_evidence(tx, alerts::read(tx, run.as_deref(), all, before.as_deref(), limit)?)
         };
         self.state.store.read(work).await
     }
@@ -193,15 +179,6 @@ pub(super) fn summarise(
     })
 }
 
-fn with_evidence(tx: &Tx, alerts: Vec<Alert>) -> store::Result<Vec<AlertView>> {
-    let gather = |alert: Alert| {
-        let records = alert.evidence.iter().filter_map(|id| tx.record(id).transpose());
-        let evidence = records.collect::<store::Result<Vec<_>>>()?;
-        Ok(AlertView { roles: roles_in(tx, &evidence)?, alert, evidence })
-    };
-    alerts.into_iter().map(gather).collect()
-}
-
 fn is_waiting(tx: &Tx, approval: &str) -> store::Result<bool> {
     tx.approval(approval)?.map_or(Ok(false), |row| approvals::is_open(tx, &row))
 }
@@ -225,7 +202,10 @@ pub(super) fn roles_in<'a>(
             Details::Receive(receive) => receive.from.as_deref(),
             _ => None,
         };
-        for id in event.agent.as_deref().into_iter().chain(other).filter(|id| is_name(id)) {
+        let ended = if let Details::End(end) = details { end.agents.as_slice() } else { &[] };
+        let ended = ended.iter().take(super::NAMED_ENDS).map(String::as_str);
+        let named = event.agent.as_deref().into_iter().chain(other).chain(ended);
+        for id in named.filter(|id| is_name(id)) {
             if !roles.contains_key(id)
                 && let Some(record) = tx.record(id)?
                 && let Details::Spawn(spawn) = &record.event.details

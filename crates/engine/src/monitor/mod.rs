@@ -2,7 +2,10 @@
 //! follow from the policy and the records alone, and a revocation holds from the next call.
 
 pub mod alerts;
+mod evidence;
 mod novelty;
+mod outcome;
+pub(crate) mod search;
 mod signs;
 pub mod webhook;
 
@@ -15,6 +18,7 @@ use crate::agents::{Ender, end_in};
 use crate::base::policies::Policies;
 use alerts::{Alert, Kind};
 use novelty::{Baseline, Tallies};
+pub(crate) use outcome::follow_answer;
 
 /// What one record shows.
 struct Sign {
@@ -78,6 +82,7 @@ impl Observer for Monitor {
                     .flatten();
                 self.raise(tx, record, role, sign)?;
             }
+            outcome::follow_call(tx, record)?;
             if matches!(event.details, Details::Question(_))
                 && self.policies.current().alerts.webhook.is_some()
             {

@@ -239,8 +239,12 @@ fn enrol(tx: &Tx, tallies: &mut Tallies, spawn: &Event, learn: i64) -> Result<Ve
 }
 
 /// Peaks are rounded up, so that a count that is still growing is seldom written.
+pub(super) fn peak_for(amount: i64) -> i64 {
+    amount.unsigned_abs().next_power_of_two() as i64
+}
+
 pub(super) fn teach(tx: &Tx, role: &str, feature: &str, amount: i64) -> Result<()> {
-    let peak = amount.unsigned_abs().next_power_of_two() as i64;
+    let peak = peak_for(amount);
     tx.hold_roles()?;
     tx.put_peak(role, feature, peak.max(tx.peak(role, feature)?.unwrap_or(0)))
 }

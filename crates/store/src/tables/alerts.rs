@@ -78,31 +78,19 @@ impl Tx<'_> {
 
     pub fn put_alert(
         &self,
-        id: &str,
+        (id, sort_key): (&str, &str),
         topic: Option<&str>,
         run: Option<&str>,
         body: &str,
     ) -> Result<()> {
-        let sql =
-            "INSERT INTO alerts VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE SET topic =
-            excluded.topic, body = excluded.body";
-        self.database.execute(sql, (id, topic, run, body))
+        let sql = "INSERT INTO alerts VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO UPDATE
+            SET topic = excluded.topic, body = excluded.body, sort_key = excluded.sort_key";
+        self.database.execute(sql, (id, topic, run, body, sort_key))
     }
 
-    /// The newest alerts whose ids come before `before`.
-    pub fn alerts(
-        &self,
-        run: Option<&str>,
-        acknowledged_too: bool,
-        before: &str,
-        limit: u32,
-    ) -> Result<Vec<String>> {
-        let of_run = if run.is_some() { "run = $1" } else { "CAST($1 AS TEXT) IS NULL" };
-        let open = if acknowledged_too { "" } else { "AND topic IS NOT NULL" };
-        let sql = format!(
-            "SELECT body FROM alerts WHERE {of_run} {open} AND id < $2 ORDER BY id DESC LIMIT $3"
-        );
-        self.database.rows(&sql, (run, before, limit), |row| row.get(0))
+    /// For a change that moves it in no index.
+    pub fn rewrite_alert(&self, id: &str, body: &str) -> Result<()> {
+        self.database.execute("UPDATE alerts SET body = $1 WHERE id = $2", [body, id])
     }
 
     /// Live agents, open questions and open alerts.

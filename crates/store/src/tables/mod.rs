@@ -2,12 +2,14 @@
 
 mod access;
 mod agents;
+mod alert_search;
 mod alerts;
 mod answered;
 mod answers;
 mod approvals;
 mod archive;
 mod calls;
+mod causes;
 mod charges;
 mod console;
 mod facts;

@@ -1,10 +1,13 @@
 //! `alerts` and `alerts ack`.
 
+use std::collections::BTreeMap;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use leastwise_engine::audit::history::History;
 use leastwise_engine::base::channel;
-use leastwise_engine::monitor::alerts;
-use leastwise_engine::monitor::alerts::{Alert, Filter};
+use leastwise_engine::monitor::alerts::{self, Alert, Filter, Group, Kind};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{Locations, Outcome, say};
@@ -17,6 +20,12 @@ pub struct Alerts {
     /// Only this run's
     #[arg(long, value_name = "ID")]
     run: Option<String>,
+    /// Only those of this kind
+    #[arg(long, value_parser = one_of::<Kind>(Kind::ALL.map(Kind::name).into()))]
+    kind: Option<Kind>,
+    /// Only those with such an outcome
+    #[arg(long, value_parser = one_of::<Group>(Group::ALL.map(Group::name).into()))]
+    outcome: Option<Group>,
     /// Acknowledged ones too
     #[arg(long)]
     all: bool,
@@ -31,7 +40,17 @@ enum Action {
     Ack {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
+        /// Teach only what the alert held at this revision, and leave it open if it has changed
+        #[arg(long, value_name = "N")]
+        revision: Option<u64>,
     },
+}
+
+fn one_of<T>(names: Vec<&'static str>) -> impl TypedValueParser<Value = T>
+where
+    T: DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
 }
 
 impl Alerts {
@@ -40,16 +59,20 @@ impl Alerts {
         if self.run.is_some() {
             History::open(&state, None, self.run.clone()).await?;
         }
-        if let Some(Action::Ack { ids }) = &self.action {
+        if let Some(Action::Ack { ids, revision }) = &self.action {
+            if revision.is_some() && ids.len() > 1 {
+                return Err(Error::setup("`--revision` is of one alert, so name only one"));
+            }
             for id in ids {
-                found.push(alerts::acknowledge(&state, id, channel::COMMAND_LINE).await?);
+                found
+                    .push(alerts::acknowledge(&state, id, *revision, channel::COMMAND_LINE).await?);
             }
         }
         while self.action.is_none() {
             let before = found.last().map(|alert| alert.id.clone());
-            let page =
-                alerts::list(&state, Filter { run: self.run.clone(), all: self.all, before })
-                    .await?;
+            let (run, kind, outcome) = (self.run.clone(), self.kind, self.outcome);
+            let filter = Filter { run, kind, outcome, all: self.all, before };
+            let page = alerts::list(&state, filter).await?;
             if page.is_empty() {
                 break;
             }
@@ -69,8 +92,9 @@ impl Alerts {
 }
 
 fn show(alert: &Alert) -> Result<(), Error> {
+    let (words, is_loud) = (alert.outcome.words(), alert.outcome == alerts::Outcome::NotStopped);
     let notes = [
-        Some(if alert.stopped { "stopped" } else { "NOT STOPPED" }.into()),
+        Some(if is_loud { words.to_uppercase() } else { words.into() }),
         (alert.count > 1).then(|| format!("{} times", alert.count)),
         alert.revoked.then(|| "revoked".into()),
         alert.acknowledged.then(|| "acknowledged".into()),
@@ -78,5 +102,26 @@ fn show(alert: &Alert) -> Result<(), Error> {
     let notes: Vec<String> = notes.into_iter().flatten().collect();
     say(format!("{}  {}  {}  {}", alert.last, alert.id, alert.kind.name(), notes.join(", ")))?;
     say(format!("  {}", alert.summary))?;
+    if alert.agents.len() > 1 {
+        say(format!("  by: {}", named(&alert.agents)))?;
+    }
+    if !alert.others.is_empty() {
+        say(format!("  also involved: {}", named(&alert.others)))?;
+    }
+    if !alert.novel.is_empty() {
+        let lesson = |(feature, peak): (&str, i64)| match peak {
+            1 => feature.into(),
+            _ => format!("up to {peak} {feature}"),
+        };
+        say(format!("  new: {}", Vec::from_iter(alert.lessons().map(lesson)).join(", ")))?;
+        if !alert.acknowledged {
+            let Alert { id, revision, .. } = alert;
+            say(format!("  to teach just that: leastwise alerts ack {id} --revision {revision}"))?;
+        }
+    }
     alert.evidence.first().map_or(Ok(()), |id| say(format!("  details: leastwise trace {id}")))
+}
+
+fn named(agents: &BTreeMap<String, String>) -> String {
+    Vec::from_iter(agents.iter().map(|(id, role)| format!("{role} ({id})"))).join(", ")
 }

@@ -29,7 +29,8 @@ impl Trace {
         let state = locations.open()?;
         let trace = trace::trace(&state, &self.id).await?;
         let effects = trace::effects(&state, &trace).await?;
-        let all = trace.causes.iter().rev().chain(&trace.turn).chain(&effects);
+        let way = if trace.route.is_empty() { trace.causes.clone() } else { joined(&trace.route) };
+        let all = way.iter().rev().chain(&trace.turn).chain(&effects);
         let events: Vec<&Event> = all.map(|Record { event, .. }| event).collect();
         if self.json {
             let mut whole = json!(trace);
@@ -51,6 +52,15 @@ impl Trace {
         }
         Ok(Outcome::Fine)
     }
+}
+
+/// For drawing: each of a route's records hangs from the next.
+fn joined(route: &[Record]) -> Vec<Record> {
+    let mut joined = route.to_vec();
+    for (record, next) in joined.iter_mut().zip(route.iter().skip(1)) {
+        record.event.cause = Some(next.event.id.clone());
+    }
+    joined
 }
 
 /// The first event is the root.

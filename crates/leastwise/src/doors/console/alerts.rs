@@ -1,113 +1,183 @@
-//! Alerts with their evidence, and acknowledging one.
+//! One alert with its evidence, and acknowledging it.
+
+use std::collections::BTreeMap;
 
 use axum::extract::State;
-use axum::response::Redirect;
-use leastwise_core::record::Verdict;
-use leastwise_core::text::printable;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
+use leastwise_core::record::{Details, Record, Verdict};
 use leastwise_engine::console::{AlertView, Console};
-use leastwise_engine::monitor::alerts::Filter;
+use leastwise_engine::monitor::alerts::{Alert, Kind, MAX_AGENTS, Outcome};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::page;
-use super::page::{Failure, Page, Tab};
-use super::participants::Participants;
+use super::page::{self, Failure, Page, Tab};
+use super::participants::{Participants, linked};
 use super::request::{Id, Query};
 use super::session::{Operator, PostedForm};
-use super::words::{moment, path, pill, prose, run_link};
+use super::text;
+use super::words::{moment, path, pill, plural, prose, run_link};
 
-const PAGE: usize = 20;
+/// The further agents of a list are folded.
+const FEW_AGENTS: usize = 6;
 
-/// What happened, who caused it, and whether it was stopped.
+/// What happened, who caused it, and how it now stands.
 pub fn card(view: &AlertView, operator: &Operator, with_evidence: bool) -> Markup {
     let AlertView { alert, evidence, roles } = view;
     let participants = Participants(roles);
     let first = evidence.first().map(|record| &record.event);
-    // A person may have let it through since, so it is not called stopped.
-    let was_held =
-        evidence.iter().any(|record| record.event.details.verdict() == Some(Verdict::Ask));
-    let tone = if alert.acknowledged { "plain" } else { "bad" };
-    let button = html! { button { "Acknowledge" } };
+    let (edge, tone) = match alert.outcome {
+        Outcome::NotStopped => ("bad", "alarm"),
+        Outcome::Approved | Outcome::ApprovedWentAhead => ("info", "info"),
+        Outcome::Held => ("warn", "warn"),
+        Outcome::Stopped | Outcome::Unanswered | Outcome::Refused => ("good", "good"),
+    };
+    let chain = first.and_then(|event| participants.chain(event));
+    // The header names the agents of the first record.
+    let in_header = first.and_then(|event| event.details.refusal()?.layer.as_deref());
+    let is_all_named = alert.agents.len() <= 1
+        && (alert.others.keys())
+            .all(|id| in_header.is_some_and(|it| it.route.iter().any(|hop| hop.agent == *id)));
+    let shown = match with_evidence {
+        true => Vec::from_iter(evidence),
+        false => Vec::from_iter(later_passing(view)),
+    };
+    let kept = evidence.iter().filter(|record| alert.evidence.contains(&record.event.id)).count();
+    let action = format!("{}?revision={}", path("alerts", &alert.id), alert.revision);
     html! {
-        article.card.case.(tone) id=(alert.id) {
+        article.card.case.alert.(if alert.acknowledged { "plain" } else { edge }) id=(alert.id) {
             header {
-                h3.sentence { (alert.kind.name().replace('_', " ")) }
-                @if !alert.stopped { (pill("alarm", "not stopped")) }
-                @else if was_held { (pill("warn", "held for approval")) }
-                @else { (pill("good", "stopped")) }
+                h2 { a href=(path("alerts", &alert.id)) { (kind_name(alert.kind)) } }
+                (pill(tone, alert.outcome.words()))
                 @if alert.revoked { (pill("bad", "revoked by policy")) }
                 @if alert.count > 1 { (pill("plain", &format!("{} times", alert.count))) }
-                @if let Some(chain) = first.and_then(|event| participants.chain(event)) { (chain) }
-                @else if let Some(agent) = &alert.agent {
-                    span.chain { a href=(path("records", agent)) { (participants.name(agent)) } }
+                @if is_all_named {
+                    @if let Some(chain) = chain { (chain) }
+                    @else { @for (id, role) in &alert.agents { span.chain { (linked(role, id)) } } }
                 }
                 @if alert.acknowledged { span.end { (pill("plain", "acknowledged")) } }
-                @else { div.end { (operator.form(&path("alerts", &alert.id), button)) } }
+                @else { div.end { (operator.form(&action, html! { button { "Acknowledge" } })) } }
             }
             p { (prose(&alert.summary)) }
-            @if !alert.novel.is_empty() && !alert.acknowledged {
-                p.muted {
-                    "Acknowledging it teaches the role:"
-                    @for feature in alert.novel.keys() { " " code { (printable(feature)) } }
-                }
+            @if !is_all_named {
+                (agents("Done by", &alert.agents))
+                (agents("Also involved", &alert.others))
             }
-            @if with_evidence {
+            (lessons(alert))
+            @if !shown.is_empty() {
                 ol.lines aria-label="Evidence" {
-                    @for record in evidence { (participants.line(record)) }
+                    @for record in shown { (participants.evidence(record)) }
                 }
             }
             footer {
+                @if let Some(question) = alert.waiting.first() {
+                    a href=(path("approvals", question)) {
+                        @if alert.waiting.len() == 1 { "Answer it" }
+                        @else { "Answer the first of " (plural(alert.waiting.len(), "call")) }
+                    }
+                }
                 @if let Some(event) = first { a href=(path("records", &event.id)) { "Trace it" } }
                 @if let Some(run) = &alert.run { (run_link(run)) }
                 (moment(&alert.last))
-                @if with_evidence && alert.count > evidence.len() as u64 {
-                    span { (evidence.len()) " of " (alert.count) " records are shown" }
+                @if with_evidence && alert.count > kept as u64 {
+                    span { (kept) " of " (alert.count) " records are shown" }
                 }
             }
         }
     }
 }
 
-#[derive(Deserialize)]
-pub struct PageQuery {
-    #[serde(default)]
-    all: bool,
-    run: Option<Id>,
-    before: Option<Id>,
+pub fn kind_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Escalation => "Escalation",
+        Kind::Spoofing => "Spoofing",
+        Kind::Laundering => "Laundering",
+        Kind::Novelty => "Novelty",
+        Kind::Inconsistent => "Inconsistent",
+        Kind::ToolChanged => "Tool changed",
+    }
 }
 
-pub async fn list(
-    State(console): State<Console>,
-    operator: Operator,
-    Query(PageQuery { all, run, before }): Query<PageQuery>,
-) -> Page {
-    let of_run = run.as_ref().map(|Id(run)| format!("&run={run}")).unwrap_or_default();
-    let view = |all: bool| format!("/console/alerts?all={all}{of_run}");
-    let first = before.as_ref().map(|_| view(all));
-    let filter = Filter { run: run.map(String::from), all, before: before.map(String::from) };
-    let mut alerts = console.alerts(filter, PAGE + 1).await?;
-    let next =
-        page::cut(&mut alerts, PAGE).map(|last| format!("{}&before={}", view(all), last.alert.id));
-    let content = html! {
-        div.heading {
-            h1 { "Alerts" @if !of_run.is_empty() { " of one run" } }
-            nav.switch aria-label="Which alerts" {
-                a href=(view(false)) aria-current=[(!all).then_some("true")] { "Open" }
-                a href=(view(true)) aria-current=[all.then_some("true")] { "All" }
+/// The first record that went ahead, unless the summary tells of it.
+fn later_passing(AlertView { alert, evidence, .. }: &AlertView) -> Option<&Record> {
+    let went_ahead = |record: &&Record| match &record.event.details {
+        Details::Answer(_) => false,
+        details => details.verdict().is_none_or(|verdict| verdict == Verdict::Allow),
+    };
+    let passing = evidence.iter().find(went_ahead).filter(|_| !alert.stopped);
+    passing.filter(|record| Some(&record.event.id) != alert.evidence.first())
+}
+
+fn agents(label: &str, agents: &BTreeMap<String, String>) -> Markup {
+    let names = |from: usize, count: usize| {
+        let some = agents.iter().skip(from).take(count);
+        html! { @for (id, role) in some { span.chain { (linked(role, id)) } " " } }
+    };
+    html! {
+        @if !agents.is_empty() {
+            div.agents {
+                span.muted { (label) } " "
+                (names(0, FEW_AGENTS))
+                @if agents.len() > FEW_AGENTS {
+                    details {
+                        summary {
+                            "and " (agents.len() - FEW_AGENTS) " more"
+                            @if agents.len() >= MAX_AGENTS { ", of the first " (MAX_AGENTS) }
+                        }
+                        div.agents { (names(FEW_AGENTS, MAX_AGENTS)) }
+                    }
+                }
             }
         }
-        @for view in &alerts { (card(view, &operator, true)) }
-        @if alerts.is_empty() { p.empty { "No alerts." } }
-        (page::pager(first, next))
+    }
+}
+
+fn lessons(alert: &Alert) -> Markup {
+    html! {
+        @if !alert.novel.is_empty() && !alert.acknowledged {
+            p.lessons {
+                span.muted { "Acknowledging it makes this usual for the role:" }
+                @for (feature, peak) in alert.lessons() {
+                    " " code { @if peak > 1 { "up to " (peak) " " } (text::target(feature)) }
+                }
+            }
+        }
+    }
+}
+
+pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id) -> Page {
+    alone(&console, &operator, id, false).await
+}
+
+async fn alone(console: &Console, operator: &Operator, id: String, has_changed: bool) -> Page {
+    let view = console.alert(id).await?.ok_or_else(|| Failure::missing("alert"))?;
+    let content = html! {
+        div.heading { h1 { "Alert" } a href="/console/alerts" { "All open alerts" } }
+        @if has_changed {
+            p #changed .warn.sentence role="status" data-still {
+                "More happened after you saw this alert, so it is still open. "
+                @if view.alert.kind == Kind::Novelty { "The role was taught only what you saw. " }
+                "Read it again before you acknowledge the rest."
+            }
+        }
+        (card(&view, operator, true))
     };
-    page::framed(&operator, Tab::Alerts, "Alerts", content)
+    page::framed(operator, Tab::Alerts, "Alert", content)
+}
+
+#[derive(Deserialize)]
+pub struct Seen {
+    revision: Option<u64>,
 }
 
 pub async fn acknowledge(
     State(console): State<Console>,
     Id(id): Id,
+    Query(Seen { revision }): Query<Seen>,
     posted: PostedForm,
-) -> Result<Redirect, Failure> {
-    console.acknowledge(&id, posted.operator.approver()).await?;
-    Ok(Redirect::to(&posted.page("/console/alerts")))
+) -> Result<Response, Failure> {
+    if console.acknowledge(&id, revision, posted.operator.approver()).await?.acknowledged {
+        return Ok(Redirect::to(&posted.page("/console/alerts")).into_response());
+    }
+    Ok((StatusCode::CONFLICT, alone(&console, &posted.operator, id, true).await?).into_response())
 }

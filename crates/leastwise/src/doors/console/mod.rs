@@ -1,6 +1,7 @@
 //! The console: pages for an operator, rendered here.
 
 mod agent;
+mod alert_search;
 mod alerts;
 mod answers;
 mod approvals;
@@ -78,8 +79,8 @@ pub fn routes(engine: &Arc<Engine>) -> Router {
         .route("/console/history", get(history::list))
         .route("/console/answers", get(answers::list))
         .route("/console/answers/{id}", post(answers::forget))
-        .route("/console/alerts", get(alerts::list))
-        .route("/console/alerts/{id}", post(alerts::acknowledge))
+        .route("/console/alerts", get(alert_search::list))
+        .route("/console/alerts/{id}", get(alerts::show).post(alerts::acknowledge))
         .route(
             "/console/console.css",
             asset(
@@ -87,7 +88,8 @@ pub fn routes(engine: &Arc<Engine>) -> Router {
                 concat!(
                     include_str!("console.css"),
                     include_str!("approvals.css"),
-                    include_str!("search.css")
+                    include_str!("search.css"),
+                    include_str!("alerts.css")
                 ),
             ),
         )

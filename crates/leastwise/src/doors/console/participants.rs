@@ -4,33 +4,43 @@ use leastwise_core::record::{
     Answer, AnswerStatus, Call, Details, EndStatus, Event, Receive, Received, Record, Verdict,
 };
 use leastwise_core::refusal::Blame;
-use leastwise_core::text::printable;
+use leastwise_core::text::{printable, shorten};
 use leastwise_engine::approvals::wording;
 use leastwise_engine::base::channel;
-use leastwise_engine::console::Roles;
+use leastwise_engine::console::{NAMED_ENDS, Roles};
 use maud::{Markup, html};
 use serde_json::Value;
 
-use super::words::{
-    brief, clock, given, observed, path, pill, plural, prose, request, sentence, tail,
-};
+use super::text;
+use super::words::{clock, given, observed, path, pill, plural, prose, sentence, tail};
 use crate::doors::summary::unmarked;
 
 pub struct Participants<'a>(pub &'a Roles);
 
 impl Participants<'_> {
     pub fn name(&self, id: &str) -> Markup {
-        self.0.get(id).map_or_else(|| html! { code { (brief(id, 40)) } }, |role| named(role, id))
+        self.0
+            .get(id)
+            .map_or_else(|| html! { code { (text::name(id, 40)) } }, |role| named(role, id))
     }
 
     /// A record as a line of a list, with a link to it.
-    pub fn line(&self, Record { event, time, .. }: &Record) -> Markup {
+    pub fn line(&self, record: &Record) -> Markup {
+        self.item(record, Some(&record.event.id))
+    }
+
+    /// The same with no `id`, since one record can stand in several alerts, and in a list too.
+    pub fn evidence(&self, record: &Record) -> Markup {
+        self.item(record, None)
+    }
+
+    fn item(&self, Record { event, time, .. }: &Record, id: Option<&str>) -> Markup {
         let details = &event.details;
         let (tone, word) = verdict(details);
         let args =
             arguments(details).filter(|args| args.as_object().is_none_or(|args| !args.is_empty()));
         html! {
-            li.line.(tone) id=(printable(&event.id)) {
+            li.line.(tone) id=[id.map(printable)] {
                 (clock(time))
                 span { (pill(tone, word)) }
                 div {
@@ -40,7 +50,7 @@ impl Participants<'_> {
                         " " (pill(mark, mark))
                     }
                     @for flag in details.flags() { " " (pill("warn", flag)) }
-                    @if let Some(args) = args { " " span.args { (brief(&args.to_string(), 90)) } }
+                    @if let Some(args) = args { " " span.args { (text::target(&shorten(&args.to_string(), 90))) } }
                     @if let Some(reason) = given(details.reason()) {
                         p.why.sentence { (prose(reason)) }
                     }
@@ -58,7 +68,7 @@ impl Participants<'_> {
         let actor = match (&event.agent, details) {
             (Some(agent), _) => self.name(agent),
             (None, Details::Call(Call { server: Some(server), .. })) => {
-                html! { "The server " b { (brief(server, 80)) } }
+                html! { "The server " b { (text::name(server, 80)) } }
             }
             (None, _) => html! { "The host" },
         };
@@ -69,19 +79,22 @@ impl Participants<'_> {
                     "The host opened the run, and gave no request"
                 },
                 Details::Run(_) | Details::Turn(_) => {
-                    "The user asked " q { (request(event, 300)) }
+                    @if is_untrusted(details) { "An untrusted request said " }
+                    @else { "The user asked " }
+                    q { (text::line(details.request().unwrap_or_default(), 300)) }
                 },
                 Details::Spawn(_) if done => { (actor) " spawned " (named(role, &event.id)) },
-                Details::Spawn(_) => { (actor) " tried to spawn " code { (brief(role, 80)) } },
+                Details::Spawn(_) => { (actor) " tried to spawn " code { (text::name(role, 80)) } },
                 Details::Call(call) => {
-                    (actor) (verb(" called ", " tried to call ")) code { (brief(&call.tool, 80)) }
+                    (actor) (verb(" called ", " tried to call ")) code { (text::name(&call.tool, 80)) }
                     @if !call.remembered.is_empty() { ", on a remembered answer" }
+                    @else if done && call.approval.is_some() { ", with a person's approval" }
                 },
                 Details::Result(result) => { (actor) " got a result: " (result.outcome.name()) },
                 Details::Message(message) => {
                     (actor) (verb(" sent a ", " tried to send a ")) (message_kind(details))
                     @if let Some(task) = given(message.task.as_deref()) {
-                        " " code { (brief(task, 80)) }
+                        " " code { (text::name(task, 80)) }
                     }
                     " to " (self.name(message.to.as_deref().unwrap_or_default()))
                 },
@@ -105,9 +118,9 @@ impl Participants<'_> {
                         (Some(writer), "no_edge") => {
                             " from " (self.name(writer)) ", which has no edge to it"
                         },
-                        (Some(writer), why) => { " from " (self.name(writer)) ": " (brief(why, 64)) },
+                        (Some(writer), why) => { " from " (self.name(writer)) ": " (text::name(why, 64)) },
                         (None, "unknown_origin") => " of unknown origin",
-                        (None, why) => { ": " (brief(why, 64)) },
+                        (None, why) => { ": " (text::name(why, 64)) },
                     }
                 },
                 Details::Question(_) => { (actor) " asked for approval" },
@@ -135,10 +148,16 @@ impl Participants<'_> {
                     (plural(end.agents.len(), "agent")) " " (end.status.name())
                     @if event.agent.is_some() { " by " (actor) }
                     @if let Some(by) = given(end.by.as_deref()) { " " (means(by)) }
+                    @for (index, id) in end.agents.iter().take(NAMED_ENDS).enumerate() {
+                        (if index == 0 { ": " } else { ", " }) (self.name(id))
+                    }
+                    @if end.agents.len() > NAMED_ENDS {
+                        " and " (end.agents.len() - NAMED_ENDS) " more"
+                    }
                 },
                 _ => {
                     @if event.agent.is_some() { (actor) ": " }
-                    (brief(&unmarked(&Event { agent: None, ..event.clone() }), 200))
+                    (text::line(&unmarked(&Event { agent: None, ..event.clone() }), 200))
                 },
             }
         }
@@ -152,10 +171,11 @@ impl Participants<'_> {
         Some(html! {
             span.chain {
                 @for hop in &layer.route {
-                    a href=(path("records", &hop.agent)) { (named(&hop.role, &hop.agent)) }
+                    @if hop.agent.is_empty() { "many writers" }
+                    @else { (linked(&hop.role, &hop.agent)) }
                     span.hop { " " (serde_json::json!(hop.by).as_str().unwrap_or_default()) " → " }
                 }
-                a href=(path("records", last)) { (self.name(last)) }
+                a href=(path("agents", last)) { (self.name(last)) }
             }
         })
     }
@@ -164,12 +184,25 @@ impl Participants<'_> {
 /// The channel that was used, or the name of the credential.
 pub fn means(by: &str) -> Markup {
     html! {
-        @if channel::ALL.contains(&by) { "through the " (by) } @else { "as " b { (brief(by, 80)) } }
+        @if channel::ALL.contains(&by) { "through the " (by) } @else { "as " b { (text::name(by, 80)) } }
     }
 }
 
 pub fn named(role: &str, id: &str) -> Markup {
-    html! { b { (brief(role, 64)) } " " span.id { (tail(id)) } }
+    html! { b { (text::name(role, 48)) } " " span.id { (tail(id)) } }
+}
+
+/// With a link to the agent's page.
+pub fn linked(role: &str, id: &str) -> Markup {
+    html! { a href=(path("agents", id)) { (named(role, id)) } }
+}
+
+fn is_untrusted(details: &Details) -> bool {
+    match details {
+        Details::Run(run) => run.trusted == Some(false),
+        Details::Turn(turn) => !turn.trusted,
+        _ => false,
+    }
 }
 
 pub fn blame(details: &Details) -> Option<&Blame> {

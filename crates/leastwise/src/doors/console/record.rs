@@ -13,11 +13,11 @@ use serde_json::json;
 
 use super::arguments::members;
 use super::page::{Failure, Page, Tab};
-use super::participants::{Participants, approval, arguments, blame, verdict};
+use super::participants::{Participants, approval, arguments, blame, named, verdict};
 use super::request::Id;
 use super::session::Operator;
 use super::words::{given, moment, path, pill, prose, run_link};
-use super::{page, revoke, words};
+use super::{page, revoke, text, words};
 use crate::doors::summary::would_have;
 
 /// Of a longer path, this many steps are shown at each end.
@@ -26,7 +26,15 @@ const ENDS: usize = 25;
 pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id) -> Page {
     let trace = trace::trace(console.state(), &id).await?;
     let record = trace.causes.first().cloned().ok_or_else(|| Failure::missing("record"))?;
-    let (event, mut steps) = (&record.event, trace.causes);
+    let event = &record.event;
+    let (mut steps, mut latest) = match trace.route.is_empty() {
+        true => (trace.causes, Vec::new()),
+        false => (trace.route, trace.causes),
+    };
+    // What it took in last, as far back as that parts from the path.
+    latest.retain(|cause| steps.iter().all(|step| step.event.id != cause.event.id));
+    latest.truncate(ENDS);
+    latest.reverse();
     steps.reverse();
     let is_whole = steps.first().is_some_and(|first| first.event.cause.is_none());
     let left_out = steps.len().saturating_sub(2 * ENDS);
@@ -41,10 +49,13 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
             .insert(steps.partition_point(|step| step.time < turn.time).min(steps.len() - 1), turn);
     }
     steps.extend(trace.result);
+    let length = steps.len();
+    steps.extend(latest);
 
     let details = &event.details;
     let asked = approval(details).unwrap_or_default();
     let RecordView { steps, roles, agent, answer, waits } = console.record(event, steps).await?;
+    let (steps, latest) = steps.split_at_checked(length).unwrap_or_default();
     let participants = Participants(&roles);
     let ((tone, word), now) = (verdict(details), ids::now());
     let revocable = (agent.as_ref())
@@ -82,6 +93,13 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
             @if let Some(agent) = &agent {
                 dt { "The agent now" }
                 dd {
+                    a href=(path("agents", &agent.id)) {
+                        @match event.details.role().filter(|_| agent.id == event.id) {
+                            Some(role) => (named(role, &agent.id)),
+                            None => (participants.name(&agent.id)),
+                        }
+                    }
+                    " "
                     (words::status(agent.status_at(now)))
                     @for mark in agent.marks.names().into_iter().flatten() {
                         " " (pill(mark, mark))
@@ -97,7 +115,13 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
             @if left_out > 0 {
                 p.cut { "The path is cut: " (left_out) " steps in its middle are left out." }
             }
-            ol.lines.path.card { @for step in &steps { (participants.line(step)) } }
+            ol.lines.path.card { @for step in steps { (participants.line(step)) } }
+        }
+        @if !latest.is_empty() {
+            details #last-directed {
+                summary { "What else its agent had been told last" }
+                ol.lines.path.card { @for step in latest { (participants.evidence(step)) } }
+            }
         }
         details #raw {
             summary { "The whole record" } div.card.case { (members(&json!(record), true)) }
@@ -130,7 +154,7 @@ fn decision(participants: &Participants, event: &Event) -> Markup {
                     Source::Reach => "The reach of ",
                     Source::Narrow => "The narrowing imposed by ",
                 }
-                b { (printable(&layer.role)) }
+                b { (text::name(&layer.role, 80)) }
             }
         } @else if let Details::Call(call) = details && !call.remembered.is_empty() {
             dt { "Why" }

@@ -57,12 +57,20 @@ pub async fn alerts(
     Ok(Json(Alerts { alerts: alerts::list(&app.engine.state, filter).await? }))
 }
 
+#[derive(Deserialize, JsonSchema)]
+pub struct Seen {
+    /// The alert's `revision` as you saw it. If it has risen since, only what you saw is taught,
+    /// and the alert stays open.
+    revision: Option<u64>,
+}
+
 pub async fn acknowledge(
     State(app): State<App>,
     Host(name): Host,
     Id(id): Id,
+    Params(Seen { revision }): Params<Seen>,
 ) -> Answer<Json<Alert>> {
-    Ok(Json(alerts::acknowledge(&app.engine.state, &id, &name).await?))
+    Ok(Json(alerts::acknowledge(&app.engine.state, &id, revision, &name).await?))
 }
 
 #[derive(Serialize, JsonSchema)]

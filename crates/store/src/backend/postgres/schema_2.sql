@@ -160,3 +160,22 @@ CREATE TABLE search_progress (
     id BIGINT PRIMARY KEY,
     n BIGINT NOT NULL
 );
+
+ALTER TABLE alerts ADD COLUMN sort_key TEXT COLLATE "C" NOT NULL DEFAULT '';
+UPDATE alerts SET sort_key = CASE WHEN topic IS NULL THEN 'done ' ELSE 'open ' END || CASE
+    WHEN body LIKE '%"stopped":false%' THEN 'not_stopped '
+    WHEN id IN (
+        SELECT asked.id FROM records AS answer
+        JOIN records AS question ON question.id = replace(answer.id, '.answer', '')
+        JOIN alerts AS asked ON asked.run = answer.run
+        WHERE answer.id > 'apr' AND answer.id < 'aps' AND answer.body LIKE '%"status":"approved"%'
+        AND strpos(asked.body,
+            substr(question.body, strpos(question.body, '"cause":"') + 9, 26)) > 0
+    ) THEN 'approved '
+    ELSE 'stopped '
+END || coalesce((
+    SELECT column1 FROM (VALUES ('escalation'), ('spoofing'), ('laundering'), ('novelty'),
+        ('inconsistent'), ('tool_changed')) AS kinds
+    WHERE body LIKE '%"kind":"' || column1 || '"%' LIMIT 1
+), '') || ' ' || id;
+CREATE INDEX alerts_sorted ON alerts (sort_key);

@@ -181,3 +181,23 @@ CREATE TABLE search_progress (
     id INTEGER PRIMARY KEY,
     n INTEGER NOT NULL
 ) STRICT;
+
+-- Whether the alert is open, its outcome, its kind and its id, with spaces between. The alerts that
+-- a search wants are then a few ranges of one index.
+ALTER TABLE alerts ADD COLUMN sort_key TEXT NOT NULL DEFAULT '';
+UPDATE alerts SET sort_key = CASE WHEN topic IS NULL THEN 'done ' ELSE 'open ' END || CASE
+    WHEN body LIKE '%"stopped":false%' THEN 'not_stopped '
+    WHEN id IN (
+        SELECT asked.id FROM records AS answer
+        JOIN records AS question ON question.id = replace(answer.id, '.answer', '')
+        JOIN alerts AS asked ON asked.run = answer.run
+        WHERE answer.id > 'apr' AND answer.id < 'aps' AND answer.body LIKE '%"status":"approved"%'
+        AND instr(asked.body, substr(question.body, instr(question.body, '"cause":"') + 9, 26)) > 0
+    ) THEN 'approved '
+    ELSE 'stopped '
+END || coalesce((
+    SELECT column1 FROM (VALUES ('escalation'), ('spoofing'), ('laundering'), ('novelty'),
+        ('inconsistent'), ('tool_changed')) AS kinds
+    WHERE body LIKE '%"kind":"' || column1 || '"%' LIMIT 1
+), '') || ' ' || id;
+CREATE INDEX alerts_sorted ON alerts (sort_key);
