@@ -45,7 +45,7 @@ impl Node<'_> {
                     title { (self.role()) " " (tail(&row.id)) }
                     rect.box width=(WIDTH) height=(place.height) rx="8" {}
                     text.role x="12" y="23" {
-                        (ends(&self.role(), 20)) " " tspan.id { (tail(&row.id)) }
+                        (ends(&self.role(), 18)) " " tspan.id { (tail(&row.id)) }
                     }
                     text.about x="12" y="42" {
                         (self.allowed) " allowed"
