@@ -33,13 +33,11 @@ struct Picture<'a> {
     flows: Flows,
 }
 
-/// `events` come oldest first.
 pub fn draw(members: &[RunMember], events: impl Iterator<Item = Event>, now: Time) -> Markup {
     let numbers: HashMap<&str, usize> =
         members.iter().map(|member| member.row.id.as_str()).zip(0..).collect();
-    let node = |member| Node { member, allowed: 0, denied: 0, stop: None };
-    let mut nodes: Vec<Node> = members.iter().map(node).collect();
-    let sent = tally(&mut nodes, &numbers, events);
+    let nodes = Vec::from_iter(members.iter().map(Node));
+    let sent = tally(&numbers, events);
     let parent = |member: &RunMember| numbers.get(member.row.parent.as_deref()?).copied();
     let tree = Tree {
         parents: members.iter().map(parent).collect(),
@@ -178,11 +176,7 @@ fn list(kinds: &Kinds) -> String {
     Vec::from_iter(kinds.iter().map(word)).join(", ")
 }
 
-fn tally(
-    nodes: &mut [Node],
-    numbers: &HashMap<&str, usize>,
-    events: impl Iterator<Item = Event>,
-) -> Flows {
+fn tally(numbers: &HashMap<&str, usize>, events: impl Iterator<Item = Event>) -> Flows {
     let mut flows = Flows::new();
     for event in events {
         let Some(&actor) = event.agent.as_deref().and_then(|agent| numbers.get(agent)) else {
@@ -201,14 +195,6 @@ fn tally(
         if let Some((from, to)) = ends.filter(|(from, to)| from != to) {
             let kinds = flows.entry((decision != Some(Verdict::Deny), from, to)).or_default();
             *kinds.entry(kind).or_default() += 1;
-        }
-        let is_call = matches!(details, Details::Call(_));
-        let Some(node) = nodes.get_mut(actor) else { continue };
-        match decision {
-            Some(Verdict::Allow) => node.allowed += usize::from(is_call),
-            Some(Verdict::Deny) => (node.denied, node.stop) = (node.denied + 1, Some(event)),
-            Some(Verdict::Ask) if node.denied == 0 => node.stop = Some(event),
-            _ => {}
         }
     }
     flows

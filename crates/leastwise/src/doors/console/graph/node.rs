@@ -14,30 +14,24 @@ use super::layout::{HEIGHT, Rect, WIDTH};
 /// Beneath an agent, for the last thing that it was stopped at.
 const STRIP: i32 = 26;
 
-pub struct Node<'a> {
-    pub member: &'a RunMember,
-    pub allowed: usize,
-    pub denied: usize,
-    /// Its last denial, or else the last call that needed approval.
-    pub stop: Option<Event>,
-}
+pub struct Node<'a>(pub &'a RunMember);
 
 impl Node<'_> {
     pub fn height(&self) -> i32 {
-        HEIGHT + if self.stop.is_some() { STRIP } else { 0 }
+        HEIGHT + if self.0.stop.is_some() { STRIP } else { 0 }
     }
 
     pub fn role(&self) -> String {
-        printable(self.member.spawn.as_ref().and_then(|it| it.details.role()).unwrap_or("agent"))
+        printable(self.0.spawn.as_ref().and_then(|it| it.details.role()).unwrap_or("agent"))
     }
 
     pub fn draw(&self, place: &Rect, now: Time) -> Markup {
-        let RunMember { row, spawn, .. } = self.member;
+        let RunMember { row, spawn, counts, stop } = self.0;
         let (tone, status) = standing(row.status_at(now));
         let isolated = spawn.as_ref().is_some_and(|spawn| {
             matches!(&spawn.details, Details::Spawn(it) if it.mode == Some(AgentMode::Isolated))
         });
-        let alarm = self.stop.as_ref().map_or("plain", |stop| verdict(&stop.details).0);
+        let alarm = stop.as_ref().map_or("plain", |stop| verdict(&stop.details).0);
         html! {
             g.node.(alarm) id={ "node-" (row.id) }
                 transform={ "translate(" (place.x) " " (place.y) ")" } {
@@ -48,12 +42,12 @@ impl Node<'_> {
                         (ends(&self.role(), 18)) " " tspan.id { (tail(&row.id)) }
                     }
                     text.about x="12" y="42" {
-                        (self.allowed) " allowed"
-                        @if self.denied > 0 { ", " (self.denied) " denied" }
+                        (counts.allowed) " allowed"
+                        @if counts.denied > 0 { ", " (counts.denied) " denied" }
                     }
                     text.status.(tone) x=(WIDTH - 12) y="42" text-anchor="end" { (status) }
                 }
-                @if let Some(stop) = &self.stop { (strip(stop)) }
+                @if let Some(stop) = stop { (strip(stop)) }
                 @let marks = row.marks.names().into_iter().flatten();
                 @for (mark, slot) in marks.chain(isolated.then_some("isolated")).zip(1..) {
                     g.mark.(mark) transform={ "translate(" (WIDTH - 6 - 62 * slot) " -9)" } {
