@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import sqlite3
 import time
@@ -234,3 +235,11 @@ def test_until_they_expire_agents_keep_their(either, check):
         assert Kept(either, "lead").refusal() == "expired"
     else:
         check(either)
+
+
+def test_the_console_lists_the_old_answers(either):
+    either.start().http.get(either.cli("console").stdout.strip())
+    page = either.http.get(f"{either.url}/console/history").raise_for_status().text
+    answered = [record["cause"] for record in RECORDS if record["kind"] == "answer"]
+    assert re.findall(r'<li [^>]*id="(apr_.+?)"', page) == answered[::-1]
+    assert "Refused through the command line" in page

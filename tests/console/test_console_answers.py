@@ -99,8 +99,8 @@ def test_a_limited_approver_gets_nothing_of_other_users(office):
         page = desk.get(path).raise_for_status().text
         assert "<title>(1) " in page and not any(id in page for id in foreign)
         assert "/console/alerts" not in page
-    closed = ["/alerts", f"/runs/{agent.run}", f"/records/{agent.id}"]
-    for path in [*closed, f"/revoke/{own_agent.run}"]:
+    closed = ["/alerts", "/runs", "/records", f"/runs/{agent.run}", f"/records/{agent.id}"]
+    for path in [*closed, f"/agents/{agent.id}", f"/revoke/{own_agent.run}"]:
         assert boss.get(path).status_code == 200
         assert desk.get(path).status_code == 403
     for id in foreign:

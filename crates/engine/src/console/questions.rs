@@ -1,5 +1,6 @@
 //! The calls that asked a person, and what became of each.
 
+use leastwise_core::constraint::selector::Selector;
 use leastwise_core::record::{Answer, Details, Outcome, Record, Run, Verdict};
 use leastwise_core::refusal::Refusal;
 use leastwise_store::{self as store, ApprovalRow, Status, Tx, ids};
@@ -121,6 +122,12 @@ impl Console {
             console.asked_calls(tx, &users, answered.into_iter().rev().take(limit).map(|it| it.1))
         };
         self.state.store.read(work).await
+    }
+
+    /// Where a tool's targets stand among its arguments, if the policy knows the tool.
+    pub fn targets_of(&self, tool: &str) -> Option<Vec<Selector>> {
+        let (_, tool) = self.policies.current().tool(tool).ok()?;
+        Some(tool.targets.iter().map(|(selector, _)| selector.clone()).collect())
     }
 
     fn asked_calls(

@@ -47,25 +47,17 @@ pub async fn queue(
     ids.sort();
     ids.dedup();
     let cards = in_order(console.questions(users, ids, MAX_QUEUED_BYTES).await?, &shown.0);
-    let waiting = operator.waiting();
     let first_waiting = cards.iter().position(|card| card.asked.waits());
     let below = first_waiting.filter(|at| *at > 0).and_then(|at| cards.get(at));
     let content = html! {
-        div.heading {
-            div {
-                h1 { "Approvals" }
-                p.meta {
-                    span {
-                        @match waiting {
-                            0 => "No call is waiting.",
-                            1 => "1 call is waiting.",
-                            _ => { (count(waiting, MAX_COUNT)) " calls are waiting, oldest first." },
-                        }
-                    }
-                    @if let Some(card) = below { a href={ "#" (card.asked.id) } { "Go to the next" } }
-                    @if cards.iter().any(|card| !card.asked.waits()) {
-                        a href=(here) { "Hide the rest" }
-                    }
+        div.heading.queue {
+            div { h1 { "Approvals" } p.meta { (how_many(operator.waiting())) } }
+            p.meta {
+                @if let Some(card) = below {
+                    a href={ "#" (card.asked.id) } { "Next waiting call" }
+                }
+                @if cards.iter().any(|card| !card.asked.waits()) {
+                    a href=(here) { "Show only waiting" }
                 }
             }
         }
@@ -84,6 +76,14 @@ pub async fn queue(
         (page::pager(first, next))
     };
     page::framed(&operator, Tab::Approvals, "Approvals", content)
+}
+
+fn how_many(waiting: usize) -> String {
+    match waiting {
+        0 => "No call is waiting.".into(),
+        1 => "1 call is waiting.".into(),
+        _ => format!("{} calls are waiting.", count(waiting, MAX_COUNT)),
+    }
 }
 
 /// After those that are `shown`, the calls of each run stand together, and its longest come last.

@@ -7,6 +7,7 @@ use leastwise_core::json::as_text;
 use leastwise_core::text::{printable, shorten};
 use leastwise_engine::approvals::wording::{unambiguous, visible};
 use leastwise_engine::approvals::{Change, Label, Question, Shown, Stretch};
+use leastwise_engine::console::Console;
 use maud::{Markup, html};
 use serde_json::Value;
 
@@ -43,11 +44,20 @@ pub fn members(object: &Value, fold: bool) -> Markup {
 pub fn of_question(Question { args, values, outward, .. }: &Question) -> Markup {
     let named = HashSet::<_>::from_iter(values.iter().filter_map(|it| it.argument.clone()));
     let selectors = named.into_iter().filter_map(|name| Selector::try_from(name).ok());
-    let found = selectors.flat_map(|selector| selector.select(args)).filter_map(|it| it.value());
     // A target that is no plain value could hold any string.
     let is_plain = values.iter().all(|it| it.value.is_some());
-    let targets = is_plain.then(|| found.filter_map(Value::as_str).map(str::as_ptr).collect());
-    Layout { fold: !outward, targets }.members(args)
+    Layout { fold: !outward, targets: is_plain.then(|| targets(selectors, args)) }.members(args)
+}
+
+/// A recorded call's. Its tool's profile in today's policy says which are targets.
+pub fn of_call(console: &Console, tool: &str, args: &Value) -> Markup {
+    let targets = console.targets_of(tool).map(|selectors| targets(selectors, args));
+    Layout { fold: true, targets }.members(args)
+}
+
+fn targets(selectors: impl IntoIterator<Item = Selector>, args: &Value) -> HashSet<*const u8> {
+    let found = selectors.into_iter().flat_map(|selector| selector.select(args));
+    found.filter_map(|it| it.value()?.as_str()).map(str::as_ptr).collect()
 }
 
 /// The start of each of the first few members, on one line.
@@ -89,7 +99,7 @@ impl Layout {
 
     fn parts(&self, shown: &[(Label, Shown)], depth: usize) -> Markup {
         let list = |parts: &[(Label, Shown)]| {
-            html! { dl.members { @for (label, part) in parts { (self.part(*label, part, depth)) } } }
+            html! { dl.members { @for (name, it) in parts { (self.part(*name, it, depth)) } } }
         };
         let is_long = self.fold && depth > 0 && shown.len() > 2 * UNFOLDED_LINES;
         let is_plain = shown.iter().all(|(_, part)| matches!(part, Shown::Plain(_)));
@@ -112,7 +122,7 @@ impl Layout {
                 @match part {
                     Shown::Plain(value) => (self.value(value, depth)),
                     Shown::Text(text) => (self.text(text)),
-                    Shown::Diff(all) => div.diff { @for each in all { (self.stretch(each)) } },
+                    Shown::Diff(stretches) => (self.diff(stretches)),
                     Shown::Parts(inner) => (self.parts(inner, depth + 1)),
                 }
             }
@@ -174,6 +184,24 @@ impl Layout {
         }
     }
 
+    fn diff(&self, stretches: &[Stretch]) -> Markup {
+        let is_replaced = |old: &Stretch, new: &Stretch| {
+            (old.change, new.change) == (Change::Removed, Change::Added)
+                && old.lines.len() == new.lines.len()
+        };
+        html! {
+            div.diff {
+                @for group in stretches.chunk_by(is_replaced) {
+                    @if let [old, new] = group {
+                        del { (self.changed(old, new)) } ins { (self.changed(new, old)) }
+                    } @else {
+                        @for each in group { (self.stretch(each)) }
+                    }
+                }
+            }
+        }
+    }
+
     fn stretch(&self, stretch: &Stretch) -> Markup {
         let text = self.lines(stretch.lines.iter().copied(), false);
         html! {
@@ -188,13 +216,29 @@ impl Layout {
         }
     }
 
+    /// Each line, with a mark on what sets it apart from its counterpart.
+    fn changed(&self, stretch: &Stretch, other: &Stretch) -> Markup {
+        html! {
+            pre.prose {
+                "\n"
+                @for (line, other) in stretch.lines.iter().zip(&other.lines) {
+                    (marked(&self.spelt(line, false), &self.spelt(other, false))) "\n"
+                }
+            }
+        }
+    }
+
     /// A browser drops a line break at the very start of a `pre`, and draws none at its end.
     fn lines<'a>(&self, lines: impl Iterator<Item = &'a str>, is_target: bool) -> Markup {
-        let spell = |line| match is_target || self.targets.is_none() {
+        let lines = Vec::from_iter(lines.map(|line| self.spelt(line, is_target)));
+        html! { pre.prose[!is_target] { "\n" (lines.join("\n")) "\n" } }
+    }
+
+    fn spelt(&self, line: &str, is_target: bool) -> String {
+        match is_target || self.targets.is_none() {
             true => visible(line),
             false => readable(&unambiguous(line)),
-        };
-        html! { pre.prose[!is_target] { "\n" (Vec::from_iter(lines.map(spell)).join("\n")) "\n" } }
+        }
     }
 
     fn is_target(&self, text: &str) -> bool {
@@ -204,4 +248,21 @@ impl Layout {
 
 fn folded(count: usize, noun: &str, rest: Markup) -> Markup {
     html! { details.more { summary { (plural(count, &format!("more {noun}"))) } (rest) } }
+}
+
+/// Marks the words between those that both lines start with and those that both end with.
+fn marked(line: &str, other: &str) -> Markup {
+    fn words(text: &str) -> Vec<&str> {
+        text.split_inclusive([' ', '=', ',', ':', '(', '[', '/']).collect()
+    }
+    let (mut own, others) = (words(line), words(other));
+    let first = own.iter().zip(&others).take_while(|(one, other)| one == other).count();
+    let mut middle = own.split_off(first);
+    let ends = middle.iter().rev().zip(others.iter().skip(first).rev());
+    let last = ends.take_while(|(one, other)| one == other).count();
+    let end = middle.split_off(middle.len() - last);
+    html! {
+        @if first + last == 0 || middle.is_empty() { (line) }
+        @else { (own.concat()) mark { (middle.concat()) } (end.concat()) }
+    }
 }

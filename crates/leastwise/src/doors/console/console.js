@@ -33,7 +33,8 @@ function patch(old, next) {
   const rest = [...old.childNodes];
   for (const child of next.childNodes) {
     // Skipping ahead for the sake of mere text would drop the elements in between.
-    const at = rest.findIndex((each, n) => key(each) === key(child) && (n === 0 || child.attributes));
+    const fits = (each, n) => key(each) === key(child) && (n === 0 || child.attributes);
+    const at = rest.findIndex(fits);
     if (at < 0) {
       old.insertBefore(child.cloneNode(true), rest[0] ?? null);
     } else {
@@ -105,7 +106,8 @@ function show(next, wasAsked) {
   patch(main, next);
   const [mark, top] = marks.find(([each]) => each.isConnected) ?? [];
   if (mark) scrollBy(0, mark.getBoundingClientRect().top - top);
-  const refuge = (!focused?.isConnected || focused.disabled) && refuges.find((it) => it.isConnected);
+  const isLost = !focused?.isConnected || focused.disabled;
+  const refuge = isLost && refuges.find((each) => each.isConnected);
   if (refuge) {
     refuge.tabIndex = -1;
     refuge.focus({ preventScroll: true });
@@ -160,18 +162,19 @@ async function poll() {
   setTimeout(poll, EVERY);
 }
 
-// Why a form did nothing, or nothing if it worked.
+const UNSURE = "This may not have been recorded. Look again once the page says Live.";
+
+// Why a form did nothing, or what the page that it leads to has to add.
 async function send(form, submitter) {
   const body = new URLSearchParams(new FormData(form, submitter));
   const signal = AbortSignal.timeout(15 * EVERY);
-  const response = await fetch(form.action, { method: "POST", body, redirect: "manual", signal });
-  if (response.ok || response.type === "opaqueredirect") return "";
-  const why = (await parsed(response)).querySelector("main .sentence")?.textContent;
+  const response = await fetch(form.action, { method: "POST", body, signal });
+  const page = await parsed(response);
+  if (response.ok) return page.querySelector("main > [role=status]")?.textContent;
+  const why = page.querySelector("main .sentence")?.textContent;
   if (why && response.status < 500) return why;
   return `${why ?? "The runtime did not answer."} ${UNSURE}`;
 }
-
-const UNSURE = "This may not have been recorded. Look again once the page says Live.";
 
 main.addEventListener("submit", async (event) => {
   const { target: form, submitter } = event;
@@ -190,7 +193,9 @@ main.addEventListener("submit", async (event) => {
   await update(true);
   sending.delete(form);
 });
-notice.addEventListener("click", ({ target }) => target.matches("button") && notice.replaceChildren());
+notice.addEventListener("click", ({ target }) => {
+  if (target.matches("button")) notice.replaceChildren();
+});
 
 for (const type of ["pointerover", "pointermove"]) {
   addEventListener(type, ({ clientX: x, clientY: y }) => (pointer = { x, y }));

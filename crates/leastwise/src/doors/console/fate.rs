@@ -24,6 +24,7 @@ pub fn word(asked: &AskedCall) -> (&'static str, &'static str) {
         (Some(Answer { remember: None, .. }), Fate::Open) if asked.is_outdated => {
             ("plain", "can't pass")
         }
+        (Some(Answer { remember: Some(_), .. }), _) => ("info", "remembered"),
         (_, Fate::Open | Fate::Unknown) => ("info", "approved"),
         (_, Fate::Expired | Fate::AgentOver(_)) => ("plain", "not used"),
     }
@@ -93,8 +94,14 @@ fn approved(asked: &AskedCall, answer: &Answer, operator: &Operator) -> Markup {
                 "It has not gone ahead yet. The agent can make the call until "
                 (moment(&asked.expires)) "."
             },
+            // The call may have gone ahead since, on what was remembered.
+            Fate::Expired if answer.remember.is_some() => {
+                "The same call was not made again while its question lasted."
+            },
             Fate::Expired => "The approval expired before the agent used it.",
-            Fate::AgentOver(status) => { "The call did not go ahead: its agent " (over(*status)) "." },
+            Fate::AgentOver(status) => {
+                "The call did not go ahead: its agent " (over(*status)) "."
+            },
             Fate::Unknown => "Only its run's timeline can tell whether it went ahead.",
         }
     }

@@ -92,7 +92,7 @@ impl Card {
                     dt { "For the user" } dd { code { (printable(user)) } }
                 }
                 (self.requests())
-                dt { "Why it waits" } dd.sentence { (sentence(&question.why)) }
+                dt { "Why it asked" } dd.sentence { (sentence(&question.why)) }
                 dt { "The exact call" }
                 dd {
                     (of_question(question))
@@ -119,7 +119,7 @@ impl Card {
     fn requests(&self) -> Markup {
         html! {
             @if !self.requests.is_empty() {
-                dt { @if self.requests.len() > 1 { "The requests before it" } @else { "The request" } }
+                dt { "The request" @if self.requests.len() > 1 { "s before it" } }
                 dd {
                     @for (at, each) in self.requests.iter().enumerate() {
                         (request(each))

@@ -11,7 +11,7 @@ use leastwise_engine::{Status, ids};
 use maud::{Markup, html};
 use serde_json::json;
 
-use super::arguments::members;
+use super::arguments::{members, of_call};
 use super::page::{Failure, Page, Tab};
 use super::participants::{Participants, approval, arguments, blame, named, verdict};
 use super::request::Id;
@@ -88,7 +88,8 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
                 dt { "Approval" } dd { (participants.sentence(&answer.event)) }
             }
             @if let Some(args) = arguments(details) {
-                dt { "Arguments" } dd { (members(args, true)) }
+                dt { "Arguments" }
+                dd { (of_call(&console, details.tool().unwrap_or_default(), args)) }
             }
             @if let Some(agent) = &agent {
                 dt { "The agent now" }
