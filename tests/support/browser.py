@@ -132,6 +132,11 @@ def tab(browser, leastwise, login=(), **options):
     with contextlib.closing(browser.new_context(**options)) as context:
         context.set_default_timeout(PATIENCE * 1000)
         context.add_init_script(WATCH)
+        if options.get("java_script_enabled") is False and browser.browser_type.name == "firefox":
+            # Firefox ignores that option. The console's policy lets no other script run.
+            context.route(
+                "**/console.js", lambda it: it.fulfill(content_type="text/javascript", body="")
+            )
         page = context.new_page()
         page.errors, asked = [], []
         page.on("console", lambda line: line.type == "error" and page.errors.append(line.text))
@@ -140,5 +145,5 @@ def tab(browser, leastwise, login=(), **options):
         page.goto(login_link(leastwise, *login))
         page.wait_for_url(lambda url: "/console/login" not in url)
         yield page
-        assert page.errors == []
+        assert not page.errors, page.errors
         assert [url for url in asked if not url.startswith(f"{leastwise.url}/console")] == []
