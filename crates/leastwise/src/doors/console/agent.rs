@@ -108,7 +108,7 @@ fn origin(id: &str, title: &str, steps: &[Record], participants: &Participants) 
     html! {
         section id=(id) {
             div.heading { h2 { (title) } }
-            @if steps.is_empty() { p.empty { "The record of that is archived." } }
+            @if steps.is_empty() { p.empty { "The record of that is archived, or not indexed yet." } }
             @else { (steps_of(id, steps, participants)) }
         }
     }

@@ -32,7 +32,7 @@ pub fn guide(engine: &Engine, origin: &str) -> Markup {
                     quoted(&body.to_string()),
                 );
                 p {
-                    "No run has started yet. A run is one request of a user's and the work on it. "
+                    "There is no run to show yet. A run is one request of a user's and the work on it. "
                     "It appears here as soon as it starts."
                 }
                 h3 { "From an MCP client" }

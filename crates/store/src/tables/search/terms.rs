@@ -7,7 +7,6 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use leastwise_core::json::digest;
 use leastwise_core::record::{Details, Event, Received, Verdict};
 use serde::Serialize;
-use serde_json::json;
 
 /// Of one request or later turn, only so many different words are found.
 const MAX_WORDS: usize = 1000;
@@ -77,7 +76,8 @@ impl Class {
 
 impl Term<'_> {
     pub(super) fn key(self) -> i64 {
-        let bytes = URL_SAFE_NO_PAD.decode(digest(json!(self).to_string())).unwrap_or_default();
+        let json = serde_json::to_vec(&self).unwrap_or_default();
+        let bytes = URL_SAFE_NO_PAD.decode(digest(json)).unwrap_or_default();
         bytes.first_chunk().copied().map_or(0, i64::from_be_bytes)
     }
 }
