@@ -92,6 +92,9 @@ def main() -> None:
             running.enter_context(case.runtime.serving())
             case.runtime.log_in()
             index(case)
+        for case in cases:
+            # Its runtime may have hung up while the other one indexed. It opens again by itself.
+            case.runtime.connection.close()
         for name in SEARCHES:
             take_turns(cases, name, options.rounds)
 
