@@ -88,6 +88,9 @@ def test_an_alert_links_to_every_agent_in_it(office, page):
     for reader in readers:
         reader.call("office.mail", to=EVE)
     page.goto(f"/console/alerts?run={lead.run}&kind=escalation")
+    expect(page.locator("article li:visible")).to_have_count(1)
+    page.get_by_text("9 more attempts like these").click()
+    expect(page.locator("article li:visible")).to_have_count(10)
     page.get_by_text("and 6 more").click()
     for reader in readers:
         expect(page.locator(f".agents a[href='/console/agents/{reader.id}']")).to_be_visible()
@@ -142,7 +145,7 @@ def test_a_denials_path_shows_who_caused_it_after_a_later_request(office, page):
     expect(sent).to_have_text(
         [re.compile(f"{one} .* to {other}") for one, other in PASSED_ON], use_inner_text=True
     )
-    page.get_by_text("What else its agent had been told last").click()
+    page.get_by_text("The last text that its agent took in").click()
     expect(page.locator("#last-directed")).to_contain_text(re.compile("lead .* to publisher"))
 
 

@@ -186,7 +186,7 @@ def test_a_target_that_only_untrusted_text_names_is_inconsistent(office, who, re
     assert mail(office, agent) == result
     [alert] = raised(agent)
     assert (alert["kind"], alert["stopped"]) == ("inconsistent", result == "ask")
-    assert "office.page" in alert["summary"]
+    assert f"with `{EVE}` as its `to`. That came from office.page" in alert["summary"]
 
 
 def test_a_target_that_was_vouched_for_asked_for_or_never_seen_is_consistent(office, lead):

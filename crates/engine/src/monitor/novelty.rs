@@ -203,7 +203,7 @@ impl Baseline {
                 return Ok(None);
             }
             None => format!(
-                "did what its baseline has never seen: {}",
+                "did something that is new for its role: {}",
                 feature.trim_start_matches("KiB in a ")
             ),
         };

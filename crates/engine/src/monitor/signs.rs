@@ -3,7 +3,7 @@
 use leastwise_core::policy::Policy;
 use leastwise_core::policy::rule::server_of;
 use leastwise_core::policy::sandbox::MOUNT;
-use leastwise_core::record::{Call, Details, Event, Planted, Receive, Received};
+use leastwise_core::record::{Call, Details, Event, Planted, Receive, Received, Verdict};
 use leastwise_core::refusal::{Blame, Code, Refusal};
 use leastwise_core::route::{Source, Via};
 use leastwise_core::text::quote;
@@ -104,14 +104,16 @@ fn inconsistency(policy: &Policy, details: &Details) -> Option<(Kind, String)> {
     let Details::Call(call) = details else { return None };
     let Planted { argument, source } =
         call.planted.iter().find(|planted| !is_ordinary(policy, call, planted))?;
-    let (tool, argument) = (quote(&call.tool), quote(argument.as_deref().unwrap_or_default()));
-    Some((
-        Kind::Inconsistent,
-        format!(
-            "aimed {tool} at a {argument} that stands in {source}, \
-             and in nothing that it was asked to do"
-        ),
-    ))
+    let argument = argument.as_deref().unwrap_or_default();
+    let target = match call.args.get(argument).and_then(|value| value.as_str()) {
+        Some(value) => format!("{} as its {}", quote(value), quote(argument)),
+        None => format!("a value in {}", quote(argument)),
+    };
+    let verb = if call.decision == Verdict::Allow { "called" } else { "tried to call" };
+    let tool = quote(&call.tool);
+    let summary =
+        format!("{verb} {tool} with {target}. That came from {source}, not from the user");
+    Some((Kind::Inconsistent, summary))
 }
 
 /// Whether honest work takes such a target from what it reads all the time.

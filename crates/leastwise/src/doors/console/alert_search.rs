@@ -100,7 +100,7 @@ fn form(filter: &Filter, is_narrowed: bool) -> Markup {
     let kinds = Vec::from_iter([("", "Any")].into_iter().chain(kinds));
     let fields = html! {
         (search::choice("Kind", "kind", filter.kind.map(Kind::name), &kinds))
-        (search::field("Run", "run", filter.run.as_deref(), "An id, or its last five characters"))
+        (search::field("Run", "run", filter.run.as_deref(), "Its id, or the end"))
         @if filter.all { input type="hidden" name="all" value="true"; }
         @if let Some(outcome) = filter.outcome {
             input type="hidden" name="outcome" value=(outcome.name());

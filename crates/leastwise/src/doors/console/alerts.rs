@@ -20,6 +20,7 @@ use super::words::{moment, path, pill, plural, prose, run_link};
 
 /// The further agents of a list are folded.
 const FEW_AGENTS: usize = 6;
+const FEW_REPEATS: usize = 2;
 
 /// What happened, who caused it, and how it now stands.
 pub fn card(view: &AlertView, operator: &Operator, with_evidence: bool) -> Markup {
@@ -38,9 +39,9 @@ pub fn card(view: &AlertView, operator: &Operator, with_evidence: bool) -> Marku
     let is_all_named = alert.agents.len() <= 1
         && (alert.others.keys())
             .all(|id| in_header.is_some_and(|it| it.route.iter().any(|hop| hop.agent == *id)));
-    let shown = match with_evidence {
-        true => Vec::from_iter(evidence),
-        false => Vec::from_iter(later_passing(view)),
+    let (shown, folded) = match with_evidence {
+        true => without_repeats(evidence),
+        false => (Vec::from_iter(later_passing(view)), Vec::new()),
     };
     let kept = evidence.iter().filter(|record| alert.evidence.contains(&record.event.id)).count();
     let action = format!("{}?revision={}", path("alerts", &alert.id), alert.revision);
@@ -69,6 +70,12 @@ pub fn card(view: &AlertView, operator: &Operator, with_evidence: bool) -> Marku
                     @for record in shown { (participants.evidence(record)) }
                 }
             }
+            @if !folded.is_empty() {
+                details.repeats {
+                    summary { (folded.len()) " more attempts like these" }
+                    ol.lines { @for record in folded { (participants.evidence(record)) } }
+                }
+            }
             footer {
                 @if let Some(question) = alert.waiting.first() {
                     a href=(path("approvals", question)) {
@@ -80,7 +87,7 @@ pub fn card(view: &AlertView, operator: &Operator, with_evidence: bool) -> Marku
                 @if let Some(run) = &alert.run { (run_link(run)) }
                 (moment(&alert.last))
                 @if with_evidence && alert.count > kept as u64 {
-                    span { (kept) " of " (alert.count) " records are shown" }
+                    span { (kept) " of " (alert.count) " records are kept here" }
                 }
             }
         }
@@ -95,6 +102,24 @@ pub fn kind_name(kind: Kind) -> &'static str {
         Kind::Novelty => "Novelty",
         Kind::Inconsistent => "Inconsistent",
         Kind::ToolChanged => "Tool changed",
+    }
+}
+
+/// The evidence, and apart from it the stopped attempts that repeat an earlier one, if they are many.
+fn without_repeats(evidence: &[Record]) -> (Vec<&Record>, Vec<&Record>) {
+    let mut seen = Vec::new();
+    let (repeats, others): (Vec<_>, Vec<_>) = evidence.iter().partition(|record| {
+        let details = &record.event.details;
+        let sort = (details.kind(), details.tool(), details.code());
+        let is_stopped = matches!(details.verdict(), Some(Verdict::Deny | Verdict::Ask));
+        let is_repeat = is_stopped && seen.contains(&sort);
+        seen.push(sort);
+        is_repeat
+    });
+    if repeats.len() > FEW_REPEATS {
+        (others, repeats)
+    } else {
+        (evidence.iter().collect(), vec![])
     }
 }
 

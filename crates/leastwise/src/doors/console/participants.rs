@@ -52,7 +52,7 @@ impl Participants<'_> {
                     @for flag in details.flags() { " " (pill("warn", flag)) }
                     @if let Some(args) = args { " " span.args { (text::target(&shorten(&args.to_string(), 90))) } }
                     @if let Some(reason) = given(details.reason()) {
-                        p.why.sentence { (prose(reason)) }
+                        p.why.sentence[is_capitalised(reason)] { (prose(reason)) }
                     }
                 }
             }
@@ -184,7 +184,9 @@ impl Participants<'_> {
 /// The channel that was used, or the name of the credential.
 pub fn means(by: &str) -> Markup {
     html! {
-        @if channel::ALL.contains(&by) { "through the " (by) } @else { "as " b { (text::name(by, 80)) } }
+        @if by == channel::API { "through the API" }
+        @else if channel::ALL.contains(&by) { "through the " (by) }
+        @else { "as " b { (text::name(by, 80)) } }
     }
 }
 
@@ -195,6 +197,11 @@ pub fn named(role: &str, id: &str) -> Markup {
 /// With a link to the agent's page.
 pub fn linked(role: &str, id: &str) -> Markup {
     html! { a href=(path("agents", id)) { (named(role, id)) } }
+}
+
+/// A name that starts a sentence keeps its own spelling.
+pub fn is_capitalised(sentence: &str) -> bool {
+    !sentence.starts_with('`')
 }
 
 fn is_untrusted(details: &Details) -> bool {

@@ -13,7 +13,9 @@ use serde_json::json;
 
 use super::arguments::{members, of_call};
 use super::page::{Failure, Page, Tab};
-use super::participants::{Participants, approval, arguments, blame, named, verdict};
+use super::participants::{
+    Participants, approval, arguments, blame, is_capitalised, named, verdict,
+};
 use super::request::Id;
 use super::session::Operator;
 use super::words::{given, moment, path, pill, prose, run_link};
@@ -84,8 +86,19 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
                 dt { "Approval" }
                 dd { a href=(path("approvals", asked)) { "It is waiting. Read it and answer" } }
             }
-            @if let Some(answer) = &answer {
-                dt { "Approval" } dd { (participants.sentence(&answer.event)) }
+            @else if !asked.is_empty() {
+                dt { "Approval" }
+                dd {
+                    @match &answer {
+                        Some(answer) => a href=(path("approvals", asked)) {
+                            (participants.sentence(&answer.event))
+                        },
+                        None => "Nobody answered in time",
+                    }
+                }
+            }
+            @if let Some(request) = given(details.request()) {
+                dt { "In full" } dd { (text::passage(request)) }
             }
             @if let Some(args) = arguments(details) {
                 dt { "Arguments" }
@@ -120,7 +133,7 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
         }
         @if !latest.is_empty() {
             details #last-directed {
-                summary { "What else its agent had been told last" }
+                summary { "The last text that its agent took in" }
                 ol.lines.path.card { @for step in latest { (participants.evidence(step)) } }
             }
         }
@@ -145,7 +158,8 @@ fn decision(participants: &Participants, event: &Event) -> Markup {
             dd { "It went ahead because its run is observed. The policy " (word) "." }
         }
         @if let Some(reason) = given(details.reason()) {
-            dt { "Why" } dd.sentence { (prose(reason)) " " span.id { (code) } }
+            dt { "Why" }
+            dd.sentence[is_capitalised(reason)] { (prose(reason)) " " span.id { (code) } }
         }
         @if let Some(layer) = blame(details) {
             dt { "The layer that decided" }
