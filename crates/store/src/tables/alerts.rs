@@ -97,7 +97,7 @@ impl Tx<'_> {
     pub fn census(&self, now: Time) -> Result<[i64; 3]> {
         let sql = "SELECT (SELECT count(*) FROM agents WHERE status = 'active' AND expires > $1),
             (SELECT count(*) FROM approvals WHERE status = 'pending' AND expires > $1),
-            (SELECT count(*) FROM alerts WHERE topic IS NOT NULL)";
+            (SELECT count(*) FROM alerts WHERE sort_key > 'open ' AND sort_key < 'open ~')";
         Ok(self
             .database
             .row(sql, [now], |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))?

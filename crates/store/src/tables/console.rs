@@ -133,7 +133,6 @@ impl Tx<'_> {
     }
 
     pub fn count_open_alerts(&self, limit: usize) -> Result<usize> {
-        let sql = "SELECT id FROM alerts WHERE topic IS NOT NULL LIMIT $1";
-        Ok(self.database.rows(sql, [limit as i64], |_| Ok(()))?.len())
+        self.count_alert_keys("open ", limit)
     }
 }

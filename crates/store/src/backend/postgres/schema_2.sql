@@ -162,6 +162,7 @@ CREATE TABLE search_progress (
 );
 
 ALTER TABLE alerts ADD COLUMN sort_key TEXT COLLATE "C" NOT NULL DEFAULT '';
+DROP INDEX alerts_open;
 UPDATE alerts SET sort_key = CASE WHEN topic IS NULL THEN 'done ' ELSE 'open ' END || CASE
     WHEN body LIKE '%"stopped":false%' THEN 'not_stopped '
     WHEN id IN (

@@ -185,6 +185,7 @@ CREATE TABLE search_progress (
 -- Whether the alert is open, its outcome, its kind and its id, with spaces between. The alerts that
 -- a search wants are then a few ranges of one index.
 ALTER TABLE alerts ADD COLUMN sort_key TEXT NOT NULL DEFAULT '';
+DROP INDEX alerts_open;
 UPDATE alerts SET sort_key = CASE WHEN topic IS NULL THEN 'done ' ELSE 'open ' END || CASE
     WHEN body LIKE '%"stopped":false%' THEN 'not_stopped '
     WHEN id IN (
