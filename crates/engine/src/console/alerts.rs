@@ -13,7 +13,7 @@ use crate::monitor::search::Search;
 
 pub struct AlertView {
     pub alert: Alert,
-    /// Those of its records that are not archived, and the answers to them, oldest first.
+    /// Those of its records that are not archived, with their questions' answers, oldest first.
     pub evidence: Vec<Record>,
     pub roles: Roles,
 }
@@ -61,13 +61,20 @@ fn view(tx: &Tx, alert: Alert) -> store::Result<AlertView> {
     let mut evidence = Vec::<Record>::new();
     for id in &alert.evidence {
         let Some(record) = tx.record(id)? else { continue };
-        let answer = match &record.event.details {
-            Details::Call(call) => call.approval.as_deref().map(answer_id),
+        let question = match &record.event.details {
+            Details::Call(call) => call.approval.clone(),
             _ => None,
         };
-        let answer = answer.filter(|id| evidence.iter().all(|known| known.event.id != *id));
-        evidence.push(record);
-        evidence.extend(answer.map_or(Ok(None), |id| tx.record(&id))?);
+        let answer = question.as_ref().map_or(Ok(None), |id| tx.record(&answer_id(id)))?;
+        // An answer says little without the call that asked.
+        let question = question.filter(|_| answer.is_some());
+        let asked = question.map_or(Ok(None), |id| tx.record(&id))?.and_then(|it| it.event.cause);
+        let asked = asked.map_or(Ok(None), |id| tx.record(&id))?;
+        for record in asked.into_iter().chain(answer).chain([record]) {
+            if evidence.iter().all(|known| known.event.id != record.event.id) {
+                evidence.push(record);
+            }
+        }
     }
     evidence.sort_by(|one, other| one.time.cmp(&other.time));
     Ok(AlertView { roles: roles_in(tx, &evidence)?, alert, evidence })

@@ -108,7 +108,7 @@ impl<'a> Search<'a> {
         Ok(Self { tx, filter, held: held.into_iter().collect(), of_run })
     }
 
-    /// Each group in turn, and newest first within it. `from` is the group of the filter's `before`.
+    /// Each group in turn, its newest first. `from` is the group of the filter's `before`.
     pub fn urgent_first(&self, from: Option<Group>, limit: usize) -> Result<Vec<Alert>> {
         let mut found = Vec::new();
         for group in self.groups().filter(|group| Some(*group) >= from) {

@@ -100,7 +100,7 @@ fn form(filter: &Filter, is_narrowed: bool) -> Markup {
     let kinds = Vec::from_iter([("", "Any")].into_iter().chain(kinds));
     let fields = html! {
         (search::choice("Kind", "kind", filter.kind.map(Kind::name), &kinds))
-        (search::field("Run", "run", filter.run.as_deref(), "Its id, or the end"))
+        (search::field("Run", "run", filter.run.as_deref(), "Its id"))
         @if filter.all { input type="hidden" name="all" value="true"; }
         @if let Some(outcome) = filter.outcome {
             input type="hidden" name="outcome" value=(outcome.name());
@@ -126,7 +126,8 @@ fn outcomes(filter: &Filter, totals: &[(Group, usize)]) -> Markup {
                 a.(if total > 0 { tone } else { "plain" })
                     href=(link(&Filter { outcome, ..filter.clone() }))
                     aria-current=[(outcome == filter.outcome).then_some("true")] {
-                    b { (search::number(total.min(MAX_TOTAL) as u64, total > MAX_TOTAL)) } " " (name)
+                    b { (search::number(total.min(MAX_TOTAL) as u64, total > MAX_TOTAL)) }
+                    " " (name)
                 }
             }
         }

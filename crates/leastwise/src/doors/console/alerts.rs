@@ -6,13 +6,14 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use leastwise_core::record::{Details, Record, Verdict};
+use leastwise_engine::approvals::answer_id;
 use leastwise_engine::console::{AlertView, Console};
 use leastwise_engine::monitor::alerts::{Alert, Kind, MAX_AGENTS, Outcome};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::page::{self, Failure, Page, Tab};
-use super::participants::{Participants, linked};
+use super::participants::{Participants, approval, linked};
 use super::request::{Id, Query};
 use super::session::{Operator, PostedForm};
 use super::text;
@@ -26,7 +27,7 @@ const FEW_REPEATS: usize = 2;
 pub fn card(view: &AlertView, operator: &Operator, with_evidence: bool) -> Markup {
     let AlertView { alert, evidence, roles } = view;
     let participants = Participants(roles);
-    let first = evidence.first().map(|record| &record.event);
+    let first = evidence.iter().map(|it| &it.event).find(|it| alert.evidence.contains(&it.id));
     let (edge, tone) = match alert.outcome {
         Outcome::NotStopped => ("bad", "alarm"),
         Outcome::Approved | Outcome::ApprovedWentAhead => ("info", "info"),
@@ -105,14 +106,16 @@ pub fn kind_name(kind: Kind) -> &'static str {
     }
 }
 
-/// The evidence, and apart from it the stopped attempts that repeat an earlier one, if they are many.
+/// The evidence, and apart from it the stopped attempts that repeat another, if they are many.
 fn without_repeats(evidence: &[Record]) -> (Vec<&Record>, Vec<&Record>) {
     let mut seen = Vec::new();
     let (repeats, others): (Vec<_>, Vec<_>) = evidence.iter().partition(|record| {
         let details = &record.event.details;
         let sort = (details.kind(), details.tool(), details.code());
         let is_stopped = matches!(details.verdict(), Some(Verdict::Deny | Verdict::Ask));
-        let is_repeat = is_stopped && seen.contains(&sort);
+        let answer = approval(details).map(answer_id);
+        let is_answered = evidence.iter().any(|it| Some(&it.event.id) == answer.as_ref());
+        let is_repeat = is_stopped && !is_answered && seen.contains(&sort);
         seen.push(sort);
         is_repeat
     });
