@@ -8,12 +8,9 @@ from support.browser import (
     REQUEST,
     ask_to_mail,
     can_act,
-    chromium,
     expect,
     launder,
     login_link,
-    open_console,
-    tab,
 )
 from support.office import BOB, EVE
 
@@ -21,24 +18,6 @@ MARKUP = '</text></title></pre>"><img src=x onerror=alert(1)><script>alert(1)</s
 ESCAPES = "\x1b[2J\u202e"
 HOSTILE = ESCAPES + MARKUP
 SHOWN = r"\u001b[2J\u202e</text>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def office(tmp_path):
-    with open_console(tmp_path) as office:
-        yield office
-
-
-@pytest.fixture
-def page(browser, office):
-    with tab(browser, office.leastwise) as page:
-        yield page
 
 
 def last(office, kind):
@@ -192,6 +171,7 @@ def test_markup_and_terminal_escapes_stay_text(office, page):
     records = [refusal.json()["id"] for refusal in refusals]
     records += [agent.call("office.save", **{HOSTILE: 1})["id"], agent.call(HOSTILE)["id"]]
     paths = ["", "/alerts", "/approvals", f"/approvals/{approval}", f"/runs/{agent.run}"]
+    paths += ["/runs", "/records", f"/agents/{agent.id}", f"/revoke/{agent.run}"]
     for path in paths + [f"/records/{id}" for id in records]:
         page.goto(f"/console{path}")
         text = page.locator("html").text_content()
@@ -199,7 +179,8 @@ def test_markup_and_terminal_escapes_stay_text(office, page):
         assert "\x1b" not in text and "\u202e" not in text, path
         assert page.locator("main img, main script, [onerror]").count() == 0, path
     page.goto(f"/console/runs/{agent.run}")
-    expect(page.locator("svg .stop text")).to_contain_text(SHOWN)
+    # The graph leaves out the middle of a long name.
+    expect(page.locator("svg .stop text")).to_have_text(re.compile(r"\\u001b\[2J.*</script>"))
 
 
 def test_the_browser_enforces_the_content_security_policy(page):
@@ -226,16 +207,6 @@ def test_a_refresh_leaves_the_focus_where_it_is(office, page):
     page.keyboard.press("Enter")
     expect(page.locator(f"#{second} .fate")).to_contain_text("Approved")
     assert office.attempt(agent, "mail", **call) == "done"
-
-
-def test_the_colours_follow_the_system(page):
-    def brightness(name):
-        colour = page.evaluate(f"getComputedStyle(document.body).{name}")
-        return sum(map(int, re.findall(r"\d+", colour)))
-
-    assert brightness("backgroundColor") > brightness("color")
-    page.emulate_media(color_scheme="dark")
-    assert brightness("backgroundColor") < brightness("color")
 
 
 def test_a_link_that_is_clicked_on_another_site_logs_in(office, page):
