@@ -164,14 +164,13 @@ async function poll() {
 
 const UNSURE = "This may not have been recorded. Look again once the page says Live.";
 
-// Why a form did nothing, or what the page that it leads to has to add.
+// Why a form did nothing, or nothing if it worked.
 async function send(form, submitter) {
   const body = new URLSearchParams(new FormData(form, submitter));
   const signal = AbortSignal.timeout(15 * EVERY);
-  const response = await fetch(form.action, { method: "POST", body, signal });
-  const page = await parsed(response);
-  if (response.ok) return page.querySelector("main > [role=status]")?.textContent;
-  const why = page.querySelector("main .sentence")?.textContent;
+  const response = await fetch(form.action, { method: "POST", body, redirect: "manual", signal });
+  if (response.ok || response.type === "opaqueredirect") return "";
+  const why = (await parsed(response)).querySelector("main .sentence")?.textContent;
   if (why && response.status < 500) return why;
   return `${why ?? "The runtime did not answer."} ${UNSURE}`;
 }
