@@ -76,6 +76,7 @@ def main() -> None:
         for case in cases:
             running.enter_context(case.runtime.serving())
             case.runtime.log_in()
+            case.runtime.index()
         for name, operation in OPERATIONS.items():
             take_turns(cases, name, operation, options.rounds)
 

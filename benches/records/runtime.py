@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from support.served import served
 
 POLICY = Path(__file__).with_name("leastwise.toml")
+BEHIND = "The search index is catching up"
 
 
 class Runtime:
@@ -47,6 +48,14 @@ class Runtime:
         with self.connection.getresponse() as response:
             response.read()
             self.cookie = response.headers["Set-Cookie"].partition(";")[0]
+
+    def index(self) -> str:
+        """The console's first use indexes the whole record. It returns the list of records."""
+        while BEHIND in (page := self.page("/console/records")):
+            pass
+        # The runtime may hang up while another one indexes. The next request connects again.
+        self.connection.close()
+        return page
 
     def page(self, route: str) -> str:
         self.connection.request("GET", route, headers={"Cookie": self.cookie})

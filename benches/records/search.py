@@ -12,14 +12,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runtime import Runtime
+from runtime import BEHIND, Runtime
 from variety import History, fill
 
 from support.stock_postgres import postgres, sql
 
 MAX_RATIO = 2
 WARM_UP = 10
-BEHIND = "The search index is catching up"
 # Each search's path under /console, and how many rows its page must list. The braces name members
 # of `History`.
 SEARCHES = {
@@ -92,9 +91,6 @@ def main() -> None:
             running.enter_context(case.runtime.serving())
             case.runtime.log_in()
             index(case)
-        for case in cases:
-            # Its runtime may have hung up while the other one indexed. It opens again by itself.
-            case.runtime.connection.close()
         for name in SEARCHES:
             take_turns(cases, name, options.rounds)
 
@@ -124,11 +120,9 @@ def build(folder: Path, size: int, port: int | None) -> Case:
 
 
 def index(case: Case) -> None:
-    """The console's first use indexes the whole record."""
     print(f"indexing {case.history.records:,} records", file=sys.stderr)
     start = time.perf_counter()
-    while BEHIND in (page := case.runtime.page("/console/records")):
-        pass
+    page = case.runtime.index()
     case.figures["the first indexing, s"] = time.perf_counter() - start
     # One more, for the login.
     if f'id="total">{case.history.records + 1:,} records' not in page:
