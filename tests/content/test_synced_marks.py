@@ -1,19 +1,26 @@
 """A new mark reaches the disk before the bytes that bring it reach the agent."""
 
+import contextlib
+import sqlite3
 import subprocess
 
 import pytest
 
 from support.harness import role, rule
 
-# Preloaded into the runtime. It adds a byte to a file for each sync.
+# Preloaded into the runtime. It adds a byte to a file for each sync but a background checkpoint's.
 COUNTER = """
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 int fsync(int file) {
+    char thread[16];
+    if (prctl(PR_GET_NAME, thread) != 0) abort();
+    if (strcmp(thread, "checkpoints") == 0) return syscall(SYS_fsync, file);
     int log = open(getenv("SYNCS"), O_WRONLY | O_APPEND);
     if (write(log, ".", 1) != 1) abort();
     close(log);
@@ -34,13 +41,18 @@ POLICY += role("lead", "app.*", rule("app.sealed", deliver="handle"), spawns=["l
 
 
 @pytest.fixture
-def counted(serve, tmp_path):
+def counted(serve, tmp_path, cleanup):
     """A lead, and a function that says whether some work synced the store."""
     library, log = tmp_path / "count.so", tmp_path / "syncs"
     log.touch()
     compile = ["cc", "-shared", "-fPIC", "-xc", "-o", library, "-"]
     subprocess.run(compile, input=COUNTER, text=True, check=True)
-    lead = serve(POLICY, env={"LD_PRELOAD": str(library), "SYNCS": str(log)}).open_run("lead")
+    leastwise = serve(POLICY, env={"LD_PRELOAD": str(library), "SYNCS": str(log)})
+    # SQLite also syncs when its log starts over, which an open read prevents.
+    reader = sqlite3.connect(leastwise.state / "leastwise.db")
+    cleanup.enter_context(contextlib.closing(reader)).execute("BEGIN")
+    reader.execute("SELECT count(*) FROM records").fetchall()
+    lead = leastwise.open_run("lead")
 
     def syncs(work, *words, **args):
         before = log.stat().st_size

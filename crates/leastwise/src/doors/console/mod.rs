@@ -9,6 +9,7 @@ mod arguments;
 mod connecting;
 mod fate;
 mod graph;
+mod happenings;
 mod history;
 mod overview;
 mod page;

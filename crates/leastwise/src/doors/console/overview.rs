@@ -11,7 +11,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::page::{Page, Tab};
-use super::participants::{Participants, approval};
+use super::participants::{Participants, approval, is_capitalised};
 use super::request::{Id, Query};
 use super::run_search::{self, RUNS};
 use super::session::Operator;
@@ -94,7 +94,8 @@ fn waiting(participants: &Participants, Record { event, time, .. }: &Record) -> 
             div {
                 a href=(question) { (participants.sentence(event)) }
                 (words::observed(event))
-                p.why.sentence { (prose(details.reason().unwrap_or_default())) }
+                @let reason = details.reason().unwrap_or_default();
+                p.why.sentence[is_capitalised(reason)] { (prose(reason)) }
             }
         }
     }

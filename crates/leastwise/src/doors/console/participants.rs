@@ -155,7 +155,9 @@ impl Participants<'_> {
                         " and " (end.agents.len() - NAMED_ENDS) " more"
                     }
                 },
-                _ => {
+                _ => @if let Some(told) = super::happenings::tell(&actor, details) {
+                    (told)
+                } @else {
                     @if event.agent.is_some() { (actor) ": " }
                     (text::line(&unmarked(&Event { agent: None, ..event.clone() }), 200))
                 },

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use leastwise_core::record::Event;
-use leastwise_core::text::{fixed_regex, printable, shorten};
+use leastwise_core::text::{fixed_regex, printable};
 use leastwise_engine::Status;
 use maud::{Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -15,11 +15,6 @@ use crate::doors::summary::would_have;
 pub fn path(folder: &str, id: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'.');
     format!("/console/{folder}/{}", utf8_percent_encode(id, RESERVED))
-}
-
-/// Cut before it is escaped, so that no escape is cut in half.
-pub fn brief(text: &str, limit: usize) -> String {
-    printable(&shorten(text, limit))
 }
 
 /// The random end of an id, which tells it from its neighbours.
