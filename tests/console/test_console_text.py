@@ -1,6 +1,7 @@
 """Text in any script reads as it was written, and what is shown as a command works as one."""
 
 import shlex
+import subprocess
 
 import pytest
 from busy import EMOJI, HEBREW, PERSIAN
@@ -82,9 +83,10 @@ def test_in_a_target_even_a_joiner_is_spelt_out(office, page):
 def test_a_command_that_is_copied_from_a_page_works(office, page):
     agent, call, _ = ask_to_mail(office)
     page.goto(f"/console/records/{agent.call('office.mail', **call)['id']}")
-    page.locator("#decision .command", has_text="leastwise approve").click()
+    page.locator("#decision .command", has_text="approve").click()
     program, *words = shlex.split(page.evaluate("getSelection().toString()"))
-    done = office.leastwise.cli(*words)
+    binary, env = office.leastwise.command()[0], office.leastwise.env
+    done = subprocess.run([binary, *words], env=env, cwd="/", capture_output=True, text=True)
     assert (program, done.returncode) == ("leastwise", 0), done.stderr
     assert office.attempt(agent, "mail", **call) == "done"
 

@@ -1,5 +1,7 @@
 //! One agent: its calls, and what tainted it, made it private or narrowed it.
 
+use std::slice::from_ref;
+
 use axum::extract::State;
 use leastwise_core::record::{Details, Record};
 use leastwise_core::text::shorten;
@@ -142,7 +144,7 @@ fn steps_of(section: &str, steps: &[Record], participants: &Participants) -> Mar
 fn narrowing(view: &AgentView, participants: &Participants) -> Markup {
     let narrowed = view.lineage.iter().filter_map(|Record { event, .. }| {
         let Details::Spawn(spawn) = &event.details else { return None };
-        (!spawn.narrow.is_null()).then_some((event, spawn.narrow.to_string()))
+        (!spawn.narrow.is_null()).then_some((event, &spawn.narrow))
     });
     let (parent, texts) = (view.member.row.parent.as_ref(), &view.narrowed_by);
     html! {
@@ -150,19 +152,27 @@ fn narrowing(view: &AgentView, participants: &Participants) -> Markup {
             div.heading { h2 { "What narrowed it" } }
             dl.card.case.facts.plain {
                 dt { "Its role" }
-                dd { "It may use only what " b { (text::name(roster::role(&view.member), 64)) } " may." }
+                dd {
+                    "It may use only the tools that the policy gives "
+                    b { (text::name(roster::role(&view.member), 64)) } "."
+                }
                 @if let Some(parent) = parent {
-                    dt { "Its spawn" }
+                    dt { "Its parent" }
                     dd {
-                        "It may do only what " (link(parent, participants))
-                        " could cause at that time."
+                        "It also has the limits that " (link(parent, participants))
+                        " had when it spawned this agent."
                     }
                 }
                 @for (spawn, rules) in narrowed {
                     dt { "A parent's choice" }
                     dd {
-                        (participants.sentence(spawn)) ", and left it only "
-                        code { (text::target(&shorten(&rules, 2000))) }
+                        (participants.sentence(spawn)) ", and left it"
+                        @let rules = rules.as_array().map_or(from_ref(rules), Vec::as_slice);
+                        (if rules.is_empty() { " no tool" } else { " only" })
+                        @for rule in rules {
+                            @let rule = rule.as_str().map_or(rule.to_string(), String::from);
+                            " " code { (text::target(&shorten(&rule, 500))) }
+                        }
                     }
                 }
                 @if view.narrowings > 0 {

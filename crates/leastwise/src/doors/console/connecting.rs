@@ -20,8 +20,8 @@ pub fn guide(engine: &Engine, origin: &str) -> Markup {
             @if let Some((name, role)) = entry {
                 @let params = || role.params.keys();
                 @let mcp = format!(
-                    "leastwise --policy {policy} --state {} mcp --role {name}{}",
-                    word(state),
+                    "{} mcp --role {name}{}",
+                    program(engine),
                     String::from_iter(params().map(|param| format!(" --param {param}=VALUE"))),
                 );
                 @let body = opening(name, params().map(|param| (param, "VALUE")).collect());
@@ -32,7 +32,7 @@ pub fn guide(engine: &Engine, origin: &str) -> Markup {
                     quoted(&body.to_string()),
                 );
                 p {
-                    "There is no run to show yet. A run is one request of a user's and the work on it. "
+                    "There is no run to show yet. A run is one request and the work on it. "
                     "It appears here as soon as it starts."
                 }
                 h3 { "From an MCP client" }
@@ -61,6 +61,12 @@ pub fn guide(engine: &Engine, origin: &str) -> Markup {
             }
         }
     }
+}
+
+/// How a command for this runtime starts.
+pub fn program(engine: &Engine) -> String {
+    let (policy, state) = (word(engine.policy_file()), word(&engine.state.folder));
+    format!("leastwise --policy {policy} --state {state}")
 }
 
 fn opening(role: &str, params: Value) -> Value {

@@ -14,7 +14,9 @@ pub fn tell(actor: &Markup, details: &Details) -> Option<Markup> {
             html! { (actor) " opened a handle to text from " (name(&open.source)) }
         }
         Details::External(it) => html! { (actor) " was given text from " (name(&it.source)) },
-        Details::Mark(mark) => html! { (actor) " was marked for reading " (name(&mark.source)) },
+        Details::Mark(mark) => {
+            html! { (actor) " was marked, since it can now read " (name(&mark.source)) }
+        }
         Details::List(list) => html! { (actor) " was shown a list from " (name(&list.source)) },
         Details::Launch(launch) => html! {
             (actor) " was started in a sandbox as " (name(&launch.command.join(" ")))
@@ -32,7 +34,7 @@ pub fn tell(actor: &Markup, details: &Details) -> Option<Markup> {
             }
         },
         Details::Secret(secret) => html! {
-            "The credential " (name(&secret.credential)) " was used for " (actor)
+            "The credential " (name(&secret.credential)) " was fetched for " (actor)
         },
         Details::ToolChanged(it) => html! { "The definition of " (name(&it.tool)) " changed" },
         Details::ToolRestored(it) => html! { (name(&it.tool)) " has its old definition again" },

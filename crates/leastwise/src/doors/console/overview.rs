@@ -48,17 +48,17 @@ pub async fn show(
     let content = html! {
         h1.unseen { "Overview" }
         @if is_unused { (connecting::guide(&engine, operator.origin())) }
-        section #open-alerts {
-            div.heading { h2 { "Open alerts" } (all(operator.open_alerts(), "/console/alerts")) }
-            @for view in &alerts { (alerts::card(view, &operator, false)) }
-            @if alerts.is_empty() { p.empty { "No open alerts." } }
-        }
         section #waiting {
             div.heading {
                 h2 { "Waiting for approval" } (all(operator.waiting(), "/console/approvals"))
             }
             @if calls.is_empty() { p.empty { "Nothing is waiting for approval." } }
             @else { ol.lines.card { @for call in &calls { (waiting(&participants, call)) } } }
+        }
+        section #open-alerts {
+            div.heading { h2 { "Open alerts" } (all(operator.open_alerts(), "/console/alerts")) }
+            @for view in &alerts { (alerts::card(view, &operator, false)) }
+            @if alerts.is_empty() { p.empty { "No open alerts." } }
         }
         section #runs {
             div.heading {

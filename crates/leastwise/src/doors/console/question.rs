@@ -105,7 +105,8 @@ impl Card {
                 }
                 @if !question.values.is_empty() {
                     dt { "Where values came from" }
-                    dd { @for value in &question.values { (provenance(value)) } }
+                    @let is_tainted = question.read.iter().any(|it| it.untrusted);
+                    dd { @for value in &question.values { (provenance(value, is_tainted)) } }
                 }
                 @if !question.read.is_empty() {
                     dt { "What it read" }
@@ -175,10 +176,12 @@ fn request(Request { text, is_untrusted }: &Request) -> Markup {
     }
 }
 
-fn provenance(value: &Provenance) -> Markup {
+/// An agent that read nothing untrusted makes up values in the course of honest work.
+fn provenance(value: &Provenance, is_tainted: bool) -> Markup {
+    let tone = if is_tainted { "alarm" } else { "plain" };
     html! {
         div.source {
-            @if value.vouched { (pill("good", "vouched")) } @else { (pill("alarm", "not vouched")) }
+            @if value.vouched { (pill("good", "vouched")) } @else { (pill(tone, "not vouched")) }
             code { (printable(value.argument.as_deref().unwrap_or("link"))) }
             (exact(&json!(value.value)))
             span { (sentence(&value.source)) }

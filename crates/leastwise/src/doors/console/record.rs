@@ -1,5 +1,8 @@
 //! One record: what decided it, and its path back to the user's request.
 
+use std::sync::Arc;
+
+use axum::Extension;
 use axum::extract::State;
 use leastwise_core::record::{Details, Event, Verdict};
 use leastwise_core::route::Source;
@@ -7,7 +10,7 @@ use leastwise_core::text::printable;
 use leastwise_engine::approvals::answer_id;
 use leastwise_engine::audit::trace;
 use leastwise_engine::console::{Console, RecordView};
-use leastwise_engine::{Status, ids};
+use leastwise_engine::{Engine, Status, ids};
 use maud::{Markup, html};
 use serde_json::json;
 
@@ -25,7 +28,12 @@ use crate::doors::summary::would_have;
 /// Of a longer path, this many steps are shown at each end.
 const ENDS: usize = 25;
 
-pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id) -> Page {
+pub async fn show(
+    State(console): State<Console>,
+    Extension(engine): Extension<Arc<Engine>>,
+    operator: Operator,
+    Id(id): Id,
+) -> Page {
     let trace = trace::trace(console.state(), &id).await?;
     let record = trace.causes.first().cloned().ok_or_else(|| Failure::missing("record"))?;
     let event = &record.event;
@@ -81,7 +89,7 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
             }
         }
         dl #decision .card.case.facts.(tone) {
-            (decision(&participants, event))
+            (decision(&participants, event, &super::connecting::program(&engine)))
             @if waits {
                 dt { "Approval" }
                 dd { a href=(path("approvals", asked)) { "It is waiting. Read it and answer" } }
@@ -144,7 +152,7 @@ pub async fn show(State(console): State<Console>, operator: Operator, Id(id): Id
     page::framed(&operator, Tab::None, &event.id, content)
 }
 
-fn decision(participants: &Participants, event: &Event) -> Markup {
+fn decision(participants: &Participants, event: &Event, program: &str) -> Markup {
     let details = &event.details;
     let code = details.code().map_or("", |code| code.name());
     let fix = given(details.refusal().and_then(|refusal| refusal.fix.as_deref()));
@@ -185,6 +193,6 @@ fn decision(participants: &Participants, event: &Event) -> Markup {
         @if let Some(chain) = participants.chain(event) {
             dt { "How the layer got here" } dd { (chain) }
         }
-        @if let Some(fix) = fix { dt { "The fix" } dd.sentence { (prose(fix)) } }
+        @if let Some(fix) = fix { dt { "The fix" } dd.sentence { (words::advice(fix, program)) } }
     }
 }

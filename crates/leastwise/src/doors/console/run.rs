@@ -99,7 +99,7 @@ pub async fn show(
                     "The table has all."
                 }
             }
-            @if more_records {
+            @if more_records && run.members.len() > 1 {
                 p.cut {
                     "The graph is cut: it draws the messages of the last " (MAX_DRAWN_RECORDS)
                     " records. The timeline has all."

@@ -28,24 +28,38 @@ pub fn run_link(run: &str) -> Markup {
 
 /// One of the runtime's sentences, with its quoted names and commands set off and its ids as links.
 pub fn prose(text: &str) -> Markup {
+    advice(text, "leastwise")
+}
+
+/// The same, with each command starting as `program` does.
+pub fn advice(text: &str, program: &str) -> Markup {
     static SPECIAL: LazyLock<Regex> = LazyLock::new(|| {
-        fixed_regex(r"`([^`]*)`|\b(leastwise (?:approve|trace) )?(ag|call|msg|apr)_[0-9a-v]{21}\b")
+        fixed_regex(
+            r"(?x)
+            \bleastwise\ (?<command> (?:approve|trace)\ [a-z]+_[0-9a-v]{21} )\b
+            | `leastwise\ (?<chore> tools(?:\ accept)? | audit\ verify | login\ [A-Za-z0-9_-]+ )`
+            | `(?<agent> ag_[0-9a-v]{21} )`
+            | `(?<name> [^`]* )`
+            | \b(?<id> (?:ag|call|msg|apr|run)_[0-9a-v]{21} )\b",
+        )
     });
     let text = printable(text);
     let specials = SPECIAL.captures_iter(&text).map(Some).chain([None]);
     html! {
         @for (before, special) in SPECIAL.split(&text).zip(specials) {
             (before)
-            @if let Some(special) = special {
-                @let whole = &special[0];
-                @if let Some(name) = special.get(1) {
-                    code { (name.as_str()) }
-                } @else if special.get(2).is_some() {
-                    (command(whole))
-                } @else {
-                    @let folder = if &special[3] == "ag" { "agents" } else { "records" };
-                    a.id href=(path(folder, whole)) title=(whole) { (tail(whole)) }
-                }
+            @let part = |name| Some(special.as_ref()?.name(name)?.as_str());
+            @if let Some(words) = part("command").or(part("chore")) {
+                (command(&format!("{program} {words}")))
+            } @else if let Some(id) = part("agent").or(part("id")) {
+                @let folder = match id.split('_').next() {
+                    Some("ag") => "agents",
+                    Some("run") => "runs",
+                    _ => "records",
+                };
+                a.id href=(path(folder, id)) title=(id) { (tail(id)) }
+            } @else if let Some(name) = part("name") {
+                code { (name) }
             }
         }
     }
