@@ -135,6 +135,8 @@ def test_an_answer_keeps_the_place_and_the_focus_and_a_double_click_answers_once
     agent, call, third = asked[2]
     page.goto(QUEUE)
     button(page, third).evaluate("(it) => it.scrollIntoView({ block: 'center' })")
+    # Playwright scrolls while it waits for a button to take clicks.
+    button(page, third).dblclick(trial=True)
     place = button(page, third).bounding_box()
     button(page, third).dblclick()
     expect(page.locator(f"#{third} .fate")).to_contain_text("Approved by ada")
@@ -172,8 +174,11 @@ def test_the_requests_before_the_call_are_whole_and_marked_if_untrusted(office, 
     second = office.ask(agent, "mail", to=EVE, body="Again")
     _, _, trusted = ask_to_mail(office)
     page.goto(QUEUE)
-    assert page.locator(f"#{first} .request .passage").all_inner_texts() == [request]
-    expect(page.locator(f"#{first} .request .pill")).to_have_text("untrusted")
+    before = page.locator(f"#{first} dd:not(.later) > .request")
+    assert before.locator(".passage").all_inner_texts() == [request]
+    expect(before.locator(".pill")).to_have_text("untrusted")
+    since = page.locator(f"#{first} dt:text('Said after it asked') + .later .passage")
+    expect(since).to_have_text(["Turn 1", "Turn 2", "Turn 3"])
     later = page.locator(f"#{second} .request .passage").all_inner_texts()
     assert later == [request, "Turn 1", "Turn 2", "Turn 3"]
     expect(page.locator(f"#{second}")).to_contain_text("Not shown: 2 turns")

@@ -79,3 +79,14 @@ def test_a_call_that_asks_for_its_taint_is_traced_to_what_was_read(office):
     route = trace(office, second)["route"]
     assert senders(route) == [first.id]
     assert [it["tool"] for it in route if it["kind"] == "call"] == ["office.mail", "office.page"]
+
+
+def test_a_call_outside_the_agents_own_role_is_traced_to_the_text_that_tainted_it(office):
+    chief = office.clean("chief")
+    first, second = chief.spawn("peer"), chief.spawn("peer")
+    tell(office.taint(first), second, note)
+    tell(chief, second, note, "Thank you all.")
+    call = second.call("office.wipe", id="everything")
+    assert call["code"] == "not_allowed"
+    traced = office.leastwise.host.get(f"/v1/trace/{call['id']}").json()
+    assert (senders(traced["causes"]), senders(traced["route"])) == ([chief.id], [first.id])

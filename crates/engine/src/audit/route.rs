@@ -24,10 +24,14 @@ pub(super) fn of(tx: &Tx, causes: &[Record]) -> Result<Vec<Record>> {
     let start = || Walk { tx, run, agent: agent.clone(), until, steps: Vec::new() };
     let layer = refusal.layer.as_deref();
     let mut steps = layer.map_or(Ok(Vec::new()), |layer| start().after_layer(layer))?;
-    let is_for_taint = matches!(&event.details, Details::Call(call) if call.marks.tainted)
-        && matches!(refusal.code, Code::Tainted | Code::NeedsApproval)
+    let is_tainted = matches!(&event.details, Details::Call(call) if call.marks.tainted);
+    let is_for_taint = matches!(refusal.code, Code::Tainted | Code::NeedsApproval)
         && layer.is_none_or(|layer| !layer.outside);
-    if is_for_taint && is_told(&steps, causes) {
+    // No other agent's limit stopped it, so what matters is the text that may have led it there.
+    let oversteps =
+        matches!(refusal.code, Code::NotAllowed | Code::Constraint | Code::ProtectedPath)
+            && layer.is_none_or(|layer| layer.route.is_empty());
+    if is_tainted && (is_for_taint || oversteps) && is_told(&steps, causes) {
         steps = start().after_taint()?;
     }
     if is_told(&steps, causes) {

@@ -27,7 +27,7 @@ pub use alerts::{AlertView, FoundAlerts};
 pub use counts::{Counts, RunMember};
 pub use indexing::Behind;
 pub use logins::{MAX_COUNT, SESSION_LIFE, Session, login_code};
-pub use questions::{AskedCall, Fate, Request, WholeQuestion};
+pub use questions::{AskedCall, Fate, LAST_REQUESTS, Request, WholeQuestion};
 pub use record_search::{FoundRecords, RecordFilter};
 pub use revocation::{NAMED_ENDS, Revocation};
 pub use run_search::{FoundRuns, RunFilter};

@@ -10,7 +10,7 @@ use crate::approvals::{self, Users};
 use crate::audit::trace::result_id;
 
 /// Beside a run's first request, a question shows this many of the last before its call.
-const LAST_REQUESTS: usize = 3;
+pub const LAST_REQUESTS: usize = 3;
 
 pub struct AskedCall {
     /// The question's.
@@ -48,6 +48,8 @@ pub struct WholeQuestion {
     pub requests: Vec<Request>,
     /// How many more came after the first of those.
     pub requests_left_out: usize,
+    /// The last that were said while it waited. The agent may have made the call again since.
+    pub later_requests: Vec<Request>,
 }
 
 pub struct Request {
@@ -81,7 +83,10 @@ impl Console {
         after: String,
         limit: usize,
     ) -> Result<Vec<String>, Refusal> {
-        approvals::note_watching(&self.state);
+        // Or other users' calls would wait for a person who can't see them.
+        if matches!(users, Users::All) {
+            approvals::note_watching(&self.state);
+        }
         let users = users.clone();
         self.state.store.read(move |tx| waiting_ids(tx, &users, &after, limit)).await
     }
@@ -204,20 +209,24 @@ fn fate(tx: &Tx, id: &str, row: Option<&ApprovalRow>) -> store::Result<Fate> {
 fn whole(tx: &Tx, asked: AskedCall, max_bytes: usize) -> store::Result<WholeQuestion> {
     let question = tx.question_within(&asked.id, max_bytes)?;
     let is_too_large = question.is_none() && tx.approval(&asked.id)?.is_some();
-    let (mut requests, mut requests_left_out) = (Vec::new(), 0);
+    let (mut before, mut since, mut requests_left_out) = (Vec::new(), Vec::new(), 0);
     if let Some((run, call)) = asked.run().zip(asked.call.as_ref()) {
-        let turns = tx.turns_before(run, &call.event.id, LAST_REQUESTS)?;
-        if let Some((last, _)) = turns.get(LAST_REQUESTS) {
-            requests_left_out = tx.count_turns_to(run, last)?.saturating_sub(turns.len());
+        before = tx.turns_before(run, &call.event.id, LAST_REQUESTS)?;
+        if let Some((last, _)) = before.get(LAST_REQUESTS) {
+            requests_left_out = tx.count_turns_to(run, last)?.saturating_sub(before.len());
         }
-        for (id, bytes) in turns {
-            requests.extend(match bytes as usize <= max_bytes {
-                true => tx.record(&id)?.and_then(|turn| request(turn.event.details)),
-                false => Some(Request { text: None, is_untrusted: false }),
-            });
-        }
+        let waited = [call.event.id.as_str(), &approvals::answer_id(&asked.id)];
+        since = tx.turns_between(run, waited, LAST_REQUESTS)?;
     }
-    Ok(WholeQuestion { asked, question, is_too_large, requests, requests_left_out })
+    let read = |turns: Vec<(String, i64)>| -> store::Result<Vec<Request>> {
+        let one = |(id, bytes): (String, i64)| match bytes as usize <= max_bytes {
+            true => tx.record(&id).map(|turn| request(turn?.event.details)).transpose(),
+            false => Some(Ok(Request { text: None, is_untrusted: false })),
+        };
+        turns.into_iter().filter_map(one).collect()
+    };
+    let (requests, later_requests) = (read(before)?, read(since)?);
+    Ok(WholeQuestion { asked, question, is_too_large, requests, requests_left_out, later_requests })
 }
 
 fn request(details: Details) -> Option<Request> {

@@ -71,6 +71,23 @@ impl Tx<'_> {
         self.database.rows(sql, (run, before, few as i64), |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
+    /// The same of the last few turns between two records, or else after the first of them.
+    pub fn turns_between(
+        &self,
+        run: &str,
+        [after, before]: [&str; 2],
+        few: usize,
+    ) -> Result<Vec<(String, i64)>> {
+        let sql = "SELECT id, CAST(octet_length(body) AS BIGINT) FROM turns
+            JOIN records ON id = record WHERE turns.run = $1
+            AND records.n > (SELECT n FROM records WHERE id = $2)
+            AND records.n <= coalesce((SELECT n FROM records WHERE id = $3), records.n)
+            ORDER BY turns.n DESC LIMIT $4";
+        let read = |row: &Row| Ok((row.get(0)?, row.get(1)?));
+        let turns = self.database.rows(sql, (run, after, before, few as i64), read)?;
+        Ok(turns.into_iter().rev().collect())
+    }
+
     /// How many turns of a run there are up to the one with this record.
     pub fn count_turns_to(&self, run: &str, record: &str) -> Result<usize> {
         let sql = "SELECT count(*) FROM turns

@@ -141,9 +141,13 @@ impl Tx<'_> {
     }
 
     pub(crate) fn page_between(&self, after: i64, last: i64) -> Result<Vec<RecordRow>> {
+        self.rows_between(after, last, 500)
+    }
+
+    pub(super) fn rows_between(&self, after: i64, last: i64, limit: i64) -> Result<Vec<RecordRow>> {
         let sql = "SELECT n, id, run, body, hash FROM records WHERE n > $1 AND n <= $2
-            ORDER BY n LIMIT 500";
-        self.database.rows(sql, [after, last], read)
+            ORDER BY n LIMIT $3";
+        self.database.rows(sql, [after, last, limit], read)
     }
 
     /// A page of the runs of one user, or of one of those.

@@ -94,9 +94,9 @@ fn approved(asked: &AskedCall, answer: &Answer, operator: &Operator) -> Markup {
                 "It has not gone ahead yet. The agent can make the call until "
                 (moment(&asked.expires)) "."
             },
-            // The call may have gone ahead since, on what was remembered.
-            Fate::Expired if answer.remember.is_some() => {
-                "The same call was not made again while its question lasted."
+            Fate::Expired | Fate::AgentOver(_) if answer.remember.is_some() => {
+                "This very call was not made again. Others may have gone ahead on what was "
+                "remembered."
             },
             Fate::Expired => "The approval expired before the agent used it.",
             Fate::AgentOver(status) => {

@@ -64,7 +64,7 @@ pub fn routes(engine: &Arc<Engine>) -> Router {
     };
     Router::new()
         .route("/", get(async || Redirect::to("/console")))
-        .route("/console", get(overview::show).layer(Extension(engine.clone())))
+        .route("/console", get(overview::show))
         .route("/console/", get(async || Redirect::to("/console")))
         .route("/console/login", get(session::log_in).head(async || StatusCode::NO_CONTENT))
         .route("/console/logout", post(session::log_out))
@@ -100,6 +100,7 @@ pub fn routes(engine: &Arc<Engine>) -> Router {
         )
         .route("/console/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
         .route("/console/{*rest}", any(async || Failure::missing("page")))
+        .layer(Extension(engine.clone()))
         .layer(map_response(harden))
         .with_state(Console::new(engine))
 }

@@ -3,7 +3,7 @@
 use leastwise_core::record::Remember;
 use leastwise_core::text::printable;
 use leastwise_engine::approvals::{Provenance, Question, Reading};
-use leastwise_engine::console::{AskedCall, Request, WholeQuestion};
+use leastwise_engine::console::{AskedCall, LAST_REQUESTS, Request, WholeQuestion};
 use maud::{Markup, html};
 use serde_json::json;
 
@@ -20,14 +20,23 @@ pub struct Card {
     is_too_large: bool,
     requests: Vec<Request>,
     requests_left_out: usize,
+    later_requests: Vec<Request>,
 }
 
 impl From<WholeQuestion> for Card {
     fn from(whole: WholeQuestion) -> Self {
-        let WholeQuestion { asked, question, is_too_large, requests, requests_left_out } = whole;
-        let is_too_large = is_too_large || requests.iter().any(|it| it.text.is_none());
+        let WholeQuestion {
+            asked,
+            question,
+            is_too_large,
+            requests,
+            requests_left_out,
+            later_requests,
+        } = whole;
+        let is_too_large =
+            is_too_large || requests.iter().chain(&later_requests).any(|it| it.text.is_none());
         let question = question.filter(|_| !is_too_large).and_then(|it| Question::parse(&it));
-        Self { asked, question, is_too_large, requests, requests_left_out }
+        Self { asked, question, is_too_large, requests, requests_left_out, later_requests }
     }
 }
 
@@ -118,17 +127,22 @@ impl Card {
     }
 
     fn requests(&self) -> Markup {
+        let first_of_last = self.requests.len().saturating_sub(LAST_REQUESTS);
         html! {
             @if !self.requests.is_empty() {
                 dt { "The request" @if self.requests.len() > 1 { "s before it" } }
                 dd {
                     @for (at, each) in self.requests.iter().enumerate() {
-                        (request(each))
-                        @if at == 0 && self.requests_left_out > 0 {
+                        @if at == first_of_last && self.requests_left_out > 0 {
                             p.muted { "Not shown: " (plural(self.requests_left_out, "turn")) "." }
                         }
+                        (request(each))
                     }
                 }
+            }
+            @if !self.later_requests.is_empty() {
+                dt { "Said after it asked" }
+                dd.later { @for each in &self.later_requests { (request(each)) } }
             }
         }
     }

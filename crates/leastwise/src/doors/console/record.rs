@@ -101,7 +101,9 @@ pub async fn show(
                         Some(answer) => a href=(path("approvals", asked)) {
                             (participants.sentence(&answer.event))
                         },
-                        None => "Nobody answered in time",
+                        None => a href=(path("approvals", asked)) {
+                            "Nobody answered, and it no longer waits"
+                        },
                     }
                 }
             }

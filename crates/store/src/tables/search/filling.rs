@@ -7,10 +7,12 @@ use leastwise_core::record::Event;
 use super::terms::{keys_of, word_keys_of};
 use crate::backend::Sql;
 use crate::job::COMMON;
-use crate::{Result, Tx, fault};
+use crate::{RecordRow, Result, Tx, fault};
 
 /// A step ends once it has so many. On SQLite, calls wait while it is written.
 const MAX_ENTRIES: usize = 2500;
+/// The most pages that a step reads, and their length. A few long requests can fill a step.
+const PAGES: (usize, i64) = (20, 25);
 
 /// The entries for the next few records. A read works them out, so that the write is short.
 pub struct IndexStep {
@@ -33,24 +35,35 @@ impl Tx<'_> {
     /// It needs a read in order, or a record that is still being committed would be passed over.
     pub fn next_index_step(&self) -> Result<Option<IndexStep>> {
         let after = self.indexed_position()?;
-        let rows = self.page(after, None)?;
-        let Some(first) = rows.first().map(|row| row.n) else { return Ok(None) };
-        let (mut entries, mut last) = (BTreeSet::new(), first);
-        for row in rows {
-            last = row.n;
-            let Ok(event) = serde_json::from_str::<Event>(&row.body) else { continue };
-            entries.extend(keys_of(&event).into_iter().map(|key| (key, row.n)));
-            let words = word_keys_of(&event);
-            if let Some(run) = row.run.filter(|_| !words.is_empty())
-                && let Some(opening) = self.position_of(&run)?
-            {
-                entries.extend(words.into_iter().map(|key| (key, opening)));
-            }
-            if entries.len() >= MAX_ENTRIES {
+        let (mut entries, mut first, mut last) = (BTreeSet::new(), None, after);
+        'step: for _ in 0..PAGES.0 {
+            let rows = self.rows_between(last, self.horizon, PAGES.1)?;
+            if rows.is_empty() {
                 break;
             }
+            for row in rows {
+                (first, last) = (first.or(Some(row.n)), row.n);
+                entries.extend(self.entries_of(row)?);
+                if entries.len() >= MAX_ENTRIES {
+                    break 'step;
+                }
+            }
         }
-        Ok(Some(IndexStep { after, first, last, entries, is_last: last >= self.last_position()? }))
+        let is_last = last >= self.last_position()?;
+        Ok(first.map(|first| IndexStep { after, first, last, entries, is_last }))
+    }
+
+    /// The words of any turn lead to its run's opening.
+    fn entries_of(&self, row: RecordRow) -> Result<Vec<(i64, i64)>> {
+        let Ok(event) = serde_json::from_str::<Event>(&row.body) else { return Ok(Vec::new()) };
+        let mut entries = Vec::from_iter(keys_of(&event).into_iter().map(|key| (key, row.n)));
+        let words = word_keys_of(&event);
+        if let Some(run) = row.run.filter(|_| !words.is_empty())
+            && let Some(opening) = self.position_of(&run)?
+        {
+            entries.extend(words.into_iter().map(|key| (key, opening)));
+        }
+        Ok(entries)
     }
 
     /// It does nothing, and says so, if another process has indexed or archived these records
