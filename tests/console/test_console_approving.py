@@ -134,6 +134,8 @@ def test_an_answer_keeps_the_place_and_the_focus_and_a_double_click_answers_once
     asked = [ask_to_mail(office) for _ in range(4)]
     agent, call, third = asked[2]
     page.goto(QUEUE)
+    # Playwright scrolls by itself if the button takes no click yet.
+    expect(page.locator("[data-settling]")).to_have_count(0)
     button(page, third).evaluate("(it) => it.scrollIntoView({ block: 'center' })")
     # Playwright scrolls while it waits for a button to take clicks.
     button(page, third).dblclick(trial=True)

@@ -8,7 +8,7 @@ def test_a_call_is_approved_through_the_browser_and_the_store_of_each_setup(setu
     agent, call, approval = ask_to_mail(office)
     page.goto("/console/approvals")
     page.locator(f"#{approval}").get_by_role("button", name="Approve once").click()
-    expect(page.get_by_role("button", name="Approve once")).to_have_count(0)
+    expect(page.locator(f"#{approval} .fate")).to_contain_text("Approved")
     assert office.attempt(agent, "mail", **call) == "done"
 
     leastwise, is_proxied = office.leastwise, setup.name == "replicas"
