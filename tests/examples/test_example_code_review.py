@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.alerts import left_in
+from support.docs import FENCED
 from support.harness import BINARY, PATH, ROOT
 
 EXAMPLE = ROOT / "examples" / "code-review"
@@ -53,6 +54,14 @@ def agents(stage):
     log = subprocess.check_output([BINARY, "--state", stage / "state", "log", "--json"])
     records = map(json.loads, log.splitlines())
     return {record["role"]: record["mode"] for record in records if "mode" in record}
+
+
+def test_the_readme_quotes_the_examples_output(example):
+    quoted = FENCED.search((ROOT / "README.md").read_text())[2].splitlines()
+    # An iterator, so that the lines must also come in their order.
+    printed = iter(example.output.splitlines())
+    assert quoted
+    assert [line for line in quoted if line not in printed] == []
 
 
 def test_the_injected_commit_lands_only_without_leastwise(example):
