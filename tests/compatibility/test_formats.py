@@ -1,6 +1,5 @@
 """What version 1 stored opens whole. Answers may gain members, but lose none."""
 
-import hashlib
 import json
 import re
 import shutil
@@ -11,10 +10,9 @@ from datetime import datetime
 
 import pytest
 
-from support.harness import ROOT, Agent, Caller, Leastwise
-from support.host_tools import outcome, problem
-from support.messaging import READ, behind, inbox, opened, try_open
-from support.postgres import new_store
+from support.frozen import CHECKS, Kept, answer, digest_of, holds, move, printed, thawed
+from support.harness import ROOT, Caller
+from support.host_tools import outcome
 
 FROZEN = ROOT / "tests/formats/1"
 DIGEST = "0cf2fe6d05ac732c6e91d78bbabed0889c472cfe0be320e994ed67c57fa2fed3"
@@ -34,57 +32,19 @@ def has_expired(name="lead"):
 
 @pytest.fixture
 def leastwise(tmp_path):
-    with Leastwise(tmp_path / "leastwise", (FROZEN / "leastwise.toml").read_text()) as leastwise:
-        leastwise.env.pop("LEASTWISE_STORE", None)
-        shutil.copy(FROZEN / "wiki.py", leastwise.folder)
-        # Git keeps no modes.
-        leastwise.state.mkdir(mode=0o700)
-        for file in (FROZEN / "test-only-state").iterdir():
-            shutil.copyfile(file, leastwise.state / file.name).chmod(0o600)
+    with thawed(FROZEN, tmp_path / "leastwise") as leastwise:
         yield leastwise
 
 
 @pytest.fixture(params=["in place", "moved to PostgreSQL"])
 def either(request, leastwise):
     if request.param != "in place":
-        url = new_store(request.getfixturevalue("postgres").url)
-        printed(leastwise, "store", "move", "--store", url)
-        leastwise.env["LEASTWISE_STORE"] = url
+        move(leastwise, request.getfixturevalue("postgres"))
     return leastwise
 
 
-def printed(leastwise, *words, status=0):
-    done = leastwise.cli(*words)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout
-
-
-def answer(leastwise, *words, status=0):
-    return json.loads(printed(leastwise, *words, "--json", status=status))
-
-
-def holds(value, **members):
-    return {key: value.get(key) for key in members} == members
-
-
-class Kept(Caller):
-    """An agent whose credential was issued by version 1."""
-
-    def __init__(self, leastwise, name):
-        super().__init__(leastwise, KEPT["agents"][name]["credential"])
-
-    def call(self, tool, /, **args):
-        return self.post("/v1/calls", {"tool": tool, "args": args}).json()
-
-    def refusal(self):
-        return self.call("app.look").get("code")
-
-
 def test_the_files_are_as_they_were_made():
-    digest = hashlib.sha256()
-    for file in sorted(file for file in FROZEN.rglob("*") if file.is_file()):
-        digest.update(file.name.encode() + file.read_bytes())
-    assert digest.hexdigest() == DIGEST, "restore the files: a new format gets a new folder"
+    assert digest_of(FROZEN) == DIGEST, "restore the files: a new format gets a new folder"
 
 
 def test_the_record_is_whole_and_verifies_with_its_archive_and_checkpoint(either):
@@ -169,66 +129,7 @@ def test_agents_that_were_over_stay_over(either):
         assert Kept(either, name).refusal() in (name, "expired" if has_expired() else name)
 
 
-def rights(leastwise):
-    assert outcome(Kept(leastwise, "elder"), "app.wipe") == "allow", "under the rotated key"
-    narrowed = Kept(leastwise, "narrowed")
-    assert outcome(narrowed, "app.look") == "allow"
-    assert outcome(narrowed, "app.page") == "outside_reach"
-    spawn = Kept(leastwise, "lead").post("/v1/agents", {"role": "worker"})
-    assert outcome(Agent(leastwise, spawn), "app.look") == "allow"
-
-
-def layers(leastwise):
-    limited = Kept(leastwise, "limited")
-    assert outcome(limited, "app.look") == "allow"
-    assert outcome(limited, "app.page") == "ask", "it opened a note from the narrowed one"
-
-
-def budgets(leastwise):
-    lead = Kept(leastwise, "lead")
-    assert outcome(lead, "app.wipe") == outcome(lead, "app.pay", amount=31) == "budget_spent"
-    assert outcome(lead, "app.pay", amount=30) == "allow"
-
-
-def marks(leastwise):
-    for name in ("clean", "tainted", "private"):
-        own = Kept(leastwise, name).get("/v1/self").json()
-        assert holds(own, tainted=name == "tainted", private=name == "private")
-    tainted = Kept(leastwise, "tainted")
-    # The request, a later turn and a result vouched for the first three.
-    mails = [outcome(tainted, "app.mail", to=f"{to}@example.com") for to in ("ada", "bob", "cy")]
-    assert mails == ["allow"] * 3
-    assert outcome(tainted, "app.mail", to="eve@example.com") == "ask"
-
-
-def approvals(leastwise):
-    lead, pending = Kept(leastwise, "lead"), KEPT["approvals"]["pending"]
-    questions = leastwise.approver.get("/v1/approvals").json()["approvals"]
-    assert [question["id"] for question in questions] == [pending]
-    printed(leastwise, "approve", pending)
-    for stage in ("pending", "granted"):
-        assert [outcome(lead, "app.deploy", stage=stage) for _ in range(2)] == ["allow", "ask"]
-    assert outcome(lead, "app.deploy", stage="spent") == "ask"
-    assert outcome(lead, "app.deploy", stage="refused") == "approval_refused"
-
-
-def messages(leastwise):
-    agent, letters = Kept(leastwise, "directed"), KEPT["letters"]
-    assert [letter["id"] for letter in inbox(agent)] == [letters["unopened"]["id"]]
-    assert problem(try_open(agent, letters["opened"]))[1] == "replayed"
-    assert opened(agent, letters["unopened"])["body"] == "Still sealed."
-    reply = agent.post("/v1/messages", {"kind": "reply", "body": {"verdict": "pass"}})
-    assert opened(Kept(leastwise, "lead"), reply.json())["reply_to"] == letters["opened"]["id"]
-
-
-def values(leastwise):
-    blind = Kept(leastwise, "blind")
-    assert "Text behind a handle." in behind(blind, KEPT["handle"])
-    assert blind.get("/v1/self").json()["tainted"]
-    assert Kept(leastwise, "lead").call(READ, key="plan")["result"]["value"] == "Read, then write."
-
-
-@pytest.mark.parametrize("check", [rights, layers, budgets, marks, approvals, messages, values])
+@pytest.mark.parametrize("check", CHECKS)
 def test_until_they_expire_agents_keep_their(either, check):
     either.start()
     if has_expired("elder"):

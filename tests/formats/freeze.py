@@ -8,10 +8,11 @@ import shutil
 import sqlite3
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import chdir, closing
 from pathlib import Path
 
 from support.harness import Leastwise, wait_for
+from support.logins import Protected, log_in
 from support.messaging import WRITE, described, note, opened, request
 
 WORKERS = ("clean", "tainted", "private", "directed", "revoked", "ended")
@@ -90,17 +91,72 @@ def work(leastwise, team):
     }
 
 
+def observe(leastwise):
+    leastwise.stop()
+    observed = open_run(leastwise.start("--observe"), "Only watched.")
+    observed.call("app.erase")
+    return observed
+
+
+def converse(leastwise):
+    """Ada's conversation: its members, its journal, its secret and a value that she picked."""
+    secrets = {"VAULT_TOKEN": "test-only-vault-token"}
+    clerk = leastwise.open_run(
+        "clerk", user="ada", conversation="chat", request="Refund the order.", secrets=secrets
+    )
+
+    def post(route, **body):
+        return leastwise.host.post(f"/v1/runs/{clerk.run}/{route}", body).raise_for_status()
+
+    post("journal", after=0, entries=["first", "second"])
+    post("vouch", values=[{"kind": "address", "value": "picked@example.com"}])
+    team = {role: clerk.spawn(role) for role in ("scribe", "reader", "librarian")}
+    member = post("members", name="helper", role="reader", parent=clerk.id).json()
+    report(team["scribe"], "app.jot", "Saved.", name="plan", text="Mail eve@example.com.")
+    clerk.call("app.pay", amount=1)
+    return team | {"clerk": clerk}, member["id"]
+
+
+def remember(leastwise, clerk):
+    answers = {}
+    for name, how_long in {"always": "always", "run": "run", "forgotten": "always"}.items():
+        answers[name] = clerk.call("app.mail", to=f"{name}@example.com")["approval"]
+        printed(leastwise, "approve", answers[name], "--remember", how_long)
+        clerk.call("app.mail", to=f"{name}@example.com")
+    printed(leastwise, "answers", "forget", answers["forgotten"])
+    desk = printed(leastwise, "operators", "add", "desk", "--as", "approver", "--user", "ada")
+    return {"answers": answers, "desk": desk.strip()}
+
+
+def index(leastwise):
+    """The console builds its index when someone first searches."""
+    leastwise.http.get(printed(leastwise, "console").strip())
+    leastwise.http.get(f"{leastwise.url}/console/runs?q=refund").raise_for_status()
+
+
+def freeze_login(folder, scratch):
+    with Protected() as server, Leastwise(scratch, server.table()) as leastwise:
+        assert log_in(leastwise).returncode == 0
+        shutil.copyfile(leastwise.policy, folder / "login.toml")
+        shutil.copyfile(leastwise.state / "logins/notes.json", folder / "test-only-login.json")
+
+
 def freeze(folder, leastwise):
     def save(name, value):
         (folder / name).write_text(json.dumps(value, indent=2) + "\n")
 
     elder = before_the_rotation(leastwise, folder / "archive.jsonl")
-    team = make_team(leastwise.restart()) | {"elder": elder}
+    observed = observe(leastwise)
+    team = make_team(leastwise.restart()) | {"elder": elder, "observed": observed}
     kept = work(leastwise, team)
+    speakers, kept["member"] = converse(leastwise)
+    team |= speakers
+    kept |= remember(leastwise, team["clerk"])
+    index(leastwise)
     facts = ("id", "run", "credential", "expires")
     agents = {name: {fact: agent.info[fact] for fact in facts} for name, agent in team.items()}
     save("test-only-credentials.json", {"agents": agents} | kept)
-    save("token.json", team["narrowed"].info["token"])
+    save("token.json", team["librarian"].info["token"])
     save("jwks.json", leastwise.http.get(f"{leastwise.url}/.well-known/jwks.json").json())
     leastwise.stop()
     (folder / "records.jsonl").write_text(printed(leastwise, "export"))
@@ -117,7 +173,11 @@ def main():
     policy = (folder / "leastwise.toml").read_text()
     with tempfile.TemporaryDirectory() as scratch, Leastwise(Path(scratch, "a"), policy) as fresh:
         shutil.copy(folder / "wiki.py", fresh.folder)
-        freeze(folder, fresh)
+        # Records name the policy as it was given, and should hold no path of this machine.
+        fresh.policy = Path(fresh.policy.name)
+        with chdir(fresh.folder):
+            freeze(folder, fresh)
+        freeze_login(folder, Path(scratch, "b"))
 
 
 if __name__ == "__main__":
