@@ -17,7 +17,10 @@ use leastwise_engine::base::disk;
 
 use crate::Error;
 
-const MANAGED: &str = "/etc/claude-code";
+const MANAGED: &str = match cfg!(target_os = "macos") {
+    true => "/Library/Application Support/ClaudeCode",
+    false => "/etc/claude-code",
+};
 
 #[derive(Default)]
 pub struct Restrictions {
