@@ -26,7 +26,7 @@ pub(super) fn refusal(cause: &Cause, carried: &Carried, tool: &str) -> Refusal {
                 .with_fix(format!("to permit it: remove it from `deny` of {cited}"))
         }
         Cause::NoRule(cited, mismatch) => unmatched(code, carried, &tool, mismatch.as_ref())
-            .with_fix(way_in(carried, &tool, cited)),
+            .with_fix(way_in(carried, &tool, cited, mismatch.is_some())),
         Cause::Unreached(cited) => {
             let mut roles = Vec::from_iter(cited.iter().map(Citation::to_string));
             roles.dedup();
@@ -125,7 +125,8 @@ fn unmatched(code: Code, carried: &Carried, tool: &str, mismatch: Option<&Mismat
         .with_hint(format!("{subject} {failure}"))
 }
 
-fn way_in(carried: &Carried, tool: &str, cited: &Citation) -> String {
+/// With `has_rule`, a rule names the tool already, and one of its constraints failed.
+fn way_in(carried: &Carried, tool: &str, cited: &Citation, has_rule: bool) -> String {
     let name = tool.trim_matches('`');
     let fix = match carried.layer.source() {
         _ if carried.layer.is_nobodys() => {
@@ -135,6 +136,7 @@ fn way_in(carried: &Carried, tool: &str, cited: &Citation) -> String {
             format!("add it to `sandbox` of {cited}")
         }
         Source::Own if [WIDEN, UNCONFINED].contains(&name) => format!("add it to `ask` of {cited}"),
+        Source::Own | Source::Reach if has_rule => format!("loosen the rule for it in {cited}"),
         Source::Own => format!("add it to `allow` of {cited}"),
         Source::Reach => format!("add it to `delegates` of {cited}"),
         // A narrowing that came with text is its writer's, and widening it would free that writer.

@@ -30,7 +30,8 @@ fn a_roles_own_refusal_names_the_list_and_the_line_to_edit() {
     assert_eq!(why(team, "app.look", json!([])), format!("lead may not use `app.look`; {fix}"));
     assert_eq!(
         why(team, "app.pay", json!({ "n": 6 })),
-        format!("lead may not use `app.pay` like this: `n` is above the maximum; {fix}")
+        "lead may not use `app.pay` like this: `n` is above the maximum; \
+         to permit it: loosen the rule for it in roles.lead (policy:4)"
     );
     assert_eq!(why(team, "app.none", json!({})), "there is no tool `app.none`");
 }

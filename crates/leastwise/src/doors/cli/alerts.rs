@@ -95,7 +95,7 @@ fn show(alert: &Alert) -> Result<(), Error> {
     let (words, is_loud) = (alert.outcome.words(), alert.outcome == alerts::Outcome::NotStopped);
     let notes = [
         Some(if is_loud { words.to_uppercase() } else { words.into() }),
-        (alert.count > 1).then(|| format!("{} times", alert.count)),
+        (alert.count > 1).then(|| format!("{} records", alert.count)),
         alert.revoked.then(|| "revoked".into()),
         alert.acknowledged.then(|| "acknowledged".into()),
     ];

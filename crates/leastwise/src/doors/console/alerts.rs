@@ -52,7 +52,7 @@ pub fn card(view: &AlertView, operator: &Operator, with_evidence: bool) -> Marku
                 h2 { a href=(path("alerts", &alert.id)) { (kind_name(alert.kind)) } }
                 (pill(tone, alert.outcome.words()))
                 @if alert.revoked { (pill("bad", "revoked by policy")) }
-                @if alert.count > 1 { (pill("plain", &format!("{} times", alert.count))) }
+                @if alert.count > 1 { (pill("plain", &format!("{} records", alert.count))) }
                 @if is_all_named {
                     @if let Some(chain) = chain { (chain) }
                     @else { @for (id, role) in &alert.agents { span.chain { (linked(role, id)) } } }
