@@ -18,9 +18,11 @@ use crate::authoring::init::wrap::{Backups, rewrite};
 
 /// It holds the servers' secrets, so it lies in the state folder.
 const RECORD: &str = "clients.json";
+const VERSION: u32 = 1;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Installed {
+    version: u32,
     #[serde(skip)]
     state: PathBuf,
     pub clients: BTreeMap<String, Client>,
@@ -70,7 +72,10 @@ impl Installed {
         let file = state.join(RECORD);
         let parse = |text: String| serde_json::from_str(&text).map_err(|it| Error::file(&file, it));
         let record: Option<Self> = read(&file)?.map(parse).transpose()?;
-        Ok(Self { state: state.into(), ..record.unwrap_or_default() })
+        if record.as_ref().is_some_and(|record| record.version != VERSION) {
+            return Err(Error::file(&file, "a newer release wrote it; use that release"));
+        }
+        Ok(Self { version: VERSION, state: state.into(), ..record.unwrap_or_default() })
     }
 
     pub(super) fn without_edits(&self, file: &Path) -> Result<Option<String>, Error> {
