@@ -120,7 +120,7 @@ def test_claude_code_keeps_its_own_hooks_and_rules_and_reaches_its_servers(tmp_p
 
 def test_what_a_newer_release_installed_is_not_undone(user):
     wrap(user)
-    [record] = user.home.rglob("clients.json")
+    [record] = user.home.parent.rglob("clients.json")
     record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 2}))
     wrapped = everything(user)
     assert "a newer release wrote it" in user.run("init", "--undo", status=2)

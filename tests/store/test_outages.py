@@ -160,6 +160,9 @@ def test_a_run_whose_lock_is_stuck_delays_no_other_run_on_any_replica(cluster):
 
     with ThreadPoolExecutor(32) as pool:
         assert set(pool.map(carry_on, *zip(*bystanders, strict=True))) == {"allow"}
+        # A result's record joins the next commit, and its run would be stuck with that one.
+        records = cluster.leastwise.records
+        wait_for(lambda: sum(it["kind"] == "result" for it in records()) == len(bystanders))
         relay.stall_at(b"stuck", alone=True)
         stuck = pool.submit(cluster.append, stalling, "stuck")
         assert relay.stalled.wait(PATIENCE)

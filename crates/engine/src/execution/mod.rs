@@ -76,5 +76,6 @@ impl Execution {
         self.stopping.cancel();
         self.tasks.close();
         self.tasks.wait().await;
+        self.shells.tidy_up();
     }
 }

@@ -81,6 +81,14 @@ pub(super) struct Shells {
     is_possible: OnceCell<bool>,
 }
 
+impl Shells {
+    /// For when all have ended. The process may exit before a watch's own thread lets go of it.
+    pub(super) fn tidy_up(&self) {
+        let watches = Vec::from_iter(self.watches.lock().iter().filter_map(Weak::upgrade));
+        watches.iter().for_each(|watch| watch.remove_placeholders());
+    }
+}
+
 /// What lasts between one agent's commands.
 #[derive(Default)]
 pub(super) struct AgentShell {

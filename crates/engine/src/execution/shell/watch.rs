@@ -266,11 +266,16 @@ impl Watch {
         self.sweep(state, grace);
         self.publish(known.ok().map(|()| state.index.version));
     }
+
+    /// Only once no sandbox is left that covers them.
+    pub fn remove_placeholders(&self) {
+        self.state.lock().placeholders.drain(..).for_each(|it| drop(fs::remove_dir(it)));
+    }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.state.get_mut().placeholders.iter().for_each(|it| drop(fs::remove_dir(it)));
+        self.remove_placeholders();
     }
 }
 

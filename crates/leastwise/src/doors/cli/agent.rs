@@ -168,7 +168,7 @@ impl Run {
                  and errors",
             ));
         }
-        let stop = stop_signal()?;
+        let stop = super::serve::end_signal()?;
         let engine = locations.engine().await?;
         let outcome = tokio::select! {
             outcome = self.launch(&engine) => outcome,

@@ -118,12 +118,17 @@ fn idle(text: &str) -> Result<Duration, &'static str> {
     given.ok_or("give a duration such as 75s")
 }
 
-/// Resolves at SIGINT or SIGTERM.
+/// Resolves at SIGINT or SIGTERM. Ctrl-Z suspends the process between its commits.
 pub(super) fn stop_signal() -> Result<impl Future<Output = ()>, Error> {
-    // Caught, so that a full quota fails a write, and so a call, and doesn't kill the process.
-    drop(listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
     super::suspend::between_transactions()
         .map_err(|error| Error::setup(format!("can't listen for signals: {error}")))?;
+    end_signal()
+}
+
+/// The same, for a command that handles Ctrl-Z itself.
+pub(super) fn end_signal() -> Result<impl Future<Output = ()>, Error> {
+    // Caught, so that a full quota fails a write, and so a call, and doesn't kill the process.
+    drop(listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
     let (mut interrupt, mut terminate) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     Ok(async move {
