@@ -136,7 +136,8 @@ fn way_in(carried: &Carried, tool: &str, cited: &Citation, has_rule: bool) -> St
             format!("add it to `sandbox` of {cited}")
         }
         Source::Own if [WIDEN, UNCONFINED].contains(&name) => format!("add it to `ask` of {cited}"),
-        Source::Own | Source::Reach if has_rule => format!("loosen the rule for it in {cited}"),
+        Source::Own if has_rule => format!("loosen the rule for it in {cited}"),
+        Source::Reach if has_rule => format!("put a looser rule for it in `delegates` of {cited}"),
         Source::Own => format!("add it to `allow` of {cited}"),
         Source::Reach => format!("add it to `delegates` of {cited}"),
         // A narrowing that came with text is its writer's, and widening it would free that writer.
