@@ -130,7 +130,7 @@ class Team:
         """Ends the lead and every member. Nothing resumes a conversation after this."""
         self.lead.end()
 
-    def __enter__(self) -> Team:
+    def __enter__(self) -> "Team":  # noqa: UP037 (as released)
         _scopes.set((*_scopes.get(), self))
         return self
 
@@ -139,7 +139,7 @@ class Team:
         self._close()
         self._raise_any_pause(*_)
 
-    async def __aenter__(self) -> Team:
+    async def __aenter__(self) -> "Team":  # noqa: UP037 (as released)
         return self.__enter__()
 
     async def __aexit__(self, *_: object) -> None:
