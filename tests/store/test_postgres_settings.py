@@ -7,7 +7,7 @@ import pytest
 
 from support.harness import role
 from support.host_tools import APP, outcome
-from support.postgres import Postgres, new_store, psql
+from support.postgres import Postgres, Relay, new_store, psql
 
 POLICY = APP + role("lead", "app.look")
 SERVE = ("serve", "--listen", "127.0.0.1:0")
@@ -74,3 +74,16 @@ def test_a_database_that_cannot_hold_all_text_is_refused(install, postgres):
     url = new_database(postgres, "ENCODING 'LATIN1'")
     done = install(POLICY, {"LEASTWISE_STORE": url}).cli(*SERVE)
     assert done.returncode == 2 and "must be UTF8" in done.stderr
+
+
+@pytest.mark.parametrize("step", [b"leastwise_schema", b"pg_advisory_xact_lock"])
+def test_a_store_that_another_process_makes_meanwhile_is_opened(install, postgres, step):
+    url = new_store(postgres.url)
+    with Relay(postgres.port) as relay:
+        first, second = (
+            install(POLICY, {"LEASTWISE_STORE": it}) for it in (url, relay.before(url))
+        )
+        relay.hold_at(step, meanwhile=first.start)
+        second.start()
+        assert [outcome(it.open_run("lead"), "app.look") for it in (first, second)] == ["allow"] * 2
+        second.stop()

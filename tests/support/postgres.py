@@ -113,6 +113,7 @@ class Relay:
         self._is_cut, self._refuses_listeners, self._pause = False, False, 0
         self._trigger, self._stalls_all, self.stalled = None, False, threading.Event()
         self._stalled_link, self.statements, self._round_trips = None, 0, 0
+        self._interlude = None
         threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self):
@@ -147,6 +148,10 @@ class Relay:
         """From the client's write that holds these bytes, nothing passes, and neither side is told.
         With `alone`, its other connections carry on."""
         self._trigger, self._stalls_all = sent, not alone
+
+    def hold_at(self, sent, meanwhile):
+        """The first write of the client's that holds these bytes waits until `meanwhile` returns."""
+        self._interlude = sent, meanwhile
 
     @property
     def stalled_port(self):
@@ -204,6 +209,9 @@ class Relay:
             if self._trigger and self._trigger in data and not self.stalled.is_set():
                 self._stalled_link = link
                 self.stalled.set()
+            if (interlude := self._interlude) and interlude[0] in data:
+                self._interlude = None
+                interlude[1]()
             link.listens |= b"LISTEN" in data
             if link.listens and self._refuses_listeners:
                 return

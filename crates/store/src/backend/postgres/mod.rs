@@ -53,6 +53,11 @@ const HORIZON: [&str; 2] = [
         WHERE locktype = 'advisory' AND classid = store::oid AND objid = pid::oid AND granted
     ) AS writing",
 ];
+/// Their places in `search_path`. `to_regclass` won't do while another process makes the store: it
+/// goes by a cache, which may be newer or older than what the transaction sees.
+const SCHEMAS_WITH_A_STORE: &str = "SELECT array_position(current_schemas(false), nspname)
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE relname = 'leastwise_schema' AND nspname = ANY (current_schemas(false))";
 
 pub struct Postgres {
     target: Target,
@@ -198,19 +203,18 @@ impl Backend for Postgres {
     }
 
     fn version(&self) -> Result<usize> {
-        let holds = |condition: &str| {
-            self.query(&format!("SELECT 1 WHERE {condition}"), &[]).map(|rows| !rows.is_empty())
-        };
+        let holds_text =
+            "SELECT 1 WHERE current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII')";
         // Or one agent's emoji would fail a whole batch.
-        if !holds("current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII')")? {
+        if self.query(holds_text, &[])?.is_empty() {
             return Err(fault("the database's encoding must be UTF8"));
         }
-        if !holds("to_regclass('leastwise_schema') IS NOT NULL")? {
+        let found = self.query(SCHEMAS_WITH_A_STORE, &[])?;
+        if found.is_empty() {
             return Ok(0);
         }
         // The writers' locks go by the first schema.
-        if !holds("to_regclass(quote_ident(current_schema()) || '.leastwise_schema') IS NOT NULL")?
-        {
+        if !found.iter().any(|row| row.get(0).is_ok_and(|place: i64| place == 1)) {
             return Err(fault(
                 "its tables are in a later schema of `search_path`; put that one first",
             ));
