@@ -7,9 +7,11 @@ mod clients;
 mod event;
 mod keeper;
 mod members;
+mod processes;
 mod session;
 mod socket;
 
 pub use clients::{ClientName, claude_line};
 pub use keeper::keep;
-pub use socket::{Address, Reply, Request, client_process};
+pub use processes::client_process;
+pub use socket::{Address, Reply, Request};

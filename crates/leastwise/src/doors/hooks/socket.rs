@@ -146,15 +146,3 @@ fn exchange(mut stream: &UnixStream, request: &Request) -> io::Result<Reply> {
     stream.read_to_end(&mut reply)?;
     serde_json::from_slice(&reply).map_err(|_| io::Error::other("it ended without an answer"))
 }
-
-/// The nearest process above this one that is no shell.
-pub fn client_process() -> i32 {
-    let above_shell = |process: &i32| {
-        let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
-        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-        let is_shell = ["sh", "bash", "dash", "zsh", "fish"].contains(&name);
-        rest.split_whitespace().nth(1)?.parse().ok().filter(|parent| is_shell && *parent > 0)
-    };
-    let parent = rustix::process::getppid().map_or(1, |it| it.as_raw_nonzero().get());
-    std::iter::successors(Some(parent), above_shell).last().unwrap_or(parent)
-}

@@ -5,12 +5,13 @@
 //! say, the command's own words follow an `exit`: Codex judges them, and no shell reaches them.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use leastwise_review::command::{commands, read_only};
 use serde_json::Value;
 
 use super::super::Address;
+use super::super::processes::program_of;
 use super::codex::text;
 use super::shell_line;
 
@@ -87,6 +88,7 @@ fn has_rule(command: &str, turn: &Value, keeper: &Address) -> Option<bool> {
             Vec::from_iter(part.split_whitespace().map(|it| it.replace(['\'', '"'], "")))
         })),
     };
+    // The PATH may lead into the project, so the program is found by its process.
     let codex = program_of(keeper.owner()?)?;
     for (at, words) in simple.iter().filter(|words| !words.is_empty()).enumerate() {
         let mut check = leastwise_sandbox::open_files::command(&codex);
@@ -99,15 +101,6 @@ fn has_rule(command: &str, turn: &Value, keeper: &Address) -> Option<bool> {
         }
     }
     Some(false)
-}
-
-/// The PATH may lead into the project, so the program is found by its process.
-fn program_of(process: i32) -> Option<PathBuf> {
-    if cfg!(target_os = "linux") {
-        return Some(format!("/proc/{process}/exe").into());
-    }
-    let listed = Command::new("/bin/ps").args(["-o", "comm=", "-p", &process.to_string()]).output();
-    Some(String::from_utf8(listed.ok()?.stdout).ok()?.trim().into())
 }
 
 /// Most files of rules only allow, and those cost no check.
