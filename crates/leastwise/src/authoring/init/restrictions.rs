@@ -21,6 +21,12 @@ const MANAGED: &str = match cfg!(target_os = "macos") {
     true => "/Library/Application Support/ClaudeCode",
     false => "/etc/claude-code",
 };
+/// Where device management puts settings on macOS, for the machine and in a folder for each user.
+const PREFERENCES: &str = "/Library/Managed Preferences";
+const GEMINI_SYSTEM: &str = match cfg!(target_os = "macos") {
+    true => "/Library/Application Support/GeminiCli/settings.json",
+    false => "/etc/gemini-cli/settings.json",
+};
 
 #[derive(Default)]
 pub struct Restrictions {
@@ -42,10 +48,9 @@ enum Client {
 
 impl Client {
     fn files(self, project: &Path) -> Vec<PathBuf> {
-        let folders = dirs::home_dir().into_iter().chain([project.into()]);
         match self {
             Self::ClaudeCode => claude_files(project),
-            Self::Gemini => folders.map(|folder| folder.join(".gemini/settings.json")).collect(),
+            Self::Gemini => gemini_files(project),
             Self::Other => Vec::new(),
         }
     }
@@ -98,7 +103,7 @@ impl Restrictions {
             let (key, file) =
                 (key.trim_start_matches('/').replace('/', "."), source.file.display());
             return Err(format!(
-                "`{key}` in {file} keeps it off, and it won't be guarded if you turn it on"
+                "`{key}` in {file} keeps this server off, and it won't be guarded if you turn it on"
             ));
         }
         let rules = |key| Vec::from_iter(self.lists(key).flat_map(|(list, _)| strings(Some(list))));
@@ -143,7 +148,10 @@ impl Restrictions {
             let matchers = groups.filter_map(|group| group.get("matcher")?.as_str());
             matchers.filter(|matcher| matcher.contains(&normalized(title))).map(|matcher| {
                 let (matcher, file) = (quote(matcher), source.file.display());
-                format!("The hook for {matcher} in {file}: it won't match the gateway's tools.")
+                format!(
+                    "The hook for {matcher} in {file}: it won't match the gateway's tools, which \
+                     have other names."
+                )
             })
         });
         lines.collect()
@@ -201,7 +209,9 @@ fn sources(
 ) -> Result<Vec<Source>, Error> {
     let (mut sources, folders) = (Vec::new(), project.map(project_folders));
     for file in files {
-        let Some(text) = read(&file)? else { continue };
+        let is_plist = file.extension().is_some_and(|end| end == "plist");
+        let text = if is_plist { plist_as_json(&file)? } else { read(&file)? };
+        let Some(text) = text else { continue };
         let document = Document::parse(&file, &text)?;
         let projects = document.members(&["projects"]).into_iter().filter(|(folder, _)| {
             let folder = disk::resolve(Path::new(folder)).unwrap_or(folder.clone());
@@ -212,6 +222,17 @@ fn sources(
         sources.extend(all.map(|settings| Source { file: file.clone(), settings }));
     }
     Ok(sources)
+}
+
+fn plist_as_json(file: &Path) -> Result<Option<String>, Error> {
+    if !file.is_file() {
+        return Ok(None);
+    }
+    let mut plutil = std::process::Command::new("/usr/bin/plutil");
+    let done = plutil.args(["-convert", "json", "-o", "-", "--"]).arg(file).output();
+    let json = done.ok().filter(|done| done.status.success());
+    let json = json.and_then(|done| String::from_utf8(done.stdout).ok());
+    json.map(Some).ok_or_else(|| Error::file(file, "`plutil` can't convert these settings to JSON"))
 }
 
 /// Whether an item of `allowedMcpServers` or `deniedMcpServers` stands for this server.
@@ -233,11 +254,31 @@ fn project_folders(project: &Path) -> Vec<&Path> {
     [project].into_iter().chain(repository.filter(|folder| *folder != project)).collect()
 }
 
+/// The path that a variable names, if it is set.
+pub(super) fn path_in(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+/// Gemini's settings. A later file's replace an earlier one's.
+pub(super) fn gemini_files(project: &Path) -> Vec<PathBuf> {
+    let system = path_in("GEMINI_CLI_SYSTEM_SETTINGS_PATH").unwrap_or(GEMINI_SYSTEM.into());
+    let defaults = path_in("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
+        .unwrap_or(system.with_file_name("system-defaults.json"));
+    let home = path_in("GEMINI_CLI_HOME").or_else(dirs::home_dir);
+    let own = home.into_iter().chain([project.into()]).map(|it| it.join(".gemini/settings.json"));
+    [defaults].into_iter().chain(own).chain([system]).collect()
+}
+
 fn claude_files(project: &Path) -> Vec<PathBuf> {
     let mut files = vec![Path::new(MANAGED).join("managed-settings.json")];
     let parts = std::fs::read_dir(Path::new(MANAGED).join("managed-settings.d"));
     let parts = parts.into_iter().flatten().flatten().map(|part| part.path());
     files.extend(parts.filter(|part| part.extension().is_some_and(|end| end == "json")));
+    if cfg!(target_os = "macos") {
+        let user = std::env::var_os("USER").map(|user| Path::new(PREFERENCES).join(user));
+        let folders = user.into_iter().chain([PREFERENCES.into()]);
+        files.extend(folders.map(|folder| folder.join("com.anthropic.claudecode.plist")));
+    }
     for folder in project_folders(project) {
         files.extend(
             ["settings.json", "settings.local.json"].map(|f| folder.join(".claude").join(f)),

@@ -1,6 +1,6 @@
 //! Gemini CLI: hooks and the gateway in the project's settings.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ use super::edit::{Edit, File};
 use super::settings::Format;
 use super::{GATEWAY, Guard, Installer, Servers, Site, TIMEOUT_SECONDS};
 use crate::Error;
-use crate::authoring::init::restrictions::Restrictions;
+use crate::authoring::init::restrictions::{Restrictions, gemini_files, path_in};
 
 const EVENTS: [&str; 4] = ["SessionStart", "BeforeAgent", "BeforeTool", "AfterTool"];
 const SETTINGS: &str = ".gemini/settings.json";
@@ -29,7 +29,7 @@ impl Installer for Gemini {
     }
 
     fn servers(&self, site: &Site) -> Result<Servers, Error> {
-        let files = [site.home.join(SETTINGS), site.project.join(SETTINGS)];
+        let files = [home(site).join(SETTINGS), site.project.join(SETTINGS)];
         let restrictions = Restrictions::of_gemini(&site.project, &|file| site.text(file))?;
         Ok(Servers { entries: site.members(&files, &["mcpServers"])?, restrictions })
     }
@@ -70,15 +70,16 @@ impl Installer for Gemini {
         vec![
             "Start Gemini in this folder, and trust the folder: it reads the hooks only then."
                 .into(),
-            "Gemini's own rules for commands no longer match, since each command is rewritten."
+            "Gemini's own rules for commands no longer match, since Leastwise rewrites each \
+             command."
                 .into(),
         ]
     }
 
     fn obstacles(&self, site: &Site) -> Result<Vec<(String, String)>, Error> {
-        let (own, shared) = (site.home.join(SETTINGS), site.project.join(SETTINGS));
+        let own = home(site).join(SETTINGS);
         let mut obstacles = Vec::new();
-        let hooks = site.members(&[own.clone(), shared], &["hooksConfig"])?;
+        let hooks = site.members(&gemini_files(&site.project), &["hooksConfig"])?;
         if hooks.get("enabled") == Some(&json!(false)) {
             let way = "remove `hooksConfig.enabled` from its settings";
             obstacles.push(("Gemini's hooks are turned off".into(), way.into()));
@@ -92,12 +93,24 @@ impl Installer for Gemini {
     }
 }
 
+fn home(site: &Site) -> PathBuf {
+    site.folder("GEMINI_CLI_HOME", "")
+}
+
 /// By the longest of Gemini's rules that covers the project.
 fn is_trusted(site: &Site) -> Result<bool, Error> {
-    let rules = site.members(&[site.home.join(".gemini/trustedFolders.json")], &[])?;
+    let file = path_in("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
+        .unwrap_or(home(site).join(".gemini/trustedFolders.json"));
+    let rules = site.members(&[file], &[])?;
+    // On macOS, Gemini saves and compares these paths in lower case.
+    let spelt = |path: &str| match cfg!(target_os = "macos") {
+        true => PathBuf::from(path.to_lowercase()),
+        false => PathBuf::from(path),
+    };
+    let project = spelt(&site.project.to_string_lossy());
     let covers = |(path, level): &(&String, &Value)| {
-        let path = Path::new(path);
-        site.project.starts_with(path.parent().filter(|_| *level == "TRUST_PARENT").unwrap_or(path))
+        let path = spelt(path);
+        project.starts_with(path.parent().filter(|_| *level == "TRUST_PARENT").unwrap_or(&path))
     };
     let rule = rules.iter().filter(covers).max_by_key(|(path, _)| path.len());
     Ok(rule.is_some_and(|(_, level)| level != "DO_NOT_TRUST"))

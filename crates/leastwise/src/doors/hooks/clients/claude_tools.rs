@@ -163,7 +163,9 @@ fn is_in_own_folder(event: &Value, path: &str, sorts: &[Own]) -> bool {
         let session = Path::new(event.get("transcript_path")?.as_str()?.strip_suffix(".jsonl")?);
         let (project, home) = (session.parent()?, session.ancestors().nth(3)?);
         let temporary = std::env::var_os("CLAUDE_CODE_TMPDIR").map(PathBuf::from);
-        let temporary = (temporary.unwrap_or_else(std::env::temp_dir))
+        // On macOS, Claude Code ignores TMPDIR.
+        let usual = if cfg!(target_os = "macos") { "/tmp".into() } else { std::env::temp_dir() };
+        let temporary = (temporary.unwrap_or(usual))
             .join(format!("claude-{}", rustix::process::getuid().as_raw()))
             .join(project.file_name()?)
             .join(session.file_name()?);
