@@ -73,13 +73,20 @@ impl Config {
         match (rest.is_empty(), projects.len()) {
             (false, _) => Ok(rest.remove(0)),
             (true, 1) => Ok(projects.remove(0)),
-            (true, 0) => {
-                Err(Error::file(file, "it lists no server under `mcpServers`, `servers` or `mcp`"))
-            }
+            (true, 0) => Err(Error::file(
+                file,
+                "this file lists no server under `mcpServers`, `servers` or `mcp`",
+            )),
             (true, _) => {
                 let folders = projects.iter().map(|config| config.project.display().to_string());
                 let folders = Vec::from_iter(folders).join(", ");
-                Err(Error::file(file, format!("run this in one of its projects: {folders}")))
+                Err(Error::file(
+                    file,
+                    format!(
+                        "this file lists servers for several projects; run this command in one of \
+                         them: {folders}"
+                    ),
+                ))
             }
         }
     }

@@ -32,7 +32,8 @@ pub struct Document {
 
 pub fn read(path: &Path) -> Result<String, Error> {
     let bytes = std::fs::read(path).map_err(|error| Error::file(path, error))?;
-    String::from_utf8(bytes).map_err(|_| Error::file(path, "it is not UTF-8; save it as UTF-8"))
+    String::from_utf8(bytes)
+        .map_err(|_| Error::file(path, "this file is not UTF-8; save it as UTF-8"))
 }
 
 impl Document {

@@ -13,6 +13,7 @@ use super::{key, list, services, string, tracked, unique};
 
 const HEAD: &str = "\
 # Whatever this policy doesn't allow is denied. Relative paths start at its folder.
+# A call that \"asks\" waits until a person approves it.
 version = 1
 ";
 
@@ -97,8 +98,9 @@ impl<'a> Draft<'a> {
         }
         // Only a tainted agent is asked before it sends private data out.
         for (name, _) in each.described.iter().filter(|(_, tool)| tool.private && tool.trusted) {
-            text +=
-                &format!("tools.{name}.returns = \"untrusted\" # so that sending it out asks\n");
+            text += &format!(
+                "tools.{name}.returns = \"untrusted\" # so that sending its result out asks\n"
+            );
         }
         text
     }

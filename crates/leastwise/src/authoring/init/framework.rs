@@ -58,7 +58,7 @@ impl Framework {
     pub fn steps(&self) -> Vec<String> {
         let Self { name, adapter, file } = self;
         let steps = format!(
-            "Its policy is drafted from the app's own agents and tools:
+            "Leastwise can draft a policy from the app's own agents and tools:
 
   1. Guard the agents, and draft a policy from them once:
        import leastwise
@@ -66,7 +66,7 @@ impl Framework {
 
        protect(app)  # your outermost graph, crew, team or agent
        leastwise.draft(\"leastwise.toml\")
-  2. Watch some honest work. Calls go ahead, and what would have happened is recorded:
+  2. Run the app on inputs that you trust. Nothing is blocked, and each verdict is recorded:
        with leastwise.start(\"leastwise.toml\", observe=True) as runtime:
            with runtime.team(\"team\", request=request):
                ...  # run the app as you do now

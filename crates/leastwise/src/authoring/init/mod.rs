@@ -33,13 +33,11 @@ use crate::Error;
 const HARMLESS: [(&str, &str); 2] = [
     (
         "recursive_except",
-        "These take whole folders. Of an excepted file that git doesn't track, they show only the \
-         name.",
+        "These tools take whole folders. They show only the name of an untracked file in `except`.",
     ),
     (
         "tracked_except",
-        "What git tracked of the excepted files held no secret, or else the tools that show it \
-         ask.",
+        "The files in `except` that git tracks held no secret, or the tools that show them ask.",
     ),
 ];
 

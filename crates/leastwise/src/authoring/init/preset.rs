@@ -62,7 +62,7 @@ fn coding(draft: &Draft) -> String {
     let rules = coding_rules(draft, Vec::new(), Vec::new());
     format!(
         r#"[roles.{ASSISTANT}]
-entry = "untrusted" # the gateway can't see what the conversation has read already
+entry = "untrusted" # Leastwise can't see what the conversation has read already
 ttl = "7d" # after this, the client must reconnect
 {rules}"#
     )
@@ -83,24 +83,25 @@ pub(super) fn coding_rules(draft: &Draft, allow: Groups, ask: Groups) -> String 
         "allow",
         allow.into_iter().chain([
             (
-                "A change to a file that makes things run asks: git hooks, CI, most hidden files.",
+                "Editing a file that can run code asks: git hooks, CI settings, most hidden files.",
                 [own(Filesystem, Read), own(Filesystem, Write)].concat(),
             ),
             ("", unasked(Filesystem, "list_allowed_directories")),
             ("A call that would run one of the repository's hooks asks.", own(Git, Read)),
             (
-                "`made`: it may switch to a branch that it created. For yours, \
-                 add own.branch = \"main\".",
+                "`made`: the agent may switch to a branch that it created. For yours, add \
+                 own.branch = \"main\".",
                 with_source(own(Git, Write), "made"),
             ),
             (
-                "A URL can carry data out, so this asks. A remembered yes covers the whole site.",
+                "A URL can carry data out, so this asks. A remembered approval covers the whole \
+                 site.",
                 unasked(Fetch, "fetch"),
             ),
             ("", own(Github, Read)),
             (
-                "These ask until you have a yes remembered. `made`: it may name a branch \
-                 that it created.",
+                "These ask, unless you had an approval remembered. `made`: the agent may use its \
+                 own branches.",
                 with_source(own(Github, Write), "made"),
             ),
         ]),
@@ -132,7 +133,8 @@ fn code_review(draft: &Draft) -> String {
         [reads(Filesystem), reads(Git), reads(Github), services::reads(draft, false)].concat();
     let comment = tool(draft, Github, "add_issue_comment").into_iter();
     let comment = comment.map(|tool| format!("{{ tool = {tool}, deliver = \"handle\" }}"));
-    let lead = rules("ask", [("Others see this.", comment.collect())]);
+    let lead =
+        rules("ask", [("Other people can see a comment, so posting one asks.", comment.collect())]);
     let reviewer = rules("allow", [("", reads)])
         + &rules(
             "ask",
@@ -152,7 +154,7 @@ inputs = {{ type = "object", properties.checkout.type = "string" }}
 reply = {{ type = "object", properties = {{ passed.type = "boolean", output.type = "string" }} }}
 
 # Your code opens a run here and binds `checkout`. The lead never reads the change: it gets
-# verdicts, and the findings as a handle that it can pass on unread.
+# verdicts, and the findings as a handle (an id for the text) that it can pass on unread.
 [roles.lead]
 level = "orchestrator"
 entry = "trusted"
@@ -161,7 +163,7 @@ spawns = ["reviewer", "tester"]
 requests = {{ reviewer = ["review"], tester = ["test"] }}
 ttl = "8h"
 {lead}
-# Reads the change, and can alter nothing unasked.
+# Reads the change, and can alter nothing without approval.
 [roles.reviewer]
 min_sender = "orchestrator"
 {reviewer}
@@ -192,7 +194,8 @@ fn research(draft: &Draft) -> String {
         "allow",
         [
             (
-                "`site`: it may follow links within a site that the request names. Other URLs ask.",
+                "`site`: the agent may follow links within a site that the request names. Other \
+                 URLs ask.",
                 with_source(tool(draft, Fetch, "fetch"), "site"),
             ),
             ("", [reads(Github), services::reads(draft, true)].concat()),
@@ -207,7 +210,7 @@ fn research(draft: &Draft) -> String {
 inputs = {{ type = "object", properties.question.type = "string", required = ["question"] }}
 reply = {{ type = "object", properties = {{ found.type = "boolean", notes.type = "string" }} }}
 
-# Your code opens a run here. The lead gets notes as handles, which it can save unread.
+# Your code opens a run here. The lead gets notes as handles (ids), which it can save unread.
 [roles.lead]
 level = "orchestrator"
 entry = "trusted"
@@ -274,14 +277,15 @@ fn showing(draft: &Draft, under: Option<&str>) -> (&'static str, Vec<String>) {
         tools.map(move |tool| draft.within(it, &format!(".{tool}"), under))
     });
     (
-        "Git tracks an excepted file, which these can show. Remove them if it has no secret.",
+        "These can show a file in `except` that git tracks. If it has no secret, remove these \
+         lines.",
         rules.collect(),
     )
 }
 
 fn unknown(draft: &Draft) -> (&'static str, Vec<String>) {
     (
-        "Tools with no profile ask. To describe them, run `leastwise profile SERVER`.",
+        "Leastwise doesn't know what these do. To describe them, run `leastwise profile SERVER`.",
         draft.unknown(),
     )
 }

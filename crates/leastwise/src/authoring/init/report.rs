@@ -29,13 +29,16 @@ pub fn servers(draft: &Draft, program: &str) -> Vec<String> {
         }];
         parts.push(match each.profile {
             Some(profile) => format!("profile {}", profile.name()),
-            None => "no profile, so every call asks".into(),
+            None => "no profile, so every call asks for approval".into(),
         });
         if matches!(each.profile, Some(Profile::Filesystem | Profile::Git)) {
             parts.push(format!("in {}", draft.folders(each).join(" and ")));
         }
         if !each.strange.is_empty() {
-            parts.push(format!("{} unknown to it and so asking", each.strange.len()));
+            parts.push(format!(
+                "{} not in the profile (these ask for approval)",
+                each.strange.len()
+            ));
         }
         if each.server.start.is_moved && each.profile.is_none() {
             parts.push("started in / (change its `cwd` if it works on the current folder)".into());
@@ -77,15 +80,16 @@ pub fn lapsing(restrictions: &Restrictions, servers: &[Server]) -> Vec<String> {
             lines.extend(variables.map(|each| {
                 let (name, url) = (quote(each.name()), quote(url));
                 format!(
-                    "The variable {name}: it goes to {url}, even if the client would withhold it."
+                    "The variable {name}: Leastwise sends it to {url}, even if the client would \
+                     withhold it."
                 )
             }));
         }
     }
     lines.push(
-        "What you set elsewhere by these servers' names, such as tools switched off in the \
-         client's menus or in a subagent's file. The client now sees one server, so put that in \
-         the policy."
+        "Client settings that go by these servers' names, such as tools switched off in the \
+         client's menus or in a subagent's file. The client now sees only Leastwise's server, so \
+         put those limits in the policy."
             .into(),
     );
     lines
@@ -107,12 +111,14 @@ pub fn gaps(draft: &Draft) -> Vec<String> {
             });
         }
         if each.profile == Some(Profile::Filesystem) {
-            gaps.push(format!("The names of excepted files such as .env: {name} lists them."));
+            gaps.push(format!("The names of files in `except`, such as .env: {name} lists them."));
         }
         gaps.extend(exposed_code(draft, &each.server));
         let has_paths = matches!(each.profile, Some(Profile::Filesystem | Profile::Git));
         if has_paths && each.server.launcher.in_container {
-            gaps.push(format!("Links in the container of {name}: Leastwise sees only this disk."));
+            gaps.push(format!(
+                "Symbolic links in the container of {name}: Leastwise can't see where they lead."
+            ));
         }
     }
     gaps
@@ -202,7 +208,11 @@ pub fn beside_hooks(
     gaps: Vec<String>,
 ) -> Vec<String> {
     let left = left.iter().map(|UnguardedServer { title, why }| {
-        format!("The server {} is not behind the gateway, so each call asks: {why}.", quote(title))
+        format!(
+            "The server {} is not behind the gateway (Leastwise's MCP server), so each call asks \
+             for approval: {why}.",
+            quote(title)
+        )
     });
     let code = guarded.first().map(|_| SERVERS_CODE.to_owned());
     let all = left.chain(code).chain(gaps).chain(guarded.iter().flat_map(unredacted));
@@ -219,13 +229,14 @@ pub fn tracked_secret(draft: &Draft) -> Option<String> {
 /// How a client's commands will run. `fault` is why this machine has no sandbox.
 pub fn sandbox(fault: Option<String>) -> Vec<String> {
     let Some(fault) = fault else {
-        let has = "This machine has a sandbox. Commands run in it, and ask only for what it lacks.";
+        let has = "This machine has a sandbox. Commands run in it, and ask only to go beyond it.";
         return vec![String::new(), has.into()];
     };
     vec![
         String::new(),
         format!("This machine has no sandbox: {fault}"),
-        "So commands that plainly only read go on, and every other one asks and then runs".into(),
+        "So commands that plainly only read go ahead. Every other one needs approval, and runs"
+            .into(),
         "unconfined. All else is guarded. `leastwise doctor` says how to get a sandbox.".into(),
     ]
 }

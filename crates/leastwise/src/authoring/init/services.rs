@@ -69,17 +69,21 @@ pub(super) fn allowed(draft: &Draft) -> Groups {
     vec![
         ("", all(&[Time, SequentialThinking], Read)),
         (
-            "Results here are private: once it has read one, whatever could carry it out asks.",
+            "These return private data. After one, any call that could send data out asks.",
             all(&[Memory, Notion, Postgres, Slack], Read),
         ),
-        ("`inward`: it may add to its memory.", with_source(own(Memory, Write), "inward")),
-        ("Its questions go to Context7's service.", own(Context7, Read)),
         (
-            "Each asks until you have a yes remembered for that page, channel or library.",
+            "`inward`: the agent may add to its memory without asking.",
+            with_source(own(Memory, Write), "inward"),
+        ),
+        ("The agent's queries go to Context7's service.", own(Context7, Read)),
+        (
+            "Each asks, unless you had an approval remembered for that page, channel or library.",
             all(&[Notion, Slack, Context7], Write),
         ),
         (
-            "A remembered yes covers a whole site, or one tool, such as a click, on every page.",
+            "A remembered approval covers a whole site, or one tool, such as a click, on every \
+             page.",
             [own(Playwright, Read), own(Playwright, Write)].concat(),
         ),
     ]
@@ -102,7 +106,7 @@ pub(super) fn rest(draft: &Draft) -> (&'static str, Vec<String>) {
     let servers = draft.servers.iter().filter(|each| each.profile.is_some_and(has));
     let open = servers.filter(|each| !each.server.limits.bar_unnamed());
     (
-        "Any other tool of these, such as one that a newer version adds.",
+        "Any other tool of these servers, such as one that a newer version adds.",
         open.map(|each| named(each, ".*")).collect(),
     )
 }

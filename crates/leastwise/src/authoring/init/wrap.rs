@@ -134,7 +134,7 @@ impl Backups {
     pub fn undo(&self, wrapping: &Wrapping) -> Result<Undone, Error> {
         let (file, original) = (&wrapping.config, self.0.join(&wrapping.original));
         if !file.exists() {
-            let help = format!("it is gone; the backup is {}", original.display());
+            let help = format!("this file is gone; the backup is {}", original.display());
             return Err(Error::file(file, help));
         }
         let text = document::read(file)?;
@@ -194,10 +194,13 @@ fn keep_edits(new: &mut Value, written: &Value, now: Option<&Value>) {
 /// A running client rewrites its file at will, and servers can take a minute to start.
 fn check_writable(file: &Path, as_read: &str) -> Result<(), Error> {
     if document::read(file)? != as_read {
-        return Err(Error::file(file, "it changed meanwhile; close the client and run this again"));
+        return Err(Error::file(
+            file,
+            "this file changed meanwhile; close the client and run this again",
+        ));
     }
     match fs::metadata(file).is_ok_and(|about| about.permissions().readonly()) {
-        true => Err(Error::file(file, "it is read-only")),
+        true => Err(Error::file(file, "this file is read-only; make it writable")),
         false => Ok(()),
     }
 }

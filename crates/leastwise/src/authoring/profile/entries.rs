@@ -36,7 +36,7 @@ impl Draft {
             }
             let remark = match entry.effect == tool.guess.effect {
                 true => format!("A confirmed guess: {}.", tool.reasons()),
-                false => "The effect was chosen, and the arguments are a guess.".into(),
+                false => "You chose the effect. The arguments are a guess.".into(),
             };
             tables += &format!("\n# {remark}\n{}", self.table(tool, entry));
         }

@@ -24,13 +24,13 @@ use crate::Error;
 pub enum Group {
     /// Those whose names or descriptions say that they only read
     Read,
-    /// Those that only the server calls read-only, as reads
+    /// Those that only the server calls read-only. They are confirmed as reads
     Claimed,
     /// Those that change something, or request a URL
     Write,
     /// Those that delete, run or may destroy something
     Critical,
-    /// Those of which nothing is known, as critical
+    /// Those of which nothing is known. They are confirmed as critical
     Unsure,
 }
 

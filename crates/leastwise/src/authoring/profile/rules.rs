@@ -120,15 +120,16 @@ impl Move<'_> {
             });
         }
         for tool in self.tools.iter().filter(|tool| is_unlimited(&before, role, tool)) {
-            let remark = "This takes it out of the rule for all reads, which limits no path.";
+            let remark =
+                "This tool reads files, and the rule for all reads doesn't limit its paths.";
             append(table, "ask", tool.into(), remark).ok_or_else(uneditable)?;
         }
         // A rule for a group may cover some, now that no `ask` takes them out of it.
         let rules = self.rules(&load(&print(text, &document))?);
         let table = role_in(&mut document, self.role).ok_or_else(uneditable)?;
         let mut remark = match self.effect {
-            Effect::Read => "By its profile, these only read.",
-            _ => "After untrusted text, these ask unless their targets are vouched for.",
+            Effect::Read => "The server's profile says that these only read.",
+            _ => "After untrusted text, these ask unless a trusted source named their targets.",
         };
         for rule in rules {
             let rule: Value = rule.parse().map_err(|_| uneditable())?;

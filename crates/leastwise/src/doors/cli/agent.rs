@@ -27,13 +27,14 @@ use crate::{Error, NewRun};
 
 #[derive(Args)]
 pub(super) struct EntryArgs {
-    /// The entry role to act as
+    /// The role of the run's first agent. The policy must give that role an `entry`
     #[arg(long)]
     pub role: String,
-    /// A run parameter. Repeat it for each
+    /// A value for one of the role's `params`. Repeat this option for each
     #[arg(long = "param", value_name = "NAME=VALUE")]
     params: Vec<String>,
-    /// The user's request, for the record. At a trusted entry it vouches for what it names
+    /// What the user asked for. If the role has `entry = "trusted"`, the addresses, URLs and paths
+    /// in this text count as chosen by the user
     #[arg(long, value_name = "TEXT")]
     pub request: Option<String>,
 }
@@ -77,13 +78,15 @@ async fn check_upstreams(
 pub struct Mcp {
     #[command(flatten)]
     entry: EntryArgs,
-    /// Resume the agent of this name after a restart, with its marks and budgets
+    /// Name the agent, so that a restart resumes it, with what it has read and spent [default: a
+    /// new agent at each start]
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
-    /// Judge each call as the agent that this coding client's hooks saw make it
+    /// Learn from this coding client's hooks which agent made each call, and refuse a call that no
+    /// hook saw
     #[arg(long, value_enum, conflicts_with_all = ["agent", "params", "request"])]
     client: Option<ClientName>,
-    /// Let calls through, and record what the policy would have said
+    /// Don't enforce the policy: let calls through, and record what it would have decided
     #[arg(long, conflicts_with = "client")]
     observe: bool,
 }
@@ -100,7 +103,10 @@ impl Mcp {
             });
         }
         if self.observe && !principal.agent().is_observed() {
-            tracing::warn!("this agent was opened while enforcing, so it stays enforced");
+            tracing::warn!(
+                "--observe has no effect: this agent was first started without it, so it stays \
+                 enforced; give --agent another name"
+            );
         }
         let serve = async {
             engine.spawner.join_midway(&principal).await?;
@@ -124,7 +130,8 @@ impl Mcp {
         let (new, role) = (self.entry.new_run(engine)?, &self.entry.role);
         if engine.policy().role(role)?.has_command() {
             return Err(Error::setup(format!(
-                "{role} has a `command`, so it runs only isolated; use `leastwise run`"
+                "the role {role} has a `command`, so it runs only isolated, in a sandbox; use \
+                 `leastwise run`"
             )));
         }
         if self.client.is_some() {
@@ -164,8 +171,8 @@ impl Run {
         let groups = [tcgetpgrp(stdin()), tcgetpgrp(stdout()), tcgetpgrp(stderr())];
         if groups.into_iter().flatten().any(|foreground| foreground != getpgrp()) {
             return Err(Error::setup(
-                "in the background, the agent could read what you type; redirect its input, output \
-                 and errors",
+                "in the background, the agent could read what you type; run this in the \
+                 foreground, or redirect its input, output and errors",
             ));
         }
         let stop = super::serve::end_signal()?;
@@ -191,7 +198,7 @@ impl Run {
         let ending = engine.execution.launch(&principal, Some(foreground)).await?.await;
         let ending = ending.map_err(|error| Error::setup(error.to_string()))?;
         if let Some(limit) = ending.limit {
-            tracing::warn!("the program ran into its limit on {}", json!(limit));
+            tracing::warn!("the program ran into its sandbox's limit on {}", json!(limit));
         }
         Ok(Outcome::Exit(ending.exit_code as u8))
     }

@@ -18,9 +18,10 @@ use crate::Error;
 
 #[derive(Subcommand)]
 pub enum Audit {
-    /// Name the first record that was edited, removed or reordered
+    /// Check the record for tampering, and name the first entry that was edited, removed or moved
     Verify {
-        /// An exported checkpoint, against which a cut tail shows
+        /// A file from `audit checkpoint`. Without one, removal of the newest entries can go
+        /// unnoticed
         #[arg(long, value_name = "FILE")]
         checkpoint: Option<PathBuf>,
         /// An archive to verify as well. Repeat it for each, oldest first
@@ -30,14 +31,15 @@ pub enum Audit {
         #[arg(long)]
         json: bool,
     },
-    /// Print the signed end of every chain, to keep somewhere else
+    /// Print a signed note of where the record ends now, to keep elsewhere for `verify`
     Checkpoint,
-    /// Move old records to a file. What stays still verifies, and so does the file
+    /// Move old records to a file. `verify` can still check both the file and the rest
     Archive {
-        /// Such as 90d. Records of live runs, and all after them, stay
+        /// Move records older than this, such as 90d. The first record of a run that is still
+        /// active stays, and so do all later records
         #[arg(long, value_name = "DURATION", value_parser = super::duration)]
         older_than: Duration,
-        /// The file to make
+        /// The archive file to create
         file: PathBuf,
     },
 }
@@ -62,8 +64,8 @@ impl Audit {
             Self::Archive { older_than, file } => {
                 let before = ids::now() - older_than.as_millis() as i64;
                 match archive::archive(&state, before, &file, progress).await? {
-                    0 => say("nothing was archived: no record is that old, \
-                              or the oldest is of a live run"),
+                    0 => say("nothing was archived: no record is that old, or the oldest belongs \
+                        to a run that is still active"),
                     count => say(format!("archived {count} records in {}", file.display())),
                 }
             }
@@ -100,7 +102,7 @@ async fn verify(
         }
         None => say(format!(
             "ok: {records} records in {writers} chain(s), all signed, and {in_files} of the \
-             {archived} that are archived"
+             {archived} that are archived were checked too"
         )),
     }?;
     Ok(if finding.is_some() { Outcome::Findings } else { Outcome::Fine })

@@ -16,10 +16,11 @@ const URL_FILE: &str = "url";
 
 #[derive(Args)]
 pub struct Console {
-    /// Where your browser reaches the runtime [default: where `serve` last listened]
+    /// The URL at which your browser reaches `leastwise serve` [default: where `serve` last
+    /// listened]
     #[arg(long)]
     url: Option<String>,
-    /// Log in as this approver of `leastwise operators`, so that the record names who acted
+    /// Log in as this approver, from `leastwise operators add`, so that the record names who acted
     #[arg(long = "as", value_name = "NAME")]
     approver: Option<String>,
 }

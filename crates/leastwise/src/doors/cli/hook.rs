@@ -21,9 +21,10 @@ const NESTED: &str = "\nLeastwise's sandbox can't start inside Codex's. To ask t
 
 #[derive(Args)]
 pub struct Hook {
+    /// The coding client whose event is on standard input
     #[arg(value_enum)]
     client: ClientName,
-    /// The entry role that a conversation acts as
+    /// The policy's role for each conversation's main agent
     #[arg(long, default_value = "assistant")]
     role: String,
     /// Be Claude Code's shell prefix, and run this line
@@ -59,7 +60,12 @@ impl Hook {
     fn run_line(&self, locations: &Locations, line: &str) -> Result<Reply, Error> {
         let cwd = std::env::current_dir().unwrap_or_default();
         let read = Line::read(line, std::env::var_os("CLAUDE_PROJECT_DIR").is_some());
-        let unknown = || Error::setup("this version of Claude Code wraps it in an unknown way");
+        let unknown = || {
+            Error::setup(
+                "this version of Claude Code wraps commands in an unknown way; ask the user to \
+                 update Leastwise",
+            )
+        };
         let Line::Command { command, folder_to } = read.ok_or_else(unknown)? else {
             return Ok(Reply::not_run(Command::new("/bin/sh").args(["-c", line]).exec()));
         };
@@ -104,7 +110,10 @@ pub struct Shell {
 impl Shell {
     pub(super) fn run(self) -> ExitCode {
         if self.within.as_deref().is_some_and(|it| self.socket.parent() != Some(it)) {
-            return finish(Reply::not_run("Leastwise: that is not a keeper's socket."));
+            return finish(Reply::not_run(
+                "Leastwise: the command didn't run, since its socket is outside the --within \
+                 folder.",
+            ));
         }
         let cwd = std::env::current_dir().unwrap_or_default();
         let request = Request::Shell { ticket: self.ticket, cwd: cwd.clone(), env: variables() };

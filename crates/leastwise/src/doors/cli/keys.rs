@@ -17,7 +17,7 @@ use crate::Error;
 pub struct Keys {
     #[command(subcommand)]
     action: Option<Action>,
-    /// Print JSON. A list is then a JWKS of the valid keys
+    /// Print JSON. With no subcommand, that is a JWKS of the valid keys
     #[arg(long, global = true)]
     json: bool,
 }
@@ -26,15 +26,15 @@ pub struct Keys {
 enum Action {
     /// Sign new runs with a new root key. In a new state folder, this sets the first key
     Rotate {
-        /// How long the old key's agents stay valid
+        /// How long the tokens that the old key signed stay valid
         #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = super::duration)]
         overlap: Duration,
         #[command(flatten)]
         kept: KeyLocation,
     },
-    /// Void every token under a root key, at once
+    /// Revoke a root key, and with it every token that it signed, at once
     Revoke {
-        /// The key's id
+        /// The key's id, from `leastwise keys`
         #[arg(allow_hyphen_values = true)]
         id: String,
         #[command(flatten)]
@@ -45,10 +45,11 @@ enum Action {
 /// Where the new key is kept, if not in the state folder.
 #[derive(Args)]
 struct KeyLocation {
-    /// Read the new key, Ed25519 in PEM, from this file at each start
+    /// Read the new key, Ed25519 in PEM, from this file at each start [default: make a key, and
+    /// keep it in the state folder]
     #[arg(long, value_name = "PATH", conflicts_with = "command")]
     file: Option<PathBuf>,
-    /// Run this at each start to print the new key. Give it last
+    /// Get the new key by running this command at each start. Give this option last
     #[arg(long, value_name = "WORD", num_args = 1.., allow_hyphen_values = true)]
     command: Option<Vec<String>>,
 }

@@ -18,15 +18,16 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Args)]
 pub struct Login {
-    /// A server with a `url` [default: list the logins]
+    /// The policy's name for an MCP server that has a `url` [default: list the logins]
     server: Option<String>,
-    /// Only print the address to open
+    /// Print the login URL, and don't open a browser
     #[arg(long, requires = "server")]
     no_browser: bool,
 }
 
 #[derive(Args)]
 pub struct Logout {
+    /// The policy's name for the MCP server
     server: String,
 }
 
@@ -45,14 +46,15 @@ impl Login {
         let (issuer, scopes) = (attempt.issuer(), scopes(attempt.scopes()));
         say(format!("To log in to {name} at {issuer}, with {scopes}, open:"))?;
         ["", attempt.address.as_str(), ""].into_iter().try_for_each(say)?;
-        say("A browser on another machine ends on a page that doesn't load.")?;
-        say("If so, paste that page's address here.")?;
+        say("If your browser is on another machine, the login ends on a page that doesn't load.")?;
+        say("In that case, paste that page's address here.")?;
         if !self.no_browser {
             browser::open(&attempt.address);
         }
         let response = callback.response(|query| attempt.is_answered_by(query));
         let response = tokio::time::timeout(PATIENCE, response).await.ok().flatten();
-        let response = response.ok_or_else(|| failed("nobody did within 10 minutes".into()))?;
+        let response =
+            response.ok_or_else(|| failed("the login wasn't finished within 10 minutes".into()))?;
         let outcome = attempt.finish(&response.query).await;
         callback.close(response, outcome.is_ok()).await;
         say(format!("{name}: {}", describe(&outcome.map_err(failed)?)))?;
@@ -74,7 +76,8 @@ impl Logout {
             oauth::Logout::Revoked => say(format!("{name}: logged out, and the login is revoked"))?,
             oauth::Logout::Forgotten(why) => {
                 say(format!("{name}: logged out, but its tokens were not revoked: {why}"))?;
-                say("They are deleted here. To end them, use your account's settings there.")?;
+                say("The tokens are deleted from this machine. Revoke them in your account at \
+                    that service.")?;
                 return Ok(Outcome::Findings);
             }
         }
@@ -97,8 +100,8 @@ fn target(policy: &Policy, name: &str) -> Result<Target, Error> {
     };
     Target::of(server, &policy.base).ok_or_else(|| {
         Error::setup(format!(
-            "{}: `{name}` takes no login; one is for a server with a `url`, and with no `bearer`, \
-             `Authorization` header or secret of a run's",
+            "{}: `{name}` takes no login; `login` is for a server that has a `url`, and no \
+             `bearer`, `Authorization` header or per-run secret",
             server.location
         ))
     })
@@ -117,7 +120,8 @@ fn list(policy: &Policy, logins: &Logins) -> Result<Outcome, Error> {
 }
 
 fn describe(login: &Summary) -> String {
-    let until = if login.can_refresh { "" } else { ", until its one token expires" };
+    let until =
+        if login.can_refresh { "" } else { ", until its token expires (it can't be refreshed)" };
     format!("logged in at {}, with {}{until}", login.issuer, scopes(&login.scopes))
 }
 

@@ -45,9 +45,16 @@ use tracing_subscriber::filter::LevelFilter;
 
 use crate::Error;
 
-/// A security runtime for teams of LLM agents.
+const ABOUT: &str = "\
+Leastwise checks each tool call of your LLM agents against a policy, before the call runs.
+
+Start in your project's folder, with one of these:
+  leastwise init --client claude-code   Guard Claude Code (or give codex, gemini or opencode)
+  leastwise init                        Guard an MCP client, or see the steps for a Python app
+Each prints what to run next. For more about a command, run `leastwise COMMAND --help`.";
+
 #[derive(Parser)]
-#[command(name = "leastwise", version)]
+#[command(name = "leastwise", version, about = ABOUT)]
 struct Cli {
     #[command(flatten)]
     locations: Locations,
@@ -60,10 +67,11 @@ struct Locations {
     /// The policy file
     #[arg(long, global = true, value_name = "FILE", default_value = "leastwise.toml")]
     policy: PathBuf,
-    /// The state folder [default: one for this policy, under your state directory]
+    /// The folder for Leastwise's keys and database [default: a folder of this policy's own, under
+    /// your state directory]
     #[arg(long, global = true, value_name = "DIR")]
     state: Option<PathBuf>,
-    /// A postgres:// URL [default: a file in the state folder]
+    /// Use the PostgreSQL database at this postgres:// URL [default: SQLite, in the state folder]
     #[arg(
         long,
         global = true,
@@ -76,17 +84,46 @@ struct Locations {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a policy from an MCP client's servers, and point the client at the gateway
+    /// Write a first policy, and set up a coding agent or an MCP client to use it
+    ///
+    /// Without --wrap, `init` writes only the policy, so that you can read it first. With --wrap,
+    /// it also edits the client's settings, so that the client's calls go through Leastwise.
+    ///
+    /// Examples:
+    ///   leastwise init --client claude-code          Write a policy for Claude Code
+    ///   leastwise init --client claude-code --wrap   Start guarding Claude Code
+    ///   leastwise init .cursor/mcp.json --wrap       Guard the MCP servers in this file
+    ///   leastwise init --undo                        Restore the client's settings
+    #[command(verbatim_doc_comment)]
     Init(init::Init),
-    /// Draft a profile from a server's tools, and have the policy use what you confirm
+    /// Tell the policy what each tool of an MCP server does, so that fewer calls need approval
+    ///
+    /// A profile says whether each tool reads, writes or is critical (hard to undo). This command
+    /// guesses from the tools' definitions, and adds the guesses that you confirm to the policy.
+    ///
+    /// Examples:
+    ///   leastwise profile jira
+    ///   leastwise profile jira --confirm read,write --set close_issue=critical
+    #[command(verbatim_doc_comment)]
     Profile(profile::Profile),
-    /// Run the HTTP API and the MCP gateway
+    /// Run Leastwise as a server, with its HTTP API, MCP endpoint and browser console
     Serve(serve::Serve),
-    /// Be one agent's MCP server on standard input and output
+    /// Serve the policy's MCP servers to one agent over stdio, and check each call
+    ///
+    /// This is the gateway: the one MCP server that a client starts in place of its own servers.
+    /// `leastwise init --wrap` puts this command in the client's settings for you.
+    ///
+    /// Example:
+    ///   leastwise mcp --role assistant
+    #[command(verbatim_doc_comment)]
     Mcp(agent::Mcp),
-    /// Run a program as an isolated agent, in a sandbox
+    /// Run an agent's program in a sandbox, with only the files and network that its role allows
+    ///
+    /// Example:
+    ///   leastwise run --role assistant --request "Fix the tests." -- python3 agent.py
+    #[command(verbatim_doc_comment)]
     Run(agent::Run),
-    /// Answer one event of a coding client's hooks, on standard input and output
+    /// Check one hook event of a coding client (the client runs this, once `init` has set it up)
     Hook(hook::Hook),
     /// Run a command that a hook has admitted
     #[command(hide = true)]
@@ -94,63 +131,81 @@ enum Command {
     /// Serve one coding client's hooks for as long as it runs
     #[command(hide = true)]
     Keeper(hook::Keeper),
-    /// Say whether the sandbox and each coding client's hooks work, and how to mend them
+    /// Test the sandbox and each coding client's hooks, and say how to fix what fails
     Doctor(doctor::Doctor),
-    /// Show what each role can use and cause, and the policy's weak points
+    /// Find the policy's weak points, and show what each role can do itself or through others
     Check(check::Check),
-    /// Give the verdict on a call after a chain of spawns and messages, layer by layer
+    /// Show whether the policy would allow a call, deny it or ask a person, and why
+    ///
+    /// No tool is called. With --via, you describe what happened before the call.
+    ///
+    /// Examples:
+    ///   leastwise explain --role assistant --tainted app.send_mail '{"to": "eve@example.com"}'
+    ///   leastwise explain --role lead --via spawn:researcher --via report:writer app.send_mail
+    #[command(verbatim_doc_comment)]
     Explain(explain::Explain),
     /// Print a first policy for the outline of an app that is on standard input
     #[command(hide = true)]
     Draft,
-    /// Propose a policy that fits recorded runs, as a diff: wider for observed runs, else tighter
+    /// Print a diff that fits the policy to what your agents really did
+    ///
+    /// For runs made with --observe, the diff adds what the agents used and the policy lacks.
+    /// For other runs, it removes what they didn't use. The policy file is not changed.
+    ///
+    /// Example:
+    ///   leastwise learn --all > policy.diff
+    ///   patch -p0 < policy.diff   (once you have read the diff)
+    #[command(verbatim_doc_comment)]
     Learn(learn::Learn),
     /// Read a Python agent project without running it, and report its weak points
     Review(review::Review),
-    /// List the calls that wait for a person, and answer them
+    /// List the calls that wait for a person's approval, and approve or refuse them
     Approve(approve::Approve),
-    /// List the answers that are remembered, and forget them
+    /// List the approvals that Leastwise was told to remember, or forget some
     Answers(answers::Answers),
-    /// Print a link that logs a browser in to the console, once
+    /// Print a one-time login link for the browser console of `leastwise serve`
     Console(console::Console),
-    /// Print the paragraph that explains the labels, for a system prompt
+    /// Print a paragraph for your system prompt that explains the tags around untrusted text
     Prompt,
-    /// Print the record
+    /// Print the record of what agents did, and what Leastwise decided
     Log(log::Log),
-    /// Write the whole record as JSON Lines
+    /// Print the whole record as JSON Lines, for another system to read
     Export(log::Export),
-    /// List alerts, and acknowledge them
+    /// List alerts about suspicious activity, or acknowledge them
     Alerts(alerts::Alerts),
-    /// Follow a call or an agent back to the user's request
+    /// Show the steps that led from the user's request to a call or an agent
     Trace(trace::Trace),
-    /// Revoke an agent and all beneath it, or a whole run
+    /// Stop an agent and its descendants, or a whole run, from making any more calls
     Revoke(revoke::Revoke),
-    /// List pinned tools with their arguments, and accept changed ones
+    /// List the MCP tool definitions that Leastwise has saved, or accept ones that changed
     Tools(tools::Tools),
-    /// Log in to a remote server with OAuth, or list the logins
+    /// Log in to a remote MCP server with OAuth, or list the logins
     Login(login::Login),
-    /// Revoke and delete the login to a remote server
+    /// Log out of a remote MCP server, and revoke its tokens
     Logout(login::Logout),
     /// Refresh a login for a gateway, which it may outlive
     #[command(hide = true, name = leastwise_engine::oauth::refresh::COMMAND)]
     RefreshLogin,
-    /// List, rotate and revoke the root keys
+    /// List, rotate or revoke the root keys, which sign agents' tokens
     Keys(keys::Keys),
-    /// Add, list and revoke the named credentials of hosts and approvers
+    /// List, add or revoke credentials for your apps and for the people who approve calls
     Operators(operators::Operators),
-    /// Move the store to PostgreSQL
+    /// Move Leastwise's database from SQLite to PostgreSQL
     #[command(subcommand)]
     Store(store::Store),
-    /// Inspect or verify an agent's token, offline
+    /// Inspect or verify an agent's token (the signed statement of its rights), offline
     #[command(subcommand)]
     Token(token::Token),
-    /// Verify the record, export a checkpoint of it, or archive its old part
+    /// Check the record for tampering, print a checkpoint of it, or archive its old entries
     #[command(subcommand)]
     Audit(audit::Audit),
     /// Print the JSON Schema of the policy, for editors
     Schema,
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to print the script for
+        shell: clap_complete::Shell,
+    },
 }
 
 /// How a command that ran to its end came out.

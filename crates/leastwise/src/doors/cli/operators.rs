@@ -22,17 +22,24 @@ pub struct Operators {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Print a new credential. It is not shown again
+    /// Create a named credential, and print it. It is not shown again
     Add {
+        /// The name under which the record shows what is done with this credential
         name: String,
+        /// Who gets it: a host is your code that opens runs, and an approver answers calls that
+        /// wait
         #[arg(long = "as", value_parser = duty())]
         duty: Duty,
-        /// Limit an approver to the questions of this user's runs. It can be repeated
+        /// Let an approver answer only for this user's runs. Repeat it for each [default: every
+        /// user]
         #[arg(long = "user", value_name = "NAME")]
         users: Vec<String>,
     },
-    /// Void one, on every replica at once
-    Revoke { name: String },
+    /// Revoke a credential, on every replica at once
+    Revoke {
+        /// The credential's name
+        name: String,
+    },
 }
 
 fn duty() -> impl TypedValueParser<Value = Duty> {

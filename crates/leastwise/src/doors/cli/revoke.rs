@@ -9,7 +9,7 @@ use crate::Error;
 
 #[derive(Args)]
 pub struct Revoke {
-    /// The id of an agent or a run
+    /// The id of an agent (ag_…) or a run (run_…), from `leastwise log`
     id: String,
     /// Print JSON
     #[arg(long)]
@@ -26,7 +26,7 @@ impl Revoke {
         .await?;
         match revoked.is_empty() {
             _ if self.json => say(json!({ "revoked": revoked })),
-            true => say("it was already revoked"),
+            true => say(format!("{} was already revoked", self.id)),
             false => say(format!("revoked {}", revoked.join(", "))),
         }?;
         Ok(Outcome::Fine)

@@ -20,7 +20,7 @@ pub struct Serve {
     /// The address to listen on. Port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7340")]
     listen: String,
-    /// Stop when standard input closes, as it does when the parent that holds it dies
+    /// Stop when standard input closes, such as when the parent process exits
     #[arg(long)]
     until_stdin_closes: bool,
     /// Serve HTTPS, with this chain of PEM certificates
@@ -29,7 +29,7 @@ pub struct Serve {
     /// The certificate's private key, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// A proxy in front ends TLS, so plain HTTP may listen beyond loopback
+    /// Allow plain HTTP on an address other than loopback, because a proxy in front handles TLS
     #[arg(long)]
     behind_proxy: bool,
     /// How long calls under way get to finish after SIGTERM
@@ -38,7 +38,8 @@ pub struct Serve {
     /// How long a connection may wait for its next request
     #[arg(long, value_name = "DURATION", default_value = "75s", value_parser = idle)]
     idle: Duration,
-    /// Let host and upstream calls through, and record what the policy would have said
+    /// Don't enforce the policy on your app's tools or MCP servers: let their calls through, and
+    /// record what it would have decided
     #[arg(long)]
     observe: bool,
 }

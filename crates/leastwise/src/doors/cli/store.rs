@@ -8,8 +8,8 @@ use crate::Error;
 
 #[derive(Subcommand)]
 pub enum Store {
-    /// Move the state folder's store to the empty database that --store names. Its chains stay
-    /// intact
+    /// Move the SQLite data to the empty PostgreSQL database that --store names. The record still
+    /// verifies afterwards
     Move,
 }
 

@@ -28,7 +28,7 @@ pub enum Token {
         #[arg(long)]
         json: bool,
     },
-    /// Check every link of a token, up to a root key. It can't know of a revoked agent
+    /// Check every signature in a token, up to a root key. This can't tell if the agent was revoked
     Verify {
         /// A file with the token as a JSON list, or one link a line [default: standard input]
         file: Option<PathBuf>,
@@ -147,9 +147,12 @@ fn read_chain(file: Option<&Path>) -> Result<Vec<String>, Error> {
         Ok(value) => Vec::deserialize(value.get("token").unwrap_or(&value)).ok(),
         Err(_) => Some(text.split_whitespace().map(String::from).collect()),
     };
-    chain
-        .filter(|chain| !chain.is_empty())
-        .ok_or_else(|| Error::setup("a token is a JSON list of links, or one link a line"))
+    chain.filter(|chain| !chain.is_empty()).ok_or_else(|| {
+        Error::setup(
+            "the input is not a token; a token is a JSON list of links (signed strings), or one \
+             link a line",
+        )
+    })
 }
 
 fn read_roots(file: &Path) -> Result<Vec<Root>, Error> {

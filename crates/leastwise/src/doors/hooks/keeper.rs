@@ -24,6 +24,9 @@ use crate::Error;
 /// How soon it notices that its client has gone.
 const POLL: Duration = Duration::from_millis(200);
 
+const NO_STREAMS: &str = "Leastwise: the command didn't run, since its standard input and output \
+    didn't reach Leastwise. Make the call again.";
+
 struct Keeper {
     session: Session,
     client: ClientName,
@@ -126,7 +129,7 @@ impl Keeper {
                 Ok(streams) => {
                     self.session.run(&ticket, Terminal { cwd, env, streams }, left).await
                 }
-                Err(_) => Reply::not_run("Leastwise: the command's streams are missing."),
+                Err(_) => Reply::not_run(NO_STREAMS),
             },
             Request::Command { conversation, command, cwd, env } => {
                 // The client would have run it with no input.
@@ -136,7 +139,7 @@ impl Keeper {
                             Terminal { cwd, env, streams: [input.into(), output, errors] };
                         self.session.run_by_text(conversation, command, terminal, left).await
                     }
-                    _ => Reply::not_run("Leastwise: the command's streams are missing."),
+                    _ => Reply::not_run(NO_STREAMS),
                 }
             }
         }

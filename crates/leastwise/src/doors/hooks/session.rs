@@ -228,7 +228,11 @@ impl Session {
             Started::ForHost(args) => {
                 Ok(Stage::Allowed(id, if is_known { args } else { Value::Null }))
             }
-            _ => Err(Refusal::new(Code::UnknownTool, "a client's server has no command").into()),
+            _ => Err(Refusal::new(
+                Code::UnknownTool,
+                "the policy's server for this client's own tools must have no `command` or `url`",
+            )
+            .into()),
         }
     }
 
@@ -287,7 +291,8 @@ impl Session {
     pub async fn run(&self, ticket: &str, terminal: Terminal, stop: CancellationToken) -> Reply {
         let Some(call) = self.take(|call| call.ticket.as_deref() == Some(ticket)) else {
             return Reply::not_run(
-                "Leastwise: this command was not admitted. Make the call again.",
+                "Leastwise: this command was not admitted: no hook allowed it, or it has run \
+                 already. Make the call again.",
             );
         };
         self.try_run(call, terminal, stop).await.unwrap_or_else(|it| Reply::not_run(told(&it)))

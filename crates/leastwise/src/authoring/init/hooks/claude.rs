@@ -107,8 +107,8 @@ impl Installer for Claude {
                 .is_some_and(|it| it != false && it != json!(site.project.join(PREFIX_FILE)))
         };
         let prefix = format!("Your own {PREFIX_VARIABLE} is replaced in this project.");
-        let sandbox = "Claude Code's own sandbox is on, and commands may not reach Leastwise's \
-            from inside it. Turn it off here with /sandbox.";
+        let sandbox = "Claude Code's own sandbox is on, and may keep commands from reaching \
+            Leastwise's sandbox. Turn Claude Code's off in this project with /sandbox.";
         let notes = [(["env", PREFIX_VARIABLE], prefix), (["sandbox", "enabled"], sandbox.into())];
         notes.into_iter().filter(|(place, _)| is_set(place)).map(|(_, note)| note).collect()
     }

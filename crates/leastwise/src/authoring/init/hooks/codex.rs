@@ -96,9 +96,10 @@ impl Installer for Codex {
 
     fn notes(&self, site: &Site) -> Vec<String> {
         let mut notes = vec![
-            "Codex skips hooks that you haven't trusted, so these are now recorded as trusted."
+            "Codex skips hooks that you haven't trusted, so `init` marked Leastwise's as trusted."
                 .into(),
-            "It has no dialog for them: a call that asks waits while `approve --watch` runs."
+            "Codex can't show Leastwise's questions. Keep `leastwise approve --watch` running, \
+             and calls wait for your answer there."
                 .into(),
         ];
         if site.is_committed(&site.project.join(CONFIG)) {
@@ -121,7 +122,10 @@ impl Installer for Codex {
             add("`features.hooks` is false in Codex's settings", "take that line out");
         }
         if !are_hooks_trusted(site)? {
-            add("Codex doesn't trust them, or has them off", "turn them on in Codex's `/hooks`");
+            add(
+                "Codex doesn't trust the hooks, or has them off",
+                "turn them on in Codex's `/hooks`",
+            );
         }
         Ok(found)
     }

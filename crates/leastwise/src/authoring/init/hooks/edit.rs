@@ -65,7 +65,12 @@ impl Edit {
                 return Ok((format!("{text}{gap}{line}\n"), Before::default()));
             }
             Change::Whole(ours) if text.is_empty() => return Ok((ours.clone(), Before::default())),
-            Change::Whole(_) => return Err(Error::file(&self.file, "it exists; move it away")),
+            Change::Whole(_) => {
+                return Err(Error::file(
+                    &self.file,
+                    "`init` needs to create this file, but it exists; move it away",
+                ));
+            }
         };
         format.check(&self.file, text)?;
         let mut settings = Settings::parse(&self.file, text, format)?;

@@ -73,7 +73,10 @@ impl Installed {
         let parse = |text: String| serde_json::from_str(&text).map_err(|it| Error::file(&file, it));
         let record: Option<Self> = read(&file)?.map(parse).transpose()?;
         if record.as_ref().is_some_and(|record| record.version != VERSION) {
-            return Err(Error::file(&file, "a newer release wrote it; use that release"));
+            return Err(Error::file(
+                &file,
+                "a newer release of Leastwise wrote this file; use that release",
+            ));
         }
         Ok(Self { version: VERSION, state: state.into(), ..record.unwrap_or_default() })
     }
@@ -161,7 +164,7 @@ impl Installed {
                 edits.push((whose, edit, before));
             }
             if fs::metadata(&file).is_ok_and(|about| about.permissions().readonly()) {
-                return Err(Error::file(&file, "it is read-only"));
+                return Err(Error::file(&file, "this file is read-only; make it writable"));
             }
             let folders = known.folders;
             if let Some(text) = new.as_ref().filter(|_| !edits.is_empty()) {
@@ -212,7 +215,7 @@ impl Plan {
         let mut copies = Vec::new();
         for Rewrite { file, old, was_edited, .. } in &self.rewrites {
             if read(file)? != *old {
-                let help = "it changed meanwhile; close the client and run this again";
+                let help = "this file changed meanwhile; close the client and run this again";
                 return Err(Error::file(file, help));
             }
             if let Some(old) = old.as_ref().filter(|_| *was_edited) {
@@ -262,8 +265,9 @@ impl Rewrite {
 fn check_free(site: &Site, client: &dyn Installer, [file, real]: [&Path; 2]) -> Result<(), Error> {
     if site.is_committed(file) || site.is_committed(real) {
         let help = format!(
-            "git tracks it, and the hooks for {} have paths of this machine, which must not be \
-             committed; stop tracking it with `git rm --cached`, and run this again",
+            "git tracks this file, and the hooks for {} would put paths of this machine in it, \
+             which must not be committed; stop tracking it with `git rm --cached`, and run this \
+             again",
             client.title()
         );
         return Err(Error::file(file, help));
@@ -275,8 +279,8 @@ fn check_free(site: &Site, client: &dyn Installer, [file, real]: [&Path; 2]) -> 
     match words.windows(3).any(|words| words == ["hook", client.name(), "--policy"]) {
         true => Err(Error::file(
             file,
-            "it has hooks of a policy at another path; take them out with `leastwise init --undo` \
-             and their --policy, or by hand if the project has moved",
+            "this file has hooks of a policy at another path; take them out with `leastwise init \
+             --undo --policy THAT_POLICY`, or by hand if the project has moved",
         )),
         false => Ok(()),
     }

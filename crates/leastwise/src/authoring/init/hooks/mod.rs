@@ -111,7 +111,8 @@ impl Guard {
 
 impl<'a> Site<'a> {
     pub fn new(project: PathBuf, installed: &'a Installed) -> Result<Self, Error> {
-        let home = dirs::home_dir().ok_or_else(|| Error::setup("there is no home folder"))?;
+        let home = dirs::home_dir()
+            .ok_or_else(|| Error::setup("can't find your home folder; set HOME"))?;
         Ok(Self { project, home, installed })
     }
 

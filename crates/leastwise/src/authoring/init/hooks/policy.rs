@@ -86,12 +86,12 @@ pub fn text(draft: &Draft, client: &ClientRules) -> String {
     let fetch = || vec![r#"{ tool = "sandbox:fetch", vouch = "site" }"#.to_owned()];
     let allow = [
         (
-            "A change to a file that makes things run asks: git hooks, CI, most hidden files.",
+            "Editing a file that can run code asks: git hooks, CI settings, most hidden files.",
             [&client.read[..], &client.write].concat(),
         ),
         ("Commands run in the sandbox below.", client.shell.clone()),
         (
-            "`site`: it may read a site that you named. Other URLs ask.",
+            "`site`: the agent may follow links within a site that you named. Other URLs ask.",
             [client.fetch.clone(), fetch()].concat(),
         ),
         (
@@ -101,9 +101,10 @@ pub fn text(draft: &Draft, client: &ClientRules) -> String {
         ("Plans, to-do lists, subagents and the like.", client.harmless.clone()),
     ];
     let ask = [
-        ("`other` is any tool that the profile lacks.", client.asked.clone()),
+        ("`other` is any tool that the built-in profile doesn't describe.", client.asked.clone()),
         (
-            "A command that needs more than the sandbox gives, such as a push, or no sandbox.",
+            "A command that needs more than the sandbox allows, such as a push, or runs outside \
+             it.",
             vec![string("sandbox:widen"), string("sandbox:unconfined")],
         ),
     ];
@@ -118,19 +119,22 @@ pub fn text(draft: &Draft, client: &ClientRules) -> String {
     let roles = format!(
         r#"# Each conversation acts as this role.
 [roles.{ASSISTANT}]
-entry = "trusted" # what you type vouches for the files and sites that it names
+# "trusted": a URL, an address or an absolute path that you type counts as your own choice, so a
+# call that the rules below allow needn't ask about it. A relative path doesn't count.
+entry = "trusted"
 ttl = "90d" # after this, a conversation can't be resumed
 spawns = ["{ASSISTANT}", "{EXPLORER}"]
-subagents = {{ {types}"*" = "{ASSISTANT}" }} # the role of each type
+subagents = {{ {types}"*" = "{ASSISTANT}" }} # each subagent type's role
 max_children = 1000
 {assistant}sandbox.write = {mount}
-sandbox.egress = [] # hosts that commands reach unasked, such as your package registry
+sandbox.egress = [] # hosts that commands may reach without asking, such as your package registry
 
 # A subagent that can change nothing.
 [roles.{EXPLORER}]
 ttl = "90d"
 {explorer}sandbox.read = {mount}
-delegates = ["sandbox:egress", "sandbox:connect"] # its report doesn't make your listed hosts ask
+# Without this, the assistant would ask about its `egress` hosts after reading an explorer's answer.
+delegates = ["sandbox:egress", "sandbox:connect"]
 "#
     );
     draft.around(&format!("{prompt}\n{host}"), roles)
@@ -143,7 +147,13 @@ pub fn with_client(
     new: &ClientRules,
     model: &str,
 ) -> Result<String, Error> {
-    let unfit = || Error::file(file, "can't add a client to it; add it by hand, or give --force");
+    let unfit = || {
+        Error::file(
+            file,
+            "can't add a client to this policy; add the client by hand, or replace the policy \
+             with --force",
+        )
+    };
     let mut policy: DocumentMut = text.parse().map_err(|_| unfit())?;
     let servers = policy.get_mut("servers").and_then(Item::as_table_like_mut).ok_or_else(unfit)?;
     let table = toml_edit::Table::from_iter([("profile", new.profile)]);

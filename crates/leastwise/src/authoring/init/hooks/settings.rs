@@ -42,7 +42,9 @@ impl Format {
             }
             () => return Ok(()),
         };
-        let help = format!("it has {cause}, for which the client may skip it; take that out");
+        let help = format!(
+            "this file has {cause}, which may make the client ignore the file; take that out"
+        );
         Err(Error::file(file, help))
     }
 }
@@ -54,7 +56,7 @@ impl Settings {
             let settings = Self::Json(Document::parse(file, text)?);
             return match settings.get::<&str>(&[]) {
                 Some(Value::Object(_)) => Ok(settings),
-                _ => Err(Error::file(file, "it is not a JSON object")),
+                _ => Err(Error::file(file, "this file is not a JSON object")),
             };
         }
         let invalid = |error: toml_edit::TomlError| {

@@ -324,8 +324,9 @@ impl Reader<'_> {
             sent.flat_map(Reference::all).find(|it| self.restrictions.withholds(it.name()));
         if let Some(withheld) = withheld {
             return Err(format!(
-                "the client may keep {} from remote servers, and the gateway would send it; if it \
-                 is meant for this one, put it in a variable of another name",
+                "the client may withhold the variable {} from remote servers, but Leastwise would \
+                 send it; if its value is meant for this server, put it in a variable of another \
+                 name",
                 quote(withheld.name())
             ));
         }

@@ -46,7 +46,9 @@ impl Reader<'_> {
             for (key, value) in members.iter().filter(|(_, value)| !value.is_null()) {
                 let (text, shown) = (self.text(value), quote(&format!("{table}.{key}")));
                 if Reference::all(&text).any(|it| self.restrictions.withholds(it.name())) {
-                    return Err(format!("the client may keep {shown} from remote servers"));
+                    return Err(format!(
+                        "{shown} uses a variable that the client may withhold from remote servers"
+                    ));
                 }
                 let written_out = || match variables::needs_input(&text) {
                     true => Err(format!("the client asks for {shown}; add the server by hand")),

@@ -37,14 +37,14 @@ impl Diagnoses {
             let again = format!("run `{} init --wrap --client {name}`", init::program(locations));
             let is_there = installed.check(name);
             if self
-                .note(name, is_there, "its settings have the hooks and the gateway", &again)
+                .note(name, is_there, "its settings have Leastwise's hooks and MCP server", &again)
                 .is_some()
             {
                 for (why, fix) in installer.obstacles(&site)? {
                     self.note(name, Err::<(), _>(format!("the hooks can't fire: {why}")), "", &fix);
                 }
             }
-            let fix = format!("mend that, or if Leastwise or the project has moved, {again}");
+            let fix = format!("fix that error, or if Leastwise or the project has moved, {again}");
             let blocked = blocks(installer, &site, client).await;
             self.note(name, blocked, "its hook runs, and blocks a write outside the project", &fix);
 
@@ -75,12 +75,13 @@ impl Diagnoses {
 
 async fn last_seen(state: State, client: &str) -> Result<String, String> {
     let time = state.last_event_of(client).await.map_err(|refusal| refusal.reason)?;
-    time.ok_or("the record has no event from it yet".into())
+    time.ok_or("the record has no event from this client yet".into())
 }
 
 /// Runs the installed command on a state of its own, so that the record holds only real events.
 async fn blocks(installer: &dyn Installer, site: &Site<'_>, client: &Client) -> Result<(), String> {
-    let (program, args) = client.hook.split_first().ok_or("it has no hook")?;
+    let (program, args) =
+        client.hook.split_first().ok_or("no hook is installed for this client")?;
     let failed = |error: std::io::Error| format!("its hook doesn't run: {program}: {error}");
     let scratch = tempfile::tempdir().map_err(failed)?;
     let state = scratch.path().join("state");
@@ -95,7 +96,7 @@ async fn blocks(installer: &dyn Installer, site: &Site<'_>, client: &Client) -> 
         drop(input.write_all(event.to_string().as_bytes()).await);
     }
     let done = tokio::time::timeout(PATIENCE, child.wait_with_output()).await;
-    let done = done.map_err(|_| "its hook gave no answer")?.map_err(failed)?;
+    let done = done.map_err(|_| "its hook gave no answer in 60 seconds")?.map_err(failed)?;
     let said = String::from_utf8_lossy(&[&done.stdout[..], &done.stderr].concat()).into_owned();
     let is_block = done.status.code() == Some(2) || said.contains("\"deny\"");
     // A hook that can't decide blocks too, but it blocks everything.
@@ -105,7 +106,9 @@ async fn blocks(installer: &dyn Installer, site: &Site<'_>, client: &Client) -> 
     };
     match (has_decided, is_block) {
         (true, true) => Ok(()),
-        (true, false) => Err(format!("its hook lets a write to {OUTSIDE} go on")),
+        (true, false) => {
+            Err(format!("its hook lets a write to {OUTSIDE} go on, outside the project"))
+        }
         (false, _) => Err(format!("its hook can't decide: {}", printable(said.trim()))),
     }
 }

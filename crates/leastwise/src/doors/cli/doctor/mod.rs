@@ -15,7 +15,7 @@ use super::{Locations, Outcome, say};
 use crate::Error;
 
 const INSTALL: &str = "on Linux, install bubblewrap 0.7 or later, as with `sudo apt install \
-    bubblewrap`; all but the sandbox works without it";
+    bubblewrap`; everything except the sandbox works without it";
 
 /// Settings by which a distribution forbids user namespaces, each with the value that does.
 const SWITCHES: [(&str, &str, &str); 2] = [
@@ -63,10 +63,14 @@ impl Diagnoses {
         });
         let launcher = self.note("bubblewrap", sandboxes::launcher(), "found", INSTALL)?;
         let fix = namespace_fix(setting, sandboxes::OWN_PROGRAM.get()?);
-        let workspace =
-            self.note("namespaces", launcher.workspace(disk, &[]).await, "can be made", &fix)?;
-        let fix = "it needs bubblewrap 0.7 or later, and Linux 5.14 or later with `landlock` in \
-            its `lsm=` list";
+        let workspace = self.note(
+            "namespaces",
+            launcher.workspace(disk, &[]).await,
+            "user namespaces can be created",
+            &fix,
+        )?;
+        let fix = "the sandbox needs bubblewrap 0.7 or later, and Linux 5.14 or later with \
+            `landlock` in its `lsm=` list";
         let started = succeeds(&launcher, &workspace, &["bash", "-c", ":"]).await;
         self.note("sandbox", started, "runs bash, with Landlock and seccomp", fix)?;
         Some((launcher, workspace))
@@ -82,7 +86,8 @@ impl Diagnoses {
             fix,
         );
         let overlay = [Mount { path: "/usr/bin".into(), access: Access::Overlay }];
-        let fix = "load the `overlay` module, or use `read` and copy into /workspace";
+        let fix = "load the kernel's `overlay` module, or use `sandbox.read` in place of \
+            `sandbox.overlay` and copy the files into /workspace";
         self.note(
             "overlay",
             launcher.workspace(disk, &overlay).await,
@@ -93,12 +98,13 @@ impl Diagnoses {
         self.0.push(landlock(launcher.abilities()));
 
         let by = launcher.limits_by();
-        let fix = "each process is held to the limits, and the totals are sampled; for exact \
-            totals, start Leastwise with `systemd-run --user --scope -p Delegate=yes`";
+        let fix = "resource limits apply to each process, and a sandbox's totals are only \
+            sampled; for exact totals, start Leastwise with `systemd-run --user --scope -p \
+            Delegate=yes`";
         self.0.push(Diagnosis {
             name: "limits",
             ok: true,
-            detail: format!("kept by {by}"),
+            detail: format!("enforced by {by}"),
             fix: (by == "rlimits").then(|| fix.into()),
         });
         Some(())
@@ -141,7 +147,7 @@ async fn succeeds(
     let mut sandbox = launcher.launch(workspace, spec).await.map_err(|error| error.to_string())?;
     match sandbox.process.wait().await.exit_code {
         0 => Ok(()),
-        code => Err(format!("it exited with {code}")),
+        code => Err(format!("a test command in the sandbox exited with {code}")),
     }
 }
 

@@ -89,16 +89,19 @@ impl Setup<'_> {
             ));
         }
         if let Some(wrapped) = Backups::in_state(&self.locations.folder()?).wrappings()?.first() {
-            let help =
-                "its servers are wrapped with this policy; first run `leastwise init --undo`";
+            let help = "this file's servers are wrapped with this policy already; first run \
+                `leastwise init --undo`";
             return Err(Error::file(&wrapped.config, help));
         }
         for (name, other) in &self.installed.clients {
             let help = match other.project != self.site.project {
-                true => format!("it guards {}; run this there", other.project.display()),
+                true => format!(
+                    "this policy guards {}; run this command there",
+                    other.project.display()
+                ),
                 false if force && name != self.client.name() => format!(
-                    "{name} uses it too, and a new one would lack that; first run `leastwise init \
-                     --undo --client {name}`"
+                    "{name} uses this policy too, and --force would drop its rules; first run \
+                     `leastwise init --undo --client {name}`"
                 ),
                 false => continue,
             };
@@ -168,8 +171,8 @@ impl Setup<'_> {
         let has = |it: &ClientName| policy.servers.get(it.server()).is_some_and(|it| it.is_host());
         let has_role = policy.roles.get(ASSISTANT).is_some_and(|role| role.entry.is_some());
         let Some(model) = ClientName::value_variants().iter().find(|it| has(it) && has_role) else {
-            let help = "it is not for a coding client's own tools; replace it with --force, or \
-                        name another with --policy";
+            let help = "this policy is not for a coding client's own tools; replace it with \
+                --force, or name another file with --policy";
             return Err(Error::file(shown, help));
         };
         let mut text = old.to_owned();
@@ -233,9 +236,12 @@ impl Setup<'_> {
     fn install(&self, plan: &Plan, servers: &SortedServers) -> Result<(), Error> {
         let (copies, title) = (plan.commit()?, self.installer.title());
         say(match plan.rewrites.is_empty() {
-            true => format!("{title} has the hooks and the gateway already."),
+            true => format!("{title} has Leastwise's hooks and MCP server already."),
             false => {
-                format!("Gave {title} the hooks and the gateway, in files that git doesn't track:")
+                format!(
+                    "Added Leastwise's hooks and MCP server to {title}, in files that git doesn't \
+                     track:"
+                )
             }
         })?;
         for each in &plan.rewrites {
@@ -243,12 +249,12 @@ impl Setup<'_> {
         }
         for (file, copy) in copies {
             let file = short(&file, &self.site.project);
-            say(format!("Kept {file} as it was until now: {}", copy.display()))?;
+            say(format!("Kept a copy of the old {file}: {}", copy.display()))?;
         }
         let names = Vec::from_iter(servers.guarded.iter().map(|server| quote(&server.title)));
         match names.is_empty() {
             true => Ok(()),
-            false => say(format!("It reaches {} through the gateway.", names.join(", "))),
+            false => say(format!("{title} now reaches {} through Leastwise.", names.join(", "))),
         }
     }
 
@@ -265,7 +271,9 @@ impl Setup<'_> {
             String::new(),
             format!("Start {title} in this folder, or restart it. Then:"),
             format!("  to see that the hooks fire: {program} doctor"),
-            format!("  to answer what it can't ask you itself: {program} approve --watch"),
+            format!(
+                "  to approve calls that {title} can't ask you about: {program} approve --watch"
+            ),
             format!("  to go back: {program} init --undo"),
         ]);
         lines.iter().try_for_each(say)
@@ -276,7 +284,9 @@ impl Setup<'_> {
 pub(super) fn check_none(locations: &Locations) -> Result<(), Error> {
     let Ok(state) = locations.folder() else { return Ok(()) };
     let Some((name, _)) = Installed::load(&state)?.clients.pop_first() else { return Ok(()) };
-    let help = format!("the hooks of {name} use it; add --client {name}, or give another --policy");
+    let help = format!(
+        "the hooks of {name} use this policy; add --client {name}, or give another --policy"
+    );
     Err(Error::file(&locations.policy, help))
 }
 
@@ -294,16 +304,16 @@ pub(super) fn undo(locations: &Locations, only: Option<ClientName>) -> Result<bo
         let verb = if each.is_removal() { "Removed" } else { "Restored" };
         say(format!("{verb} {}", short(&each.file, &here)))?;
         for (_, copy) in copies.iter().filter(|(file, _)| *file == each.file) {
-            say(
-                "  It had changed since. The changes stay, but for any to Leastwise's own entries.",
-            )?;
-            say(format!("  As it was until now: {}", copy.display()))?;
+            say("  The file was edited after `init`. Those edits stay, except in Leastwise's \
+                entries.")?;
+            say(format!("  A copy from before this undo: {}", copy.display()))?;
         }
     }
     for name in names {
         say(format!("{} is no longer guarded here. Restart it.", installer(name)?.title()))?;
     }
-    say(format!("{} and the record stay.", locations.policy.display())).map(|()| true)
+    say(format!("{} and the record of past calls are kept.", locations.policy.display()))
+        .map(|()| true)
 }
 
 /// A path from the project's folder, or from the home folder.

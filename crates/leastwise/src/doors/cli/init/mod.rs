@@ -34,25 +34,28 @@ use crate::doors::hooks::ClientName;
 
 #[derive(Args)]
 pub struct Init {
-    /// The client's file. Its servers are started [default: the nearest of the usual ones]
+    /// The file that lists your client's MCP servers. `init` starts each to list its tools
+    /// [default: the nearest file of Claude Code, Claude Desktop, Cursor or VS Code]
     #[arg(value_name = "MCP_JSON")]
     config: Option<PathBuf>,
-    /// The roles to write [default: coding]
+    /// The set of roles to put in the policy [default: coding]
     #[arg(long, value_enum)]
     preset: Option<Preset>,
-    /// Also point the client at the gateway. A policy that exists is used as it is
+    /// Also edit the client's settings, so that its calls go through Leastwise. An existing policy
+    /// is kept. Without this, nothing is guarded yet
     #[arg(long)]
     wrap: bool,
-    /// Give the client its servers back
+    /// Undo --wrap: take Leastwise out of the client's settings, and keep the policy
     #[arg(long, conflicts_with_all = ["preset", "wrap", "force", "user"])]
     undo: bool,
     /// Replace a policy that exists, and keep a copy of it
     #[arg(long)]
     force: bool,
-    /// Take the servers that you have in every project, not this project's
+    /// Guard the servers in your user-wide settings, instead of this project's
     #[arg(long)]
     user: bool,
-    /// Guard this coding client whole: its own tools, its shell, its subagents and its servers
+    /// Guard this coding agent's own tools, shell, subagents and MCP servers. Without this, only
+    /// MCP servers are guarded
     #[arg(long, value_enum, conflicts_with_all = ["config", "preset", "user"])]
     client: Option<ClientName>,
 }
@@ -88,7 +91,8 @@ impl Init {
         }
         if self.wrap && self.is_team() {
             return Err(Error::setup(
-                "a client is one agent, so --wrap takes no team; run a team with `leastwise serve`",
+                "this --preset is for a team, but a client is one agent; leave out --wrap, and \
+                 run the team with `leastwise serve`",
             ));
         }
         // Dropping the work stops the servers, and removes the drafts that hold their secrets.
@@ -109,7 +113,7 @@ impl Init {
         let Some(config) = self.find()? else {
             let project = client::working_folder()?;
             let stock = self.preset.unwrap_or(Preset::Coding).stock(&project)?;
-            say("No client has servers here, so the policy has the usual ones.")?;
+            say("No client has MCP servers here, so the policy uses the preset's own.")?;
             let gaps = self.write(locations, &stock, &project, None)?;
             report::unprotected(None, &[], gaps).iter().try_for_each(say)?;
             return self.advise(locations, None);
@@ -126,8 +130,8 @@ impl Init {
         let gateway = entries.iter().find(|(_, entry)| client::is_gateway(entry));
         if let Some((name, _)) = gateway.filter(|_| self.wrap || entries.len() == 1) {
             return Err(Error::setup(format!(
-                "{config}: {} is a gateway that wasn't set up with this policy; give its --policy \
-                 and --state, or take it out with `leastwise init --undo {}`",
+                "{config}: {} runs Leastwise, but wasn't set up with this policy; give that \
+                 entry's --policy and --state, or take it out with `leastwise init --undo {}`",
                 quote(name),
                 pasted(&config.path),
             )));
@@ -156,7 +160,10 @@ impl Init {
             sorted.gaps.extend(report::lapsing(&restrictions, &sorted.guarded));
         } else if let names @ [_, ..] = &report::variables_to_set(sorted.guarded.iter())[..] {
             let how = if self.is_team() { "Set them for Leastwise" } else { "--wrap sets them" };
-            say(format!("Values that it only refers to: {}. {how}.", names.join(", ")))?;
+            say(format!(
+                "The policy reads these environment variables: {}. {how}.",
+                names.join(", ")
+            ))?;
         }
         sorted.gaps.extend(sorted.guarded.iter().flat_map(report::unredacted));
         report::unprotected(Some(&config), &sorted.left, sorted.gaps).iter().try_for_each(say)?;
@@ -186,9 +193,9 @@ impl Init {
             ));
         }
         Ok(Error::setup(
-            "found no servers of Claude Code, Claude Desktop, Cursor or VS Code; name the \
-             client's file, guard a coding client's own tools with --client, or write a policy \
-             without one with --preset",
+            "found no servers of Claude Code, Claude Desktop, Cursor or VS Code; name the file \
+             that lists your MCP servers, guard a coding agent with --client (such as `--client \
+             claude-code`), or write a general policy with --preset",
         ))
     }
 
@@ -237,7 +244,8 @@ impl Init {
         } else {
             if let Some(old) = &old {
                 if !self.force {
-                    let help = "it exists; replace it with --force, or name another with --policy";
+                    let help = "this policy exists already; replace it with --force, or name \
+                        another file with --policy";
                     return Err(Error::file(shown, help));
                 }
                 let copy = Backups::in_state(&locations.folder()?).keep(shown, old)?;
@@ -261,14 +269,18 @@ impl Init {
         say("")?;
         if self.wrap {
             say("Restart the client. Then, in this folder:")?;
-            say(format!("  to answer the calls that ask: {program} approve --watch"))?;
+            say(format!(
+                "  to approve or refuse calls that wait for you: {program} approve --watch"
+            ))?;
             return say(format!("  to go back: {program} init --undo{file}"));
         }
         say("Nothing is guarded yet. Read the policy, then run:")?;
         say(match config {
             _ if self.is_team() => format!("  {program} serve"),
             Some(_) => format!("  {program} init --wrap{user}{file}"),
-            None => format!("  {program} mcp --role {ASSISTANT}    (as your client's server)"),
+            None => format!(
+                "  {program} mcp --role {ASSISTANT}    (add this to your client as an MCP server)"
+            ),
         })
     }
 
@@ -299,10 +311,8 @@ impl Init {
                 let undone = backups.undo(wrapping)?;
                 say(format!("Restored {}. Restart the client.", wrapping.config.display()))?;
                 if let Undone::Merged { edited, original } = undone {
-                    say(
-                        "It was edited since it was wrapped. Your edits stay, but for those to the",
-                    )?;
-                    say("gateway's own entry, such as a new token. Both versions are kept:")?;
+                    say("The file was edited since it was wrapped. Your edits stay, except in")?;
+                    say("Leastwise's own entry, such as a new token. Both versions are kept:")?;
                     say(format!("  before it was wrapped: {}", original.display()))?;
                     say(format!("  until just now: {}", edited.display()))?;
                 }
@@ -311,7 +321,10 @@ impl Init {
                 return Ok(());
             }
         }
-        Err(Error::setup("nothing is wrapped with this policy; name the client's file or --policy"))
+        Err(Error::setup(
+            "nothing is wrapped with this policy, so there is nothing to undo; name the client's \
+             file, or give the --policy that you used with --wrap",
+        ))
     }
 
     fn is_team(&self) -> bool {
@@ -347,7 +360,10 @@ fn keep_policy(
         [only] => only,
         ref names if names.contains(&ASSISTANT) => ASSISTANT,
         _ => {
-            let help = format!("it has no entry role `{ASSISTANT}`; add one, or give --force");
+            let help = format!(
+                "this policy has no entry role `{ASSISTANT}` for the client to act as; add one \
+                 with an `entry`, or replace the policy with --force"
+            );
             return Err(Error::file(&locations.policy, help));
         }
     };
@@ -417,7 +433,7 @@ fn wrap(
     match Backups::in_state(&state).wrap(config, moved, entry)? {
         Some(backup) => {
             say(format!("{config} now reaches {names} through Leastwise."))?;
-            say(format!("Its backup is {}", backup.display()))
+            say(format!("The file's backup is {}", backup.display()))
         }
         None => say(format!("{config} already reaches {names} through Leastwise.")),
     }

@@ -24,7 +24,7 @@ use crate::authoring::analysis::{changes, learn};
 
 #[derive(Args)]
 pub struct Learn {
-    /// The runs to learn from. Choose ones that you know were honest
+    /// The ids of the runs to learn from, from `leastwise log`. Choose runs with no attack in them
     #[arg(value_name = "RUN", required_unless_present = "all")]
     runs: Vec<String>,
     /// Learn from every recorded run
@@ -64,7 +64,8 @@ impl Learn {
         let learned = analysis::load_as("the proposal", &file, &proposal.text)?;
         if let Some(addition) = changes::added(&policy, &learned).first() {
             return Err(Error::setup(format!(
-                "no proposal is made, since in the one that was found {} {}",
+                "no proposal is made, since the tighter policy that `learn` drafted would also \
+                 allow more: {} {}",
                 addition.at, addition.what
             )));
         }
@@ -84,7 +85,7 @@ impl Learn {
         for (title, list) in [
             ("Unused", &proposal.unused),
             (
-                "Only tainted agents did these, so check that they were honest",
+                "Only tainted agents (which had read untrusted text) did these, so check each",
                 &proposal.tainted_only,
             ),
         ] {

@@ -35,9 +35,12 @@ pub(super) fn show(added: &[Addition], forecast: &Forecast) -> Result<(), Error>
     lines.extend(denials.first().map(|_| "It would still have denied these:".into()));
     lines.extend(cases(denials));
     if *unjudged > 0 {
-        lines.push(format!("{unjudged} call(s) were not judged, since the record lacks too much."));
+        lines.push(format!(
+            "{unjudged} call(s) were not judged, since the record has too little to replay them."
+        ));
     }
-    let title = "Suggestions, to be asked less. None is in the diff, since each adds trust:";
+    let title =
+        "Suggestions, to be asked less. None is in the diff, since each loosens the policy:";
     lines.extend(suggestions.first().map(|_| title.into()));
     lines.extend(suggestions.iter().map(|suggestion| format!("  {suggestion}")));
     lines.iter().try_for_each(|line| say(format!("# {line}")))
@@ -52,7 +55,9 @@ fn cases(all: &[Case]) -> Vec<String> {
         for Case { id, reason, unvouched, .. } in cases.into_iter().take(MAX_SHOWN) {
             lines.push(format!("    {id}: {reason}"));
             let values = unvouched.iter().take(MAX_SHOWN);
-            lines.extend(values.map(|value| format!("      nobody vouches for {}", quote(value))));
+            lines.extend(
+                values.map(|value| format!("      no trusted source named {}", quote(value))),
+            );
         }
     }
     lines

@@ -12,8 +12,10 @@ use crate::authoring::profile::{Draft, effect_name};
 use crate::doors::cli::{say, written};
 
 const HELP: [&str; 2] = [
-    "Answer y to confirm a group, n or Enter to leave it asking, or q to quit. Before that,",
-    "`3 5-7 w` corrects tools to [r]ead, [w]rite or [c]ritical, or [s]kips them. `?3` shows one.",
+    "Answer y to confirm a group, n or Enter to skip it (its calls still need approval), or q to \
+     quit.",
+    "To correct tools first, type `3 5-7 w`: [r]ead, [w]rite, [c]ritical or [s]kip. `?3` shows \
+     one.",
 ];
 
 pub struct Dialogue(Lines<BufReader<Stdin>>);

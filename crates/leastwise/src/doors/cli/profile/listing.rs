@@ -20,22 +20,27 @@ pub fn opening(draft: &Draft, offered: usize) -> Result<(), Error> {
         return say(format!("{server} has {all}, and none lacks a profile."));
     }
     say(format!("{server} has {all}, {} without a profile.", draft.tools.len()))?;
-    say("Each effect and target below is a guess. A tool asks until its guess is confirmed.")?;
-    say("Names, quoted text and \"read-only\" are the server's own word, which may be false.")
+    say("What follows is guessed. Until you confirm a tool's guess, its calls need approval.")?;
+    say("Names, quoted text and \"read-only\" come from the server, and may be false.")
 }
 
 pub fn group(draft: &Draft, group: Group) -> Result<(), Error> {
     say("")?;
     say(match group {
-        Group::Read => "read: once confirmed, these go ahead even after untrusted text",
+        Group::Read => {
+            "read: once confirmed, these run without approval, even after untrusted text"
+        }
         Group::Claimed => {
-            "claimed: only the server says that these only read. As reads they go ahead"
+            "claimed: only the server says that these only read. Once confirmed, they run as reads"
         }
         Group::Write => {
-            "write: after untrusted text, these ask unless their targets are vouched for"
+            "write: after untrusted text, these need approval unless a trusted source named the \
+             target"
         }
-        Group::Critical => "critical: these go on asking",
-        Group::Unsure => "unsure: correct those that you know. As critical they go on asking",
+        Group::Critical => "critical: these are hard to undo, so they still need approval",
+        Group::Unsure => {
+            "unsure: correct those that you know. The rest count as critical, and need approval"
+        }
     })?;
     let members = || draft.tools.iter().enumerate().filter(|(_, tool)| tool.group == group);
     let width = members().map(|(_, tool)| name(tool).len()).max().unwrap_or(0).min(36);
@@ -97,7 +102,9 @@ pub fn edit(locations: &Locations, old: &str, edited: &Edited) -> Result<(), Err
         let name = locations.policy.to_string_lossy();
         let diff = TextDiff::from_lines(old, edited.text.as_str());
         say("")?;
-        say("A rule in `ask` asks whatever the profile says. With this edit, the profile counts:")?;
+        say(
+            "A tool under `ask` always needs approval. This edit lets its profile decide instead:",
+        )?;
         let diff = diff.unified_diff().context_radius(2).header(&name, &name).to_string();
         diff.lines().try_for_each(say)?;
     }
@@ -121,8 +128,8 @@ pub fn closing(
         if !verdicts.is_empty() {
             is_used = true;
             say(format!(
-                "After untrusted text, {name} uses {} unasked and {} if vouched for, \
-                 and asks for {}.",
+                "After reading untrusted text, {name} can use {} freely, {} if a trusted source \
+                 named the target, and {} only with approval.",
                 count(among(&[Tainted::Allow])),
                 among(&[Tainted::Vouched, Tainted::Requested]),
                 among(&[Tainted::Ask]),
@@ -135,9 +142,13 @@ pub fn closing(
         say(format!("Paths must now be absolute, unless servers.{server} has `relative_paths`."))?;
     }
     say(match is_used {
-        true => "To use it, restart the client or reload the gateway.".into(),
+        true => {
+            "To use the new policy, restart the client, or send SIGHUP to `leastwise serve`.".into()
+        }
         false => {
-            format!("No role may use {server} yet. Add \"{server}:read\" or tools to an `allow`.")
+            format!(
+                "No role may use {server} yet. Add \"{server}:read\" or tools to a role's `allow`."
+            )
         }
     })
 }

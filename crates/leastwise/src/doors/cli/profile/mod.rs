@@ -25,7 +25,8 @@ use crate::authoring::profile::{self, Draft, Group, rules};
 
 #[derive(Args)]
 pub struct Profile {
-    /// A server of the policy. With no other option, a terminal is asked about each group
+    /// The policy's name for the MCP server. With no options, you confirm each group of guesses at
+    /// the terminal
     server: String,
     /// Confirm the guesses of these groups
     #[arg(long, value_name = "GROUP", value_delimiter = ',')]
@@ -33,7 +34,7 @@ pub struct Profile {
     /// Give a tool the effect read, write or critical, or with skip leave it without a profile
     #[arg(long, value_name = "TOOL=EFFECT", value_delimiter = ',', value_parser = correction)]
     set: Vec<(String, Option<Effect>)>,
-    /// Also allow the reads and writes that were described before, in roles that ask about them
+    /// Also move reads and writes that already have a profile from the roles' `ask` to `allow`
     #[arg(long)]
     allow: bool,
     /// Add the confirmed tools to the profile, and change no role
@@ -167,7 +168,10 @@ impl Original {
     fn replace(&self, text: &str) -> Result<(), Error> {
         let path = Path::new(&self.file);
         if LocalDisk.read(&self.file).ok().as_ref() != Some(&self.text) {
-            return Err(Error::file(path, "it was changed meanwhile, so nothing was written"));
+            return Err(Error::file(
+                path,
+                "the policy was changed meanwhile, so nothing was written; run this again",
+            ));
         }
         let save = || {
             let mut new = tempfile::NamedTempFile::new_in(&self.policy.base)?;

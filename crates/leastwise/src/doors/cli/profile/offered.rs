@@ -42,16 +42,19 @@ pub async fn tools(
             let pinned = Vec::from_iter(pinned?.iter().filter_map(|pin| of_server(pin, name)));
             let help = "`leastwise serve` shows what a server prints";
             pinned.first().ok_or_else(|| Error::setup(format!("{}; {help}", refusal.reason)))?;
-            tracing::warn!("{}; going by the tools that were pinned", printable(&refusal.reason));
+            tracing::warn!(
+                "{}; using the tool definitions that were pinned (saved) earlier",
+                printable(&refusal.reason)
+            );
             pinned
         }
     };
     let usable = |(tool, definition): (String, Option<Arc<Value>>)| {
         let why = match definition {
-            _ if tool.contains('*') => "no profile can name it",
+            _ if tool.contains('*') => "its name has a `*`, so no profile can name it",
             _ if tool.contains("${") => "a rule would take part of its name for a parameter",
             Some(definition) => return Some((tool, definition)),
-            None => "it has changed since it was pinned; see `leastwise tools`",
+            None => "its definition has changed since it was pinned (saved); see `leastwise tools`",
         };
         tracing::warn!("{} is left out: {why}", quote(&tool));
         None

@@ -71,7 +71,7 @@ fn is_foreign(entry: &DirEntry) -> bool {
 
 fn code(path: &Path) -> Result<(String, Vec<usize>), String> {
     if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
-        return Err("is too long to review".into());
+        return Err("is too long to review (over 64 MiB)".into());
     }
     let bytes = std::fs::read(path).map_err(|cause| format!("can't be read: {cause}"))?;
     // Another encoding differs only in strings and comments.

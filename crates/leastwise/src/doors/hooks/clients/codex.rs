@@ -15,8 +15,9 @@ const GATEWAY: &str = "mcp__leastwise__";
 const NAMESPACES: [&str; 3] = ["multi_agent_v1", "collaboration", "clock"];
 /// The exit status by which a hook blocks.
 const BLOCK: u8 = 2;
-const PLANTED: &str = "Leastwise: no command can run, since a folder of the project is on the PATH \
-    and holds a file that is named as a shell. Ask the user to look at it and remove it.";
+const PLANTED: &str = "Leastwise: no command can run, since a folder of the project is on the \
+    PATH and holds a file that is named as a shell, such as `bash`. Ask the user to look at that \
+    file and remove it.";
 
 pub struct Codex;
 
@@ -73,7 +74,11 @@ impl Adapter for Codex {
                 Reply { stderr, ..Reply::default() }
             }
             (Response::Deny(reason), _) => block(reason),
-            (Response::Ask { .. }, _) => block("Leastwise can't ask in Codex.".into()),
+            (Response::Ask { .. }, _) => block(
+                "Leastwise: this call needs a person's approval, and Codex can't ask for it. Ask \
+                 the user to run `leastwise approve`."
+                    .into(),
+            ),
             (Response::Shell(_), _) if codex_rules::has_planted_shell(event) => {
                 block(PLANTED.into())
             }

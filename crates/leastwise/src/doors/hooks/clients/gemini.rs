@@ -66,7 +66,12 @@ impl Adapter for Gemini {
                 return deny(&format!("{reason} {SEARCH_IN_SHELL}"));
             }
             Response::Deny(reason) => return deny(&reason),
-            Response::Ask { .. } => return deny("Leastwise: this call needs a person's approval."),
+            Response::Ask { .. } => {
+                return deny(
+                    "Leastwise: this call needs a person's approval. Ask the user to run \
+                     `leastwise approve`.",
+                );
+            }
             Response::Labelled(_) => return specific("additionalContext", LABEL.into()),
             Response::Shell(words) => {
                 let command = given.get("command").and_then(Value::as_str).unwrap_or_default();

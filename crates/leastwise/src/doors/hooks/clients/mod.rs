@@ -59,7 +59,8 @@ trait Adapter: Sync {
         false
     }
 
-    /// The conversations whose text this one holds. None while the client has yet to write that down.
+    /// The conversations whose text this one holds. None while the client has yet to write that
+    /// down.
     fn forked_from(&self, _event: &Value) -> Option<BTreeSet<String>> {
         Some(BTreeSet::new())
     }
@@ -112,8 +113,10 @@ impl ClientName {
             members.insert(VARIABLES.into(), Value::from_iter(variables));
         }
         let by_text = self.adapter().hands_over_commands(&event);
-        let read =
-            self.adapter().read(&event).ok_or_else(|| unreadable("it is incomplete".into()))?;
+        let read = self
+            .adapter()
+            .read(&event)
+            .ok_or_else(|| unreadable("the client left out a field that Leastwise needs".into()))?;
         let inherited = session.members.inherit(&read, || self.adapter().forked_from(&event)).await;
         inherited.map_err(|refusal| Error::setup(refusal.told()))?;
         Ok(self.adapter().write(&event, session.respond(read, by_text).await))

@@ -53,7 +53,10 @@ impl Adapter for Opencode {
                 json!({ "deny": format!("{reason} {SEARCH_IN_SHELL}") })
             }
             Response::Deny(reason) => json!({ "deny": reason }),
-            Response::Ask { .. } => json!({ "deny": "This call needs a person's approval." }),
+            Response::Ask { .. } => {
+                json!({ "deny": "Leastwise: this call needs a person's approval. Ask the user to \
+                    run `leastwise approve`." })
+            }
             Response::Proceed => json!({}),
             Response::Labelled(text) => json!({ "output": text }),
             Response::Checked(_) if event["tool"] == "apply_patch" => json!({}),

@@ -59,7 +59,7 @@ impl Session {
             }
             tokio::time::sleep(PAUSE).await;
         }
-        Err(Refusal::new(Code::Conflict, "another call with this very command has not started yet")
+        Err(Refusal::new(Code::Conflict, "another call with the same command has not started yet")
             .with_hint("add a comment to the command, so that it differs, and run it again"))
     }
 
@@ -137,10 +137,14 @@ impl Session {
         let first = callers.next();
         let is_unclear = first.is_some_and(|first| callers.any(|it| it.id != first.id));
         match is_unclear || self.has_dropped.load(Ordering::Relaxed) {
-            true => Err(Refusal::new(Code::Conflict, "it isn't clear whose command this is")
-                .with_hint(
-                    "it isn't clear whose command this is; run it again with the shell tool",
-                )),
+            true => Err(Refusal::new(
+                Code::Conflict,
+                "Leastwise can't tell which agent started this command",
+            )
+            .with_hint(
+                "Leastwise can't tell which agent started this command; run it again with the \
+                 shell tool",
+            )),
             false => Ok(first.cloned()),
         }
     }
