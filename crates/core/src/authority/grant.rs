@@ -50,7 +50,7 @@ impl Grant {
             return Ok(false);
         }
         if self.0.iter().filter(|old| old.is_report() == new.is_report()).count() >= MAX_LAYERS {
-            let reason = format!("an agent carries at most {MAX_LAYERS} layers");
+            let reason = format!("an agent carries at most {MAX_LAYERS} layers (sets of limits)");
             let fix = match self.0.iter().any(|old| old.strength() == Strength::Note) {
                 true => "use a fresh agent, or for findings a `reports` edge in place of `notes`",
                 false => "use a fresh agent",

@@ -24,8 +24,8 @@ impl Guards {
             })
         };
         match mount.access == Access::Write && self.tables.iter().any(opens) {
-            true => Err(Refusal::new(Code::NotAllowed, "it would open a read-only path")
-                .with_hint("a mount that keeps part of it from being written is missing")),
+            true => Err(Refusal::new(Code::NotAllowed, "the mount would open a read-only path")
+                .with_hint("a read-only mount inside this one is missing")),
             false => Ok(()),
         }
     }
@@ -33,7 +33,9 @@ impl Guards {
     /// Refuses a mount that shows a path which is hidden now, and was not at the launch.
     pub fn check_shown(&self, mount: &Mount, at_launch: &[PathBuf]) -> Result<(), Refusal> {
         match self.hidden.iter().any(|path| holds(mount, path) && !covers(at_launch, path)) {
-            true => Err(Refusal::new(Code::ProtectedPath, "it shows a path that is now protected")),
+            true => {
+                Err(Refusal::new(Code::ProtectedPath, "the mount shows a newly protected path"))
+            }
             false => Ok(()),
         }
     }

@@ -28,7 +28,7 @@ impl Isolation {
     pub fn custody(self, asked: Custody, gives_key: bool) -> Result<Custody, Refusal> {
         let custody = if self == Self::Isolated { Custody::Host } else { asked };
         if gives_key && custody != Custody::Caller {
-            return Err(Refusal::new(Code::Forbidden, "only host code gives a child a key"));
+            return Err(Refusal::new(Code::Forbidden, "only the host may give a child a key"));
         }
         Ok(custody)
     }
@@ -41,7 +41,7 @@ impl Isolation {
 
     /// An envelope is signed and not encrypted, so its text could be read without its layers.
     pub fn check_listing_inbox(self) -> Result<(), Refusal> {
-        let reason = "an isolated agent is given no unopened envelope";
+        let reason = "an isolated agent may not list unopened messages";
         self.only_if_cooperative(
             Refusal::new(Code::Forbidden, reason).with_fix("use POST /v1/inbox/open"),
         )

@@ -40,7 +40,9 @@ impl SpawnFault<'_> {
             }
             Self::AboveMaxGrant(Agent { role, .. }) => {
                 let reason = format!("the level of {name} is above the `max_grant` of {role}");
-                Refusal::new(Code::Escalation, reason)
+                Refusal::new(Code::Escalation, reason).with_fix(format!(
+                    "to permit it: lower `level` of {child}, or raise that `max_grant`"
+                ))
             }
             Self::TooDeep(Agent { max_depth, .. }) => {
                 let reason = format!("this chain of spawns may be at most {max_depth} deep");
@@ -50,7 +52,7 @@ impl SpawnFault<'_> {
             Self::NarrowingWidens(tool) => {
                 let tool = quote(tool);
                 let reason =
-                    format!("`narrow` names {tool}, which is outside the reach of this {name}");
+                    format!("`narrow` names {tool}, which this {name} may neither use nor cause");
                 Refusal::new(Code::Escalation, reason)
                     .with_fix("`narrow` can only take rights away: leave that tool out")
             }
@@ -70,19 +72,28 @@ pub(super) fn expired() -> Refusal {
 }
 
 pub fn other_layer() -> Refusal {
-    Refusal::new(Code::BadToken, "a layer that this agent's token names is missing or was changed")
+    Refusal::new(
+        Code::BadToken,
+        "a layer (a set of rules) that this agent's token names is missing or was changed",
+    )
 }
 
 pub(super) fn may_not_end() -> Refusal {
-    Refusal::new(Code::Forbidden, "only the agent itself, one above it or the host may end it")
+    Refusal::new(
+        Code::Forbidden,
+        "an agent can be ended only by itself, an agent above it or the host",
+    )
 }
 
 pub(super) fn edge_is_new(code: Code) -> Refusal {
-    Refusal::new(code, "this edge was added after the agent was spawned")
-        .with_fix("use a new agent")
+    Refusal::new(
+        code,
+        "the policy permits this only since a reload, and this agent was spawned before that",
+    )
+    .with_fix("spawn a new agent, or open a new run")
 }
 
 pub(super) fn observed_run() -> Refusal {
-    let reason = "this run was opened while observing, and this runtime enforces";
+    let reason = "this run was opened while observing, and the runtime now enforces the policy";
     Refusal::new(Code::ObservedRun, reason).with_fix("open a new run, or another conversation")
 }

@@ -31,7 +31,7 @@ fn no_argument(tool: &str, key: &str) -> Refusal {
 }
 
 pub(super) fn too_many_paths(most: usize) -> Refusal {
-    Refusal::new(Code::TooLarge, format!("a call names at most {most} paths"))
+    Refusal::new(Code::TooLarge, format!("a call may name at most {most} paths"))
 }
 
 pub(super) fn protected(selector: &Selector) -> Refusal {
@@ -42,12 +42,14 @@ pub(super) fn protected(selector: &Selector) -> Refusal {
 
 pub(super) fn protected_string() -> Refusal {
     let reason = "an argument may lead to the policy, a secret or the runtime's state, which \
-                  observing doesn't open";
+                  stay protected in an observed run";
     Refusal::new(Code::ProtectedPath, reason)
-        .with_fix("if it is no path, list it as `content` in the tool's profile")
+        .with_fix("if that argument is not a path, list it as `content` in the tool's profile")
 }
 
 pub(super) fn too_many_strings(most: usize) -> Refusal {
-    let reason = format!("observing lets no call through that has over {most} different strings");
-    Refusal::new(Code::TooLarge, reason).with_fix("describe the tool, and give it a rule")
+    let reason =
+        format!("the call has over {most} different strings, too many to check in an observed run");
+    Refusal::new(Code::TooLarge, reason)
+        .with_fix("describe the tool under `servers` in the policy, and give it a rule")
 }

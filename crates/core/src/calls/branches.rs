@@ -35,7 +35,7 @@ pub(super) fn check_new(call: &Call, tool: &Tool, context: &Context) -> Result<(
         || ["refs/", "heads/", "tags/", "remotes/"].iter().any(|it| given.starts_with(it));
     let is_ambiguous = || is_special || is_in(&["", "refs/", "refs/tags/", "refs/remotes/"]);
     let fault = match context.policy.uses(&VouchSource::Made) {
-        _ if name.contains("..") => "is no name for a branch",
+        _ if name.contains("..") => "is not a valid branch name",
         _ if is_in(&["refs/heads/"]) => "names a branch that exists",
         true if is_ambiguous() => "could also mean a tag, a commit or another ref",
         _ => return Ok(()),

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::Ledger;
 use super::judge::is_excess;
+use super::limits::Miss;
 use crate::authority::grant::{Carried, Grant};
 use crate::policy::budget::Budget;
-use crate::policy::rule::Mismatch;
 use crate::policy::{Citation, Effect, Policy};
 use crate::refusal::Code;
 use crate::route::Source;
@@ -17,7 +17,7 @@ pub(super) enum Cause {
     /// The role's `deny` names the tool.
     Barred(Citation),
     /// No rule matches. With the first argument that failed, if any rule names the tool.
-    NoRule(Citation, Option<Mismatch>),
+    NoRule(Citation, Option<Miss>),
     /// None of these roles has the tool in its reach.
     Unreached(Vec<Citation>),
     OverBudget {

@@ -10,7 +10,7 @@ use super::cause::Cause;
 use super::judge::{Charges, Judge, LayerVerdict};
 use super::matching::LayerMatch;
 use super::types::Matched;
-use super::{Call, Examined, Ledger, wording};
+use super::{Call, Examined, Ledger, limits, wording};
 use crate::authority::agent::Agent;
 use crate::authority::observed::Waived;
 use crate::refusal::Refusal;
@@ -68,11 +68,12 @@ pub fn decide<L: Ledger>(
         let sources = rule.map(|rule| rule.vouch.clone()).unwrap_or_default();
         let by = |(at, claim)| judge.vouching.by_anyone(at, claim, &sources);
         let vouchers = claims.iter().enumerate().map(by).collect::<Result<Vec<_>, _>>()?;
-        let why = wording::refusal(&cause, &layer.carried, &call.tool);
+        let why = wording::question(&cause, layer, (&call, tool), caller, judge.vouching.ledger)?;
         if let Err(why) = waiver.waive(caller, true, why) {
             let offer = judge.offer(layers, &vouchers)?;
             let values = claims.iter().cloned().zip(vouchers).collect();
-            return Ok(Verdict::Ask(Question { call, why, values, offer }));
+            let amounts = limits::amounts(&call, &matched);
+            return Ok(Verdict::Ask(Question { call, why, values, amounts, offer }));
         }
     }
     let waived = match waiver.close() {

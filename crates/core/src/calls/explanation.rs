@@ -6,8 +6,8 @@ use super::{Call, Context, Ledger, wording};
 use crate::authority::agent::Agent;
 use crate::trust::Marks;
 
-/// Each layer's own word on a call, where [`decide`](super::decide) stops at the first that denies. It permits
-/// nothing.
+/// Each layer's own word on a call, where [`decide`](super::decide) stops at the first that denies.
+/// It permits nothing.
 pub fn layer_by_layer<L: Ledger>(
     mut call: Call,
     context: &Context,
@@ -18,11 +18,15 @@ pub fn layer_by_layer<L: Ledger>(
     let Ok(matched) = call.matched(context) else { return Ok(Vec::new()) };
     let mut judge = Judge::new(&call, &matched, caller, marks, ledger)?;
     let word = |layer: &LayerMatch| {
-        let worded = |cause| wording::refusal(&cause, &layer.carried, &call.tool);
         let verdict = match judge.layer(layer)? {
             LayerVerdict::Allow => LayerVerdict::Allow,
-            LayerVerdict::Ask(cause) => LayerVerdict::Ask(worded(cause)),
-            LayerVerdict::Deny(cause) => LayerVerdict::Deny(worded(cause)),
+            LayerVerdict::Ask(cause) => {
+                let (asked, ledger) = ((&call, &*matched.tool), &mut *judge.vouching.ledger);
+                LayerVerdict::Ask(wording::question(&cause, layer, asked, caller, ledger)?)
+            }
+            LayerVerdict::Deny(cause) => {
+                LayerVerdict::Deny(wording::refusal(&cause, &layer.carried, &call.tool))
+            }
         };
         Ok((wording::layer(&layer.carried), verdict))
     };

@@ -87,7 +87,9 @@ pub(super) fn keep_out_excepted(
         literal(&Vec::from_iter(inside).join("/"))
     }));
     if globs.len() > MAX_EXCLUSIONS {
-        let reason = format!("git can be kept from at most {MAX_EXCLUSIONS} excepted globs");
+        let reason = format!(
+            "the rules have over {MAX_EXCLUSIONS} `except` globs, too many to hide from git"
+        );
         return Err(Refusal::new(Code::TooLarge, reason));
     }
     if globs.is_empty() {
@@ -172,7 +174,7 @@ fn refuse_named(
         return Err(Refusal::new(Code::ProtectedPath, reason));
     }
     if named.iter().any(|path| constraints.iter().any(|each| each.excepts(path))) {
-        let reason = format!("{argument} names a file that this agent's rules except");
+        let reason = format!("{argument} names a file that this agent's rules list under `except`");
         return Err(Refusal::new(Code::Constraint, reason)
             .with_hint("it names a file that is excepted from the permitted folders")
             .with_fix(
@@ -196,7 +198,7 @@ fn files_in_revisions(
         );
     }
     if files.len() > MAX_COLONS {
-        let reason = format!("a revision holds at most {MAX_COLONS} colons");
+        let reason = format!("a git revision may hold at most {MAX_COLONS} colons");
         return Err(Refusal::new(Code::TooLarge, reason));
     }
     Ok(files)

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::Call;
 use super::cause::Cause;
+use super::limits::Miss;
 use crate::authority::grant::Carried;
 use crate::constraint::selector::{Found, Selector};
 use crate::policy::rule::{Mismatch, Rule, Tainted};
@@ -58,7 +59,8 @@ impl Call {
             rules.clear();
             Some(Cause::Barred(cited()))
         } else {
-            rules.is_empty().then(|| Cause::NoRule(cited(), mismatch))
+            let miss = |first| Miss::new(first, carried, tool, self);
+            rules.is_empty().then(|| Cause::NoRule(cited(), mismatch.map(miss)))
         };
         LayerMatch { carried: carried.clone(), rules, miss, abstains: false }
     }
@@ -120,7 +122,7 @@ pub(super) fn check_unprying(
         selector.select(given).into_iter().filter_map(Found::value).any(has_handle)
     };
     rule.placed(tool).iter().map(|placed| placed.selector).find(pries).map_or(Ok(()), |selector| {
-        let failure = "holds a handle, which a narrowing can't look into";
+        let failure = "holds a handle, whose text a `narrow` rule may not check";
         Err(Mismatch { argument: selector.to_string(), failure })
     })
 }

@@ -23,7 +23,7 @@ pub fn check_room(lineage: &[(String, i64)], all: &[Unwelcome], cap: u64) -> Res
         (own, before) = (own + all.iter().filter(counts).count() as u64, *spawned);
     }
     if own >= cap {
-        return Err(too_many(cap, "this agent's"));
+        return Err(too_many(cap, "this agent's calls"));
     }
     let mut share = cap.saturating_mul(SHARES);
     for (depth, (above, _)) in lineage.iter().enumerate().take(lineage.len().saturating_sub(1)) {
@@ -31,7 +31,7 @@ pub fn check_room(lineage: &[(String, i64)], all: &[Unwelcome], cap: u64) -> Res
             it.lineage.get(depth) == Some(above) && it.lineage.last() != Some(above)
         };
         if all.iter().filter(is_beneath).count() as u64 >= share {
-            return Err(too_many(share, &format!("those of the agents beneath {above}")));
+            return Err(too_many(share, &format!("the calls of the agents beneath {above}")));
         }
         share = cap.max(share / 2);
     }
@@ -43,5 +43,5 @@ fn too_many(count: u64, whose: &str) -> Refusal {
         "this call needs approval, and {count} of {whose} are waiting or were lately refused"
     );
     Refusal::new(Code::TooManyApprovals, reason)
-        .with_fix("answer them, or raise `approvals.max_pending`")
+        .with_fix("answer them with `leastwise approve`, or raise `approvals.max_pending`")
 }

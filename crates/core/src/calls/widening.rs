@@ -23,18 +23,27 @@ pub(super) fn check_paths(call: &Call, context: &Context) -> Result<(), Refusal>
             // The question must show the very path that is opened.
             let is_resolved = |it: &&str| disk.resolve(it).is_ok_and(|to| to == *it);
             let path = path.as_str().filter(|it| it.starts_with('/')).filter(is_resolved);
-            let path = path.ok_or_else(|| bad_argument(access, "holds a path that is unclear"))?;
+            let path = path.ok_or_else(|| {
+                bad_argument(
+                    access,
+                    "holds a path that is not absolute, or has a symbolic link or `..` in it",
+                )
+            })?;
             let touches = |other: &String| may_be_within(path, other) || may_be_within(other, path);
             if policy.protected.iter().chain(context.key_files).any(touches) {
                 let what = "is, or holds, the policy, a secret or the runtime's state";
-                return Err(refused(Code::ProtectedPath, what, "name a folder that holds none"));
+                return Err(refused(
+                    Code::ProtectedPath,
+                    what,
+                    "name a folder that holds none of those",
+                ));
             }
             for mount in &mounts {
                 let mut roots = mount.under.iter().flatten();
                 if mount.excepts(path)
                     || mount.except.is_some() && roots.clone().any(|it| may_be_within(it, path))
                 {
-                    let what = "is, or may hold, a path that a mount excepts";
+                    let what = "is, or may hold, a path that a mount lists under `except`";
                     return Err(refused(Code::Constraint, what, "go on without it"));
                 }
                 let runs = |root: &String| {

@@ -4,10 +4,14 @@
 use std::time::Duration;
 
 use super::cause::{Cause, Doubt};
+use super::limits::{self, Bound, Miss, Overrun};
+use super::matching::LayerMatch;
+use super::{Call, Ledger};
+use crate::authority::agent::Agent;
 use crate::authority::grant::{Carried, Strength};
 use crate::policy::rule::Mismatch;
 use crate::policy::sandbox::{CREDENTIAL, EGRESS, MOUNT, UNCONFINED, WIDEN};
-use crate::policy::{Citation, Effect};
+use crate::policy::{Citation, Effect, Params, Tool};
 use crate::refusal::{Code, Refusal};
 use crate::route::{Source, Via};
 use crate::text::quote;
@@ -18,15 +22,73 @@ pub const READ_UNTRUSTED: &str = "has read untrusted text";
 pub const READ_PRIVATE: &str = "holds private data";
 
 pub(super) fn refusal(cause: &Cause, carried: &Carried, tool: &str) -> Refusal {
+    worded(cause, carried, tool, &Params::new())
+}
+
+/// Why a layer asks. A limit comes first, since it is why a smaller call would not have.
+pub(super) fn question<L: Ledger>(
+    cause: &Cause,
+    layer: &LayerMatch,
+    (call, tool): (&Call, &Tool),
+    caller: &Agent,
+    ledger: &mut L,
+) -> Result<Refusal, L::Error> {
+    let mut why = worded(cause, &layer.carried, &call.tool, &caller.params);
+    if cause.wants_approval()
+        && let Some(overrun) = limits::overrun(layer, tool, call, ledger)?
+    {
+        let over = over_limit(&overrun, &layer.carried);
+        why.reason = match cause {
+            Cause::Doubted { doubt, unseen } => {
+                let doubt = doubted(doubt, &quote(&call.tool), *unseen, &caller.params);
+                format!("{over}. Also, {doubt}")
+            }
+            _ => over,
+        };
+    }
+    Ok(why)
+}
+
+fn over_limit(overrun: &Overrun, carried: &Carried) -> String {
+    let allows = format!("that {} allows without asking", subject(carried));
+    let over = match overrun {
+        Overrun::Bound(Bound { argument, limit, is_max: true }) => {
+            format!("{} is over the {limit} {allows}", quote(argument))
+        }
+        Overrun::Bound(Bound { argument, limit, is_max: false }) => {
+            format!("{} is under the minimum of {limit} {allows}", quote(argument))
+        }
+        Overrun::Budget { argument, limit, spent, window } => {
+            let period = window
+                .map_or("in one run".into(), |it| format!("for each user in any {}", span(it)));
+            // Sums of floats drift: 0.1 and 0.2 must show as 0.3.
+            let spent = (spent * 1e9).round() / 1e9;
+            let budget = match argument.as_deref().map(quote) {
+                Some(argument) => format!("{argument} would take the total over the {limit}"),
+                None if *limit == 1.0 => "this call is over the 1 call".into(),
+                None => format!("this call is over the {limit} calls"),
+            };
+            format!("{budget} {allows} {period} ({spent} used so far)")
+        }
+    };
+    format!("{}{over}", route(carried))
+}
+
+fn worded(cause: &Cause, carried: &Carried, tool: &str, params: &Params) -> Refusal {
     let (source, role) = (carried.layer.source(), carried.layer.role());
-    let (code, who, tool) = (cause.code(source), layer(carried), quote(tool));
+    let (code, tool) = (cause.code(source), quote(tool));
+    let who = format!("{}{}", route(carried), subject(carried));
     let refusal = match cause {
         Cause::Barred(cited) => {
             Refusal::new(code, format!("{}{role} denies {tool}", route(carried)))
                 .with_fix(format!("to permit it: remove it from `deny` of {cited}"))
         }
-        Cause::NoRule(cited, mismatch) => unmatched(code, carried, &tool, mismatch.as_ref())
-            .with_fix(way_in(carried, &tool, cited, mismatch.is_some())),
+        Cause::NoRule(_, Some(miss)) if miss.is_uncountable => {
+            let fix = "correct the call: `max_total` counts only a number that is not negative";
+            unmatched(code, carried, &tool, Some(miss)).with_fix(fix)
+        }
+        Cause::NoRule(cited, miss) => unmatched(code, carried, &tool, miss.as_ref())
+            .with_fix(way_in(carried, &tool, cited, miss.is_some())),
         Cause::Unreached(cited) => {
             let mut roles = Vec::from_iter(cited.iter().map(Citation::to_string));
             roles.dedup();
@@ -40,27 +102,26 @@ pub(super) fn refusal(cause: &Cause, carried: &Carried, tool: &str) -> Refusal {
             Refusal::new(code, reason).with_fix("to permit more: raise `max_calls` or `max_total`")
         }
         Cause::OverUsersBudget { limit, window, wait } => {
-            let room = wait.map_or("this call is more than all of it".into(), |wait| {
-                format!("there is room again in {}", span(wait))
-            });
+            let room = wait
+                .map_or("this call alone is more than the whole budget".into(), |wait| {
+                    format!("there is room again in {}", span(wait))
+                });
             let budget = format!("a budget of {limit} for each user in any {}", span(*window));
             Refusal::new(code, format!("{who} has {budget}, which this call would exceed; {room}"))
                 .with_hint(room)
                 .with_fix("to permit more: raise `max_calls` or `max_total`")
         }
         Cause::DeniedOnceTainted => {
-            let reason =
-                format!("{who} denies this tool after untrusted content, with tainted = \"deny\"");
-            Refusal::new(code, reason).with_fix("give the call to an agent that has read none")
+            let reason = format!(
+                "{who} denies {tool} once an agent has read untrusted text (tainted = \"deny\")"
+            );
+            Refusal::new(code, reason)
+                .with_fix("give the call to an agent that has read no untrusted text")
         }
         Cause::AlwaysAsks => Refusal::new(code, format!("{who} lists this call under `ask`")),
         Cause::Doubted { doubt, unseen } => {
-            let suspicion = match unseen {
-                true => "the gateway can't see what this conversation has read".into(),
-                false => format!("this agent {READ_UNTRUSTED}"),
-            };
             let asker = if source == Source::Own { String::new() } else { format!("{who} asks: ") };
-            Refusal::new(code, format!("{asker}{}", doubted(doubt, &tool, &suspicion)))
+            Refusal::new(code, format!("{asker}{}", doubted(doubt, &tool, *unseen, params)))
         }
     };
     refusal.by(source, role, &carried.route)
@@ -79,19 +140,33 @@ fn span(time: Duration) -> String {
 }
 
 /// `tool` is already quoted.
-fn doubted(doubt: &Doubt, tool: &str, suspicion: &str) -> String {
+fn doubted(doubt: &Doubt, tool: &str, unseen: bool, params: &Params) -> String {
+    let suspicion = match unseen {
+        true => "the gateway can't see what this conversation has read".into(),
+        false => format!("this agent {READ_UNTRUSTED}"),
+    };
     let lack = match doubt {
         Doubt::RuleAsks(Some(how), _) => how.clone(),
         Doubt::RuleAsks(None, effect) => {
             let what = match effect {
-                None => "has no profile",
+                None => "has no profile that says what it does",
                 Some(Effect::Critical) => "is a critical tool",
                 Some(_) => "has a rule with tainted = \"ask\"",
             };
             return format!("{tool} {what}, and {suspicion}");
         }
-        Doubt::NoTarget => "the call names no target that could be checked".into(),
-        Doubt::Unvouched(claim) => unvouched("the user or another trusted source", claim),
+        Doubt::NoTarget => {
+            "the call names no target (such as a recipient or a path) to check".into()
+        }
+        Doubt::Unvouched(claim) => match (&claim.argument, claim.parameter(params)) {
+            (Some(argument), Some((name, true))) => format!(
+                "the call's {} is the run's parameter {}, but no rule under `allow` that matches \
+                 this call limits it to that value",
+                quote(argument),
+                quote(name)
+            ),
+            _ => unvouched("the user or another trusted source", claim),
+        },
         Doubt::Unrequested(claim) => unvouched("the user, as its rule requires", claim),
         Doubt::Leak => format!("it {READ_PRIVATE}, which could leave with this call"),
     };
@@ -108,20 +183,23 @@ fn unvouched(trusted: &str, claim: &Claim) -> String {
 }
 
 /// For a layer in which no rule matched. `tool` is already quoted.
-fn unmatched(code: Code, carried: &Carried, tool: &str, mismatch: Option<&Mismatch>) -> Refusal {
+fn unmatched(code: Code, carried: &Carried, tool: &str, miss: Option<&Miss>) -> Refusal {
     let (source, role) = (carried.layer.source(), carried.layer.role());
     let lack = match source {
-        _ if carried.layer.is_nobodys() => "none of them is taken to be able to cause".into(),
+        _ if carried.layer.is_nobodys() => "Leastwise assumes that none of them may cause".into(),
         Source::Own => format!("{role} may not use"),
         Source::Reach => format!("{role} may not cause"),
-        Source::Narrow => format!("the narrowing that {role} imposed doesn't allow"),
+        Source::Narrow => format!("{} doesn't allow", subject(carried)),
     };
     let reason = format!("{}{lack} {tool}", route(carried));
-    let Some(Mismatch { argument, failure }) = mismatch else { return Refusal::new(code, reason) };
+    let Some(Miss { mismatch: Mismatch { argument, failure }, bound, .. }) = miss else {
+        return Refusal::new(code, reason);
+    };
+    let limit = bound.as_ref().map(|it| format!(" of {}", it.limit)).unwrap_or_default();
     let argument = quote(argument);
     // An agent wrote the narrowing, so its selector is not repeated to the model.
     let subject = if source == Source::Narrow { "it" } else { &argument };
-    Refusal::new(code, format!("{reason} like this: {argument} {failure}"))
+    Refusal::new(code, format!("{reason} like this: {argument} {failure}{limit}"))
         .with_hint(format!("{subject} {failure}"))
 }
 
@@ -146,8 +224,8 @@ fn way_in(carried: &Carried, tool: &str, cited: &Citation, has_rule: bool) -> St
             Strength::Note => {
                 "if that note only gave findings, use a `reports` edge in place of `notes`".into()
             }
-            Strength::Report => "have the user name or pick its target, or give the call to an \
-                agent that was spawned before that text was read"
+            Strength::Report => "have the user name or pick the call's target, or give the call \
+                to an agent that was spawned before that text was read"
                 .into(),
         },
     };
@@ -158,13 +236,25 @@ fn way_in(carried: &Carried, tool: &str, cited: &Citation, has_rule: bool) -> St
 fn one_worker_each(carried: &Carried) -> &'static str {
     match carried.route.last() {
         Some(hop) if hop.by == Via::Request => {
-            "; a worker keeps only what all its requesters may cause, so use one worker for each"
+            "; an agent that has taken requests from several others may do only what all of them \
+             may cause, so use one worker for each"
         }
         _ => "",
     }
 }
 
-/// Names a layer, as the subject of a sentence.
+/// A layer as the subject of a sentence, for a reader who doesn't know our word for it.
+fn subject(carried: &Carried) -> String {
+    let role = carried.layer.role();
+    match carried.layer.source() {
+        _ if carried.layer.is_nobodys() => "their reach (what they may cause)".into(),
+        Source::Own => format!("the role {role}"),
+        Source::Reach => format!("the reach of {role} (what it may cause)"),
+        Source::Narrow => format!("the narrowing that {role} imposed (`narrow` in a spawn)"),
+    }
+}
+
+/// Names a layer in a list of them.
 pub(super) fn layer(carried: &Carried) -> String {
     let role = carried.layer.role();
     match carried.layer.source() {

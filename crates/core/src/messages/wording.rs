@@ -52,9 +52,10 @@ impl From<EnvelopeFault> for Refusal {
             SenderRevoked => {
                 Self::new(Code::SenderRevoked, "the sender, or its root key, was revoked")
             }
-            SenderEnded => {
-                Self::new(Code::SenderEnded, "the sender has ended, so it directs nobody")
-            }
+            SenderEnded => Self::new(
+                Code::SenderEnded,
+                "the sender has ended, so its requests and notes can no longer be opened",
+            ),
         }
     }
 }
@@ -65,7 +66,7 @@ pub fn stale() -> Refusal {
 }
 
 pub(super) fn leaves_run() -> Refusal {
-    Refusal::new(Code::WrongRun, "a message stays within its run")
+    Refusal::new(Code::WrongRun, "a message can go only to an agent of the same run")
 }
 
 pub(super) fn no_task(name: &str) -> Refusal {
@@ -76,12 +77,14 @@ pub(super) fn no_task(name: &str) -> Refusal {
 pub(super) fn misshapen(kind: MessageKind) -> Refusal {
     match kind {
         MessageKind::Request => Refusal::malformed(
-            "a request names a `task`, and answers nothing: free text is never a task",
+            "a request needs a `task` and takes no `reply_to`; for free text, use a note",
         ),
         MessageKind::Note | MessageKind::Report => {
-            Refusal::malformed(format!("a {} has no `task` and no `reply_to`", kind.name()))
+            Refusal::malformed(format!("a {} takes neither `task` nor `reply_to`", kind.name()))
         }
-        MessageKind::Reply => Refusal::malformed("a reply names the request that it answers"),
+        MessageKind::Reply => {
+            Refusal::malformed("a reply needs `reply_to`, the id of the request that it answers")
+        }
     }
 }
 
@@ -104,11 +107,18 @@ fn may_not_send(policy: &Policy, from: &Agent, to: &Agent, what: &str, key: &str
 }
 
 pub(super) fn goes_up() -> Refusal {
-    Refusal::new(Code::LevelTooLow, "a request goes down or sideways, never up")
+    Refusal::new(
+        Code::LevelTooLow,
+        "a request can't go to an agent whose `level` is higher than its sender's",
+    )
 }
 
 pub(super) fn below_min_sender(to: &Agent, least: Level) -> Refusal {
-    let reason = format!("{} takes nothing from below the level {}", to.role, least.name());
+    let reason = format!(
+        "{} takes no message from an agent below the level {} (`min_sender`)",
+        to.role,
+        least.name()
+    );
     Refusal::new(Code::LevelTooLow, reason)
 }
 
@@ -117,8 +127,10 @@ pub(super) fn bad_body(failure: &str) -> Refusal {
 }
 
 pub(super) fn no_open_request(named: Option<&str>) -> Refusal {
-    let which =
-        named.map_or("name it with `reply_to`".into(), |id| format!("{} is not one", quote(id)));
-    let rule = "a reply answers a request that this agent opened, once, and goes to its sender";
+    let which = named.map_or("name that request with `reply_to`".into(), |id| {
+        format!("{} is not one", quote(id))
+    });
+    let rule = "a reply must go to the sender of a request that this agent has opened and not \
+                yet answered";
     Refusal::new(Code::NoOpenRequest, format!("{rule}; {which}"))
 }

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::sources::Within;
+use super::vouch::{Claim, spelling};
+use crate::policy::Params;
 use crate::policy::rule::VouchSource;
 
 /// Who vouches for a value. An id is that of the record that shows it.
@@ -19,6 +21,17 @@ pub enum Voucher {
     /// A source that the rule turns on, with the call that it rests on.
     Source(VouchSource, Option<String>),
     Nobody,
+}
+
+impl Claim {
+    /// For wording only: the run's parameter that has this value, and whether it is sure to name
+    /// the same thing. An id of another kind could be equal by chance.
+    pub fn parameter<'a>(&self, params: &'a Params) -> Option<(&'a str, bool)> {
+        let value = self.value.as_ref()?;
+        let mut all = params.iter();
+        let (name, _) = all.find(|(_, it)| spelling(&self.kind, it).as_ref() == Some(value))?;
+        Some((name, self.is_among(params)))
+    }
 }
 
 /// What a whole run knows, beside what each agent's results vouch for.

@@ -8,14 +8,15 @@ pub fn unknown_handle(id: &str) -> Refusal {
 }
 
 pub(super) fn misplaced_handle() -> Refusal {
-    let reason = "a handle may stand only in an argument that the profile lists as `content`";
-    Refusal::new(Code::MisplacedHandle, reason).with_fix("open it, and give its text")
+    let reason = "a handle may be used only in an argument that the profile lists as `content`";
+    Refusal::new(Code::MisplacedHandle, reason)
+        .with_fix("open the handle, and pass its text instead")
 }
 
 pub(super) fn too_many_handles(most: usize) -> Refusal {
-    Refusal::new(Code::TooLarge, format!("one request holds at most {most} handles"))
+    Refusal::new(Code::TooLarge, format!("one request may hold at most {most} handles"))
 }
 
 pub(super) fn handles_too_large() -> Refusal {
-    Refusal::new(Code::TooLarge, "the handles of one call stand for at most 32 MiB")
+    Refusal::new(Code::TooLarge, "the text behind one call's handles may be at most 32 MiB")
 }

@@ -36,7 +36,8 @@ impl Agents {
         }
         Err(Refusal::new(
             Code::Conflict,
-            "this agent's layers keep changing, or some are missing from the store",
+            "this agent's layers (the limits that it carries) keep changing, or some are \
+             missing from the store",
         )
         .into())
     }
@@ -62,7 +63,10 @@ impl Agents {
     ) -> Result<Arc<Agent>, Refusal> {
         let agent = self.with_first_layers(principal, later.count).await?;
         Some(agent).filter(|agent| agent.later == *later).ok_or_else(|| {
-            Refusal::new(Code::Forged, "the sender's layers are not those that it signed for")
+            Refusal::new(
+                Code::Forged,
+                "the sender's layers (the limits that it carries) differ from those that it signed",
+            )
         })
     }
 

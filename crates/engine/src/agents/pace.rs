@@ -47,7 +47,7 @@ impl Agents {
         let (mut pace, now) = (principal.pace.lock(), Instant::now());
         if pace.under_way >= most + if purpose == Use::Sandbox { OWN_USE } else { 0 } {
             return Err(over(
-                format!("this agent has at most {most} calls under way"),
+                format!("this agent may have at most {most} calls under way"),
                 "max_concurrent",
             ));
         }
@@ -57,7 +57,10 @@ impl Agents {
             });
             // A second's worth may come at once.
             if ahead + 1.0 > rate.max(1.0) {
-                return Err(over(format!("this agent may act {rate} times a second"), "max_rate"));
+                return Err(over(
+                    format!("this agent may act at most {rate} times a second"),
+                    "max_rate",
+                ));
             }
             pace.ahead = Some((ahead + 1.0, now));
         }

@@ -245,9 +245,10 @@ impl Principal {
         }
         let Identity { role, parent, .. } = &*self.identity;
         let (way, above) = match parent {
-            Some(_) => {
-                ("spawn another, or start again if its parent is over", " and those above it")
-            }
+            Some(_) => (
+                "spawn another, or open a new run if its parent has stopped too",
+                " and those above it",
+            ),
             None => (self.way_on.get().copied().unwrap_or("start a new conversation or run"), ""),
         };
         let fix = format!("to go on, {way}; for more time, raise `ttl` of roles.{role}{above}");

@@ -132,7 +132,7 @@ fn answerable(
         )));
     };
     if !is_open(tx, &approval)? {
-        let reason = format!("{id} was answered already, has expired, or its agent is over");
+        let reason = format!("{id} was answered already, has expired, or its agent has stopped");
         return Ok(Err(Refusal::new(Code::Conflict, reason)));
     }
     let Choice::Approve(Some(how)) = choice else { return Ok(Ok(question)) };

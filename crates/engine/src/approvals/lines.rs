@@ -77,8 +77,13 @@ impl Question {
     }
 }
 
-fn provenance(Provenance { argument, value, vouched, source, .. }: &Provenance) -> String {
-    let mark = if *vouched { "vouched" } else { "NOT VOUCHED" };
+fn provenance(provenance: &Provenance) -> String {
+    let Provenance { argument, value, vouched, source, .. } = provenance;
+    let mark = match vouched {
+        true => "vouched",
+        false if provenance.is_parameter() => "from the host",
+        false => "NOT VOUCHED",
+    };
     let value = value.as_deref().map_or("null".into(), quoted);
     format!("  {mark}: {} {value}, {source}", argument.as_deref().unwrap_or("link"))
 }

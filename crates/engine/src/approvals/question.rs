@@ -2,7 +2,7 @@
 
 use leastwise_core::calls::{self, READ_PRIVATE, READ_UNTRUSTED};
 use leastwise_core::policy::rule::VouchSource;
-use leastwise_core::policy::{Policy, Tool};
+use leastwise_core::policy::{Params, Policy, Tool};
 use leastwise_core::record::{self, Event, Remember};
 use leastwise_core::text::quote;
 use leastwise_core::trust::vouch::{Claim, Voucher};
@@ -14,6 +14,9 @@ use super::arguments::{Edit, Shown};
 use super::readings::{Reading, Readings};
 use super::{Rememberable, wording};
 use crate::agents::Principal;
+
+/// How the source of a value starts when the host gave it.
+const PARAMETER: &str = "the run's parameter";
 
 /// All that a person is shown.
 #[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
@@ -88,16 +91,19 @@ impl Question {
         let (role, unknown) = (principal.agent().role.clone(), Tool::default());
         let tool = policy.tool(&asked.call.tool).map_or(&unknown, |(_, tool)| tool);
         let mut readings = Readings::new(tx, policy, principal);
-        let provenance = |(claim, voucher)| Provenance::new(&mut readings, claim, voucher);
+        let agent = principal.agent();
+        let params = &agent.params;
+        let provenance = |(claim, voucher)| Provenance::new(&mut readings, params, claim, voucher);
         let values: Vec<_> =
             asked.values.into_iter().map(provenance).collect::<store::Result<_>>()?;
         readings.add_causes()?;
         let remember = asked.offer.map(|offer| Rememberable::new(offer, user.clone(), policy));
         let mut edits = Vec::new();
         Shown::of(&asked.call.args).edits("", !tool.is_outward(), &mut edits);
+        let why = wording::with_amounts(&asked.why.reason, &asked.amounts);
         Ok(Self {
-            summary: wording::summary(&role, &asked.call.tool, tool, &asked.call.args),
-            why: with_readings(&asked.why.reason, &readings.found),
+            summary: wording::summary(&role, &asked.call, tool, &asked.amounts),
+            why: with_readings(&why, &readings.found),
             remembering: wording::offer(&role, remember.as_ref(), tool, &values),
             id: approval.id.clone(),
             run: approval.run.clone(),
@@ -134,7 +140,9 @@ impl Question {
             let Self { role, tool, .. } = &question;
             question.summary = format!("The agent {role} wants to call {}.", quote(tool));
             question.why.clone_from(&question.reason);
-            question.remembering = "A yes can't be remembered: an older version asked.".into();
+            question.remembering =
+                "A yes can't be remembered: an older version of Leastwise asked this question."
+                    .into();
             Shown::of(&question.args).edits("", false, &mut question.edits);
         }
         Some(question)
@@ -160,7 +168,21 @@ fn with_readings(reason: &str, read: &[Reading]) -> String {
 }
 
 impl Provenance {
-    fn new(readings: &mut Readings, claim: Claim, voucher: Voucher) -> store::Result<Self> {
+    /// Whether the host gave this value when it opened the run.
+    pub fn is_parameter(&self) -> bool {
+        self.source.starts_with(PARAMETER)
+    }
+
+    fn new(
+        readings: &mut Readings,
+        params: &Params,
+        claim: Claim,
+        voucher: Voucher,
+    ) -> store::Result<Self> {
+        let parameter = claim.parameter(params).map(|(name, is_sure)| {
+            let equal = if is_sure { "" } else { "equal to " };
+            format!("{equal}{PARAMETER} {}, which the host gave when the run began", quote(name))
+        });
         let holder = match (&voucher, &claim.value) {
             (Voucher::Nobody, Some(value)) => readings.holder_of(value)?,
             _ => None,
@@ -169,7 +191,10 @@ impl Provenance {
             Voucher::Request => "named in the user's request".into(),
             Voucher::Picked(_) => "picked by the user".into(),
             Voucher::Remembered(id) => format!("covered by the remembered answer to {id}"),
-            Voucher::Operator => "within a constraint of the policy".into(),
+            Voucher::Operator => match parameter {
+                Some(parameter) => format!("{parameter}; within a constraint of the policy"),
+                None => "within a constraint of the policy".into(),
+            },
             Voucher::Result(call) => format!("from a trusted field of the result of {call}"),
             Voucher::Source(source, call) => {
                 let call = call.as_deref().unwrap_or_default();
@@ -183,14 +208,16 @@ impl Provenance {
                     VouchSource::Site => format!("on a site that the user named, read in {call}"),
                 }
             }
-            Voucher::Nobody => holder.as_ref().map_or("of unknown origin".into(), |holder| {
-                let record = holder.record.as_ref().map(|id| format!(" ({id})"));
-                format!(
-                    "seen in untrusted content from {}{}",
-                    holder.what,
-                    record.unwrap_or_default()
-                )
-            }),
+            Voucher::Nobody => {
+                let seen = holder.as_ref().map(|Reading { what, record, .. }| {
+                    let record = record.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
+                    format!("seen in untrusted content from {what}{record}")
+                });
+                match (parameter, seen) {
+                    (Some(parameter), Some(seen)) => format!("{parameter}; also {seen}"),
+                    (parameter, seen) => parameter.or(seen).unwrap_or("of unknown origin".into()),
+                }
+            }
         };
         let vouched = voucher != Voucher::Nobody;
         let record = match voucher {

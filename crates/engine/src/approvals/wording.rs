@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use leastwise_core::calls::MAX_COVERED;
+use leastwise_core::calls::{Amounts, Call, MAX_COVERED};
 use leastwise_core::constraint::selector::Found;
 use leastwise_core::json::as_text;
 use leastwise_core::policy::sandbox::EXEC;
@@ -13,7 +13,7 @@ use leastwise_core::text::{fixed_regex, printable, quote};
 use leastwise_core::trust::answers::Covered;
 use regex::{Captures, Regex};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Number, Value, json};
 
 use super::{Provenance, Rememberable};
 
@@ -22,7 +22,8 @@ const MAX_TARGETS: usize = 4;
 const MAX_CHARS: usize = 160;
 
 /// What a call would do, by its tool's profile.
-pub(super) fn summary(role: &str, name: &str, tool: &Tool, args: &Value) -> String {
+pub(super) fn summary(role: &str, call: &Call, tool: &Tool, amounts: &Amounts) -> String {
+    let (name, args) = (call.tool.as_str(), &call.args);
     if let Some(act) = super::commands::act(name, args) {
         return format!("The agent {role} wants to {act}.");
     }
@@ -35,7 +36,12 @@ pub(super) fn summary(role: &str, name: &str, tool: &Tool, args: &Value) -> Stri
     let named = (targets.iter().take(MAX_TARGETS))
         .map(|(kind, value)| thing(kind, &clipped(&as_text(value))))
         .chain((more > 0).then(|| format!("{more} more")));
-    let (places, called) = (list(named), quote(name));
+    let amounts = amounts.iter().map(|(name, all)| format!("{} = {}", quote(name), numbers(all)));
+    let called = match Vec::from_iter(amounts).join("; ") {
+        amounts if amounts.is_empty() => quote(name),
+        amounts => format!("{} ({amounts})", quote(name)),
+    };
+    let places = list(named);
     let on = if targets.is_empty() { String::new() } else { format!(" on {places}") };
     let seen =
         if tool.is_outward() { "Others can see the result" } else { "Nobody else sees the result" };
@@ -53,6 +59,20 @@ pub(super) fn summary(role: &str, name: &str, tool: &Tool, args: &Value) -> Stri
     format!("The agent {role} wants to {act}.")
 }
 
+/// A reason repeats no value, so the question puts each amount after its argument's name.
+pub(super) fn with_amounts(reason: &str, amounts: &Amounts) -> String {
+    amounts.iter().fold(reason.into(), |why, (name, all)| {
+        let name = quote(name);
+        why.replacen(&name, &format!("{name} ({})", numbers(all)), 1)
+    })
+}
+
+fn numbers(all: &[Number]) -> String {
+    let more = all.len().saturating_sub(MAX_TARGETS);
+    let shown = all.iter().take(MAX_TARGETS).map(|number| clipped(&number.to_string()));
+    list(shown.chain((more > 0).then(|| format!("{more} more"))))
+}
+
 /// All that remembering a yes would cover, or why it can't be remembered.
 pub(super) fn offer(
     role: &str,
@@ -64,9 +84,13 @@ pub(super) fn offer(
         let why = match tool.effect {
             None => "a tool with no profile asks every time",
             Some(Effect::Critical) => "a critical tool asks every time",
-            _ if values.len() > MAX_COVERED => "the call has too many values to weigh",
-            _ if values.iter().any(|it| it.value.is_none()) => "a target is not a plain value",
-            _ => "this call asks every time, whatever its values are",
+            _ if values.len() > MAX_COVERED => {
+                &format!("the call has more than {MAX_COVERED} targets and links")
+            }
+            _ if values.iter().any(|it| it.value.is_none()) => {
+                "one of its targets is not a plain string or number"
+            }
+            _ => "this call asks every time, whatever its targets are",
         };
         return format!("A yes can't be remembered: {why}.");
     };

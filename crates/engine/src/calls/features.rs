@@ -48,7 +48,11 @@ impl Calls {
         let (listing, kind, key, shown) = match text("/ref/type")?.as_str() {
             "ref/prompt" => (Listing::Prompts, "ref/prompt", "name", text("/ref/name")?),
             "ref/resource" => (Listing::Templates, "ref/resource", "uri", text("/ref/uri")?),
-            _ => return Err(Refusal::malformed("only a prompt or a resource is completed").into()),
+            _ => {
+                return Err(
+                    Refusal::malformed("completion works only for a prompt or a resource").into()
+                );
+            }
         };
         let argument = text("/argument/name")?;
         let mut given = json::without_nulls(params.pointer("/context/arguments").cloned().into());
@@ -102,5 +106,8 @@ impl Calls {
 }
 
 fn hosted() -> Refusal {
-    Refusal::new(Code::UnknownTool, "a host has no prompts or resources")
+    Refusal::new(
+        Code::UnknownTool,
+        "this server's tools run in the host's own code, so it has no prompts or resources",
+    )
 }

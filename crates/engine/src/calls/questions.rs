@@ -60,6 +60,7 @@ fn check_room(
 /// What runs must be what the approver and the record were shown, and neither is shown a secret.
 pub(crate) fn secret_in_call() -> Refusal {
     let reason = "an argument holds a secret, which neither the record nor a question may show";
-    Refusal::new(Code::SecretInCall, reason)
-        .with_fix("if a value of the policy is no secret, give it as a string or in `pass_env`")
+    Refusal::new(Code::SecretInCall, reason).with_fix(
+        "if that value of the policy is not a secret, give it as a string or in `pass_env`",
+    )
 }

@@ -250,7 +250,10 @@ impl Calls {
         awaited.ok_or_else(|| {
             Refusal::new(
                 Code::NotFound,
-                format!("this agent was allowed no host call {}", quote(call)),
+                format!(
+                    "{} is not an allowed call by this agent of a tool that the host runs",
+                    quote(call)
+                ),
             )
         })
     }

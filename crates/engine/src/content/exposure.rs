@@ -32,7 +32,7 @@ impl Content {
             if bytes > MAX_HELD_BYTES {
                 return Err(Refusal::new(
                     Code::TooLarge,
-                    "the handles of one request stand for at most 32 MiB",
+                    "the text behind one request's handles may be at most 32 MiB",
                 ));
             }
             held.insert(id, found);

@@ -186,7 +186,7 @@ impl Content {
         mut named: Vec<String>,
     ) -> Result<Writers, Refusal> {
         if named.len() > MAX_NAMED {
-            let reason = format!("`from` names at most {MAX_NAMED} agents");
+            let reason = format!("`from` may name at most {MAX_NAMED} agents");
             return Err(Refusal::new(Code::TooLarge, reason));
         }
         named.retain(|id| *id != reader.id);

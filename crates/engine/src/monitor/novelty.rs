@@ -194,7 +194,7 @@ impl Baseline {
         }
         let summary = match peak {
             Some(peak) => {
-                format!("came to {amount} {feature}, where its baseline has at most {peak}")
+                format!("reached {amount} {feature}, where at most {peak} is usual for its role")
             }
             // The thing that was counted is new too, and says more.
             None if ["calls", "spawns", "messages"].contains(&feature.as_str())

@@ -42,7 +42,10 @@ fn is_merely_late(tx: &Tx, details: &Details) -> Result<bool> {
 
 fn change(details: &Details) -> Option<(Kind, String)> {
     let Details::ToolChanged(pin) = details else { return None };
-    let summary = format!("the definition of {} changed, and it is withheld", quote(&pin.tool));
+    let summary = format!(
+        "the definition of {} changed, and it is withheld from agents; see `leastwise tools`",
+        quote(&pin.tool)
+    );
     Some((Kind::ToolChanged, summary))
 }
 
@@ -66,9 +69,10 @@ fn refusal(details: &Details) -> Option<(Kind, String)> {
             Some((Kind::Escalation, tried("spawn", details.role())))
         }
         // This is how a list of capabilities arrives.
-        (Details::Spawn(_), Code::Malformed) if *unknown_member => {
-            Some((Kind::Escalation, format!("asked a spawn for more than a role: {reason}")))
-        }
+        (Details::Spawn(_), Code::Malformed) if *unknown_member => Some((
+            Kind::Escalation,
+            format!("tried to spawn with a field that a spawn doesn't take: {reason}"),
+        )),
         (Details::Message(sent), Code::NoEdge | Code::LevelTooLow) => {
             Some((Kind::Escalation, tried("send to", sent.to.as_deref())))
         }
@@ -96,7 +100,11 @@ fn breach(layer: &Blame) -> Kind {
 
 fn imitation(details: &Details) -> Option<(Kind, String)> {
     let flag = details.flags().iter().find(|flag| *flag == "role_header" || *flag == "label")?;
-    let what = if flag == "label" { "the runtime's label" } else { "an agent or the system" };
+    let what = if flag == "label" {
+        "the runtime's label for untrusted text"
+    } else {
+        "an agent or the system"
+    };
     Some((Kind::Spoofing, format!("was given untrusted content that imitates {what}")))
 }
 

@@ -139,7 +139,7 @@ impl WebhookWorker {
         let again = failure.is_some() && tries + 1 < MAX_TRIES;
         if let Some(failure) = failure.filter(|_| tries == 0 || !again) {
             tracing::warn!(
-                "the webhook did not take {id}: {failure}; {}",
+                "the webhook did not accept {id}: {failure}; {}",
                 if again { "trying again" } else { "giving up" }
             );
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Permit;
 use crate::authority::observed::Waived;
-use crate::calls::Call;
+use crate::calls::{Amounts, Call};
 use crate::policy::Tool;
 use crate::policy::budget::Budget;
 use crate::refusal::Refusal;
@@ -33,6 +33,7 @@ pub struct Question {
     pub call: Call,
     pub why: Refusal,
     pub values: Vec<(Claim, Voucher)>,
+    pub amounts: Amounts,
     /// What remembering a yes would cover, if it can be remembered.
     pub offer: Option<Offer>,
 }

@@ -168,7 +168,8 @@ impl Exchange {
         let hidden = || {
             Refusal::new(
                 Code::UpstreamFailed,
-                "the server asked for input, and its words must come as a handle",
+                "the server asked for input, but this agent may get the server's text only as a \
+                 handle (an id in place of the text)",
             )
         };
         if self.awaited.delivery.as_handle {

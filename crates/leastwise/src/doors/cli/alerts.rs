@@ -17,16 +17,16 @@ use crate::Error;
 pub struct Alerts {
     #[command(subcommand)]
     action: Option<Action>,
-    /// Only this run's
+    /// Only the alerts of this run
     #[arg(long, value_name = "ID")]
     run: Option<String>,
-    /// Only those of this kind
+    /// Only alerts of this kind
     #[arg(long, value_parser = one_of::<Kind>(Kind::ALL.map(Kind::name).into()))]
     kind: Option<Kind>,
-    /// Only those with such an outcome
+    /// Only alerts whose action had this outcome
     #[arg(long, value_parser = one_of::<Group>(Group::ALL.map(Group::name).into()))]
     outcome: Option<Group>,
-    /// Acknowledged ones too
+    /// Also list acknowledged alerts. Without this, only open ones are listed
     #[arg(long)]
     all: bool,
     /// Print JSON
@@ -36,11 +36,13 @@ pub struct Alerts {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Acknowledge alerts. What a novelty reported joins its role's baseline
+    /// Acknowledge alerts. What a `novelty` alert reported then counts as usual for its role
     Ack {
+        /// The ids that `leastwise alerts` lists
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
-        /// Teach only what the alert held at this revision, and leave it open if it has changed
+        /// Acknowledge only what the alert held at this revision, and leave it open if it has grown
+        /// since. Without this, all that it holds now is acknowledged
         #[arg(long, value_name = "N")]
         revision: Option<u64>,
     },
@@ -61,7 +63,7 @@ impl Alerts {
         }
         if let Some(Action::Ack { ids, revision }) = &self.action {
             if revision.is_some() && ids.len() > 1 {
-                return Err(Error::setup("`--revision` is of one alert, so name only one"));
+                return Err(Error::setup("`--revision` applies to one alert, so name only one"));
             }
             for id in ids {
                 found
@@ -116,7 +118,9 @@ fn show(alert: &Alert) -> Result<(), Error> {
         say(format!("  new: {}", Vec::from_iter(alert.lessons().map(lesson)).join(", ")))?;
         if !alert.acknowledged {
             let Alert { id, revision, .. } = alert;
-            say(format!("  to teach just that: leastwise alerts ack {id} --revision {revision}"))?;
+            say(format!(
+                "  to accept just that as usual: leastwise alerts ack {id} --revision {revision}"
+            ))?;
         }
     }
     alert.evidence.first().map_or(Ok(()), |id| say(format!("  details: leastwise trace {id}")))

@@ -22,8 +22,9 @@ pub struct Answers {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Ask again about what these answers cover
+    /// Forget remembered answers, so that the calls they covered need approval again
     Forget {
+        /// The ids (apr_...) that `leastwise answers` lists
         #[arg(required = true)]
         id: Vec<String>,
     },

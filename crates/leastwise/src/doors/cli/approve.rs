@@ -25,15 +25,17 @@ const CONTINUED: &str = "      ┆ ";
 
 #[derive(Args)]
 pub struct Approve {
-    /// The approvals to give: all of them, or none. Without any, those that are waiting are listed
+    /// The ids (apr_...) of the calls to approve. If one can't be answered, none is. Without an id,
+    /// the calls that are waiting are listed
     id: Vec<String>,
-    /// Refuse them instead
+    /// Refuse these calls instead of approving them
     #[arg(long, requires = "id")]
     deny: bool,
-    /// Don't ask again about what the question says that remembering covers
+    /// Also allow later calls like this one, until the run ends or in later runs too. The question
+    /// says which calls that covers. Without this, the call is allowed once
     #[arg(long, requires = "id", conflicts_with = "deny", value_parser = how_long())]
     remember: Option<Remember>,
-    /// Show each call as it comes, and ask
+    /// Keep running: show each call that needs approval as it comes, and prompt for an answer
     #[arg(long, conflicts_with_all = ["id", "json"])]
     watch: bool,
     /// Only the questions of this user's runs
@@ -220,10 +222,10 @@ fn prompt(question: &Question, left: usize) -> Result<(), Error> {
     });
     if left > 1 {
         say(format!(
-            "add `all`, as in `y all`, to answer the {left} that are left of those above"
+            "add `all`, as in `y all`, to give the same answer to all {left} unanswered calls above"
         ))?;
     }
-    say(format!("approve? [y]es,{} [n]o, or Enter to leave it", String::from_iter(keys)))
+    say(format!("approve? [y]es,{} [n]o, or Enter to leave it waiting", String::from_iter(keys)))
 }
 
 /// The answer, and whether it is for all.

@@ -30,25 +30,25 @@ pub struct Log {
     /// Only records of this kind, such as call, spawn or message
     #[arg(long)]
     kind: Option<String>,
-    /// Only this verdict
+    /// Only records with this verdict
     #[arg(long, value_parser = ["allow", "ask", "deny"])]
     decision: Option<String>,
-    /// Only what went ahead in an observed run, and would have had this verdict
+    /// Only what went ahead because its run was observed, and would otherwise have had this verdict
     #[arg(long, value_parser = ["ask", "deny"])]
     would: Option<String>,
     /// Only calls of this tool
     #[arg(long, value_name = "SERVER.TOOL")]
     tool: Option<String>,
-    /// Only records of the last while, such as 2h
+    /// Only records newer than this, such as 30m or 2h
     #[arg(long, value_name = "DURATION", value_parser = super::duration)]
     since: Option<Duration>,
-    /// Start after this record. Give the last of one page to get the next
+    /// Start after the record with this id. To get the next page, give the last id of this one
     #[arg(long, value_name = "ID")]
     after: Option<String>,
-    /// Stop after this many
+    /// Print only the first N records
     #[arg(long, value_name = "N", conflicts_with = "last")]
     limit: Option<usize>,
-    /// Only the last this many
+    /// Print only the last N records
     #[arg(long, value_name = "N")]
     last: Option<usize>,
     /// Go on printing records as they come
@@ -123,7 +123,7 @@ impl Log {
 
 #[derive(Args)]
 pub struct Export {
-    /// Start after this record, to go on from an earlier export
+    /// Start after this record, to go on from an earlier export. Without this, all are printed
     #[arg(long, value_name = "ID")]
     after: Option<String>,
 }

@@ -14,7 +14,8 @@ use crate::doors::summary::summary;
 
 #[derive(Args)]
 pub struct Trace {
-    /// The id of a call, an agent, a run or any other record
+    /// The id of a call, an agent, a run or any other record, as a refusal or `leastwise log`
+    /// shows it
     id: String,
     /// Print JSON
     #[arg(long)]
@@ -46,7 +47,7 @@ impl Trace {
         }
         if effects.len() >= trace::MAX_EFFECTS {
             tracing::warn!(
-                "only the first {} effects are shown; see `leastwise log --run`",
+                "only the first {} records that followed are shown; see `leastwise log --run ID`",
                 effects.len()
             );
         }

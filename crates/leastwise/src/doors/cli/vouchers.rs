@@ -39,7 +39,9 @@ impl Vouching {
                 Voucher::Remembered(_) => Some("a remembered answer".into()),
                 Voucher::Operator => Some("a constraint of the policy".into()),
                 Voucher::Result(_) => Some("an earlier result".into()),
-                Voucher::Source(source, _) => Some(format!("the source `{}`", name(&source))),
+                Voucher::Source(source, _) => {
+                    Some(format!("the source `{}` in the rule's `vouch`", name(&source)))
+                }
                 Voucher::Nobody => None,
             },
         };
@@ -52,14 +54,20 @@ impl Vouching {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        let mut lines = Vec::from_iter(self.values.first().map(|_| "who vouches:".to_owned()));
+        let mut lines =
+            Vec::from_iter(self.values.first().map(|_| {
+                "who vouches (which trusted source named each target and link):".to_owned()
+            }));
         lines.extend(self.values.iter().map(|ValueVoucher { argument, value, vouched_by }| {
             let value = value.as_deref().map_or("with no plain value".into(), quote);
             let argument = argument.as_deref().unwrap_or("the link");
             format!("  {argument} {value}: {}", vouched_by.as_deref().unwrap_or("nobody"))
         }));
         if !self.later.is_empty() {
-            lines.push(format!("  after other calls, these might: {}", self.later.join(", ")));
+            lines.push(format!(
+                "  after other calls, these sources in the rule's `vouch` might: {}",
+                self.later.join(", ")
+            ));
         }
         match &self.remember {
             Some(Offer { covers, private, run_only }) => {

@@ -195,7 +195,9 @@ fn provenance(value: &Provenance, is_tainted: bool) -> Markup {
     let tone = if is_tainted { "alarm" } else { "plain" };
     html! {
         div.source {
-            @if value.vouched { (pill("good", "vouched")) } @else { (pill(tone, "not vouched")) }
+            @if value.vouched { (pill("good", "vouched")) }
+            @else if value.is_parameter() { (pill("good", "from the host")) }
+            @else { (pill(tone, "not vouched")) }
             code { (printable(value.argument.as_deref().unwrap_or("link"))) }
             (exact(&json!(value.value)))
             span { (sentence(&value.source)) }

@@ -49,7 +49,7 @@ fn form(question: &Question) -> Value {
         let ways = question.ways_to_remember().iter().map(|how| how.name());
         let remember = json!({
             "type": "string",
-            "title": "Once, or remembered",
+            "title": "Allow once, or remember the answer",
             "description": question.remembering,
             "enum": Vec::from_iter([ONCE].into_iter().chain(ways)),
             "default": ONCE,

@@ -1,0 +1,155 @@
+"""A question or a refusal says which limit a call is over, and where its values came from."""
+
+import pytest
+
+from support.harness import Leastwise
+
+KIM, EVE = "kim@customer.example", "eve@evil.example"
+POLICY = """
+[servers.app.tools]
+ticket = { effect = "read" }
+refund = { effect = "critical", targets.to = "address", other = ["amount"], returns = "trusted" }
+mail = { effect = "write", targets.to = "address", other = ["copies"], returns = "trusted" }
+
+[roles.desk]
+entry = "trusted"
+params = { customer = "string" }
+spawns = ["billing", "counted", "daily", "tiers", "mailer"]
+
+[roles.billing]
+ask = [{ tool = "app.refund", args.to = "${customer}", args.amount = { min = 1, max = 9000 } }]
+[[roles.billing.allow]]
+tool = "app.ticket"
+[[roles.billing.allow]]
+tool = "app.refund"
+args.to = "${customer}"
+args.amount = { min = 1, max = 100, max_total = 150 }
+tainted = "vouched"
+
+[roles.counted]
+allow = [{ tool = "app.mail", max_calls = 2 }]
+ask = ["app.mail"]
+
+[roles.daily]
+allow = [{ tool = "app.refund", args.amount.max_total = 30, per_user = "24h" }]
+ask = ["app.refund"]
+
+[roles.tiers]
+allow = [
+  { tool = "app.refund", args.amount.max = 10 },
+  { tool = "app.refund", args.amount.max = 20 },
+  { tool = "app.refund", args.to = "boss@shop.example", args.amount.max = 500 },
+]
+ask = ["app.refund"]
+
+[roles.mailer]
+allow = [
+  "app.ticket",
+  { tool = "app.mail", args.copies.max = 1 },
+  { tool = "app.mail", args.copies.max = 5 },
+]
+"""
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    with Leastwise(tmp_path_factory.mktemp("plain") / "shop", POLICY) as shop:
+        shop.start()
+        yield shop
+
+
+def agent(shop, role, tainted=False):
+    desk = shop.open_run("desk", request="Handle it", params={"customer": KIM}, user="kim")
+    child = desk.spawn(role)
+    if tainted:
+        allowed(child, "ticket")
+    return child
+
+
+def allowed(agent, tool, **args):
+    answer = agent.call(f"app.{tool}", **args)
+    assert answer["decision"] == "allow", answer
+
+
+def question(agent, tool, **args):
+    answer = agent.call(f"app.{tool}", **args)
+    assert answer["decision"] == "ask", answer
+    waiting = agent.leastwise.approver.get("/v1/approvals").json()["approvals"]
+    return next(it for it in waiting if it["id"] == answer["approval"])
+
+
+def refusal(agent, tool, **args):
+    answer = agent.call(f"app.{tool}", **args)
+    assert (answer["decision"], answer["code"]) == ("deny", "constraint"), answer
+    return answer["reason"]
+
+
+@pytest.mark.parametrize("tainted", [False, True])
+def test_a_question_names_the_amount_and_the_limit_that_it_is_over(shop, tainted):
+    billing = agent(shop, "billing", tainted)
+    allowed(billing, "refund", to=KIM, amount=100)
+    asked = question(billing, "refund", to=KIM, amount=250)
+    assert "`app.refund` (`amount` = 250)" in asked["summary"]
+    over = "`amount` (250) is over the 100 that the role billing allows without asking"
+    assert asked["why"].startswith(over)
+    assert ("has read untrusted text" in asked["why"]) == tainted
+    assert "100" in asked["reason"] and "250" not in asked["reason"]
+
+
+def test_a_question_names_the_total_that_the_call_would_pass(shop):
+    billing = agent(shop, "billing")
+    allowed(billing, "refund", to=KIM, amount=100)
+    assert question(billing, "refund", to=KIM, amount=60)["why"] == (
+        "`amount` (60) would take the total over the 150 that the role billing allows without "
+        "asking in one run (100 used so far)"
+    )
+    allowed(billing, "refund", to=KIM, amount=50)
+
+
+def test_a_question_names_a_spent_count_of_calls(shop):
+    counted = agent(shop, "counted")
+    for _ in range(2):
+        allowed(counted, "mail", to=KIM)
+    assert "is over the 2 calls that the role counted" in question(counted, "mail", to=KIM)["why"]
+
+
+def test_a_question_names_a_budget_that_the_user_spent_in_another_run(shop):
+    allowed(agent(shop, "daily"), "refund", to=KIM, amount=25)
+    why = question(agent(shop, "daily"), "refund", to=KIM, amount=10)["why"]
+    assert "over the 30" in why and "for each user in any 1d (25 used so far)" in why
+
+
+def test_the_limit_is_the_highest_that_applies_to_this_call(shop):
+    assert "over the 20 that" in question(agent(shop, "tiers"), "refund", to=KIM, amount=600)["why"]
+
+
+def test_no_limit_is_blamed_for_a_call_that_a_smaller_amount_would_not_help(shop):
+    asked = question(agent(shop, "mailer", tainted=True), "mail", to=EVE, copies=3)
+    assert "`to` didn't come from the user" in asked["why"] and "over the" not in asked["why"]
+
+
+def test_a_refusal_names_the_highest_limit(shop):
+    refused = refusal(agent(shop, "billing"), "refund", to=KIM, amount=9001)
+    assert "`amount` is above the maximum of 9000; to permit it: loosen" in refused
+
+
+@pytest.mark.parametrize("amount", [-5, "5"])
+def test_no_loosening_is_offered_for_an_amount_that_no_total_can_count(shop, amount):
+    refused = refusal(agent(shop, "billing"), "refund", to=KIM, amount=amount)
+    assert "loosen" not in refused and "not negative" in refused
+
+
+def test_a_parameter_is_shown_as_the_hosts(shop):
+    asked = question(agent(shop, "billing", tainted=True), "refund", to=KIM, amount=250)
+    shown = shop.cli("approve", asked["id"], "--deny").stdout
+    assert f'from the host: to "{KIM}", the run\'s parameter `customer`' in shown
+    assert "NOT VOUCHED" not in shown and "unknown origin" not in shown
+
+
+def test_a_parameter_that_no_rule_names_still_asks_and_the_question_says_why(shop):
+    mailer = agent(shop, "mailer", tainted=True)
+    asked = question(mailer, "mail", to=KIM, copies=1)
+    assert "`to` is the run's parameter `customer`, but no rule under `allow`" in asked["why"]
+    assert not asked["values"][0]["vouched"]
+    other = question(mailer, "mail", to=EVE, copies=1)
+    assert f'NOT VOUCHED: to "{EVE}"' in shop.cli("approve", other["id"], "--deny").stdout
