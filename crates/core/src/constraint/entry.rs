@@ -81,14 +81,16 @@ impl Sparing {
         };
         let plain = format!("at most {MAX_NAME_BYTES} letters, digits, `.`, `_` and `-`");
         if !glob.split_once('*').is_some_and(|(start, end)| is_plain(&[start, end].concat())) {
-            return Err(format!("a glob with `but` is one `*`, and {plain}"));
+            return Err(format!(
+                "a glob with `but` must have exactly one `*`, and otherwise {plain}"
+            ));
         }
         if !(1..=MAX_NAMES).contains(&but.len()) || !but.iter().all(|name| is_plain(name)) {
             return Err(format!("`but` takes 1 to {MAX_NAMES} names, each of {plain}"));
         }
         let sparing = Self(Written { glob, but });
         match sparing.0.but.iter().find(|name| sparing.middle(name).is_none()) {
-            Some(name) => Err(format!("the glob doesn't match `{name}`")),
+            Some(name) => Err(format!("the glob doesn't match `{name}`, which `but` lists")),
             None => Ok(sparing),
         }
     }

@@ -96,9 +96,10 @@ impl Binder<'_> {
             domain: node.read("domain", |list| list.one_or_more(|item| self.domain(item)))?,
             host: node.read("host", |list| list.one_or_more(|item| self.host(item)))?,
             keys: node.read("keys", |item| match self.constraint(item)? {
-                Constraint { under: Some(_), .. } => {
-                    Err(item.problem("a key can't be resolved as a path", "use `pattern`"))
-                }
+                Constraint { under: Some(_), .. } => Err(item.problem(
+                    "`under` can't be used in `keys`: a key can't be resolved as a path",
+                    "use `pattern`",
+                )),
                 each => Ok(Box::new(each)),
             })?,
             optional: node.read("optional", Node::flag)?.unwrap_or(false),
@@ -112,8 +113,8 @@ impl Binder<'_> {
             && any(&["max_len", "pattern", "prefix", "under", "url", "domain", "host"])
         {
             return Err(node.problem(
-                "no value is both a number and a string",
-                "keep the constraints of one type",
+                "no value is both a number and a string, so nothing can pass",
+                "keep either the limits on a number (`min`, `max`, `max_total`) or those on text",
             ));
         }
         if constraint.except.is_some() && constraint.under.is_none() {
@@ -184,7 +185,9 @@ impl Binder<'_> {
         let mut path = self.text(node, Syntax::Path)?;
         if is_at_home {
             let home = self.disk.environment().remove("HOME").or_else(|| self.disk.home());
-            let missing = || node.problem("there is no home folder", "set HOME, or write it out");
+            let missing = || {
+                node.problem("there is no home folder for `~/`", "set HOME, or write the full path")
+            };
             path.replace_range(..1, &home.filter(|it| it.starts_with('/')).ok_or_else(missing)?);
         }
         // A string could be absolute at run time, and so move the whole path.
@@ -198,9 +201,9 @@ impl Binder<'_> {
     }
 
     fn resolve(&self, node: &Node, path: &str) -> Result<String, Problem> {
-        self.disk
-            .resolve(path)
-            .map_err(|cause| node.problem(format!("the path {cause}"), "give a plain path"))
+        self.disk.resolve(path).map_err(|cause| {
+            node.problem(format!("the path {cause}"), "give the real path of the file or folder")
+        })
     }
 
     pub fn except(&self, list: &Node) -> Result<Except, Problem> {

@@ -67,13 +67,17 @@ fn check_levels(policy: &Policy, name: &str, role: &Role) -> Result<(), Problem>
     for (to, child, location) in edges(role.spawns.iter().collect()) {
         if child.level > role.max_grant {
             let message = format!(
-                "`{name}` can't spawn `{to}`: the level {} is above its `max_grant`, {}",
+                "`{name}` can't spawn `{to}`: the level {} is above its `max_grant`, {}, which is \
+                 the highest level that it may spawn",
                 child.level.name(),
                 role.max_grant.name()
             );
             return Err(location.problem(
                 message,
-                format!("lower the `level` of roles.{to}, or raise that of roles.{name}"),
+                format!(
+                    "lower the `level` of roles.{to}, or raise the `level` and any `max_grant` of \
+                     roles.{name}"
+                ),
             ));
         }
     }
@@ -84,14 +88,21 @@ fn check_levels(policy: &Policy, name: &str, role: &Role) -> Result<(), Problem>
         let message = format!("`{name}` can't send requests to `{to}`, whose level is higher");
         return Err(location.problem(
             message,
-            "requests go down or sideways: use a reply or a note, or change a `level`",
+            "a request can go only to a role of the same or a lower `level`: use a reply, \
+             `reports` or `notes`, or change a `level`",
         ));
     }
     let notes = edges(role.notes.iter().chain(&role.reports).collect());
     match requests.iter().chain(&notes).find(|(_, receiver, _)| receiver.min_sender > role.level) {
         Some((to, _, location)) => Err(location.problem(
-            format!("`{name}` is below the `min_sender` of `{to}`, so this edge can never apply"),
-            format!("remove the edge, or lower `min_sender` of roles.{to}"),
+            format!(
+                "`{name}` is below the `min_sender` of `{to}`, so `{to}` would refuse all its \
+                 messages"
+            ),
+            format!(
+                "remove `{to}` here, raise the `level` of roles.{name}, or lower `min_sender` of \
+                 roles.{to}"
+            ),
         )),
         None => Ok(()),
     }
@@ -179,12 +190,14 @@ fn check_reach(
                 written.rule.tools.names.iter().find(|tool| !barred(tool) && !reaches(tool))
             {
                 let message = format!(
-                    "`{other}` can be spawned beneath `{name}`, whose reach lacks {}",
+                    "`{other}` can be spawned beneath `{name}`, whose reach lacks {}, so `{other}` \
+                     could never use that tool there",
                     quote(tool)
                 );
                 let help = format!(
-                    "trust is not transitive: add \"role:{other}\" or the tool to \
-                     `delegates` of roles.{name} ({})",
+                    "a role's reach (what it may cause) covers its children's tools, but not their \
+                     children's: add \"role:{other}\" or the tool to `delegates` of \
+                     roles.{name} ({})",
                     role.location
                 );
                 return Err(written.location.problem(message, help));

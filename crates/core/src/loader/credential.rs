@@ -31,7 +31,10 @@ impl Credential {
         let allow = node.require("allow", "[\"POST /chat/completions\"]")?;
         let secret = secret(&node.require("secret", "{ env = \"API_KEY\" }")?, binder)?;
         if let Some(revoke) = node.get("revoke").filter(|_| secret.of_run().is_some()) {
-            return Err(revoke.problem("a run's secret is the host's to revoke", "remove `revoke`"));
+            return Err(revoke.problem(
+                "`revoke` can't be used with a `run` secret: the app that opens the run revokes it",
+                "remove `revoke`",
+            ));
         }
         Ok(Self {
             location: node.location(),

@@ -45,7 +45,8 @@ impl Policy {
             let location = Location { file: shown.into(), line: None };
             location.problem(
                 format!("can't read the policy: {cause}"),
-                "name a UTF-8 text file with --policy",
+                "name a UTF-8 text file with --policy, or write a first policy with \
+                 `leastwise init`",
             )
         })?;
         let document = Document::from_toml(shown, &text)?;
@@ -151,9 +152,10 @@ fn servers(root: &Node, binder: Binder) -> Result<BTreeMap<String, Server>, Prob
         if name == "role"
             || servers.insert(name.to_owned(), Server::parse(&node, binder)?).is_some()
         {
-            return Err(
-                node.problem(format!("the server name `{name}` is reserved"), "choose another")
-            );
+            return Err(node.problem(
+                format!("the server name `{name}` is reserved"),
+                "give the server another name",
+            ));
         }
     }
     if let Some(sandbox) = servers.get_mut("sandbox") {

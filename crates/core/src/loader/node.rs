@@ -24,7 +24,11 @@ impl Document {
         let line_at = |offset: usize| breaks.partition_point(|end| *end < offset) + 1;
         let at = |offset| Location { file: file.into(), line: Some(line_at(offset)) };
         if text.len() > MAX_BYTES {
-            return Err(at(0).problem("the file is larger than 8 MiB", "use groups and profiles"));
+            return Err(at(0).problem(
+                "the file is larger than 8 MiB",
+                "shorten it: name tools by group, as in \"git:read\", and move tool descriptions \
+                 to a `profile` file",
+            ));
         }
         let invalid = |error: toml::de::Error| {
             let location = at(error.span().map_or(0, |span| span.start));
@@ -216,7 +220,11 @@ impl<'a> Node<'a> {
 
     /// Reads `text`, which is this node's key or value, as a selector.
     pub fn selector(&self, text: &str) -> Result<Selector, Problem> {
-        Selector::try_from(text.to_owned())
-            .map_err(|help| self.problem(format!("{} is not a selector", quote(text)), help))
+        Selector::try_from(text.to_owned()).map_err(|help| {
+            self.problem(
+                format!("{} is not a selector (the path to an argument or field)", quote(text)),
+                help,
+            )
+        })
     }
 }

@@ -21,7 +21,7 @@ pub(super) fn of_server(
     match server.get("oauth") {
         Some(node) if has_credential => Err(node.problem(
             "a server with a `bearer`, an `Authorization` header or a run's secret takes no login",
-            "remove one or the other",
+            "remove `oauth`, or the other credential",
         )),
         Some(node) => parse(&node, binder).map(Some),
         None => Ok((!has_credential).then(OAuth::default)),

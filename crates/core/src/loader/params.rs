@@ -45,7 +45,7 @@ pub(super) fn substitute(node: &Node, params: &Params, syntax: Syntax) -> Result
         out.push_str(before);
         let text = crate::json::as_text(value);
         let inert = escape(&text, syntax, out.is_empty()).map_err(|help| {
-            node.problem(format!("the value of the parameter `{name}` can't stand here"), help)
+            node.problem(format!("the value of the parameter `{name}` can't be used here"), help)
         })?;
         out.push_str(&inert);
         rest = after;
@@ -55,7 +55,10 @@ pub(super) fn substitute(node: &Node, params: &Params, syntax: Syntax) -> Result
         && climbs(&out)
         && !node.str().is_ok_and(climbs)
     {
-        return Err(node.problem("a parameter's value makes a `..` here", "give a plain name"));
+        return Err(node.problem(
+            "a parameter's value makes a `..` in this path",
+            "give the parameter a plain name as its value",
+        ));
     }
     Ok(out.into())
 }

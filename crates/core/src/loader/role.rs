@@ -166,7 +166,8 @@ impl Role {
         let read = |item: &Node| match WrittenRule::parse(item, name, scope.servers, binder)? {
             written if is_sandbox_right(&written.name) => Err(item.problem(
                 format!(
-                    "{} can be delegated, narrowed to or denied, and not listed here",
+                    "{} can't be listed under `allow` or `ask`, only under `delegates` or `deny`, \
+                     or in a `narrow`",
                     quote(&written.name)
                 ),
                 "a role gets mounts, egress and credentials from its `sandbox` table",
@@ -227,7 +228,8 @@ fn service(node: &Node, role: &Node) -> Result<Option<Service>, Problem> {
     let written = node.require("key", "\"the x of its JWK\"")?;
     if role.get("command").is_some() {
         return Err(written.problem(
-            "a role with a `command` is known by its socket, and has no key of its own",
+            "a role with a `command` takes no `key`: Leastwise starts its program, and knows it by \
+             its socket",
             "write service = true",
         ));
     }
@@ -249,7 +251,7 @@ fn without(mut written: WrittenRule, tools: &BTreeSet<String>) -> Result<Written
     tools.iter().for_each(|tool| Arc::make_mut(&mut written.rule).tools.remove(tool));
     if written.rule.tools.names.is_empty() {
         let message = format!("`deny` bars {}, so this rule can never apply", quote(&written.name));
-        return Err(written.location.problem(message, "remove one of the two"));
+        return Err(written.location.problem(message, "remove the rule, or the entry in `deny`"));
     }
     Ok(written)
 }

@@ -219,7 +219,10 @@ fn keep_tools_with_kinds(
         );
         return Err(node.problem(
             message,
-            format!("kinds come from the profile; {}", suggest(missing, known)),
+            format!(
+                "`where` takes the kinds that a tool's profile gives in `targets` or `kinds`; {}",
+                suggest(missing, known)
+            ),
         ));
     }
     rule.tools.names = kept;

@@ -130,7 +130,7 @@ impl Server {
                 if name.is_empty() || name.contains('*') {
                     return Err(tool.problem(
                         format!("{} is not a tool's name", quote(name)),
-                        "describe each tool by its own name",
+                        "describe each tool by its own name, with no `*`",
                     ));
                 }
                 if !described.insert(name) {
@@ -302,8 +302,12 @@ fn setting(node: &Node, binder: Binder) -> Result<Setting, Problem> {
 }
 
 pub(super) fn secret(node: &Node, binder: Binder) -> Result<Setting, Problem> {
-    let expected =
-        || node.expected("one of `env`, `file`, `command` and `run`", "{ env = \"API_TOKEN\" }");
+    let expected = || {
+        node.expected(
+            "a table with one of `env`, `file`, `command` and `run`",
+            "{ env = \"API_TOKEN\" }",
+        )
+    };
     let entries = node.entries().map_err(|_| expected())?;
     node.table(&["env", "file", "command", "run"])?;
     match entries.as_slice() {
@@ -319,9 +323,10 @@ pub(super) fn secret(node: &Node, binder: Binder) -> Result<Setting, Problem> {
 /// A secret that is used outside any run.
 pub(super) fn operators_secret(node: &Node, binder: Binder) -> Result<Setting, Problem> {
     match secret(node, binder)? {
-        Setting::Run(_) => {
-            Err(node.problem("this secret can't come from a run", "use `env`, `file` or `command`"))
-        }
+        Setting::Run(_) => Err(node.problem(
+            "this secret can't come from a run, since it is used outside any run",
+            "use `env`, `file` or `command`",
+        )),
         setting => Ok(setting),
     }
 }

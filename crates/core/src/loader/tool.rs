@@ -86,19 +86,23 @@ impl Tool {
             return Err(node.problem(message, "set effect = \"write\""));
         }
         if self.fetches && self.targets.iter().filter(|(_, kind)| kind == "url").count() != 1 {
-            let message = "a tool that `fetches` has one target of the kind `url`";
+            let message = "a tool that `fetches` must have exactly one target of the kind `url`";
             return Err(node.problem(message, "add targets = { url = \"url\" }"));
         }
         let is_typed = |made| self.targets.iter().chain(&self.kinds).any(|(it, _)| it == made);
         if self.makes.as_ref().is_some_and(|made| self.is_read() || !is_typed(made)) {
-            let message = "`makes` names an argument that has a kind, of a tool with an effect";
-            return Err(node.problem(message, "give it a kind in `targets` or `kinds`"));
+            let message =
+                "`makes` must name an argument that has a kind, and the tool can't be a `read`";
+            return Err(node.problem(
+                message,
+                "list that argument in `targets` or `kinds`, and check the tool's `effect`",
+            ));
         }
         if let Some((both, _)) =
             self.targets.iter().find(|(target, _)| self.content.contains(target))
         {
             let message = format!("{} is both a target and content", quote(&both.to_string()));
-            return Err(node.problem(message, "keep it in one of the two"));
+            return Err(node.problem(message, "list it in only one of `targets` and `content`"));
         }
         let mut paths = self
             .relative_to
@@ -161,7 +165,10 @@ fn vouches(tool: &Node, binder: Binder) -> Result<Vec<VouchingField>, Problem> {
             links,
         };
         match links && field.kind != "url" {
-            true => Err(node.problem("links are of the kind `url`", "set kind = \"url\"")),
+            true => Err(node.problem(
+                "a field with `links = true` must be of the kind `url`",
+                "set kind = \"url\"",
+            )),
             false => Ok(field),
         }
     };

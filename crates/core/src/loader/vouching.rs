@@ -19,7 +19,7 @@ pub(super) fn sources(rule: &Node) -> Result<BTreeSet<VouchSource>, Problem> {
         other => {
             other.strip_prefix("role:").map(|it| VouchSource::Role(it.into())).ok_or_else(|| {
                 let help = suggest(other, ["cited", "inward", "made", "site", "role:NAME"]);
-                item.problem(format!("{} is no source of vouching", quote(other)), help)
+                item.problem(format!("{} is not a source that `vouch` takes", quote(other)), help)
             })
         }
     };
@@ -40,7 +40,8 @@ pub(super) fn check(
 ) -> Result<(), Problem> {
     let Some(written) = node.get("vouch").or(node.get("own")) else { return Ok(()) };
     if rule.tainted.is_some_and(|tainted| tainted != Tainted::Vouched) {
-        let message = "`vouch` and `own` do nothing with this `tainted`";
+        let message =
+            "`vouch` and `own` do nothing with this `tainted`: only \"vouched\" uses them";
         return Err(written.problem(message, "remove `tainted`, or set it to \"vouched\""));
     }
     for source in &rule.vouch {
@@ -53,7 +54,7 @@ pub(super) fn check(
             }
             VouchSource::Inward if !tools.iter().any(|it| it.is_inward() && !it.is_read()) => (
                 "inward",
-                "no tool of this rule is an inward write",
+                "no tool of this rule is an inward write (one that nobody else sees)",
                 "give one `outward = false` in its profile",
             ),
             _ => continue,
@@ -69,7 +70,10 @@ pub(super) fn check(
         if !constraint.vouches() || constraint.under.is_some() && kind != "path" {
             let help = "use a value, `one_of`, `prefix`, `url`, `domain`, `host`, or for a `path` \
                         `under`";
-            return Err(item.problem("this constraint can't say what is the user's own", help));
+            return Err(item.problem(
+                "`own` must name the values that are the user's own, and this constraint doesn't",
+                help,
+            ));
         }
     }
     Ok(())

@@ -53,8 +53,11 @@ pub(crate) fn check(declared: &BTreeMap<String, ParamType>, given: &Params) -> R
             .with_fix(suggest(name, declared.keys())));
     }
     declared.iter().try_for_each(|(name, kind)| {
-        let value =
-            given.get(name).ok_or_else(|| refuse(format!("the parameter `{name}` is missing")))?;
+        let value = given.get(name).ok_or_else(|| {
+            refuse(format!("the parameter `{name}` is missing")).with_fix(format!(
+                "give it when you open the run; on the command line, --param {name}=VALUE"
+            ))
+        })?;
         kind.check(value)
             .map_err(|wanted| refuse(format!("the parameter `{name}` must be {wanted}")))
     })

@@ -23,17 +23,20 @@ const PREAMBLE: &str = r#"version = 1
 # agent has read untrusted text, a `read` still goes ahead, a `write` asks unless the user named
 # each of its `targets`, and a `critical` tool asks.
 # Two things are left to you. Add `returns = "trusted"` to a tool whose results no outsider can
-# write, and `private = true` to one whose results must not leave unasked.
+# write, and `private = true` to one whose results must not be sent out without approval.
 "#;
 const ENTRY: &str = "# Your own code opens each run in this role. Its request counts as the user's \
     word, so if\n# outsiders write the request, make it \"untrusted\".\nentry = \"trusted\"\n";
 const NO_TOOLS: &str = "# No tool was found yet. `learn` adds those that observed runs call.\n";
-const REPORTS: &str =
-    "# It reads what outsiders may have written, so its words only inform these, as reports.\n";
-const NOTES: &str = "# None of its own tools brings outsiders' text, so it may direct these.\n";
-const DIRECTORS: &str = "# Each of these agents can come to read outsiders' text, and directs \
-    another that has\n# effects. The app is built that way. Those effects still ask as their \
-    entries say.\n";
+const REPORTS: &str = "# This agent reads what outsiders may have written, so these roles take \
+    its words as\n# findings, not as orders.\n";
+const NOTES: &str =
+    "# None of this agent's tools brings outsiders' text, so it may give these roles orders.\n";
+const DIRECTORS: &str = "\
+# In each pair, the first agent may read outsiders' text, and gives orders to the second, whose
+# tools change things. The app is built that way, so these findings of `leastwise check` are
+# accepted. Those tools still ask a person, as the top of this file describes.
+";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -69,14 +72,20 @@ impl Outline {
     pub fn draft(mut self, file: &str) -> Result<String, Error> {
         self.roles.entry(self.entry.clone()).or_default().parents.remove(&self.entry);
         if let Some(name) = self.roles.keys().find(|name| !is_name(name)) {
-            return Err(Error::setup(format!("{} can't name a role", quote(name))));
+            return Err(Error::setup(format!(
+                "{} can't name a role; use up to 64 letters, digits, `_` and `-`",
+                quote(name)
+            )));
         }
         let (mut text, mut guesses) = (String::from(PREAMBLE), BTreeMap::new());
         for (name, tool) in &self.tools {
             let server = server_of(name);
             let Some(own) = name.strip_prefix(server).and_then(|rest| rest.strip_prefix('.'))
             else {
-                return Err(Error::setup(format!("{} is not SERVER.TOOL", quote(name))));
+                return Err(Error::setup(format!(
+                    "{} is not SERVER.TOOL; name each tool with its server, as in `app.search`",
+                    quote(name)
+                )));
             };
             if !BUILT_IN.contains(&server) {
                 let guess = Guess::of(own, &tool.description, &tool.schema, &self.peers(name));

@@ -90,9 +90,15 @@ pub fn added(old: &Policy, new: &Policy) -> Vec<Addition> {
             format!("servers.{name}"),
             when([
                 (differs, "is reached, started or confined in another way"),
-                (is_lost(|kind| kind.opaque), "has a kind that the request now vouches for"),
-                (is_lost(|kind| kind.stored), "has a kind that no longer keeps its writers"),
-                (is_placed_anew, "has a kind with another `within`"),
+                (
+                    is_lost(|kind| kind.opaque),
+                    "has a kind of value that the user's request can now vouch for (`prose`)",
+                ),
+                (
+                    is_lost(|kind| kind.stored),
+                    "has a kind of value whose writers are no longer tracked (`stored`)",
+                ),
+                (is_placed_anew, "has a kind of value with another `within`"),
             ]),
         );
     }
@@ -132,10 +138,13 @@ pub fn added(old: &Policy, new: &Policy) -> Vec<Addition> {
     }
     let spares =
         old.alerts.revoke.iter().any(|(kind, scope)| new.alerts.revoke.get(kind) != Some(scope));
-    note("alerts".into(), when([(spares, "no longer revoke as they did")]));
+    note("alerts".into(), when([(spares, "no longer revoke the same agents or runs (`revoke`)")]));
     note(
         "screen".into(),
-        when([(new.screen != old.screen && new.screen == Default::default(), "no longer defuses")]),
+        when([(
+            new.screen != old.screen && new.screen == Default::default(),
+            "no longer defuses suspicious text, and only flags it",
+        )]),
     );
     all
 }
@@ -166,14 +175,14 @@ fn of_sandbox(was: &Sandbox, is: &Sandbox) -> Vec<String> {
         })
     };
     when([
-        (was.mounts.iter().any(is_lifted), "may see files that a mount excepted"),
+        (was.mounts.iter().any(is_lifted), "may see files that a mount's `except` used to hide"),
         (
             was.mounts.iter().any(|mount| writes(is, &mount.path) && !writes(was, &mount.path)),
             "may write where a mount kept it from writing",
         ),
         (
             was.refusals().any(|concern| is.refusals().all(|other| other != concern)),
-            "has code run that the review refused",
+            "may run code that its sandbox's `review` used to refuse",
         ),
         (
             sizes(is).zip(sizes(was)).any(|(now, then)| now > then),
@@ -212,7 +221,10 @@ fn of_settings(was: Option<&Role>, role: &Role) -> Vec<String> {
                 "has a higher `level` or `max_grant`",
             ),
             (role.min_sender < was.min_sender, "has a lower `min_sender`"),
-            ([false, true].into_iter().any(|it| role.life(it) > was.life(it)), "lives longer"),
+            (
+                [false, true].into_iter().any(|it| role.life(it) > was.life(it)),
+                "lives longer (`ttl`)",
+            ),
             (
                 role.service.is_some() && role.service != was.service,
                 "is a service, or one with another key",
@@ -226,7 +238,10 @@ fn of_settings(was: Option<&Role>, role: &Role) -> Vec<String> {
                     || was.max_rate.is_some_and(|then| role.max_rate.is_none_or(|now| now > then)),
                 "may act faster, or do more at once",
             ),
-            (was.has_command() && !role.has_command(), "is no longer isolated"),
+            (
+                was.has_command() && !role.has_command(),
+                "is no longer isolated: it has lost its `command`",
+            ),
         ])
     }));
     found
@@ -245,13 +260,13 @@ fn of_tool(was: &Tool, is: &Tool) -> Vec<String> {
         (was.is_outward() && !is.is_outward(), "is no longer outward"),
         (
             loses(&was.targets, &is.targets) || loses(&was.kinds, &is.kinds),
-            "has lost a target or a kind",
+            "has lost a target or a kind (`targets`, `kinds`)",
         ),
         (
             is.vouches
                 .iter()
                 .any(|field| !format!("{:?}", was.vouches).contains(&format!("{field:?}"))),
-            "vouches for more",
+            "vouches for more values with its results (`vouches`)",
         ),
         (
             is.arguments().iter().any(|name| !was.arguments().contains(name))
@@ -262,6 +277,9 @@ fn of_tool(was: &Tool, is: &Tool) -> Vec<String> {
         (is.fetches && !was.fetches, "now fetches, so a whole site can be vouched for"),
         // Without it, a git tool is no longer kept from a branch that exists.
         (is.makes != was.makes && (is.makes.is_some() || is.git.is_some()), "has another `makes`"),
-        (guards(was) != guards(is) && was.effect.is_some(), "has other guards in its profile"),
+        (
+            guards(was) != guards(is) && was.effect.is_some(),
+            "has another `requires`, `contains`, `follows` or `moves` in its profile",
+        ),
     ])
 }

@@ -180,7 +180,7 @@ impl Inspection<'_> {
                     message: format!("starting {name} loads code from where {role} may write"),
                     path: vec![
                         format!("{role} writes {}", listed(places)),
-                        format!("it runs when {name} next starts"),
+                        format!("that code runs when {name} next starts"),
                     ],
                     fix: "give the server a `cwd` that no agent writes in or above, and keep its \
                     program and scripts out of those folders too"
@@ -222,25 +222,30 @@ impl Inspection<'_> {
             }
             path.push(
                 if guarded {
-                    "a tainted agent's call asks"
+                    "the call asks if the agent has read untrusted text"
                 } else {
-                    "git, CI or an editor runs it"
+                    "git, CI or an editor runs that file"
                 }
                 .into(),
             );
             let how = if guarded { "if a person agrees" } else { "with no approval" };
-            self.found.push(self.finding(Danger {
-                kind: "runnable_write",
-                subject: server,
-                place: &first.written.location,
-                tools: writers.iter().map(|it| it.name).collect(),
-                message: format!("{role} can write files that make things run through {server}, \
-                    {how}"),
-                path,
-                fix: "remove `tainted` from this rule: with `under`, ordinary files still need no \
-                    approval".into(),
-                guarded,
-            }));
+            self.found.push(
+                self.finding(Danger {
+                    kind: "runnable_write",
+                    subject: server,
+                    place: &first.written.location,
+                    tools: writers.iter().map(|it| it.name).collect(),
+                    message: format!(
+                        "through {server}, {role} can write files that make things run, \
+                    {how}"
+                    ),
+                    path,
+                    fix: "remove `tainted` from this rule; if the rule limits paths with `under`, \
+                    ordinary files there still need no approval"
+                        .into(),
+                    guarded,
+                }),
+            );
         }
     }
 
@@ -259,8 +264,8 @@ impl Inspection<'_> {
                     "{role} can change any ordinary file that {server} reaches, with no approval"
                 ),
                 path: vec![format!("{role} calls {} on a path of its choice", first.name)],
-                fix: "hold the rule to a folder with `where.path.under`, which vouches without \
-                    `inward`".into(),
+                fix: "replace vouch = \"inward\" with where.path.under = \"FOLDER\"; ordinary \
+                    files in that folder still need no approval".into(),
                 guarded: false,
             }));
         }
@@ -277,7 +282,7 @@ impl Inspection<'_> {
             let role = self.role;
             let when = match written.rule.tainted {
                 Some(Tainted::Allow) => "whatever it has read",
-                _ => "until it is tainted",
+                _ => "until it has read untrusted text",
             };
             self.found.push(self.finding(Danger {
                 kind: "unasked_command",

@@ -9,6 +9,7 @@ use leastwise_core::policy::{Location, Role, Tool, WrittenRule};
 use leastwise_engine::base::disk::LocalDisk;
 use serde::Serialize;
 
+use super::exposure::{Exposure, brings_content};
 use super::flow::{Edge, Flow};
 use super::graph::{Graph, Tools};
 use super::reports;
@@ -67,7 +68,7 @@ pub fn all(graph: &Graph) -> Vec<Finding> {
     found
 }
 
-impl FindingSearch<'_> {
+impl<'a> FindingSearch<'a> {
     fn note(
         &mut self,
         (kind, role, subject): (&'static str, &str, &str),
@@ -93,39 +94,58 @@ impl FindingSearch<'_> {
     }
 
     /// The first of a role's tools that fits.
-    fn reads(&self, role: &Role, fits: impl Fn(&Rule, &Tool) -> bool) -> Option<String> {
+    fn first_tool(&self, role: &Role, fits: impl Fn(&Rule, &Tool) -> bool) -> Option<&'a str> {
+        let graph = self.graph;
         role.own.iter().find_map(|written| {
-            let tools = self.graph.named_by([written]);
-            let tool =
-                self.graph.names(&tools).into_iter().find(|name| {
-                    self.graph.tool(name).is_some_and(|tool| fits(&written.rule, tool))
-                })?;
-            Some(format!("reads {tool}"))
+            let mut tools = graph.names(&graph.named_by([written])).into_iter();
+            tools.find(|name| graph.tool(name).is_some_and(|tool| fits(&written.rule, tool)))
         })
     }
 
-    /// How untrusted content comes to a role with no agent in between. A handle that it may leave
-    /// unopened counts only if `by_choice`.
-    fn exposure(&self, position: usize, role: &Role, by_choice: bool) -> Option<String> {
-        let policy = self.graph.policy;
-        let entry = (role.entry == Some(false)).then(|| "takes an untrusted request".into());
-        let mounted = || {
-            self.sandboxes
-                .get(position)?
-                .taints(&policy.credentials)
-                .then(|| "has untrusted mounts or egress".into())
-        };
-        let informed = || {
-            let edge =
-                self.informed.get(&position).filter(|edge| by_choice || edge.by != "reply")?;
-            Some(reports::reading(edge.by, self.graph.node(edge.from).name))
-        };
-        entry
-            .or_else(|| {
-                self.reads(role, |rule, tool| !tool.trusted && (by_choice || !rule.as_handle))
+    fn reads(&self, role: &Role, fits: impl Fn(&Rule, &Tool) -> bool) -> Option<String> {
+        self.first_tool(role, fits).map(|tool| format!("reads {tool}"))
+    }
+
+    /// How untrusted content comes to a role with no agent in between, by the way that an attacker
+    /// would most likely take. A handle that it may leave unopened counts only if `by_choice`.
+    fn exposure(&self, position: usize, role: &Role, by_choice: bool) -> Option<Exposure<'a>> {
+        let untrusted = |fits: fn(&Tool) -> bool| {
+            self.first_tool(role, |rule, tool| {
+                !tool.trusted && (by_choice || !rule.as_handle) && fits(tool)
             })
+        };
+        let mounted = || {
+            let taints = self.sandboxes.get(position)?.taints(&self.graph.policy.credentials);
+            taints.then_some(Exposure::Sandbox)
+        };
+        let informed = self.informed.get(&position).filter(|edge| by_choice || edge.by != "reply");
+        (role.entry == Some(false))
+            .then_some(Exposure::Request)
+            .or_else(|| untrusted(brings_content).map(Exposure::Read))
             .or_else(mounted)
-            .or_else(informed)
+            .or(informed.copied().map(Exposure::Text))
+            .or_else(|| untrusted(|_| true).map(Exposure::Result))
+    }
+
+    /// How far untrusted content spreads, from ever more of its sources. The last has them all.
+    /// A finding takes its path from the first that has one. So it starts at an outsider's text
+    /// where it can, and at an earlier result of the very same tool only where nothing else leads.
+    fn untrusted_spreads(&self, passes: &[Tools]) -> [Spread; 4] {
+        let graph = self.graph;
+        let exposed = Vec::from_iter(graph.roles().filter_map(|(position, _, role)| {
+            Some((position, self.exposure(position, role, true)?))
+        }));
+        [0, 1, 2, 3].map(|round| {
+            let sources = exposed.iter().filter_map(|(position, exposure)| {
+                let tools = match (exposure, round) {
+                    (Exposure::Text(_), 0) | (Exposure::Result(_), 0 | 1) => return None,
+                    (Exposure::Result(own), 2) => graph.those(|tool| tool != *own),
+                    _ => graph.all(),
+                };
+                Some((*position, exposure.words(graph), tools))
+            });
+            self.spread_from(sources, &graph.edges, passes)
+        })
     }
 
     fn spread(
@@ -135,20 +155,27 @@ impl FindingSearch<'_> {
         passes: &[Tools],
     ) -> Spread {
         let graph = self.graph;
-        let sources: BTreeMap<_, _> = graph
-            .roles()
-            .filter_map(|(position, _, role)| Some((position, source(position, role)?)))
-            .collect();
-        let (all, start) =
-            (
-                graph.all(),
-                |node| if sources.contains_key(&node) { graph.all() } else { graph.none() },
-            );
-        let crossing = |edge: &Edge| passes.get(edge.from).unwrap_or(&all);
-        Spread {
-            flow: Flow::settle((0..graph.size()).map(start).collect(), edges, crossing),
-            sources,
+        let sources = graph.roles().filter_map(|(position, _, role)| {
+            Some((position, source(position, role)?, graph.all()))
+        });
+        self.spread_from(sources, edges, passes)
+    }
+
+    /// Each source is a role's position, how the content enters, and the tools that it can sway.
+    fn spread_from(
+        &self,
+        sources: impl Iterator<Item = (usize, String, Tools)>,
+        edges: &[Edge],
+        passes: &[Tools],
+    ) -> Spread {
+        let (all, mut words) = (self.graph.all(), BTreeMap::new());
+        let mut sets = vec![self.graph.none(); self.graph.size()];
+        for (position, how, tools) in sources {
+            words.insert(position, how);
+            sets.get_mut(position).into_iter().for_each(|set| set.union_with(&tools));
         }
+        let crossing = |edge: &Edge| passes.get(edge.from).unwrap_or(&all);
+        Spread { flow: Flow::settle(sets, edges, crossing), sources: words }
     }
 
     fn path(&self, spread: &Spread, node: usize, tool: usize) -> Option<Vec<String>> {
@@ -161,7 +188,10 @@ impl FindingSearch<'_> {
         let start = format!(
             "{} {}",
             name(first),
-            spread.sources.get(&first).map_or("is reached from further back", String::as_str)
+            spread
+                .sources
+                .get(&first)
+                .map_or("gets it by earlier steps, which are left out", String::as_str)
         );
         let steps = edges.iter().rev().map(|edge| step(name(edge.from), edge.by, name(edge.to)));
         Some(
@@ -203,11 +233,7 @@ impl FindingSearch<'_> {
         };
         let (reach, unasked) =
             (passes(|_| true), passes(|rule| !rule.ask && rule.tainted < Some(Tainted::Ask)));
-        let untrusted = self.spread(
-            |position, role| self.exposure(position, role, true),
-            &graph.edges,
-            &unasked,
-        );
+        let untrusted = self.untrusted_spreads(&unasked);
         let reads = |_, role: &Role| self.reads(role, |_, tool| tool.can_be_private());
         let reported = self.private_reports(&reads);
         let private = self.spread(
@@ -233,13 +259,20 @@ impl FindingSearch<'_> {
 
                     let unasked =
                         !rule.ask && mode < Tainted::Ask && !tool.is_inward() && !tool.is_read();
-                    if let Some(path) = self.path(&untrusted, position, number).filter(|_| unasked)
-                    {
-                        let guarded = is_confined
-                            || mode == Tainted::Requested
-                            || mode == Tainted::Vouched && !is_critical;
+                    let mut paths = untrusted.iter().filter(|_| unasked);
+                    if let Some(path) = paths.find_map(|it| self.path(it, position, number)) {
+                        let guard = match mode {
+                            _ if is_confined => ", but only within the limits of the sandbox",
+                            Tainted::Requested => ", but only at targets that the user named",
+                            Tainted::Vouched if !is_critical => {
+                                ", but only at targets that a trusted source named"
+                            }
+                            _ => "",
+                        };
+                        let guarded = !guard.is_empty();
                         let message = format!(
-                            "untrusted content can reach the {what} tool {name} with no approval"
+                            "untrusted content can reach the {what} tool {name} with no \
+                             approval{guard}"
                         );
                         let fix = "remove `tainted` from this rule or make it \"ask\", or give the \
                             call to a role that reads nothing untrusted";
@@ -263,10 +296,13 @@ impl FindingSearch<'_> {
                         .filter(|_| self.may_carry_out(name, tool))
                     {
                         let words = [
-                            format!("private data can go into the arguments of {name}, a read that \
-                                never asks"),
-                            "if an outsider sees them, as with a web search, add outward = true to \
-                             its profile; if not, add outward = false".into(),
+                            format!(
+                                "private data can go into the arguments of {name}, a read that \
+                                never asks"
+                            ),
+                            "if an outsider sees the arguments, as with a web search, add \
+                             outward = true to the tool's profile; if not, add outward = false"
+                                .into(),
                         ];
                         self.note(
                             ("private_outward", node.name, name),
@@ -283,8 +319,8 @@ impl FindingSearch<'_> {
                         .filter(|_| tool.is_outward())
                     {
                         let message = format!("private data can reach the outward tool {name}");
-                        let fix = "move this rule to `ask`, or keep the reader of the data from \
-                            causing this tool";
+                        let fix = "move this rule to `ask`, or give the call to a role that never \
+                            gets the private data";
                         self.note(
                             ("private_outward", node.name, name),
                             location,
@@ -341,10 +377,13 @@ impl FindingSearch<'_> {
             lost.difference_with(&sender.reach);
             if let tools @ [_, ..] = &graph.names(&lost)[..] {
                 let fate = if edge.by == "note" { "need approval for" } else { "lose" };
-                let message = format!("once {way}, {b} would {fate} {}", tools.join(", "));
+                let message = format!(
+                    "once {way}, {b} would {fate} {}, which {a} may not cause",
+                    tools.join(", ")
+                );
                 let fix = format!(
                     "if {a} is meant to direct {b}, add \"role:{b}\" or those tools to `delegates` \
-                     of roles.{a}; if not, add them to its `deny`"
+                     of roles.{a}; if not, add them to `deny` of roles.{a}"
                 );
                 self.note(
                     ("lost_tools", a, b),
@@ -363,23 +402,20 @@ impl FindingSearch<'_> {
                 .filter(|_| !tools.is_empty() || to.level > from.level)
             {
                 let how = if tools.is_empty() {
-                    "whose level is higher".into()
+                    "whose `level` is higher".into()
                 } else {
                     format!("through which it can cause {}", tools.join(", "))
                 };
                 let guarded = !tools.is_empty() && gained.is_disjoint(unconfined.at(edge.to));
                 let words = [
                     format!("{a} reads external content and directs {b}, {how}"),
-                    format!(
-                        "have a worker do the reading, or give {a} its results with deliver = \
-                         \"handle\""
-                    ),
+                    source.remedies(graph, edge, from),
                 ];
                 self.note(
                     ("exposed_director", a, b),
                     &from.location,
                     &tools,
-                    vec![format!("{a} {source}"), way],
+                    vec![format!("{a} {}", source.words(graph)), way],
                     words,
                 )
                 .into_iter()
@@ -432,11 +468,12 @@ impl FindingSearch<'_> {
                         ];
                         let words = [
                             format!(
-                                "{name} reaches all beneath a folder, so it defeats an `except`"
+                                "{name} works on everything beneath a folder, even the files that \
+                                 an `except` excludes"
                             ),
                             format!(
-                                "add it to `deny` of roles.{}, or move the excepted files out of \
-                                 the folder",
+                                "add {name} to `deny` of roles.{}, or move the excluded files out \
+                                 of the folder",
                                 node.name
                             ),
                         ];

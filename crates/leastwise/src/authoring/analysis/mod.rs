@@ -4,12 +4,13 @@
 pub mod changes;
 mod cover;
 pub mod dangers;
+mod exposure;
 pub mod findings;
 mod flow;
 pub mod graph;
 pub mod learn;
 pub mod rehearsal;
-mod reports;
+pub mod reports;
 pub mod sources;
 
 use leastwise_core::Disk;

@@ -85,7 +85,9 @@ impl<'a> Rehearsal<'a> {
         if !parents.contains_key(role) {
             return Err(Refusal::new(
                 Code::NoEdge,
-                format!("nothing in a run of {start} can spawn {role}"),
+                format!(
+                    "nothing in a run of {start} can spawn {role}; add {role} to a role's `spawns`"
+                ),
             ));
         }
         let way: Vec<&str> =

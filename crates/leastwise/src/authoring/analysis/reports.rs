@@ -63,7 +63,7 @@ fn has_words(policy: &Policy, role: &Role, to: &str) -> bool {
 }
 
 /// The tools on which a report has a say.
-pub(super) fn limited(graph: &Graph) -> Tools {
+pub fn limited(graph: &Graph) -> Tools {
     graph.those(|name| {
         name != sandbox::EXEC && graph.tool(name).is_some_and(|tool| !tool.is_inward())
     })
@@ -119,7 +119,7 @@ pub(super) fn findings(graph: &Graph) -> Vec<Finding> {
             tools: tools.into_iter().map(String::from).collect(),
             path: vec![step],
             place: writer.role?.location.to_string(),
-            fix: format!("if {a} may cause these, add them to `delegates` of roles.{a}"),
+            fix: format!("to let these go ahead unasked, add them to `delegates` of roles.{a}"),
             guarded: true,
         })
     };
@@ -174,14 +174,14 @@ fn unvouched(graph: &Graph) -> Vec<Finding> {
                 role: role_name.into(),
                 tools: vec![name.into()],
                 message: format!(
-                    "another role's constraint on {name} doesn't vouch for a tainted {role_name}, \
-                     unless that role is its ancestor"
+                    "once {role_name} has read untrusted text, {name} may ask: another role's \
+                     limit on its target counts only for the agents spawned beneath that role"
                 ),
                 path: vec![format!("{role_name} calls {name}")],
                 place: written.location.to_string(),
                 fix: format!(
-                    "to let it go ahead unasked, put the constraint in this rule of \
-                    roles.{role_name}"
+                    "to let the call go ahead unasked, put the same limit in this rule of \
+                     roles.{role_name}"
                 ),
                 guarded: true,
             }));

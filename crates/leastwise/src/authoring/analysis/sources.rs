@@ -29,7 +29,10 @@ pub(super) fn findings(graph: &Graph) -> Vec<Finding> {
             kind: "teammate",
             role: role.into(),
             tools: tools.into_iter().map(String::from).collect(),
-            message: format!("{role} may aim {listed} at whatever {sender}'s results vouch for"),
+            message: format!(
+                "{role} may call {listed} with no approval, on any target that {sender}'s tool \
+                 results vouch for"
+            ),
             path: vec![
                 format!("{sender} chooses what to look up"),
                 format!("{role}, or an agent above it, opens a message from {sender}"),

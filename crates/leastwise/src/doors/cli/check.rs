@@ -1,5 +1,6 @@
 //! `check`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -16,20 +17,52 @@ use crate::Error;
 use crate::authoring::analysis;
 use crate::authoring::analysis::findings::Finding;
 use crate::authoring::analysis::graph::Graph;
-use crate::authoring::analysis::{changes, findings, sources};
+use crate::authoring::analysis::{changes, findings, reports, sources};
+
+const EXAMPLES: &str = "\
+Reads the policy, and starts no server or agent. A finding is a weak point: it comes with the
+path that leads to it, a fix, and an id. Exits with 1 if there is a finding, or if --against
+shows that something is added.
+
+Examples:
+  leastwise check
+  git show main:leastwise.toml > old.toml && leastwise check --against old.toml";
+
+/// The labels of a role's lists that need explaining. Each is explained once, if it is used.
+const LEGEND: [(&str, &str); 3] = [
+    (
+        "with approval:",
+        "tools that the role may not cause, but that a reader of its notes can call if a person \
+         agrees",
+    ),
+    (
+        "by a report:",
+        "outward or critical tools of the agents that read the role's reports, replies or files. \
+         A call that the role may not cause asks a person, unless the user or a run's parameter \
+         named its target",
+    ),
+    (
+        "can also sway:",
+        "reads and local work of the agents that read the role's reports, replies or files. That \
+         text puts no limit on these calls",
+    ),
+];
 
 #[derive(Args)]
+#[command(after_long_help = EXAMPLES)]
 pub struct Check {
-    /// Show the authority that this policy has and that one hadn't, in place of the findings
+    /// An earlier policy file. Show what the policy now permits that OLD didn't, in place of the
+    /// findings
     #[arg(long, value_name = "OLD")]
     against: Option<PathBuf>,
-    /// Also show the paths that are guarded or accepted
+    /// Also show the findings listed in `check.accept`, and the guarded paths: those that an
+    /// approval, a check of the target or the sandbox already stops
     #[arg(long, conflicts_with = "against")]
     all: bool,
-    /// Print the roles and their edges as a Mermaid flowchart
+    /// Print a Mermaid flowchart of which role may spawn or message which, in place of the findings
     #[arg(long, conflicts_with_all = ["against", "json", "all"])]
     graph: bool,
-    /// Print JSON
+    /// Print JSON in place of text
     #[arg(long)]
     json: bool,
 }
@@ -101,7 +134,10 @@ impl Check {
             .iter()
             .filter(|id| accepted.binary_search_by(|finding| finding.id.cmp(id)).is_err())
         {
-            tracing::warn!("`check.accept` names {}, which is no finding", quote(id));
+            tracing::warn!(
+                "`check.accept` names {}, which is no finding; remove it, or correct its spelling",
+                quote(id)
+            );
         }
         sources::warnings(graph).iter().for_each(|warning| tracing::warn!("{warning}"));
         if self.json {
@@ -113,21 +149,7 @@ impl Check {
             });
             return say(all).map(|()| open.is_empty());
         }
-        for Rights { role, can_use, mut can_cause, with_approval, by_report } in rights {
-            can_cause.retain(|tool| can_use.binary_search(tool).is_err());
-            say(role)?;
-            say(format!(
-                "  can use:         {}",
-                if can_use.is_empty() { "nothing".into() } else { can_use.join(", ") }
-            ))?;
-            for (label, tools) in [
-                ("can also cause: ", can_cause),
-                ("with approval:  ", with_approval),
-                ("by a report:    ", by_report),
-            ] {
-                tools.first().map_or(Ok(()), |_| say(format!("  {label} {}", tools.join(", "))))?;
-            }
-        }
+        show_rights(graph, rights)?;
         for (label, list) in [("guarded", &guarded), ("accepted", &accepted)]
             .into_iter()
             .filter(|_| self.all)
@@ -141,6 +163,9 @@ impl Check {
             format!("{} finding(s)", open.len())
         };
         say("")?;
+        if !open.is_empty() {
+            say("To accept a finding and keep the policy as it is, add its id to `check.accept`.")?;
+        }
         match guarded.len() + accepted.len() {
             more @ 1.. if !self.all => say(format!(
                 "{count}; --all shows {more} more path(s) that are guarded or accepted"
@@ -149,6 +174,33 @@ impl Check {
         }
         .map(|()| open.is_empty())
     }
+}
+
+fn show_rights<'a>(graph: &Graph, rights: impl Iterator<Item = Rights<'a>>) -> Result<(), Error> {
+    let (limited, mut used) = (graph.names(&reports::limited(graph)), BTreeSet::new());
+    for Rights { role, can_use, mut can_cause, with_approval, by_report } in rights {
+        can_cause.retain(|tool| can_use.binary_search(tool).is_err());
+        let (by_report, swayed) =
+            by_report.into_iter().partition(|tool| limited.binary_search(tool).is_ok());
+        say(role)?;
+        for (label, tools) in [
+            ("can use:", if can_use.is_empty() { vec!["nothing"] } else { can_use }),
+            ("can also cause:", can_cause),
+            ("with approval:", with_approval),
+            ("by a report:", by_report),
+            ("can also sway:", swayed),
+        ] {
+            if !tools.is_empty() {
+                used.insert(label);
+                say(format!("  {label:<16} {}", tools.join(", ")))?;
+            }
+        }
+    }
+    let legend = Vec::from_iter(LEGEND.iter().filter(|(label, _)| used.contains(label)));
+    legend.first().map_or(Ok(()), |_| say(""))?;
+    legend.iter().try_for_each(|(label, meaning)| {
+        say(format!("\"{}\" lists {meaning}.", label.trim_end_matches(':')))
+    })
 }
 
 fn show(label: &str, finding: &Finding) -> Result<(), Error> {

@@ -25,28 +25,40 @@ use super::{Locations, Outcome, say};
 use crate::Error;
 use crate::authoring::analysis::rehearsal::{FreshRun, Rehearsal, SimulatedAgent};
 
+const STEPS: &str = "\
+Nothing is recorded. Exits with 1 if the call would ask a person or be denied.
+
+The first agent has the role given by --role. Each --via says what the current agent does next,
+and a step that names a ROLE makes an agent of that role the current one:
+  spawn:ROLE        starts that agent
+  spawn:ROLE:RULES  the same, and limits it to RULES, a JSON list as in a spawn's `narrow`
+  request:ROLE      sends it a request; note:ROLE and report:ROLE send those kinds of message
+  reply:ROLE        writes a reply that it opens; file:ROLE, a file that it reads
+  memory:ROLE       writes shared memory that it reads
+  call:TOOL         calls TOOL, and so reads its result, which may be untrusted or private";
+
 #[derive(Args)]
+#[command(after_long_help = STEPS)]
 pub struct Explain {
     #[command(flatten)]
     entry: EntryArgs,
-    /// How the work goes on from the entry role. Repeat it for each step: spawn:ROLE,
-    /// spawn:ROLE:RULES to narrow with JSON, request:ROLE, note:ROLE, report:ROLE, reply:ROLE,
-    /// file:ROLE or memory:ROLE, and call:TOOL for the marks of an earlier call
+    /// One step that comes before the call, such as spawn:ROLE, request:ROLE or call:TOOL. Repeat
+    /// it for each step. Without it, the first agent makes the call
     #[arg(long = "via", value_name = "STEP")]
     steps: Vec<String>,
-    /// The last agent has read untrusted content
+    /// Assume that the last agent has read untrusted text
     #[arg(long)]
     tainted: bool,
-    /// The last agent has read private data
+    /// Assume that the last agent has read private data
     #[arg(long)]
     private: bool,
     /// The tool that the last agent calls
     #[arg(value_name = "SERVER.TOOL")]
     tool: String,
-    /// Its arguments
+    /// The call's arguments, as a JSON object
     #[arg(value_name = "JSON", default_value = "{}")]
     args: String,
-    /// Print JSON
+    /// Print JSON in place of text
     #[arg(long)]
     json: bool,
 }
@@ -76,8 +88,12 @@ impl Judgement {
 impl Explain {
     pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         let policy = policies::load(&locations.policy, &locations.folder()?)?;
-        let args = json::parse_request(self.args.as_bytes())
-            .map_err(|error| Error::setup(format!("the arguments are not JSON: {error}")))?;
+        let args = json::parse_request(self.args.as_bytes()).map_err(|error| {
+            Error::setup(format!(
+                "the arguments are not JSON: {error}; write an object in single quotes, such as \
+                 '{{\"to\": \"ada@example.com\"}}'"
+            ))
+        })?;
         let call = Call { tool: self.tool.clone(), args };
         let (whole, layers, vouching) = match self.last_agent(&policy)? {
             Ok(actor) => self.judge(locations, &policy, &actor, call).await?,
@@ -93,7 +109,9 @@ impl Explain {
         } else {
             say(format!("{}  {}", whole.decision, self.tool))?;
             whole.reason.iter().try_for_each(|reason| say(format!("  {reason}")))?;
-            layers.first().map_or(Ok(()), |_| say("layer by layer:"))?;
+            let heading =
+                "layer by layer (each is a set of rules on this agent; the strictest wins):";
+            layers.first().map_or(Ok(()), |_| say(heading))?;
             for Judgement { layer, decision, reason, .. } in &layers {
                 say(format!(
                     "  {decision:<5}  {}",
@@ -159,7 +177,8 @@ impl Explain {
                 }
                 _ => {
                     return Err(Error::setup(format!(
-                        "{} is not a step; write one such as spawn:reader or request:analyst",
+                        "{} is not a step; write one such as spawn:reader or request:analyst \
+                         (`leastwise explain --help` lists them)",
                         quote(step)
                     )));
                 }
@@ -187,8 +206,8 @@ impl Explain {
             // Someone who tries a new version must be able to go on with the old one.
             let keys = if State::needs_migration(&folder, locations.store.as_deref())? {
                 tracing::warn!(
-                    "the store is of an older version and is left as it is, \
-                     so pinned tools are not checked"
+                    "the store is of an older version and is left as it is, so this verdict \
+                     doesn't check the call against the tool's pinned (saved) definition"
                 );
                 Keys::open(&folder)?.current()?
             } else {
@@ -203,7 +222,8 @@ impl Explain {
         let schema = match pin.and_then(|pin| pin.offered) {
             Some(_) => Err(Refusal::new(
                 Code::ToolChanged,
-                "its definition has changed since it was pinned",
+                "the tool's definition has changed since it was pinned (saved); \
+                 `leastwise tools` shows the change",
             )),
             None => Ok(definition.get("inputSchema")),
         };
@@ -247,7 +267,7 @@ fn may_call(actor: &SimulatedAgent, tool: &str) -> Result<(), Refusal> {
     let refusal = || {
         Refusal::new(
             Code::NotAllowed,
-            format!("at that step, {} may not call {}", actor.agent.role, quote(tool)),
+            format!("{} may not call {}, which a --via step needs", actor.agent.role, quote(tool)),
         )
     };
     actor.agent.grant().names(tool).then_some(()).ok_or_else(refusal)

@@ -12,19 +12,30 @@ use super::{Locations, Outcome, say};
 use crate::Error;
 use crate::authoring::profile::{arguments, effect_name};
 
+const PINNING: &str = "\
+Leastwise saves (pins) each MCP tool's definition when it first sees the tool. If the server
+later changes the definition, the tool is withheld from agents until you accept the change.
+Exits with 1 if a tool is withheld.
+
+Example:
+  leastwise tools                        # shows what changed
+  leastwise tools accept git.git_commit";
+
 #[derive(Args)]
+#[command(after_long_help = PINNING)]
 pub struct Tools {
     #[command(subcommand)]
     action: Option<Action>,
-    /// Print JSON
+    /// Print JSON in place of text
     #[arg(long)]
     json: bool,
 }
 
 #[derive(Subcommand)]
 enum Action {
-    /// Pin the new definitions of tools that are withheld
+    /// Accept a tool's changed definition, so that agents can use the tool again
     Accept {
+        /// One or more tools that `leastwise tools` lists as withheld
         #[arg(required = true, value_name = "SERVER.TOOL")]
         tools: Vec<String>,
     },
@@ -39,9 +50,12 @@ impl Tools {
         if let Some(Action::Accept { tools }) = self.action {
             if let Some(tool) = tools.iter().find(|tool| !changed.contains(tool)) {
                 return Err(Error::setup(format!(
-                    "{} is not withheld; {}",
+                    "{} is not withheld, so there is no change to accept; {}",
                     quote(tool),
-                    suggest(tool, changed)
+                    match changed.is_empty() {
+                        true => "no tool's definition has changed".into(),
+                        false => suggest(tool, changed),
+                    }
                 )));
             }
             for tool in tools {
@@ -73,6 +87,11 @@ impl Tools {
                 })
             };
             say(json!({ "tools": pins.iter().map(entry).collect::<Vec<_>>() }))?;
+        } else if pins.is_empty() {
+            tracing::warn!(
+                "no tool is pinned yet; Leastwise pins (saves) an MCP server's tool definitions \
+                 when it first connects to that server"
+            );
         } else {
             pins.iter().try_for_each(|pin| show(pin, profile(pin)))?;
         }
@@ -91,6 +110,7 @@ fn show(pin: &Pin, profile: Option<&Tool>) -> Result<(), Error> {
         return arguments.iter().try_for_each(|it| say_wrapped(&format!("            {it}")));
     };
     say(format!("withheld  {}", pin.tool))?;
+    say("  the server changed this definition, so agents can't use it")?;
     let (old, new) = (parse(&pin.pinned), parse(offered));
     for (sign, from, other) in [("was", &old, &new), ("now", &new, &old)] {
         for (key, value) in from

@@ -30,7 +30,9 @@ impl Inspection<'_> {
                     subject: "sandbox",
                     place: self.place,
                     tools: Vec::new(),
-                    message: format!("a mount of {role} shows files that a rule excepts"),
+                    message: format!(
+                        "the sandbox of {role} mounts files that a rule's `except` excludes"
+                    ),
                     path: vec![
                         format!("the rule at {} excepts {}", each.written.location, listed(globs)),
                         format!("{role} mounts {path}"),
@@ -67,7 +69,8 @@ impl Inspection<'_> {
                     ),
                     path: vec![format!("{role} writes {} through a mount", listed(places))],
                     fix:
-                        "mount the folder as an `overlay`, and keep `write` for a folder of results"
+                        "list the folder under `overlay`, which keeps writes off the host, and use \
+                        `write` only for a folder of results"
                             .into(),
                     guarded: false,
                 }),

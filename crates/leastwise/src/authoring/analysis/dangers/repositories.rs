@@ -50,7 +50,7 @@ impl Inspection<'_> {
         // Nearly every tool can set off this hook, and nearly no repository has it.
         let is_likely = hooks.iter().any(|hook| hook != "post-index-change");
         let unknown = (!is_known && is_likely && sandbox.is_none())
-            .then(|| ("any repository".into(), "it runs the hooks that it finds there".into()));
+            .then(|| ("any repository".into(), "git runs the hooks that it finds there".into()));
         let (repository, why) = live.or(unknown)?;
         let is_free = each.is_free();
         let (how, fix) = match sandbox {
@@ -59,7 +59,7 @@ impl Inspection<'_> {
                 "remove the server's `sandbox`, so that the call asks, or move this rule to `ask`",
             ),
             None if is_free => ("on the host, with no approval", "remove `tainted` from this rule"),
-            None => ("on the host, so it asks as a critical tool does", ""),
+            None => ("on the host, so it asks once the agent has read untrusted text", ""),
         };
         Some(self.finding(Danger {
             kind: "runs_hooks",
@@ -84,7 +84,7 @@ impl Inspection<'_> {
             message: format!("{name} can replace the policy, which lies in the repository"),
             path: vec![
                 format!("{role} checks out a branch that has another policy"),
-                "the next start or reload obeys it".into(),
+                "Leastwise uses that policy at its next start or reload".into(),
             ],
             fix:
                 "remove `tainted` from this rule, or keep the policy outside the repository".into(),
@@ -164,7 +164,10 @@ pub fn tracked_files(worktree: &str) -> Vec<String> {
     git.envs([("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "")]).stdin(Stdio::null());
     let Some(output) = git.output().ok().filter(|output| output.status.success()) else {
         let repository = listed([worktree.to_owned()].into());
-        tracing::warn!("git can't list the files of {repository}, so excepted ones may be tracked");
+        tracing::warn!(
+            "git can't list the files of {repository}, so it is unknown whether git tracks a file \
+             that an `except` excludes"
+        );
         return Vec::new();
     };
     let names = String::from_utf8_lossy(&output.stdout);

@@ -97,13 +97,13 @@ fn suggest(
         is_off.then(|| format!("if {when}, give {role}'s rule for {name} `vouch = [\"{word}\"]`"))
     };
     if tool.is_inward() && !tool.is_read() {
-        let when = "injected text may change whatever this tool can";
+        let when = "you accept that injected text may change whatever this tool can";
         return Vec::from_iter(source(VouchSource::Inward, "inward", when));
     }
     let mut all = Vec::new();
     for (claim, _) in question.values.iter().filter(|(_, by)| *by == Voucher::Nobody) {
         let Some(argument) = &claim.argument else {
-            let when = "it may pass on links that the run has read";
+            let when = "the agent may pass on links that the run has read";
             all.extend(source(VouchSource::Cited, "cited", when));
             continue;
         };
@@ -112,7 +112,7 @@ fn suggest(
         let names = planted.filter_map(|it| it.source.split(' ').next());
         let results = Vec::from_iter(names.filter_map(|it| Some((it, policy.tool(it).ok()?.1))));
         if tool.fetches && results.iter().all(|(_, from)| from.fetches) {
-            let when = "it may follow links within a site that the user named";
+            let when = "the agent may follow links within a site that the user named";
             all.extend(source(VouchSource::Site, "site", when));
         }
         all.extend(results.iter().map(|(from, _)| {

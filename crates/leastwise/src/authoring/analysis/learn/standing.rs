@@ -108,7 +108,10 @@ impl Suggestion {
         let lacking = match covered {
             Covered::Target { value, within, .. } if !within.is_empty() => {
                 let outer = Vec::from_iter(within.keys().map(String::as_str)).join(" and ");
-                Some(format!("{}: `own` can't be held to one {outer}", quote(value)))
+                Some(format!(
+                    "{}: the answer covers one {outer}, and `own` can't be limited to one",
+                    quote(value)
+                ))
             }
             Covered::Target { value, .. } | Covered::Site { site: value } if !is_plain(value) => {
                 Some(format!("{}: it is not plain text", quote(value)))
@@ -158,8 +161,10 @@ impl Suggestion {
         let gone = || "the policy no longer allows this to the role".to_owned();
         let role = policy.roles.get(&self.role).ok_or_else(gone)?;
         let (_, tool) = policy.tool(&self.tool).map_err(|_| gone())?;
-        let mut document: DocumentMut =
-            text.trim_start_matches('\u{feff}').parse().map_err(|_| "the policy is no TOML")?;
+        let mut document: DocumentMut = text
+            .trim_start_matches('\u{feff}')
+            .parse()
+            .map_err(|_| "the policy is not valid TOML")?;
         let table = document.get_mut("roles").and_then(|roles| roles.get_mut(&self.role));
         let list = table.and_then(|it| array(it.as_table_like_mut()?, "allow")).ok_or_else(gone)?;
 
@@ -204,7 +209,10 @@ impl Suggestion {
         let vouches = |it: &WrittenRule| it.rule.own_tainted(&self.tool, tool) == Tainted::Vouched;
         let all = Vec::from_iter(naming.iter().map(|(_, (_, written))| *written));
         if !all.iter().copied().any(vouches) {
-            return Err("the policy's word counts only under `tainted = \"vouched\"`".into());
+            return Err(
+                "a value listed in the policy counts only in a rule with `tainted = \"vouched\"`"
+                    .into(),
+            );
         }
         // A copy of a broader rule stands beside the narrower ones, so it must not undo them.
         let holds_back = |narrow: &Rule, broad: &Rule| {
