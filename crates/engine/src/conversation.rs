@@ -74,7 +74,11 @@ impl Engine {
     pub fn subagent_role(&self, parent: &Principal, kind: &str) -> Result<String, Refusal> {
         let (policy, role) = (self.policy(), &parent.agent().role);
         policy.role(role)?.subagent(kind).cloned().ok_or_else(|| {
-            let reason = format!("{role} has no role for a subagent of the type {}", quote(kind));
+            let reason = format!(
+                "{role} may not start a subagent of the type {}, since the policy gives that type \
+                 no role",
+                quote(kind)
+            );
             Refusal::new(Code::Escalation, reason)
                 .with_hint("your role may not start a subagent of this type")
                 .with_fix(format!("to permit it: add the type, or \"*\", to `subagents` of {role}"))
@@ -166,10 +170,12 @@ impl Engine {
             digests.iter().find_map(|it| tx.ticket_holder(it, ids::now()).transpose()).transpose()
         };
         let unseen = || {
-            Refusal::new(Code::Unauthenticated, "no hook of the client announced this call")
-                .with_hint(
-                    "the client's hooks did not fire; ask the user to run `leastwise doctor`",
-                )
+            Refusal::new(
+                Code::Unauthenticated,
+                "no hook of the client announced this call, so Leastwise can't tell which agent \
+                 made it",
+            )
+            .with_hint("the client's hooks did not fire; ask the user to run `leastwise doctor`")
         };
         self.agents.principal(&self.state.store.read(find).await?.ok_or_else(unseen)?).await
     }

@@ -54,7 +54,8 @@ pub async fn add(
 ) -> Result<String, Refusal> {
     if !is_name(&name.replace(['.', '@'], "-")) || channel::ALL.contains(&name) {
         return Err(Refusal::malformed(
-            "a name is up to 64 letters, digits and `_-.@`, and not api, console or library",
+            "an operator's name must be up to 64 letters, digits and `_-.@`, and not api, console \
+             or library",
         ));
     }
     if !users.is_empty() && duty != Duty::Approver || users.len() > MAX_USERS {
@@ -73,8 +74,16 @@ pub async fn add(
     let work = move |tx: &mut Tx| {
         tx.add_operator(&operator.name, &operator.cred, &jws)?.then(|| tx.append(event)).transpose()
     };
-    let taken =
-        || Refusal::new(Code::Conflict, format!("the name {} is or was in use", quote(name)));
+    let taken = || {
+        Refusal::new(
+            Code::Conflict,
+            format!(
+                "the name {} is or was in use; choose another, since the record tells operators \
+                 apart by name",
+                quote(name)
+            ),
+        )
+    };
     state
         .store
         .write(Scope::common(), Mode::Sync, work)

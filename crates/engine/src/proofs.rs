@@ -21,7 +21,10 @@ pub async fn check(
     let agent = principal.agent();
     // The runtime can work out any other agent's key, so a proof of one would show nothing.
     if !agent.own_key {
-        return Err(refused("has another key than this agent"));
+        return Err(refused(
+            "has another key than this agent, which was given no key of its own; use \
+             Authorization: Bearer",
+        ));
     }
     let proof = proof.ok_or_else(|| refused("is missing, or is given twice"))?;
     let proven = dpop::verify(proof, &agent.key, request, ids::now()).map_err(refused)?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rusqlite::types::Value;
 
 use crate::backend::values::{Params, Row};
-use crate::backend::{Backend, Sql};
+use crate::backend::{Backend, Sql, failed};
 use crate::cache::{self, RunCache};
 use crate::job::Scope;
 use crate::notices::Notice;
@@ -191,7 +191,8 @@ impl<'a> Database<'a> {
         params: impl Params,
         read: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        self.send(sql, || self.backend.query(sql, &params.values()))?.iter().map(read).collect()
+        let rows = self.send(sql, || self.backend.query(sql, &params.values()))?;
+        rows.iter().map(read).collect::<Result<_>>().map_err(failed(sql))
     }
 
     /// For a query that finds at most one.
@@ -202,12 +203,23 @@ impl<'a> Database<'a> {
         read: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Option<T>> {
         let rows = self.send(sql, || self.backend.query(sql, &params.values()))?;
-        rows.first().map(read).transpose()
+        rows.first().map(read).transpose().map_err(failed(sql))
     }
 
     /// For the one such query of a table. It reads nothing but that table's rows of the run that
     /// its first parameter names.
-    pub(crate) fn cached(
+    pub(crate) fn cached<T>(
+        &self,
+        table: &'static str,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let rows = self.cached_rows(table, sql, params)?;
+        rows.iter().map(read).collect::<Result<_>>().map_err(failed(sql))
+    }
+
+    fn cached_rows(
         &self,
         table: &'static str,
         sql: &str,

@@ -52,6 +52,13 @@ pub trait Keyholder: Send + Sync {
 #[error("{0}")]
 pub struct Fault(String);
 
+impl Fault {
+    /// Names the step that failed, which a library's own error never does.
+    pub(crate) fn during(self, step: impl std::fmt::Display) -> Self {
+        Self(format!("can't {step}: {self}"))
+    }
+}
+
 pub type Result<T> = std::result::Result<T, Fault>;
 
 /// Sees the records that this process appends. Several lanes can call it at once.

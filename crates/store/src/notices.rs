@@ -92,7 +92,10 @@ impl Antenna {
                 std::thread::Builder::new().name("notices".into()).spawn(work)
             });
             if let Err(error) = started {
-                tracing::error!("this process won't hear of what others do: {error}");
+                tracing::error!(
+                    "this process won't be notified of other processes' changes to the store: \
+                     {error}"
+                );
             }
         });
         notices

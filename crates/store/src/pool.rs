@@ -22,7 +22,8 @@ pub trait Worker {
 
 /// A bug must fail its jobs, and not keep their names or their worker for ever.
 pub fn without_panic(work: impl FnOnce() -> Result<()>) -> Result<()> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(fault("it has a bug")))
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(fault("a thread crashed, which is a bug in Leastwise")))
 }
 
 /// Makes a worker, on its own thread.
@@ -99,7 +100,8 @@ impl Pool {
         (state.workers, state.is_hiring) = (state.workers + 1, true);
         drop(state);
         let (pool, thread) = (self.clone(), std::thread::Builder::new().name(self.name.into()));
-        let started = thread.spawn(move || pool.start()).map(drop).map_err(fault);
+        let started = thread.spawn(move || pool.start()).map(drop);
+        let started = started.map_err(|error| fault(error).during("start a thread"));
         started.inspect_err(|fault| self.give_up(Err(fault.clone())))
     }
 

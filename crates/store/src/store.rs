@@ -96,7 +96,8 @@ impl Store {
             left: watch::Sender::default(),
         }));
         store.0.lanes.hire_first()?;
-        outcome.recv().map_err(fault).flatten().map(|()| store)
+        let outcome = outcome.recv().map_err(|_| fault("its thread stopped before it connected"));
+        outcome.flatten().map(|()| store)
     }
 
     /// A way back to it that doesn't keep it open.
@@ -246,8 +247,8 @@ fn open_checked(address: &Address, keyholder: &dyn Keyholder) -> Result<Box<dyn 
         let roots = keyholder.roots().map_err(fault)?;
         if let Some(Err(Unproven::UnknownKey)) = checkpoint.map(|jws| Head::verify(&jws, &roots)) {
             return Err(fault(
-                "it was written with other keys; give every replica the same state folder, or the \
-                 same key",
+                "it was written with other keys than this state folder's; give every replica the \
+                 same state folder, or the same key",
             ));
         }
     }

@@ -121,11 +121,9 @@ pub async fn archive(
         let drop_step = move |tx: &mut Tx| {
             (tx.anchor()? == expected).then(|| tx.drop_records(n, &anchor)).transpose()
         };
-        state
-            .store
-            .write(Scope::common(), Mode::Sync, drop_step)
-            .await?
-            .ok_or_else(|| Error::setup("another archive is being made of this store"))?;
+        state.store.write(Scope::common(), Mode::Sync, drop_step).await?.ok_or_else(|| {
+            Error::setup("another process is archiving this store; wait for it to finish")
+        })?;
     }
     Ok(count)
 }
@@ -200,10 +198,12 @@ fn verify_file(
         .filter(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty()))
         .map(parse);
     let anchor = |jws: Option<&str>| {
-        Anchor::verify(jws, roots).map_err(|failure| format!("its anchor {failure}"))
+        Anchor::verify(jws, roots).map_err(|failure| {
+            format!("its anchor (the signed summary of the records before a given one) {failure}")
+        })
     };
     let Some(Some(Line::Header { leastwise_archive: 1 | 2, from })) = lines.next() else {
-        return Err("this is not an archive of version 1 or 2".into());
+        return Err("this file is not a Leastwise archive of version 1 or 2".into());
     };
     let mut heads = Heads::at(anchor(from.as_deref())?);
     let first = (heads.0, heads.anchor().count());
@@ -219,7 +219,8 @@ fn verify_file(
                 if exported.iter().any(differs) || heads.0 == stored.n && heads.anchor() != *stored
                 {
                     return Err(format!(
-                        "up to record {}, it differs from a checkpoint or from this store",
+                        "up to record {}, this archive differs from a checkpoint or from this \
+                         store",
                         row.n
                     ));
                 }

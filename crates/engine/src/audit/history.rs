@@ -20,7 +20,7 @@ pub async fn page_of_user(
 ) -> Result<Vec<Value>, Refusal> {
     check_user(&user)?;
     if !(1..=MAX_PAGE).contains(&limit) {
-        return Err(Refusal::malformed(format!("`limit` is from 1 to {MAX_PAGE}")));
+        return Err(Refusal::malformed(format!("`limit` must be from 1 to {MAX_PAGE}")));
     }
     let read = move |tx: &mut Tx| {
         let Some(position) = after.as_deref().map_or(Ok(Some(0)), |id| tx.position_of(id))? else {

@@ -55,7 +55,9 @@ pub fn verify(
         Ok(anchor) => anchor,
         Err(failure) => {
             return Ok(Report {
-                finding: Some(Finding::edited(format!("the anchor {failure}"))),
+                finding: Some(Finding::edited(format!(
+                    "the anchor (the signed summary of the archived records) {failure}"
+                ))),
                 ..report
             });
         }

@@ -171,7 +171,8 @@ impl Keys {
                 (None, Some(Source::Seed(_))) => Source::fresh(),
                 (None, _) => {
                     return Err(Error::setup(
-                        "this key signs and is kept elsewhere; name the next with --file or \
+                        "this key signs new records, and is kept outside the state folder, so \
+                         Leastwise can't make its replacement; name the next with --file or \
                          --command",
                     ));
                 }
@@ -184,8 +185,12 @@ impl Keys {
 impl KeySet {
     /// An agent's private key is derived from its root's, so none is ever stored.
     pub fn derive(&self, root: &str, name: &str) -> Result<Key, Refusal> {
-        let missing =
-            || Refusal::new(Code::Revoked, "the root key of this agent's token can no longer sign");
+        let missing = || {
+            Refusal::new(
+                Code::Revoked,
+                "the root key that issued this agent's token can no longer sign; open a new run",
+            )
+        };
         self.private.get(root).map(|root| root.derive(name)).ok_or_else(missing)
     }
 
@@ -213,9 +218,12 @@ impl Source {
             Self::Seed(seed) => {
                 let seed =
                     BASE64.decode(seed).ok().and_then(|bytes| <[u8; 32]>::try_from(bytes).ok());
-                return seed
-                    .map(|seed| Key::from_seed(&seed))
-                    .ok_or_else(|| Error::setup("a root key's seed is not valid"));
+                return seed.map(|seed| Key::from_seed(&seed)).ok_or_else(|| {
+                    Error::setup(
+                        "a root key's seed in the key file is not 32 bytes of base64; restore \
+                         that file from a backup",
+                    )
+                });
             }
             Self::File(path) => fs::read(path).map_err(|error| Error::file(path, error))?,
             Self::Command(words) => Occasion::at(".")
@@ -247,7 +255,9 @@ impl KeyFile {
     fn read(path: &Path) -> Result<Self, Error> {
         let text = fs::read(path).map_err(|error| Error::file(path, error))?;
         let file = serde_json::from_slice::<Self>(&text).ok().filter(|file| file.version == 1);
-        file.ok_or_else(|| Error::file(path, "this is not a key file of version 1"))
+        file.ok_or_else(|| {
+            Error::file(path, "this is not a key file of version 1; restore it from a backup")
+        })
     }
 
     fn to_bytes(&self) -> Vec<u8> {
@@ -273,7 +283,9 @@ impl KeyFile {
     fn add(&mut self, source: Source, overlap: Duration) -> Result<String, Error> {
         let new = Entry::new(source)?;
         if self.roots.iter().any(|entry| entry.public.key == new.public.key) {
-            return Err(Error::setup("this key is, or once was, a root already; make a new one"));
+            return Err(Error::setup(
+                "this key is, or once was, a root key of this state folder; make a new one",
+            ));
         }
         if let Some(old) = self.roots.last_mut() {
             old.public.exp = Some(
@@ -294,13 +306,17 @@ impl KeyFile {
         for Entry { public, private: source } in
             self.roots.iter().filter(|entry| entry.public.is_valid(ids::now()))
         {
-            let (id, kept_nowhere) =
-                (public.key.id(), || Error::setup("the root key has no private half"));
+            let (id, kept_nowhere) = (public.key.id(), || {
+                Error::setup(
+                    "the key file has no private half for the root key; run `leastwise keys \
+                     rotate`",
+                )
+            });
             let fetch = || source.as_ref().ok_or_else(kept_nowhere)?.load();
             let replaced = || {
                 Error::setup(format!(
-                    "the source of the root key {id} now gives another key; use `leastwise keys \
-                     rotate`"
+                    "the file or command that held the root key {id} now gives another key; put \
+                     the old key back, or use `leastwise keys rotate`"
                 ))
             };
             signer =

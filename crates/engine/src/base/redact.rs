@@ -242,7 +242,12 @@ impl Redactor {
         });
         let compile = |pattern: Option<String>| {
             let compiled = pattern.map(|pattern| Regex::new(&pattern)).transpose();
-            compiled.map_err(|_| Error::setup("the secrets are too long to keep out of the record"))
+            compiled.map_err(|_| {
+                Error::setup(
+                    "the secrets are too long, taken together, for Leastwise to redact them from \
+                     the record; use fewer or shorter ones",
+                )
+            })
         };
         Ok((compile(anywhere)?, compile(as_password)?))
     }

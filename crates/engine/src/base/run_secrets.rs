@@ -43,7 +43,8 @@ impl Secrets {
                     Some(_) => suggest(name, policy.run_secrets()),
                     None => "name it in the policy, as in bearer = { run = \"MAIL_TOKEN\" }".into(),
                 };
-                let reason = "`secrets` has a name that the policy takes from no run";
+                let reason =
+                    "`secrets` has a name that no `{ run = \"NAME\" }` in the policy asks for";
                 return Err(Refusal::malformed(reason).with_fix(fix));
             }
             let secret = secret.trim();
@@ -63,7 +64,9 @@ impl Secrets {
     pub fn get(&self, name: &str) -> Result<&String, Refusal> {
         self.0.get(name).ok_or_else(|| {
             Refusal::new(Code::UpstreamUnavailable, format!("this run has no secret {name}"))
-                .with_fix(format!("the host gives it with the run: secrets={{\"{name}\": ...}}"))
+                .with_fix(format!(
+                    "the host must pass it when it opens the run: secrets={{\"{name}\": ...}}"
+                ))
         })
     }
 
@@ -157,7 +160,7 @@ impl RunSecrets {
         }
         let kept = unseal(&self.key()?, &sealed).ok_or_else(|| {
             Refusal::new(Code::StoreUnavailable, "this run's secrets can't be decrypted")
-                .with_fix("give them to the run again")
+                .with_fix("have the host pass the run's `secrets` again")
         })?;
         self.teach(&kept)?;
         Ok(last.insert((sealed, kept.current.into())).1.clone())

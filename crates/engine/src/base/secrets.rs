@@ -33,11 +33,20 @@ impl Occasion {
             Setting::File(path) => std::fs::read_to_string(path)
                 .map_err(|error| format!("can't read {path}: {error}"))?,
             Setting::Command(words) => self.run(words, Stdio::null()).await?,
-            Setting::Run(name) => return Err(format!("only a run has the secret {name}")),
+            Setting::Run(name) => {
+                return Err(format!(
+                    "the secret {name} is passed with each run, and there is no run here"
+                ));
+            }
         };
         let secret = text.trim_start_matches('\u{feff}').trim();
         if secret.is_empty() {
-            return Err("one of its secrets is empty".into());
+            let source = match setting {
+                Setting::Env(name) => format!("the environment variable {name}"),
+                Setting::File(path) => format!("the file {path}"),
+                _ => "the output of its command".into(),
+            };
+            return Err(format!("one of its secrets is empty: {source}"));
         }
         match setting {
             Setting::Env(name) if words::is_setting(name, secret) => redactor.note_setting(secret),
@@ -54,18 +63,19 @@ impl Occasion {
                 .spawn(move || feed.write_all(line.as_bytes()))
                 .map(|_| input)
         });
-        self.run(words, piped.map_err(|error| error.to_string())?.into()).await.map(drop)
+        let input = piped.map_err(cant_run)?;
+        self.run(words, input.into()).await.map(drop)
     }
 
     /// What a command prints, for a caller that can't await. It may be on a runtime's own thread.
     pub fn run_blocking(&self, words: &[String]) -> Result<String, String> {
         let work = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.map_err(|error| error.to_string())?.block_on(self.run(words, Stdio::null()))
+            runtime.map_err(cant_run)?.block_on(self.run(words, Stdio::null()))
         };
         std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().spawn_scoped(scope, work);
-            thread.map_err(|error| error.to_string())?.join().map_err(|_| "a thread failed")?
+            thread.map_err(cant_run)?.join().map_err(|_| cant_run("its thread crashed"))?
         })
     }
 
@@ -77,13 +87,17 @@ impl Occasion {
         let failed = |cause: String| format!("the secret's command {program} {cause}");
         let output = tokio::time::timeout(COMMAND_WAIT, output)
             .await
-            .map_err(|_| failed("timed out".into()))?;
+            .map_err(|_| failed(format!("timed out after {} s", COMMAND_WAIT.as_secs())))?;
         let output = output.map_err(|error| failed(format!("did not start: {error}")))?;
         if !output.status.success() {
             return Err(failed(format!("failed with {}", output.status)));
         }
         String::from_utf8(output.stdout).map_err(|_| failed("did not print UTF-8".into()))
     }
+}
+
+fn cant_run(cause: impl std::fmt::Display) -> String {
+    format!("can't run the secret's command: {cause}")
 }
 
 /// A redirect would carry the secret headers, and the call, to a place that the policy never named.

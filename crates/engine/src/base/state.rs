@@ -44,7 +44,9 @@ impl State {
             return disk::resolve(folder).map(PathBuf::from);
         }
         let home = dirs::state_dir().or_else(dirs::data_local_dir);
-        let home = home.ok_or_else(|| Error::setup("there is no home folder; give --state"))?;
+        let home = home.ok_or_else(|| {
+            Error::setup("there is no home folder to keep the state in; give --state")
+        })?;
         let name: String = digest(disk::resolve(policy)?)
             .chars()
             .filter(char::is_ascii_alphanumeric)
@@ -60,11 +62,9 @@ impl State {
     /// Opens the folder, and first makes it if it is new, with the root key from `key` or a fresh
     /// one. Without a `url`, the store is a file in it.
     pub fn create(folder: PathBuf, url: Option<&str>, key: Option<Source>) -> Result<Self, Error> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&folder)
-            .map_err(|error| Error::file(&folder, error))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(|error| {
+            Error::setup(format!("can't make the state folder {}: {error}", folder.display()))
+        })?;
         // New keys beside an old store would disown all that it holds.
         let is_new = !Self::exists(&folder);
         if is_new {
@@ -103,8 +103,8 @@ impl State {
             redactor: redactor.clone(),
             runs: runs.clone(),
         });
-        let store =
-            Store::open(&address, keyholder).map_err(|fault| store_error(&address, fault))?;
+        let store = Store::open(&address, keyholder)
+            .map_err(|fault| store_error("open", &address, fault))?;
         Ok(Self { folder, keys, store, redactor, runs, observing: false })
     }
 
@@ -124,7 +124,7 @@ impl State {
     /// Whether opening the folder would migrate its store, after which an older version refuses it.
     pub fn needs_migration(folder: &Path, url: Option<&str>) -> Result<bool, Error> {
         let address = address(folder, url)?;
-        store::needs_migration(&address).map_err(|fault| store_error(&address, fault))
+        store::needs_migration(&address).map_err(|fault| store_error("open", &address, fault))
     }
 
     /// Whether the keys can be read, and the store written.
@@ -147,13 +147,15 @@ impl State {
         let from = address(folder, None)?;
         store::transfer(&from, &to, retire).map_err(|fault| match kept.exists() && !file.exists() {
             true => store_error(
+                "move",
                 &to,
                 format!(
-                    "{fault}; if it is still empty, rename {} back and try again",
+                    "{fault}; if the PostgreSQL store is still empty, rename {} back to \
+                     {STORE_FILE} and try again",
                     kept.display()
                 ),
             ),
-            false => store_error(&to, fault),
+            false => store_error("move", &to, fault),
         })
     }
 
@@ -166,7 +168,7 @@ impl State {
         if credential.len() < 16 {
             return Err(Error::file(
                 &path,
-                "a credential has at least 16 characters; delete the file to get a new one",
+                "a credential must have at least 16 characters; delete the file to get a new one",
             ));
         }
         self.redactor.learn(credential)?;
@@ -201,10 +203,12 @@ fn is_old(folder: &Path) -> bool {
     made.is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() > 0))
 }
 
-fn store_error(address: &Address, cause: impl std::fmt::Display) -> Error {
+fn store_error(step: &str, address: &Address, cause: impl std::fmt::Display) -> Error {
     match address {
-        Address::File(file) => Error::file(file, cause),
-        Address::Postgres(_) => Error::setup(format!("the store: {cause}")),
+        Address::File(file) => {
+            Error::setup(format!("can't {step} the store {}: {cause}", file.display()))
+        }
+        Address::Postgres(_) => Error::setup(format!("can't {step} the store: {cause}")),
     }
 }
 
@@ -214,8 +218,8 @@ fn address(folder: &Path, url: Option<&str>) -> Result<Address, Error> {
     match url {
         Some(_) if file.exists() => Err(Error::file(
             folder,
-            "it has a store of its own; move that with `leastwise store move`, or use another \
-             --state",
+            "this state folder has a store of its own, in SQLite; move that to PostgreSQL with \
+             `leastwise store move`, or use another --state",
         )),
         Some(url) => postgres(url),
         None if !file.exists() && folder.join(ELSEWHERE).exists() => Err(Error::file(
@@ -230,5 +234,5 @@ fn postgres(url: &str) -> Result<Address, Error> {
     let is_known = ["postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme));
     is_known
         .then(|| Address::Postgres(url.into()))
-        .ok_or_else(|| Error::setup("a store's URL starts with postgres://"))
+        .ok_or_else(|| Error::setup("a store's URL must start with postgres://"))
 }

@@ -84,8 +84,9 @@ async fn answer(
         return Ok(StatusCode::OK.into_response());
     }
 
+    let unanswered = |error| failed(format!("the server gave no HTTP answer: {error}"));
     let (mut sender, driver) =
-        hyper::client::conn::http1::handshake(TokioIo::new(server)).await.map_err(failed)?;
+        hyper::client::conn::http1::handshake(TokioIo::new(server)).await.map_err(unanswered)?;
     lease.spawn(async move {
         tokio::select! {
             _ = driver => {}
@@ -97,7 +98,7 @@ async fn answer(
     request.headers_mut().insert(HOST, header);
     *request.uri_mut() =
         request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
-    let mut response = sender.send_request(request).await.map_err(failed)?.into_response();
+    let mut response = sender.send_request(request).await.map_err(unanswered)?.into_response();
     drop_hop_headers(response.headers_mut());
     Ok(response)
 }
@@ -105,12 +106,17 @@ async fn answer(
 /// Only a name that was allowed is looked up, and only once, so that it can't change its answer
 /// between the check and the dial.
 async fn connect(gate: &dyn Gate, call: &str, name: &str, port: u16) -> Result<TcpStream, Refusal> {
-    let dial = async {
-        let found = tokio::net::lookup_host(format!("{name}:{port}")).await.map_err(failed)?;
-        let permitted = permitted(name, found, |address| gate.lists(address, port))?;
-        TcpStream::connect(&permitted[..]).await.map_err(failed)
+    let unreached = |cause: &dyn std::fmt::Display| {
+        failed(format!("can't connect to {} on port {port}: {cause}", quote(name)))
     };
-    let stream = tokio::time::timeout(CONNECT_WAIT, dial).await.map_err(failed).flatten();
+    let dial = async {
+        let found = tokio::net::lookup_host(format!("{name}:{port}")).await;
+        let found = found.map_err(|error| unreached(&error))?;
+        let permitted = permitted(name, found, |address| gate.lists(address, port))?;
+        TcpStream::connect(&permitted[..]).await.map_err(|error| unreached(&error))
+    };
+    let late = |_| unreached(&format!("no answer within {} s", CONNECT_WAIT.as_secs()));
+    let stream = tokio::time::timeout(CONNECT_WAIT, dial).await.map_err(late).flatten();
     let address = stream.as_ref().ok().and_then(|stream| stream.peer_addr().ok());
     let details = CallResult { address: address.map(|it| it.to_string()), ..Default::default() };
     gate::conclude(gate, call, stream.as_ref().err(), details);
@@ -134,7 +140,7 @@ fn permitted(
     let private = || {
         Refusal::new(
             Code::PrivateAddress,
-            format!("{} leads only to private addresses", quote(name)),
+            format!("{} resolves only to private addresses", quote(name)),
         )
         .with_fix("to permit it: list the address in `egress` too")
     };

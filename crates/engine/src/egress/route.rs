@@ -59,7 +59,7 @@ pub enum RouteSecret {
 impl Route {
     pub fn new(name: &str, credential: &Credential, secret: RouteSecret) -> Result<Self, String> {
         let header = credential.header.as_deref().map(str::parse::<HeaderName>).transpose();
-        let header = header.map_err(|_| "its header is not valid")?;
+        let header = header.map_err(|_| "its `header` is not a valid HTTP header name")?;
         if let RouteSecret::Fixed(secret) = &secret {
             header_with(header.as_ref(), secret)?;
         }
@@ -93,7 +93,8 @@ impl Route {
         if !headers.values().any(holds) {
             return Err(Refusal::new(
                 Code::Unauthenticated,
-                "no header holds this task's placeholder",
+                "no header holds this task's placeholder, the dummy value that Leastwise swaps \
+                 for the real secret",
             ));
         }
         drop_hop_headers(headers);
@@ -118,7 +119,9 @@ impl Route {
     fn without_secret(secret: &str, response: reqwest::Response) -> Result<Response, Refusal> {
         let (status, mut headers) = (response.status(), response.headers().clone());
         if headers.get_all(CONTENT_ENCODING).iter().any(|encoding| encoding != "identity") {
-            return Err(failed("the answer is compressed, so the secret can't be kept out of it"));
+            return Err(failed(
+                "the answer is compressed, so Leastwise can't redact the secret from it",
+            ));
         }
         drop_hop_headers(&mut headers);
         headers.remove(CONTENT_LENGTH);
@@ -143,7 +146,8 @@ fn header_with(
         Some(name) => (name.clone(), secret.into()),
         None => (AUTHORIZATION, format!("Bearer {secret}")),
     };
-    let mut value = HeaderValue::try_from(value).map_err(|_| "its secret can't go in a header")?;
+    let mut value = HeaderValue::try_from(value)
+        .map_err(|_| "its secret has a character that an HTTP header can't hold")?;
     value.set_sensitive(true);
     Ok((name, value))
 }
@@ -156,7 +160,10 @@ pub(super) async fn forward(gate: &dyn Gate, request: Request) -> Result<Respons
     let secret = route.authorise(&mut parts.headers).await?;
     let mut keys = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
     if keys.any(|(key, _)| key == "_method") {
-        return Err(Refusal::malformed("`_method` would ask for another method than was checked"));
+        return Err(Refusal::malformed(
+            "the request has a `_method` parameter, which could make the server use another HTTP \
+             method than the one that was checked",
+        ));
     }
 
     let asked = format!("{}{rest}", route.url);
@@ -172,7 +179,8 @@ pub(super) async fn forward(gate: &dyn Gate, request: Request) -> Result<Respons
     let sent = request.send().await.map_err(|error| {
         let causes =
             std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        failed(causes.last().map(ToString::to_string).unwrap_or_default())
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        failed(format!("the request with the credential `{name}` got no answer: {cause}"))
     });
     let response = sent.and_then(|response| Route::without_secret(&secret, response));
     let response =

@@ -139,8 +139,9 @@ async fn run_confined(
     spec.env.splice(..0, python.map(|(name, value)| (name.into(), value)));
 
     let (mut sandbox, _proxy) = session.launch(prepared.spec, secrecy).await?;
-    let (_, output, errors) =
-        sandbox.pipes.take().ok_or_else(|| unavailable("its streams are missing"))?;
+    let (_, output, errors) = sandbox.pipes.take().ok_or_else(|| {
+        unavailable("the sandbox started without pipes for the code's input and output")
+    })?;
     let (overflow, ended) = (CancellationToken::new(), CancellationToken::new());
     let end = async {
         let _at_the_end = ended.clone().drop_guard();

@@ -14,7 +14,7 @@ use crate::agents::{Ender, Principal, end_subtree};
 use crate::base::lines;
 use crate::base::state::State;
 use crate::egress::inside;
-use crate::sandboxes::unavailable;
+use crate::sandboxes::{cant, unavailable};
 use futures::FutureExt;
 use leastwise_core::authority::agent::Agent;
 use leastwise_core::refusal::{Code, Refusal};
@@ -43,7 +43,9 @@ impl Execution {
         // In a task, so that a caller who leaves doesn't leave an agent with no program.
         let task = self.tasks.spawn(async move {
             let start = async {
-                let claim = claim(&execution.state, &principal.id).map_err(unavailable)?;
+                let folder = execution.state.folder.join(RUNNING);
+                let step = format!("make a lock file in {}", folder.display());
+                let claim = claim(&execution.state, &principal.id).map_err(cant(step))?;
                 Ok::<_, Refusal>((claim, execution.start_program(&principal, foreground).await?))
             };
             match start.await {
@@ -95,9 +97,12 @@ impl Execution {
         let event = principal.event(&ids::fresh("launch"), details);
         self.state.store.record(event).await?;
         let (mut sandbox, proxy) = session.launch(prepared.spec, Secrecy::Open).await?;
-        let socket =
-            sandbox.listeners.pop().ok_or_else(|| unavailable("the sandbox has no socket"))?;
-        let door = (self.door)(principal, socket).ok_or_else(|| unavailable("no API is served"))?;
+        let socket = sandbox.listeners.pop().ok_or_else(|| {
+            unavailable("the sandbox started without the socket for the agent's API")
+        })?;
+        let door = (self.door)(principal, socket).ok_or_else(|| {
+            unavailable("this process serves no HTTP API for an isolated agent to call")
+        })?;
         Ok((session, sandbox, [proxy, door]))
     }
 
@@ -139,7 +144,8 @@ impl Execution {
         refusal.map_or(Ok(()), |refusal| {
             Err(Refusal {
                 reason: format!(
-                    "this would leave the agent with a mount that it may not have: {}",
+                    "this would leave the agent with a mount that it may not have (a folder that \
+                     is already in its sandbox): {}",
                     refusal.reason
                 ),
                 ..refusal
@@ -166,7 +172,11 @@ async fn attend(
         () = session.evicted() => {}
         () = overflow.cancelled() => {}
         refusal = session.clone().loses(execution.mounts_of(principal).unwrap_or_default()) => {
-            tracing::warn!("{} is ended, since it has lost a mount: {refusal}", principal.id);
+            tracing::warn!(
+                "Leastwise ended {}, since it has lost a mount (it may no longer use a folder \
+                 that is in its sandbox): {refusal}",
+                principal.id
+            );
         }
     }
     sandbox.process.kill();

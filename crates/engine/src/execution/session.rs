@@ -75,7 +75,10 @@ impl RightInUse {
         let is_hidden = |path: &PathBuf| self.hidden.iter().any(|above| path.starts_with(above));
         match excepted::find(&[mount.path.into()], &exceptions)?.iter().all(is_hidden) {
             true => Ok(()),
-            false => Err(Refusal::new(Code::NotAllowed, "it shows a path that is now excepted")),
+            false => Err(Refusal::new(
+                Code::NotAllowed,
+                "the sandbox already shows a path that an `except` list now hides",
+            )),
         }
     }
 
@@ -236,7 +239,10 @@ impl SandboxSession {
             match verdict.and_then(guarded) {
                 // Its right is kept, since the cover guards its path as the mount would have.
                 Ok((path, right)) if exceptions.hides(Path::new(&path)) => {
-                    withheld.push(Withheld { path, message: "another mount excepts it".into() });
+                    withheld.push(Withheld {
+                        path,
+                        message: "another mount's `except` list hides it".into(),
+                    });
                     rights.push(right);
                 }
                 Ok((path, right)) => {
@@ -275,8 +281,10 @@ impl SandboxSession {
         let mut sandbox = launcher.launch(&workspace, spec).await.map_err(unavailable)?;
         // So that a runtime which stops leaves no cgroup behind.
         self.execution.tasks.spawn(sandbox.process.ended());
-        let proxy =
-            sandbox.listeners.pop().ok_or_else(|| unavailable("the sandbox has no proxy"))?;
+        let proxy = sandbox
+            .listeners
+            .pop()
+            .ok_or_else(|| unavailable("the sandbox started without its network proxy"))?;
         Ok((sandbox, egress::serve(proxy, self.clone())))
     }
 

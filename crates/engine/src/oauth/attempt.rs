@@ -48,7 +48,12 @@ impl Attempt {
         let earlier = login.saved();
         check_issuer(earlier.as_deref(), &target, &provider, &login.server)?;
         let required = async |name| {
-            let missing = || format!("{} has no `{name}`", quote(&provider.issuer));
+            let missing = || {
+                format!(
+                    "the metadata of the authorization server {} has no `{name}`",
+                    quote(&provider.issuer)
+                )
+            };
             provider.endpoint(&web, name).await?.ok_or_else(missing)
         };
         let mut address = required("authorization_endpoint").await?;
@@ -130,7 +135,9 @@ impl Attempt {
         if let Some(old) = self.login.replace(&saved).await?.filter(is_apart) {
             drop(self.login.revoke(&old, Some(&self.target)).await);
         }
-        saved.summary().ok_or_else(|| "its token has already expired".into())
+        saved
+            .summary()
+            .ok_or_else(|| "the authorization server gave a token that has already expired".into())
     }
 
     fn code(&self, query: &str) -> Result<String, String> {
@@ -146,12 +153,12 @@ impl Attempt {
         if let Some(error) = fields.get("error") {
             let more = fields.get("error_description").map(|it| format!(": {}", shorten(it, 200)));
             return Err(format!(
-                "it was refused with {}{}",
+                "the login was refused with {}{}",
                 quote(error),
                 more.unwrap_or_default()
             ));
         }
-        fields.remove("code").ok_or_else(|| "the response has no code".into())
+        fields.remove("code").ok_or_else(|| "the response has no authorization code".into())
     }
 }
 
@@ -169,8 +176,8 @@ fn check_issuer(
     };
     earlier.filter(is_bound_elsewhere).map_or(Ok(()), |earlier| {
         Err(format!(
-            "its `oauth.client_id` belongs to {}, and it now names {}; if that is right, run \
-             `leastwise logout {server}` first",
+            "its `oauth.client_id` belongs to the authorization server {}, and the server now \
+             names {}; if that is right, run `leastwise logout {server}` first",
             quote(&earlier.issuer),
             quote(&provider.issuer)
         ))

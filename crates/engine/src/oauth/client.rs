@@ -59,7 +59,8 @@ impl Client {
                 return Ok(Self { id: id.clone(), secret: None, is_preregistered, posts_secret });
             }
         }
-        let by_hand = "register a client there, and give its id as the server's `oauth.client_id`";
+        let by_hand = "register an OAuth client there, and give its id as the server's \
+                       `oauth.client_id` in the policy";
         let endpoint = provider.endpoint(web, "registration_endpoint").await?.ok_or_else(|| {
             format!("{} doesn't let clients register; {by_hand}", quote(&provider.issuer))
         })?;

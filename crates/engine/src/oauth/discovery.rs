@@ -72,9 +72,13 @@ impl Provider {
         };
         let provider = match (first(web, places).await?, named, challenge) {
             (Some(described), ..) => Self::named_by(web, url, &described).await?,
-            (None, Some(named), _) => return Err(format!("{} has no metadata", quote(named))),
+            (None, Some(named), _) => {
+                return Err(format!("{} has no OAuth metadata", quote(named)));
+            }
             (None, None, Some(_)) => Self::at_origin(web, url).await?,
-            (None, None, None) => return Err("it asks for no login, and describes none".into()),
+            (None, None, None) => {
+                return Err("the server asks for no login, and publishes no OAuth metadata".into());
+            }
         };
         if !provider.lists("code_challenge_methods_supported", "S256") {
             return Err(format!("{} doesn't offer PKCE with S256", quote(&provider.issuer)));
@@ -89,13 +93,13 @@ impl Provider {
             return Err(format!("its metadata is for {}, not {}", quote(resource), shown(url)));
         }
         let named = texts(described, "authorization_servers").next();
-        let named = named.ok_or("its metadata names no authorization server")?;
+        let named = named.ok_or("the server's OAuth metadata names no authorization server")?;
         let base = web::parse(named)?;
         let tenant = path(&base);
         let places =
             [format!("{OAUTH}{tenant}"), format!("{OPENID}{tenant}"), format!("{tenant}{OPENID}")];
         let metadata = first(web, places.map(|place| at(&base, &place)).into()).await?;
-        let metadata = metadata.ok_or_else(|| format!("{} has no metadata", quote(named)))?;
+        let metadata = metadata.ok_or_else(|| format!("{} has no OAuth metadata", quote(named)))?;
         let issuer = text(&metadata, "issuer").unwrap_or_default().to_owned();
         // With or without a final slash, an issuer has its metadata at the same address.
         if issuer.trim_end_matches('/') != named.trim_end_matches('/') {

@@ -119,8 +119,11 @@ impl Login {
         }
         let _lock = self.lock().await?;
         let (saved, file) = (self.saved(), self.file("json"));
-        fs::remove_file(&file).map_err(|error| format!("{}: {error}", file.display()))?;
-        let Some(saved) = saved else { return Ok(Logout::Forgotten("they can't be read".into())) };
+        fs::remove_file(&file)
+            .map_err(|error| format!("can't delete {}: {error}", file.display()))?;
+        let Some(saved) = saved else {
+            return Ok(Logout::Forgotten("the file that held them can't be read".into()));
+        };
         Ok(self.revoke(&saved, target).await.map_or_else(Logout::Forgotten, |()| Logout::Revoked))
     }
 
@@ -133,7 +136,8 @@ impl Login {
         for (kind, token) in [("refresh_token", refresh), ("access_token", access)] {
             let Some(token) = token else { continue };
             let endpoint = saved.revocation_endpoint.as_ref();
-            let endpoint = endpoint.ok_or("its authorization server offers no way to")?;
+            let endpoint =
+                endpoint.ok_or("its authorization server offers no way to revoke a token")?;
             let caller = saved.client.caller(&web, target, &self.redactor).await?;
             let fields = [("token", token.as_str()), ("token_type_hint", kind)];
             let mut answer = caller.post(endpoint, &fields).await?;
@@ -182,7 +186,7 @@ impl Login {
             let text = json!([target.url, all]).to_string();
             let write = |()| private::replace(&self.file("wanted"), text.as_bytes());
             if let Err(error) = self.make_folder().and_then(write) {
-                tracing::warn!("can't keep the scopes that {} asks for: {error}", self.server);
+                tracing::warn!("can't save the scopes that {} asks for: {error}", self.server);
             }
         }
     }
@@ -210,7 +214,11 @@ impl Login {
             let saved = serde_json::from_slice::<Saved>(&bytes).ok();
             let saved = saved.filter(|it| it.version == VERSION && self.redact(it, &mut last));
             if saved.is_none() && !bytes.is_empty() {
-                tracing::warn!("{} can't be used as a login", self.file("json").display());
+                tracing::warn!(
+                    "{} can't be used as a login; run `leastwise login {}`",
+                    self.file("json").display(),
+                    self.server
+                );
             }
             (last.bytes, last.saved) = (bytes, saved.map(Arc::new));
         }

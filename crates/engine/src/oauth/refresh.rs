@@ -47,7 +47,10 @@ pub(super) async fn run(login: &Login, target: &Target, old: String) -> Result<(
     if let Some(mut pipe) = child.stdin.take() {
         drop(pipe.write_all(&input).await);
     }
-    let output = child.wait_with_output().await.map_err(|error| error.to_string())?;
+    let output = child
+        .wait_with_output()
+        .await
+        .map_err(|error| format!("can't wait for `leastwise {COMMAND}`: {error}"))?;
     match String::from_utf8_lossy(&output.stdout).trim() {
         "" if output.status.success() => Ok(()),
         "" => Err(format!("`leastwise {COMMAND}` failed with {}", output.status)),
@@ -57,7 +60,9 @@ pub(super) async fn run(login: &Login, target: &Target, old: String) -> Result<(
 
 /// Does the job that is on standard input.
 pub async fn serve() -> Result<(), String> {
-    let job: Job = serde_json::from_reader(std::io::stdin()).map_err(|_| "it was given no job")?;
+    let job: Job = serde_json::from_reader(std::io::stdin()).map_err(
+        |_| "this command is for Leastwise's own use; to log in, run `leastwise login SERVER`",
+    )?;
     let redactor = Arc::new(Redactor::new());
     for secret in job.client_secret.iter() {
         redactor.learn(secret).map_err(|error| error.to_string())?;

@@ -60,7 +60,10 @@ impl Zone {
     fn admits(self, url: &Url, addresses: &[IpAddr]) -> Result<(), &'static str> {
         let zones = || addresses.iter().copied().map(Self::of);
         if zones().any(|zone| zone > self.min(Self::Loopback)) {
-            return Err("it is a private address, and nearer to this machine than the server is");
+            return Err(
+                "it is a private address, and a server may not send a login to a network more \
+                 private than its own",
+            );
         }
         match url.scheme() == "https" || zones().min().is_some_and(|zone| zone > Self::Public) {
             true => Ok(()),
@@ -138,7 +141,13 @@ pub fn parse(text: &str) -> Result<Url, String> {
             && url.as_str().len() <= MAX_URL_BYTES
     };
     let url = Url::parse(text).ok().filter(is_plain);
-    url.ok_or_else(|| format!("{} is refused: it is no plain HTTP address", quote(text)))
+    url.ok_or_else(|| {
+        format!(
+            "{} is refused: it is no plain HTTP address (http:// or https://, at most \
+             {MAX_URL_BYTES} bytes, with no user name or password)",
+            quote(text)
+        )
+    })
 }
 
 pub async fn exchange(request: RequestBuilder, url: &Url) -> Result<Answer, String> {

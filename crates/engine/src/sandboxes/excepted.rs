@@ -80,7 +80,10 @@ impl Search {
                 let entry = entry.map_err(|error| failed(top, error))?;
                 self.entries += 1;
                 if self.entries > MAX_ENTRIES {
-                    return Err(failed(top, format!("it takes over {MAX_ENTRIES} entries")));
+                    return Err(failed(
+                        top,
+                        format!("the search takes over {MAX_ENTRIES} entries"),
+                    ));
                 }
                 let path = entry.path();
                 match next(&path, &entry) {
@@ -96,7 +99,7 @@ impl Search {
     fn cover(&mut self, top: &Path, path: PathBuf) -> Result<(), Refusal> {
         self.found.insert(path);
         match self.found.len() > MAX_FOUND {
-            true => Err(failed(top, format!("there are over {MAX_FOUND}"))),
+            true => Err(failed(top, format!("there are over {MAX_FOUND} such files"))),
             false => Ok(()),
         }
     }
@@ -136,7 +139,8 @@ fn is_gone(error: &io::Error) -> bool {
 }
 
 fn failed(top: &Path, cause: impl std::fmt::Display) -> Refusal {
-    let reason = format!("can't find the files that are excepted from {}: {cause}", top.display());
-    Refusal::new(Code::SandboxUnavailable, reason)
-        .with_fix("mount smaller folders, or except a folder in place of its files")
+    let reason = format!("can't find the files in {} that `except` hides: {cause}", top.display());
+    Refusal::new(Code::SandboxUnavailable, reason).with_fix(
+        "mount smaller folders, or list a whole folder under `except` in place of its files",
+    )
 }

@@ -156,10 +156,15 @@ pub fn mounts_of(mounts: &[Mount]) -> Vec<confined::Mount> {
         .collect()
 }
 
+/// As [`unavailable`], for a library's error, which doesn't say what was being done.
+pub fn cant<E: std::fmt::Display>(step: impl std::fmt::Display) -> impl FnOnce(E) -> Refusal {
+    move |cause| unavailable(format!("can't {step}: {cause}"))
+}
+
 pub fn unavailable(cause: impl std::fmt::Display) -> Refusal {
     let fix = match open_files::ran_out(&cause) {
         true => open_files::FIX,
-        false => "check the `sandbox` table, and run `leastwise doctor`",
+        false => "check the `sandbox` table in the policy, and run `leastwise doctor`",
     };
     Refusal { code: Code::SandboxUnavailable, ..Refusal::malformed(cause) }.with_fix(fix)
 }

@@ -65,7 +65,8 @@ impl Engine {
         } else {
             return Ok(());
         };
-        let reason = "the command was judged for another folder, or for other programs";
+        let reason = "the command was allowed as read-only, but would now run in another folder, \
+                      or run other programs, than were checked";
         Err(Refusal::new(Code::BadArgument, reason).with_hint(hint))
     }
 

@@ -22,7 +22,9 @@ use crate::base::disk::LocalDisk;
 use crate::base::redact::MIN_SECRET_BYTES;
 use crate::calls::Receipt;
 use crate::execution::{CommandEnding, Terminal, Widening};
-use crate::sandboxes::unavailable;
+use crate::sandboxes::{cant, unavailable};
+
+const RELAY: &str = "pass on the command's output";
 
 const ASK_FOR_LOGIN: &str = "Leastwise: git ran without the user's login. If this remote needs \
     one, run the command again with the first line `# leastwise: credentials`.";
@@ -80,7 +82,11 @@ impl Engine {
         let (mut setup, mut line) = (Setup::default(), command.clone());
         match plan {
             Plan::ReadOnly(_) | Plan::Unconfined => {
-                return Err(Refusal::new(Code::Conflict, "this command is the door's to run"));
+                return Err(Refusal::new(
+                    Code::Conflict,
+                    "this command was allowed to run outside the sandbox, so the sandbox won't \
+                     run it",
+                ));
             }
             Plan::Ordinary { may_need_login } => {
                 let hosts = rights.iter().filter_map(|it| it.call().args.get("address")?.as_str());
@@ -91,7 +97,7 @@ impl Engine {
                 line = fetch.command(url);
                 (setup.widening.hosts, setup.widening.bare) = (vec![address.clone()], true);
                 let [_, output, _] = &mut terminal.streams;
-                setup.relays.push(Relay::start(output, &[]).map_err(unavailable)?);
+                setup.relays.push(Relay::start(output, &[]).map_err(cant(RELAY))?);
             }
             Plan::Widened(needs) => {
                 let widen = stop.run_until_cancelled(self.widen(needs, &mut terminal));
@@ -160,12 +166,12 @@ impl Engine {
             _ => None,
         }));
         if !remotes.is_empty() {
-            let errors = errors.try_clone().map_err(unavailable)?;
+            let errors = errors.try_clone().map_err(cant(RELAY))?;
             let opened = ssh::open(outside, remotes, errors, &mut setup.widening).await;
-            setup.ssh = Some(opened.map_err(unavailable)?);
+            setup.ssh = Some(opened.map_err(cant("set up ssh for git"))?);
         }
         for stream in [output, errors].into_iter().filter(|_| !carried.secrets.is_empty()) {
-            setup.relays.push(Relay::start(stream, &carried.secrets).map_err(unavailable)?);
+            setup.relays.push(Relay::start(stream, &carried.secrets).map_err(cant(RELAY))?);
         }
         Ok(setup)
     }

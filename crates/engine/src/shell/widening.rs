@@ -112,9 +112,12 @@ impl Engine {
         }
         // The sandbox would withhold it, so a question would be for nothing.
         if needs.write.iter().any(|path| is_never_written(Path::new(path))) {
-            let reason = "the command asks to write a path that makes things run";
-            return Err(Refusal::new(Code::ProtectedPath, reason)
-                .with_hint("it can make things run, so no sandboxed command may write it"));
+            let reason = "the command asks to write a path that makes things run outside the \
+                          sandbox, such as a git hook";
+            return Err(Refusal::new(Code::ProtectedPath, reason).with_hint(
+                "that path can make things run outside the sandbox, so no sandboxed command may \
+                 write it",
+            ));
         }
         needs.read.retain(|path| !needs.write.contains(path));
         Ok(needs)
@@ -186,7 +189,10 @@ fn located(path: &str, cwd: &Path) -> Result<String, Refusal> {
     let is_system =
         |it: &String| ["/proc", "/sys", "/dev", "/run"].iter().any(|at| may_be_within(it, at));
     resolved.filter(|it| LocalDisk.kind(it).is_some() && !is_system(it)).ok_or_else(|| {
-        Refusal::new(Code::BadArgument, "the command asks for a path that is no file or folder")
-            .with_hint("name a file or folder that exists, outside /proc, /sys, /dev and /run")
+        Refusal::new(
+            Code::BadArgument,
+            "the command asks for a path that is not an ordinary file or folder",
+        )
+        .with_hint("name a file or folder that exists, outside /proc, /sys, /dev and /run")
     })
 }

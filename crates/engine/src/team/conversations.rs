@@ -37,7 +37,7 @@ impl Spawner {
         check_name("conversation", id)?;
         if new.key.is_some() || self.policies.current().role(&new.role)?.has_command() {
             return Err(Refusal::malformed(
-                "a conversation's first agent has no `key`, and its role no `command`",
+                "a conversation can't be opened with a `key`, or in a role that has a `command`",
             ));
         }
         let name = format!("conversation:{id}");
@@ -130,6 +130,7 @@ fn check_name(key: &str, name: &str) -> Result<(), Refusal> {
     if (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control) {
         return Ok(());
     }
-    let reason = format!("`{key}` has from 1 to {MAX_NAME_BYTES} bytes, and no control character");
+    let reason =
+        format!("`{key}` must have from 1 to {MAX_NAME_BYTES} bytes, and no control character");
     Err(Refusal::malformed(reason))
 }

@@ -54,8 +54,11 @@ impl Draft {
         let is_good =
             |draft: &Self| digest(draft.text()) == digest(text) && ids::now() < draft.time + LIFE;
         draft.filter(is_good).ok_or_else(|| {
-            Refusal::new(Code::Stale, "this draft is not ours, or is over a minute old")
-                .with_fix("send the request without it")
+            Refusal::new(
+                Code::Stale,
+                "this runtime didn't issue the request's `draft`, or issued it over a minute ago",
+            )
+            .with_fix("send the request without `draft` to get a new one")
         })
     }
 

@@ -29,11 +29,14 @@ impl Spawner {
         new: Vec<String>,
     ) -> Result<JournalPage, Refusal> {
         if new.len() > MAX_AT_ONCE as usize || new.iter().any(|it| it.len() > MAX_ENTRY_BYTES) {
-            let reason = format!("add at most {MAX_AT_ONCE} entries of {MAX_ENTRY_BYTES} bytes");
+            let reason = format!(
+                "add at most {MAX_AT_ONCE} entries to the journal at once, of at most \
+                 {MAX_ENTRY_BYTES} bytes each"
+            );
             return Err(Refusal::new(Code::TooLarge, reason));
         }
         if new.iter().any(|entry| entry.contains('\0')) {
-            return Err(Refusal::malformed("an entry holds no NUL"));
+            return Err(Refusal::malformed("a journal entry may not hold a NUL character"));
         }
         let (scope, adds, run) = (Scope::run(run), !new.is_empty(), run.to_owned());
         let work = move |tx: &mut Tx| {
@@ -44,7 +47,8 @@ impl Spawner {
             let before = tx.journal_length(&run)?;
             let length = before + new.len() as i64;
             if length > MAX_ENTRIES {
-                let reason = format!("a journal holds at most {MAX_ENTRIES} entries");
+                let reason =
+                    format!("a conversation's journal holds at most {MAX_ENTRIES} entries");
                 let full = Refusal::new(Code::LimitExceeded, reason);
                 return Ok(Err(full.with_fix("start another conversation")));
             }

@@ -67,7 +67,10 @@ impl Messages {
         value: &Value,
     ) -> Result<Attempt<Value>, Refusal> {
         if value.to_string().len() > MAX_VALUE_BYTES {
-            return Err(Refusal::new(Code::TooLarge, "a value in shared memory is at most 1 MiB"));
+            return Err(Refusal::new(
+                Code::TooLarge,
+                "a value in shared memory can be at most 1 MiB",
+            ));
         }
         let (mut value, held, call) = (value.clone(), awaited.origin(), awaited.id.clone());
         principal.redactor().value(&mut value);

@@ -45,7 +45,7 @@ impl Spawner {
             let refusal = match tx.first_agents(&run)?.pop() {
                 None => Refusal::new(Code::NotFound, format!("there is no run {}", quote(&run))),
                 Some(first) if first.status_at(ids::now()) != Status::Active => {
-                    Refusal::new(Code::Conflict, "this run is over")
+                    Refusal::new(Code::Conflict, "this run is over; open a new one")
                 }
                 Some(_) => {
                     tx.insert_facts(&run, &event.id, &Vec::from_iter(&facts))?;
@@ -77,7 +77,9 @@ impl Picked {
             None => value.clone(),
         };
         vouch::picked(policy, kind, &value).ok_or_else(|| {
-            Refusal::malformed("a value is a number, or a name of at most 4096 bytes")
+            Refusal::malformed(
+                "a value to vouch for must be a number, or a string of at most 4096 bytes",
+            )
         })
     }
 }

@@ -131,8 +131,8 @@ impl Messages {
             None => None,
         };
         let signed = unopened.verify(signer.as_ref().map(|signer| signer.agent()).as_deref())?;
-        let sender =
-            signer.ok_or_else(|| Refusal::new(Code::Forged, "the envelope has no signer"))?;
+        let sender = signer
+            .ok_or_else(|| Refusal::new(Code::Forged, "no known agent signed the envelope"))?;
         // It could sign anything, false marks and all. Only what the runtime drew up counts.
         if sender.agent().own_key {
             let id = signed.id().to_owned();
@@ -145,7 +145,7 @@ impl Messages {
                 known.from = Some(sender.id.clone());
                 return Err(Refusal::new(
                     Code::Forged,
-                    "its sender signed it without sending it through the runtime",
+                    "the envelope's sender signed it without sending it through the runtime",
                 ));
             }
         }

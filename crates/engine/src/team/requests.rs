@@ -217,7 +217,9 @@ impl NewMessage {
             Some(Encoding::Base64) => {
                 let bytes = self.body.as_str().and_then(|text| STANDARD.decode(text).ok());
                 bytes.map(Body::Binary).ok_or_else(|| {
-                    Refusal::malformed("with `encoding`, the body is a string of padded base64")
+                    Refusal::malformed(
+                        "with `encoding`, the body must be a string of padded base64",
+                    )
                 })
             }
         }
@@ -231,7 +233,9 @@ pub fn read_duration(ttl: &Value) -> Result<std::time::Duration, Refusal> {
     let seconds = text.parse::<f64>().ok().filter(|seconds| *seconds > 0.0);
     let text = seconds.map_or(text, |seconds| format!("{:.3}s", seconds.max(0.001)).into());
     parse_duration(&text).ok_or_else(|| {
-        Refusal::malformed("a duration is text such as \"5m\", or a number of seconds above zero")
+        Refusal::malformed(
+            "a duration must be text such as \"5m\", or a number of seconds above zero",
+        )
     })
 }
 

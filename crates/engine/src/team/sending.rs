@@ -333,13 +333,17 @@ fn check_delivery(
         return Ok(Err(refusal));
     }
     if tx.agent(recipient)?.is_none_or(|row| row.status_at(ids::now()) != Status::Active) {
-        return Ok(Err(Refusal::new(Code::RecipientEnded, "the recipient is over")));
+        return Ok(Err(Refusal::new(
+            Code::RecipientEnded,
+            "the recipient has ended, expired or been revoked",
+        )));
     }
     let (count, bytes) = tx.backlog(sender, recipient, ids::now())?;
     let full = || {
         Refusal::new(
             Code::LimitExceeded,
-            "the recipient has 1,000 messages or 64 MiB from this agent still to open",
+            "the recipient has 1,000 messages or 64 MiB from this agent still to open; wait until \
+             it opens some",
         )
     };
     Ok((count < MAX_BACKLOG.0 && bytes < MAX_BACKLOG.1).then_some(()).ok_or_else(full))

@@ -160,13 +160,15 @@ impl Spawner {
         let Some(principal) = self.named(name).await? else { return Ok(None) };
         let agent = principal.agent();
         if agent.role != new.role || agent.params != new.params.clone().unwrap_or_default() {
-            let reason = format!("the agent {} has another role or other parameters", quote(name));
+            let reason = format!(
+                "the agent {} already exists, and has another role or other parameters",
+                quote(name)
+            );
             return Err(Refusal::new(Code::Conflict, reason).with_fix("choose another name"));
         }
-        self.agents
-            .check_alive(&principal)
-            .await
-            .map_err(|refusal| refusal.with_fix("nothing revives it, so choose another name"))?;
+        self.agents.check_alive(&principal).await.map_err(|refusal| {
+            refusal.with_fix("that agent can't be started again, so choose another name")
+        })?;
         Ok(Some(principal))
     }
 
@@ -253,7 +255,9 @@ impl Spawner {
             .as_ref()
             .and_then(|service| service.key.as_ref());
         if request.reply_to.is_some() {
-            return Err(Refusal::malformed("a request answers nothing"));
+            return Err(Refusal::malformed(
+                "a request can't have `reply_to`; to answer a request, send a reply",
+            ));
         }
         let first = (request.body()?, request.ttl.as_ref().map(read_duration).transpose()?);
         let mut new = NewAgent::role(role);
@@ -279,7 +283,10 @@ impl Spawner {
     ) -> Result<Attempt<Spawned>, Refusal> {
         let keys = self.state.keys.current()?;
         let above = Arc::new(
-            origin.parent().cloned().ok_or_else(|| Refusal::malformed("a child has a parent"))?,
+            origin
+                .parent()
+                .cloned()
+                .ok_or_else(|| Refusal::malformed("the new agent has no parent"))?,
         );
         let mut issued_agent = self.issue_agent(origin, new, custody, &keys, draft).await?;
         issued_agent.row.expires = issued_agent.row.expires.min(parent.expires);
@@ -369,7 +376,10 @@ impl Spawner {
         let isolated =
             custody == Custody::Sandbox || self.policies.current().role(&new.role)?.has_command();
         let unusable = || {
-            Refusal::malformed("`key` must be a public Ed25519 JWK, for a role with no `command`")
+            Refusal::malformed(
+                "`key` must be a public Ed25519 JWK, and can't be given for a role that has a \
+                 `command`",
+            )
         };
         let own_key = new
             .key
@@ -476,7 +486,8 @@ impl Spawner {
         if digest(&credential) != principal.agent().credential_digest {
             return Err(Refusal::new(
                 Code::Conflict,
-                "this agent is isolated, or its credential went to the code that spawned it",
+                "the runtime can't give out this agent's credential: the agent is isolated in a \
+                 sandbox, or its credential went to the code that spawned it",
             ));
         }
         Ok(Spawned { principal, credential: Some(credential), request: None })

@@ -37,7 +37,7 @@ impl Spawner {
         let redactor = principal.redactor().clone();
         let work = move |tx: &mut Tx| {
             if tx.agent(&first.id)?.is_none_or(|row| row.status_at(ids::now()) != Status::Active) {
-                return Ok(Err(Refusal::new(Code::Conflict, "this run is over")));
+                return Ok(Err(Refusal::new(Code::Conflict, "this run is over; open a new one")));
             }
             if !trusted {
                 tx.mark(&first.id, Marks::TAINTED, &event.id)?;
@@ -51,7 +51,7 @@ impl Spawner {
 }
 
 pub(crate) fn check_turn(request: &str) -> Result<(), Refusal> {
-    let too_large = || Refusal::new(Code::TooLarge, "the text of a request is at most 1 MiB");
+    let too_large = || Refusal::new(Code::TooLarge, "the text of a request can be at most 1 MiB");
     (request.len() <= MAX_TURN_BYTES).then_some(()).ok_or_else(too_large)
 }
 

@@ -55,7 +55,7 @@ impl Collector {
         if timeout != Some(0) {
             client = client.timeout(Duration::from_millis(timeout.unwrap_or(USUAL_TIMEOUT_MS)));
         }
-        let client = client.build().map_err(|error| error.to_string())?;
+        let client = client.build().map_err(|error| format!("can't set up HTTP: {error}"))?;
         Ok(Self { url, client, compresses, trouble: None })
     }
 

@@ -99,13 +99,15 @@ impl Access {
         challenge.into_iter().for_each(|challenge| login.note(target, challenge));
         let command = format!("run `leastwise login {server}`");
         if let Some(cause) = login.passing_failure().filter(|_| !lacks_scope) {
-            let fix = format!("try again, or {command}: its login was not refreshed, as {cause}");
-            return refusal.with_fix(fix).with_hint("its login was not refreshed: try again later");
+            let fix = format!("try again, or {command}: the login was not refreshed, as {cause}");
+            return refusal
+                .with_fix(fix)
+                .with_hint("the server's login was not refreshed: try again later");
         }
         let (fix, hint) = match lacks_scope {
             true if target.has_fixed_scopes() => (
                 format!("to grant the scopes {scopes}, add them to `oauth.scopes` and {command}"),
-                "the policy's `oauth.scopes` lack a scope that it needs".into(),
+                "the policy's `oauth.scopes` lack a scope that the server needs".into(),
             ),
             true => (format!("to grant the scopes {scopes}, {command}"), login_hint(server)),
             false => (command, login_hint(server)),
@@ -158,5 +160,5 @@ impl Access {
 
 /// For the model, which can pass it on. The name is the operator's own.
 pub fn login_hint(server: &str) -> String {
-    format!("it needs a login: ask the user to run `leastwise login {server}`")
+    format!("the server needs a login: ask the user to run `leastwise login {server}`")
 }

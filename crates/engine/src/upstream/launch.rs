@@ -91,7 +91,9 @@ impl Launch<'_> {
 
     async fn open(&self, relay: &Arc<Relay>, closing: &CancellationToken) -> Result<Link, String> {
         match &self.server.endpoint {
-            Endpoint::Host => Err("the host runs its tools".into()),
+            Endpoint::Host => {
+                Err("it has no `command` or `url`, so your own code runs its tools".into())
+            }
             Endpoint::Command { command, env, pass_env, cwd, sandbox } => {
                 // Without PATH, no script could find its interpreter.
                 let passed = pass_env.iter().map(String::as_str).chain(["PATH"]);
@@ -114,7 +116,7 @@ impl Launch<'_> {
                         .map_err(|refusal| refusal.to_string())?,
                     None => plain(command, variables, cwd)?,
                 };
-                let pipes = pipes.ok_or("its streams are missing")?;
+                let pipes = pipes.ok_or("it started without pipes for its input and output")?;
                 Ok(program.attach(pipes, relay, closing, self.tasks))
             }
             Endpoint::Http { url, bearer, headers, .. } => {
@@ -164,5 +166,9 @@ fn plain(
     let (program, arguments) = words.split_first().ok_or("its command is empty")?;
     let mut command = crate::base::open_files::command(program);
     command.args(arguments).current_dir(cwd).env_clear().envs(env);
-    Program::plain(command).map_err(|error| format!("can't start {program}: {error}"))
+    // A missing folder and a missing program give the same error.
+    Program::plain(command).map_err(|error| match std::path::Path::new(cwd).is_dir() {
+        true => format!("can't start {program}: {error}"),
+        false => format!("can't start {program} in {cwd}, which is not a folder; check its `cwd`"),
+    })
 }

@@ -340,7 +340,8 @@ impl Upstreams {
             owner.1 = definition;
         } else {
             tracing::warn!(
-                "{} is withheld, since {} has its name; give one server a `prefix`",
+                "the tool {} is withheld from agents, since {} has its name; give one server a \
+                 `prefix`",
                 quote(&full),
                 quote(&owner.0)
             );

@@ -44,7 +44,10 @@ pub async fn open(
     // Another origin would get the secret headers, and the calls, though the policy never named it.
     let endpoint = url.join(String::from_utf8_lossy(&data).trim()).ok();
     let Some(endpoint) = endpoint.filter(|endpoint| endpoint.origin() == url.origin()) else {
-        return Some(Err("it asks for its messages at another origin than its `url`".into()));
+        return Some(Err(
+            "it asks for its messages at another origin (scheme, host or port) than its `url`"
+                .into(),
+        ));
     };
     *remote.url.lock() = endpoint;
 

@@ -76,7 +76,9 @@ impl Upstreams {
         if others().count() >= MAX_CONNECTIONS {
             let idle = others().filter(|(_, entry)| entry.slot.is_idle());
             let oldest = idle.min_by_key(|(_, entry)| entry.used).map(|(key, _)| key.clone());
-            let busy = format!("{MAX_CONNECTIONS} other runs are using it");
+            let busy = format!(
+                "{MAX_CONNECTIONS} other runs are using it, which is the limit; try again later"
+            );
             slots.remove(&oldest.ok_or_else(|| self.unavailable(name, &busy))?);
         }
         let redactor = principal.secrets.redactor.clone();

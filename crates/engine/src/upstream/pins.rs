@@ -43,7 +43,10 @@ impl Upstreams {
             Some(Some(definition)) => Ok(definition.clone()),
             Some(None) => Err(Refusal::new(
                 Code::ToolChanged,
-                format!("the definition of {name} has changed since it was pinned"),
+                format!(
+                    "the definition of {name} has changed since it was pinned (saved when \
+                     Leastwise first saw it, or last accepted)"
+                ),
             )
             .with_fix("review it with `leastwise tools`, then run `leastwise tools accept`")),
             None => Err(Refusal::new(Code::UnknownTool, format!("there is no tool {name}"))),

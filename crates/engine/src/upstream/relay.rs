@@ -232,7 +232,8 @@ impl Relay {
 
 fn response(id: &Value, result: Option<Value>) -> String {
     let Some(result) = result else {
-        let refusal = "not granted, or not answered by the client";
+        let refusal = "this request is not granted to the server by Leastwise's policy, or was \
+                       not answered by the client";
         return RpcError::new(mcp::METHOD_NOT_FOUND, refusal).response(id);
     };
     mcp::message(0, |out| {

@@ -156,7 +156,9 @@ impl ServerSlot {
                 }
             })
         });
-        start.await.unwrap_or_else(|error| Err(StartError::Down(error.to_string())))
+        start.await.unwrap_or_else(|error| {
+            Err(StartError::Down(format!("its start was cut short: {error}")))
+        })
     }
 
     async fn start(&self, modern_first: bool) -> Result<Arc<Connection>, StartError> {
@@ -181,8 +183,11 @@ impl ServerSlot {
             tasks: &self.tasks,
         };
         let connect = launch.connect(|| self.relay(server), modern_first);
-        let peer = tokio::time::timeout(server.timeout.max(MIN_START_TIME), connect).await;
-        let peer = peer.map_err(|_| StartError::Down("it did not answer in time".into()))??;
+        let limit = server.timeout.max(MIN_START_TIME);
+        let late =
+            || format!("it did not answer in time, within {} s of starting", limit.as_secs());
+        let peer = tokio::time::timeout(limit, connect).await;
+        let peer = peer.map_err(|_| StartError::Down(late()))??;
         Ok(Connection::open(peer, server.timeout, &self.tasks))
     }
 

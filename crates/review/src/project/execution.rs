@@ -150,7 +150,10 @@ fn config_on_host<'a>(project: &Project<'a>, config: Expr<'a>) -> Option<(Expr<'
             || listed("commandline-local ipython-embedded", value.string().unwrap_or(""))
     };
     let at = config.keyword("use_docker executor").filter(is_local)?;
-    Some((at, "this setting runs the code blocks of any message on the host".into()))
+    Some((
+        at,
+        "this setting runs the code blocks of any message on the host, with no sandbox".into(),
+    ))
 }
 
 fn never_asks<'a>(project: &Project<'a>, agent: Expr<'a>) -> bool {

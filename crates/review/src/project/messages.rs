@@ -48,7 +48,12 @@ pub fn review<'a>(project: &Project<'a>, found: &mut Found<'a>) {
             }
         }
         if trusts_name(project, test) == Some(true) {
-            found.add(&SENDER, test, "whoever writes a message can put this name on it");
+            found.add(
+                &SENDER,
+                test,
+                "this code trusts a sender's name, but whoever writes a message can put this name \
+                 on it",
+            );
         }
     }
 }

@@ -53,19 +53,20 @@ pub const READER: Rule = Rule {
     id: "reader-with-executor",
     severity: Severity::High,
     summary: "External content and a code executor are in one chat",
-    fix: "read in an agent outside the chat, and pass on only typed values",
+    fix: "read external content in an agent outside the chat, and pass on only typed values",
 };
 pub const COMMAND: Rule = Rule {
     id: "text-as-command",
     severity: Severity::Medium,
     summary: "Free text is taken as a command",
-    fix: "take the decision from a typed reply of the one agent that may make it",
+    fix: "have the one agent that may decide send a typed reply, and act on that in place of its \
+         text",
 };
 pub const SENDER: Rule = Rule {
     id: "trusted-sender-name",
     severity: Severity::Medium,
     summary: "The name in a message decides what is allowed",
-    fix: "send signed messages, and take the sender from the opened envelope",
+    fix: "send signed messages, and take the sender from the verified signature",
 };
 pub const SHARED: Rule = Rule {
     id: "shared-authority",

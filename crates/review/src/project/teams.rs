@@ -66,7 +66,10 @@ fn labels<'a>(project: &Project<'a>, found: &mut Found<'a>) -> HashSet<Expr<'a>>
         |part: Expr| is_external(part) || is_reader(part) && !part.word().ends_with("Toolkit");
     fetches.retain(|&tool| project.inputs(tool).any(reads));
     for &tool in fetches.iter().filter(|&&tool| is_bare(tool)) {
-        let message = format!("the tool {} returns external content with no label", tool.title());
+        let message = format!(
+            "the tool {} returns external content with no label to say that it is untrusted",
+            tool.title()
+        );
         found.add(&UNLABELLED, tool, message);
     }
     for call in project.calls() {
@@ -75,7 +78,11 @@ fn labels<'a>(project: &Project<'a>, found: &mut Found<'a>) -> HashSet<Expr<'a>>
             || listed("run run_stream", call.word());
         let prompt = speaks.then(|| call.keyword(PROMPTS)).flatten();
         if let Some(at) = prompt.filter(|&p| project.inputs(p).any(is_external) && is_bare(p)) {
-            found.add(&UNLABELLED, at, "external content is put into a prompt with no label");
+            found.add(
+                &UNLABELLED,
+                at,
+                "external content is put into a prompt with no label to say that it is untrusted",
+            );
         }
         let list = project.setting(call, "tools").filter(|list| list.is("list"));
         let given = list.into_iter().flat_map(Expr::children).map(|tool| project.resolve(tool));
@@ -84,8 +91,10 @@ fn labels<'a>(project: &Project<'a>, found: &mut Found<'a>) -> HashSet<Expr<'a>>
         for reader in
             given.chain(members.map(|one| project.resolve(one))).filter(|r| r.calls(READERS))
         {
-            let message =
-                format!("{} hands external content to a model with no label", reader.title());
+            let message = format!(
+                "{} hands external content to a model with no label to say that it is untrusted",
+                reader.title()
+            );
             found.add(&UNLABELLED, reader, message);
         }
     }

@@ -28,7 +28,7 @@ pub fn confine(spec: &Spec, in_cgroup: bool) -> Result<(), Error> {
 
 pub fn restrict_files(spec: &Spec) -> Result<(), Error> {
     if landlock(spec).step("apply Landlock")? == RulesetStatus::NotEnforced {
-        return Err("this kernel has none, or it is switched off").step("apply Landlock");
+        return Err("this kernel has no Landlock, or it is switched off").step("apply Landlock");
     }
     Ok(())
 }

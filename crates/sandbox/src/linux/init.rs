@@ -45,11 +45,13 @@ pub fn max_threads(spec: &Spec) -> u64 {
 
 impl Plan {
     pub fn carry_out(self, mut socket: &UnixStream) -> Result<(), Error> {
-        process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("bar tracing")?;
+        process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+            .step("stop other processes from tracing the sandbox")?;
         for (path, device, inode) in &self.expected {
             let file = layout::open(path).and_then(|file| Ok(rustix::fs::fstat(file)?));
             if !file.is_ok_and(|file| (file.st_dev, file.st_ino) == (*device, *inode)) {
-                return Err("it was replaced meanwhile").step(layout::mounting(path));
+                return Err("it was replaced after Leastwise checked it")
+                    .step(layout::mounting(path));
             }
         }
         self.write_files().step("write the sandbox's own files")?;
@@ -104,7 +106,7 @@ impl Plan {
         // SAFETY: this process has one thread, so its child may allocate and lock as it likes.
         unsafe { command.pre_exec(confined) };
         let child = command.spawn().step(format!("run {program}, as the sandbox sees it"))?;
-        folder_renames::answer(&self.spec, &ours).step("attend to renames in overlays")?;
+        folder_renames::answer(&self.spec, &ours).step("handle renames in overlays")?;
         Ok(Pid::from_child(&child))
     }
 

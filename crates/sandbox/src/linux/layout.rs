@@ -164,16 +164,21 @@ pub fn arguments(
 fn check(path: &Path, spec: &Spec, scratch: &Path) -> Result<(), &'static str> {
     let overlaps = |own: &&str| path.starts_with(own) || Path::new(own).starts_with(path);
     if OWN.iter().any(overlaps) || [scratch, Path::new("/tmp")].contains(&path) {
-        return Err("the sandbox has its own; name a folder elsewhere, or one inside it");
+        return Err(
+            "the sandbox has its own folder at that path; name a folder elsewhere, or one inside \
+             it",
+        );
     }
     if spec.shell.as_ref().is_some_and(|shell| shell.home == path) {
         return Err("a shell is never given the whole home folder; name a folder inside it");
     }
     if spec.excepted.iter().any(|other| path.starts_with(other)) {
-        return Err("it is excepted, or can't be searched for what is");
+        return Err(
+            "an `except` list hides it, or it can't be searched for the files that `except` hides",
+        );
     }
     match spec.hidden.iter().any(|other| path.starts_with(other)) {
-        true => Err("it is kept from every sandbox"),
+        true => Err("Leastwise hides it from every sandbox"),
         false => Ok(()),
     }
 }

@@ -46,9 +46,10 @@ impl Plan {
         let mut pins = BTreeSet::new();
         for (path, cover) in &self.0 {
             let path = Path::new(path);
-            lay(path, cover, device, &mut pins).step(format!("cover {}", path.display()))?;
+            lay(path, cover, device, &mut pins)
+                .step(format!("hide or protect {}", path.display()))?;
         }
-        lift_other_pins(&pins).step("lift a pin")?;
+        lift_other_pins(&pins).step("remove a mount that kept a folder from being renamed")?;
         channel::say_ready(socket, &[])
     }
 }

@@ -57,7 +57,9 @@ impl Launcher {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
         let bwrap = folders.map(|folder| folder.join("bwrap")).find(|file| file.is_file());
-        let bwrap = bwrap.ok_or("no `bwrap` is on PATH").step("find bubblewrap")?;
+        let bwrap = bwrap
+            .ok_or("no `bwrap` is on PATH; install the bubblewrap package")
+            .step("find bubblewrap")?;
         Ok(Self { bwrap, helper, cgroups: Cgroups::find() })
     }
 
@@ -86,7 +88,11 @@ impl Launcher {
         let order = Order::Workspace(plan.clone());
         let (mut child, mut channel, namespaces) =
             start(command, &order, "make a workspace").await?;
-        let refused = channel.report().await.ok_or("its helper left").step("make a workspace")?;
+        let refused = channel
+            .report()
+            .await
+            .ok_or("the helper process exited without an answer")
+            .step("make a workspace")?;
         drop(child.wait().await);
         Workspace::new(plan, namespaces, refused)
     }
@@ -125,7 +131,9 @@ impl Launcher {
             process,
             shell: shell.transpose()?,
             pipes: pipes.map(|((input, output), errors)| (input, output, errors)),
-            listeners: listeners.collect::<Result<_, _>>().step("take the listeners")?,
+            listeners: listeners
+                .collect::<Result<_, _>>()
+                .step("take over the sandbox's listening sockets")?,
         })
     }
 }
@@ -139,7 +147,13 @@ async fn start(
     // In a group of its own, so that Ctrl-C reaches the launcher alone, which then ends it.
     command.arg(HELPER_ARGUMENT).env_clear().process_group(0).kill_on_drop(true);
     let mut channel = Channel::attach(&mut command).step(step)?;
-    let child = command.spawn().step(step)?;
+    let child = command
+        .spawn()
+        .map_err(|error| {
+            let program = command.as_std().get_program().display();
+            format!("can't run {program}: {error}")
+        })
+        .step(step)?;
     drop(command);
     match channel.order(order).await {
         Ok(descriptors) => return Ok((child, channel, descriptors)),

@@ -45,7 +45,7 @@ impl Shell {
     /// Lays those of these covers that are missing, and lifts each pin that isn't among them. A
     /// folder must come before what lies in it.
     pub async fn cover(&self, covers: Vec<(PathBuf, Cover)>) -> Result<(), Error> {
-        const STEP: &str = "cover files in the sandbox";
+        const STEP: &str = "hide or protect files in the sandbox";
         let mut command = Command::new(&self.helper);
         command.stdin(self.user_namespace.try_clone().step(STEP)?);
         command.stdout(self.mount_namespace.try_clone().step(STEP)?).stderr(Stdio::piped());

@@ -45,11 +45,11 @@ struct Server<'a> {
 
 pub fn serve(plan: &Plan, socket: &UnixStream, open: Vec<TcpListener>) -> Result<Ending, Error> {
     let (commands, theirs) = UnixStream::pair().step("make the shell's socket")?;
-    let namespace = File::open("/proc/self/ns/mnt").step("hold the namespace")?;
+    let namespace = File::open("/proc/self/ns/mnt").step("keep the mount namespace open")?;
     let filter = confine::filter(&plan.spec, plan.in_cgroup)?;
     confine::restrict_files(&plan.spec)?;
     let changes =
-        notices::listen(name_changes::CALLS).step("have seccomp tell of changes to names")?;
+        notices::listen(name_changes::CALLS).step("have seccomp report changes to file names")?;
     let all =
         open.iter().map(AsFd::as_fd).chain([changes.as_fd(), namespace.as_fd(), theirs.as_fd()]);
     channel::say_ready(socket, &Vec::from_iter(all))?;

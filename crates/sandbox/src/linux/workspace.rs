@@ -118,7 +118,8 @@ impl Plan {
             }
         }
         refused.etc = etc::make(&self.etc).is_err();
-        let open = |name| File::open(format!("/proc/self/ns/{name}")).step("hold the namespaces");
+        let open =
+            |name| File::open(format!("/proc/self/ns/{name}")).step("keep the namespaces open");
         channel::say_ready(socket, &[open("user")?.as_fd(), open("mnt")?.as_fd()])?;
         socket.write_all(&serde_json::to_vec(&refused).step("report")?).step("report")
     }

@@ -11,8 +11,11 @@ pub(crate) fn open(address: &Address) -> Result<Box<dyn Backend>> {
         backend.begin(Mode::Sync, &[], true)?;
         // It is read again under the lock, since another process may be doing the same.
         hold_everything(&*backend)?;
-        let version = known(backend.version()?)?;
-        (version + 1..=VERSION).try_for_each(|next| backend.migrate_to(next))?;
+        let version = known(backend.version().map_err(|it| it.during("check its schema"))?)?;
+        for next in version + 1..=VERSION {
+            let step = format!("bring its schema to version {next}");
+            backend.migrate_to(next).map_err(|it| it.during(step))?;
+        }
         backend.commit()?;
     }
     Ok(backend)
@@ -30,7 +33,7 @@ pub(super) fn hold_everything(backend: &dyn Backend) -> Result<()> {
 
 fn version(backend: &mut dyn Backend) -> Result<usize> {
     backend.begin_reading()?;
-    let version = backend.version()?;
+    let version = backend.version().map_err(|it| it.during("check its schema"))?;
     backend.commit().map(|()| version)
 }
 
@@ -47,7 +50,8 @@ pub fn needs_migration(address: &Address) -> Result<bool> {
     let look = || Ok(version(&mut *connect(address)?)? < VERSION);
     // The PostgreSQL backend blocks on a runtime of its own, which an async thread may not do.
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().spawn_scoped(scope, look).map_err(fault)?;
+        let thread = std::thread::Builder::new().spawn_scoped(scope, look);
+        let thread = thread.map_err(|error| fault(error).during("start a thread"))?;
         thread.join().map_err(|_| fault("its version could not be read"))?
     })
 }

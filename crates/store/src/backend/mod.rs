@@ -12,7 +12,7 @@ pub(crate) mod values;
 use rusqlite::types::{Value, ValueRef};
 
 use crate::notices::{Listeners, Notice};
-use crate::{Address, Mode, Result};
+use crate::{Address, Fault, Mode, Result};
 pub use migration::needs_migration;
 pub(crate) use migration::open;
 pub use postgres::secret_files;
@@ -64,6 +64,24 @@ pub(crate) trait Backend {
     fn version(&self) -> Result<usize>;
     /// Brings the schema from the version before to this one.
     fn migrate_to(&self, version: usize) -> Result<()>;
+}
+
+/// Says what a statement was for, such as "read the table `agents`". It repeats no value.
+pub(crate) fn failed(sql: &str) -> impl Fn(Fault) -> Fault {
+    move |fault| {
+        let words = || {
+            sql.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|it| !it.is_empty())
+        };
+        let table = words().zip(words().skip(1)).find(|(before, name)| {
+            ["FROM", "INTO", "UPDATE"].contains(before) && sqlite::tables().any(|it| it == *name)
+        });
+        let changes = words().any(|word| ["INSERT", "UPDATE", "DELETE"].contains(&word));
+        fault.during(match table {
+            Some((_, table)) if changes => format!("write to the table `{table}`"),
+            Some((_, table)) => format!("read the table `{table}`"),
+            None => format!("run a {} statement", words().next().unwrap_or_default()),
+        })
+    }
 }
 
 pub(crate) fn connect(address: &Address) -> Result<Box<dyn Backend>> {

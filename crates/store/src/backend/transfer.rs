@@ -24,9 +24,12 @@ pub fn transfer(
     for table in sqlite::tables().filter(|table| !["notices", "probe"].contains(table)) {
         target.execute(&format!("LOCK {table} IN EXCLUSIVE MODE"), &[])?;
         if !target.query(&format!("SELECT 1 FROM {table} LIMIT 1"), &[])?.is_empty() {
-            return Err(fault("the new store is not empty"));
+            return Err(fault(
+                "the new store is not empty; give the URL of an empty database or schema",
+            ));
         }
-        count += copy(&*source, &*target, table)?;
+        count += copy(&*source, &*target, table)
+            .map_err(|it| it.during(format!("copy the table `{table}`")))?;
     }
     for table in NUMBERED {
         let sql = format!(
@@ -35,7 +38,7 @@ pub fn transfer(
         );
         target.query(&sql, &[])?;
     }
-    retire().map_err(fault)?;
+    retire().map_err(|error| fault(error).during("rename the SQLite file"))?;
     target.commit().map(|()| count)
 }
 

@@ -1,6 +1,6 @@
 //! The values that go into a statement, and the rows that come out.
 
-use rusqlite::types::{FromSql, Value, ValueRef};
+use rusqlite::types::{FromSql, FromSqlError, Value, ValueRef};
 
 use crate::{Result, fault};
 
@@ -8,8 +8,36 @@ pub struct Row(pub(crate) Vec<Value>);
 
 impl Row {
     pub fn get<T: FromSql>(&self, index: usize) -> Result<T> {
-        let value = self.0.get(index).ok_or_else(|| fault("a column is missing"))?;
-        T::column_result(value.into()).map_err(fault)
+        let column = index + 1;
+        let value =
+            self.0.get(index).ok_or_else(|| fault(format!("the result has no column {column}")))?;
+        T::column_result(value.into()).map_err(|error| {
+            let misfit = misfit::<T>(value, &error);
+            fault(format!(
+                "column {column} of the result {misfit}; the store may be damaged, or changed by \
+                 another program"
+            ))
+        })
+    }
+}
+
+/// Only the value's type is named, since it could be a secret or an agent's text.
+fn misfit<T: FromSql>(value: &Value, error: &FromSqlError) -> String {
+    let name = |value: &Value| match value {
+        Value::Null => "NULL",
+        Value::Integer(_) => "a whole number",
+        Value::Real(_) => "a real number",
+        Value::Text(_) | Value::Blob(_) => "text",
+    };
+    let samples = [Value::Real(0.0), Value::Integer(0), Value::Text(String::new())];
+    let fits = |sample: &&Value| {
+        !matches!(T::column_result((*sample).into()), Err(FromSqlError::InvalidType))
+    };
+    match (error, samples.iter().find(fits)) {
+        (FromSqlError::InvalidType, Some(wanted)) => {
+            format!("holds {}, where {} belongs", name(value), name(wanted))
+        }
+        _ => format!("holds {} that is not valid there", name(value)),
     }
 }
 

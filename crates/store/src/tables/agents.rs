@@ -186,8 +186,8 @@ impl Tx<'_> {
     pub fn agent(&self, id: &str) -> Result<Option<AgentRow>> {
         if let Some(run) = self.database.run() {
             let sql = select_agents!("id = $2 AND run = $1");
-            if let Some(row) = self.database.cached("agents", sql, [&run, id])?.first() {
-                return read(row).map(Some);
+            if let Some(agent) = self.database.cached("agents", sql, [&run, id], read)?.pop() {
+                return Ok(Some(agent));
             }
         }
         self.database.row(select_agents!("id = $1"), [id], read)

@@ -59,6 +59,6 @@ impl Tx<'_> {
     /// Those of a run with a yes that no call has used yet.
     pub fn approved_alerts(&self, run: &str) -> Result<Vec<String>> {
         let sql = r#"SELECT body FROM alerts WHERE run = $1 AND body LIKE '%"unused":["%'"#;
-        self.database.cached("alerts", sql, [run])?.iter().map(|row| row.get(0)).collect()
+        self.database.cached("alerts", sql, [run], |row| row.get(0))
     }
 }

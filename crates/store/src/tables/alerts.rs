@@ -28,7 +28,7 @@ pub struct WebhookDelivery {
 impl Tx<'_> {
     pub fn tally(&self, run: &str, agent: &str) -> Result<Option<String>> {
         let sql = "SELECT body FROM tallies WHERE agent = $2 AND run = $1";
-        self.database.cached("tallies", sql, [run, agent])?.first().map(|it| it.get(0)).transpose()
+        Ok(self.database.cached("tallies", sql, [run, agent], |row| row.get(0))?.pop())
     }
 
     /// That of any agent with this role in this run.

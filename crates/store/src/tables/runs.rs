@@ -42,8 +42,8 @@ impl Tx<'_> {
     }
 
     pub fn is_midway(&self, run: &str) -> Result<bool> {
-        let rows = self.database.cached("runs", "SELECT midway FROM runs WHERE id = $1", [run])?;
-        rows.first().map_or(Ok(true), |row| row.get(0))
+        let sql = "SELECT midway FROM runs WHERE id = $1";
+        Ok(self.database.cached("runs", sql, [run], |row| row.get(0))?.pop().unwrap_or(true))
     }
 
     /// `trusted` is the turn's text, if it may vouch.
@@ -61,7 +61,7 @@ impl Tx<'_> {
                 DESC LIMIT $2) AS latest
         ) AS weighed WHERE bytes <= $3";
         let params = (run, MAX_VOUCHING_TURNS, MAX_VOUCHING_BYTES as i64);
-        self.database.cached("turns", sql, params)?.iter().map(|row| row.get(0)).collect()
+        self.database.cached("turns", sql, params, |row| row.get(0))
     }
 
     /// The id of the record of the user's last turn before the record `before`.
@@ -82,8 +82,8 @@ impl Tx<'_> {
 
     pub fn spent(&self, run: &str, budget: &str) -> Result<f64> {
         let sql = "SELECT spent FROM budgets WHERE run = $1 AND budget = $2";
-        let rows = self.database.cached("budgets", sql, [run, budget])?;
-        rows.first().map_or(Ok(0.0), |row| row.get(0))
+        let mut spent = self.database.cached("budgets", sql, [run, budget], |row| row.get(0))?;
+        Ok(spent.pop().unwrap_or(0.0))
     }
 
     pub(crate) fn charge(&self, run: &str, budget: &str, amount: f64) -> Result<()> {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::writers::{Writer, Writers};
 
+use crate::backend::values::Row;
 use crate::{Result, Tx};
 
 impl Tx<'_> {
@@ -65,14 +66,17 @@ impl Tx<'_> {
             above.join(", ")
         );
         let mut lasting = Vec::new();
-        for row in &*self.database.cached("writers", &sql, params)? {
+        let read = |row: &Row| {
             let agent: String = row.get(0)?;
             let marks = Marks { tainted: row.get(2)?, private: row.get(3)? };
-            let mut writer = Writer { layers: row.get(1)?, marks, record: row.get(5)? };
-            if row.get(4)?
-                && let Some(now) = self.agent(&agent)?
-            {
-                (writer.layers, writer.marks) = (now.layers, marks | now.marks);
+            let writer = Writer { layers: row.get(1)?, marks, record: row.get(5)? };
+            Ok((agent, writer, row.get(4)?))
+        };
+        for (agent, mut writer, is_lasting) in
+            self.database.cached("writers", &sql, params, read)?
+        {
+            if is_lasting && let Some(now) = self.agent(&agent)? {
+                (writer.layers, writer.marks) = (now.layers, writer.marks | now.marks);
                 lasting.push(now.id);
             }
             all.add(&Writers::one(&agent, writer));

@@ -23,7 +23,7 @@ pub fn resolve(path: &str) -> Result<String, String> {
     };
     // The kernel applies `..` after a link, and many servers before it.
     if has_parent_part && resolved != walk(PathBuf::new(), &collapse(path), &mut 0)? {
-        return Err("has a `..` after a link, which servers read in different ways".into());
+        return Err("has a `..` after a symbolic link, which servers read in different ways".into());
     }
     resolved.into_os_string().into_string().map_err(|_| "leads to a name that is not UTF-8".into())
 }
@@ -53,7 +53,9 @@ fn walk(mut at: PathBuf, path: &Path, links: &mut usize) -> Result<PathBuf, &'st
             Component::ParentDir => drop(at.pop()),
             Component::RootDir | Component::Prefix(_) => at.push(part),
             Component::Normal(name) => match fs::read_link(at.join(name)) {
-                Ok(_) if *links >= MAX_LINKS => return Err("passes through too many links"),
+                Ok(_) if *links >= MAX_LINKS => {
+                    return Err("passes through too many symbolic links");
+                }
                 Ok(target) => {
                     *links += 1;
                     at = walk(at, &target, links)?;

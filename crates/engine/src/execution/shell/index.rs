@@ -155,12 +155,12 @@ impl Index {
                     |path: &&PathBuf| !path.ancestors().skip(1).any(|it| paths.contains(it));
                 paths.iter().filter(is_outermost).try_for_each(|path| self.look_at(path))?;
             } else if self.found.len() > MAX_COVERS {
-                return Err(io::Error::other(format!("there are over {MAX_COVERS}")));
+                return Err(io::Error::other(format!("there are over {MAX_COVERS} such files")));
             } else {
                 return Ok(());
             }
         }
-        Err(io::Error::other("its links lead too far"))
+        Err(io::Error::other("its symbolic links lead through too many others"))
     }
 
     fn forget(&mut self, path: &Path) {
@@ -229,7 +229,9 @@ impl Index {
             for entry in entries {
                 self.entries += 1;
                 if self.entries > MAX_ENTRIES {
-                    return Err(io::Error::other(format!("it takes over {MAX_ENTRIES} entries")));
+                    return Err(io::Error::other(format!(
+                        "the search takes over {MAX_ENTRIES} entries"
+                    )));
                 }
                 let entry = match entry.and_then(|it| Ok((it.path(), it.file_type()?, it.ino()))) {
                     Err(error) if is_gone(&error) => continue,

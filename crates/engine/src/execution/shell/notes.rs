@@ -29,10 +29,13 @@ pub fn set_aside(path: &Path, top: &Path, is_moved: bool) -> String {
     let path = shown(path.strip_prefix(top).unwrap_or(path));
     match is_moved {
         true => format!(
-            "{path} can make things run, so it was set aside, out of the project. If it is \
-             needed, try your editing tool, or ask the user."
+            "{path} can make things run outside the sandbox, so it was set aside, out of the \
+             project. If it is needed, try your editing tool, or ask the user."
         ),
-        false => format!("{path} can make things run, and couldn't be set aside. Tell the user."),
+        false => format!(
+            "{path} can make things run outside the sandbox, and couldn't be set aside, out of \
+             the project. Tell the user."
+        ),
     }
 }
 
@@ -53,7 +56,7 @@ pub fn refused(address: &str, refusal: &Refusal) -> String {
 
 pub fn ended(limit: Option<Limit>) -> String {
     match limit {
-        Some(limit) => format!("The command passed the policy's limit on {}.", limit.name()),
+        Some(limit) => format!("The command exceeded the policy's limit on {}.", limit.name()),
         None => "The sandbox was ended, with all that ran in it.".into(),
     }
 }

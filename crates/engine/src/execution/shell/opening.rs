@@ -106,7 +106,10 @@ pub async fn open(
         command: Arc::default(),
         notes: Arc::new(told.into()),
     };
-    let proxy = sandbox.listeners.pop().ok_or_else(|| unavailable("the sandbox has no proxy"))?;
+    let proxy = sandbox
+        .listeners
+        .pop()
+        .ok_or_else(|| unavailable("the sandbox started without its network proxy"))?;
     let mut serving = vec![egress::serve(proxy, gate.clone())];
     for (listener, (host, address)) in sandbox.listeners.drain(..).zip(forwarded) {
         serving.push(egress::forward(listener, gate.clone(), host, address.port()));
@@ -153,11 +156,11 @@ fn add_widening(
         let holder =
             mounts.iter().filter(|it| path.starts_with(&it.path)).max_by_key(|it| it.path.len());
         let why = if path.canonicalize().ok().is_none_or(|real| real != path) {
-            "it doesn't exist, or a link leads to it"
+            "it doesn't exist, or its path goes through a symbolic link"
         } else if exceptions.hides(path) {
-            "the policy excepts it"
+            "an `except` list in the policy hides it"
         } else if access == Access::Write && names::is_never_written(path) {
-            "it can make things run, so no command may write it"
+            "it can make things run outside the sandbox, so no command may write it"
         } else if holder.is_some_and(|it| access == Access::Read || it.access == Access::Write) {
             continue;
         } else {

@@ -62,7 +62,7 @@ impl ShellSandbox {
         files: Vec<(PathBuf, String)>,
         serving: Vec<DropGuard>,
     ) -> Result<Arc<Self>, Refusal> {
-        let shell = shell.ok_or_else(|| unavailable("the sandbox has no shell"))?;
+        let shell = shell.ok_or_else(|| unavailable("the sandbox started without its shell"))?;
         let (ended, ending) = watch::channel(None);
         let laid = Laid { files: files.into_iter().collect(), ..Laid::default() }.into();
         let sandbox =
@@ -75,7 +75,9 @@ impl ShellSandbox {
                 () = this.closing.cancelled() => {}
                 () = session.evicted() => {}
                 _ = session.clone().loses(this.parts.rights.clone()) => {}
-                refusal = this.keep_covered() => tracing::warn!("a shell is ended: {refusal}"),
+                refusal = this.keep_covered() => {
+                    tracing::warn!("Leastwise ended a sandboxed shell: {refusal}");
+                }
             }
             this.closing.cancel();
             drop(serving);
@@ -119,7 +121,9 @@ impl ShellSandbox {
     async fn cover(&self, laid: &mut Laid) -> Result<(), Refusal> {
         let Parts { watches, projects, hidden, home, ignores, .. } = &self.parts;
         let versions: Option<Vec<u64>> = watches.iter().map(|it| *it.changes.borrow()).collect();
-        let versions = versions.ok_or_else(|| unavailable("what to guard is no longer known"))?;
+        let versions = versions.ok_or_else(|| {
+            unavailable("Leastwise lost track of which files the shell must not read or change")
+        })?;
         if laid.versions.as_ref() == Some(&versions) {
             return Ok(());
         }

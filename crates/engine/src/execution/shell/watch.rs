@@ -172,9 +172,14 @@ impl Watch {
             let top = self.subject.top.display();
             Refusal::new(
                 Code::SandboxUnavailable,
-                format!("can't find what to guard in {top}: {cause}"),
+                format!(
+                    "can't find the files in {top} that the shell must not read or change: {cause}"
+                ),
             )
-            .with_fix("mount smaller folders, or except a folder in place of its files")
+            .with_fix(
+                "mount smaller folders, or list a whole folder under `except` in place of its \
+                 files",
+            )
         })
     }
 

@@ -222,7 +222,12 @@ pub async fn layer(State(app): State<App>, caller: Caller, Id(id): Id) -> Answer
     if let Some(viewer) = caller.host_or_agent()? {
         app.engine.agents.check_alive(viewer).await?;
     }
-    let missing = || Refusal::new(Code::NotFound, format!("there is no layer {}", quote(&id)));
+    let missing = || {
+        Refusal::new(
+            Code::NotFound,
+            format!("there is no layer (set of rules) with the id {}", quote(&id)),
+        )
+    };
     Ok(Json(LayerText(app.engine.agents.layer_text(&id).await?.ok_or_else(missing)?)))
 }
 

@@ -77,7 +77,8 @@ impl FromRequestParts<App> for Caller {
                     true => proof::check(app, parts, principal, Some(credential)).await?,
                     false => {
                         return Err(leastwise_engine::proofs::refused(
-                            "is needed, with Authorization: DPoP <credential>",
+                            "is needed, since this agent has its own key; send one, with \
+                             Authorization: DPoP <credential>",
                         )
                         .into());
                     }
@@ -197,7 +198,8 @@ async fn read_object<T: DeserializeOwned>(
     parse: fn(&[u8]) -> serde_json::Result<Value>,
 ) -> Answer<T> {
     let (parts, body) = request.into_parts();
-    let value = parse(&read_body(&parts.headers, body).await?).map_err(Refusal::malformed)?;
+    let unreadable = |error| Refusal::malformed(format!("can't read the body as JSON: {error}"));
+    let value = parse(&read_body(&parts.headers, body).await?).map_err(unreadable)?;
     if !value.is_object() {
         return Err(Refusal::malformed("the body must be a JSON object").into());
     }
@@ -225,12 +227,16 @@ pub async fn read_body(headers: &HeaderMap, body: Body) -> Result<Bytes, Refusal
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
     while declared.max(bytes.len()) <= MAX_REQUEST_BYTES {
         match chunks.next().await {
-            Some(chunk) => bytes.extend_from_slice(&chunk.map_err(Refusal::malformed)?),
+            Some(Ok(chunk)) => bytes.extend_from_slice(&chunk),
+            Some(Err(error)) => {
+                let reason = format!("can't read the request's body: {error}");
+                return Err(Refusal::malformed(reason).into());
+            }
             None => return Ok(bytes.into()),
         }
     }
     // Closing on a client that is still sending would show it a reset in place of this answer.
     let drain = async move { while let Some(Ok(_)) = chunks.next().await {} };
     tokio::spawn(tokio::time::timeout(std::time::Duration::from_secs(5), drain));
-    Err(Refusal::new(Code::TooLarge, "a request is at most 16 MiB"))
+    Err(Refusal::new(Code::TooLarge, "a request's body can be at most 16 MiB"))
 }

@@ -58,7 +58,8 @@ pub fn serve<F: Future<Output = ()>>(
     exposure: Exposure,
     shutdown: F,
 ) -> Result<impl Future<Output = ()> + use<F>, Error> {
-    exposure.check(listener.local_addr().map_err(|error| Error::setup(error.to_string()))?)?;
+    let unknown = |error| Error::setup(format!("can't read the listener's address: {error}"));
+    exposure.check(listener.local_addr().map_err(unknown)?)?;
     let is_shielded = exposure.is_shielded();
     let (engine, Exposure { tls, drain, idle, .. }) = (engine.clone(), exposure);
     let (host, approver) = (
@@ -66,7 +67,10 @@ pub fn serve<F: Future<Output = ()>>(
         engine.state.credential_digest("approver.key")?,
     );
     if host == approver {
-        return Err(Error::file(&engine.state.folder, "host.key and approver.key must differ"));
+        return Err(Error::file(
+            &engine.state.folder,
+            "host.key and approver.key must differ; delete one to get a new credential",
+        ));
     }
     let (closing, refusing) = (CancellationToken::new(), CancellationToken::new());
     let routes =

@@ -109,7 +109,10 @@ fn routes(app: App) -> Router {
         .route("/mcp", any(mcp))
         .fallback(async || Problem(Refusal::new(Code::NotFound, "there is no such route")))
         .method_not_allowed_fallback(async || {
-            Problem(Refusal::new(Code::WrongMethod, "this route takes another method"))
+            Problem(Refusal::new(
+                Code::WrongMethod,
+                "this route takes another method; the Allow header lists which",
+            ))
         })
         .layer(from_fn_with_state(app.clone(), guard))
         .with_state(app)
@@ -144,10 +147,12 @@ async fn guard(State(app): State<App>, request: Request, next: Next) -> Answer<R
         .map(String::from);
     match is_trusted(request.headers(), app.on_loopback) {
         true => Ok(traceparent::within(given.as_deref(), next.run(request)).await),
-        false => {
-            Err(Refusal::new(Code::Forbidden, "the Host or Origin header names another site")
-                .into())
-        }
+        false => Err(Refusal::new(
+            Code::Forbidden,
+            "the Host or Origin header names another site; this API takes no requests from other \
+             sites' web pages",
+        )
+        .into()),
     }
 }
 

@@ -85,16 +85,22 @@ pub async fn health() -> Json<Health> {
 pub async fn readiness(State(app): State<App>) -> Answer<Json<Health>> {
     // Anyone may ask, so the cause stays in the log.
     if !app.engine.state.is_ready().await {
-        return Err(Refusal::new(Code::StoreUnavailable, "the store or the keys are away").into());
+        return Err(Refusal::new(
+            Code::StoreUnavailable,
+            "the runtime can't write to its store or load its keys; its log says why",
+        )
+        .into());
     }
     Ok(health().await)
 }
 
 pub async fn metrics(State(app): State<App>) -> Answer<String> {
     if matches!(app.callers, Callers::Isolated(_)) {
-        return Err(
-            Refusal::new(Code::Forbidden, "an isolated agent is not told what others do").into()
-        );
+        return Err(Refusal::new(
+            Code::Forbidden,
+            "an isolated agent may not read the metrics, which show what other agents do",
+        )
+        .into());
     }
     Ok(app.engine.telemetry.metrics.text(&app.engine.state).await?)
 }

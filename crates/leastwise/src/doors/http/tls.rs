@@ -19,11 +19,12 @@ pub fn server(chain: &Path, key: &Path) -> Result<TlsAcceptor, String> {
         .map_err(|_| format!("{} holds no PEM private key", key.display()))?;
     let config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
+        .map_err(|error| format!("can't set up TLS: {error}"))?
         .with_no_client_auth()
         .with_single_cert(certificates(chain)?, private);
-    Ok(Arc::new(
-        config.map_err(|error| format!("the certificate and its key can't be used: {error}"))?,
-    )
+    Ok(Arc::new(config.map_err(|error| {
+        let (chain, key) = (chain.display(), key.display());
+        format!("the certificate and its key can't be used ({chain} and {key}): {error}")
+    })?)
     .into())
 }

@@ -157,7 +157,8 @@ impl Gateway {
             match outcome {
                 Ok(Started::Upstream(exchange)) => return Ok(CallPhase::Running(id, exchange)),
                 Ok(Started::Done(_) | Started::ForHost(_)) => {
-                    let reason = "the host runs this tool, not the runtime";
+                    let reason =
+                        "the host runs this tool, not the runtime, so it can't be called over MCP";
                     return Err((Refusal::new(Code::UnknownTool, reason).into(), Some(id)));
                 }
                 Err(Stop { approval: Some(approval), .. })
@@ -205,8 +206,12 @@ impl Gateway {
             .lock()
             .remove(state)
             .filter(|waiting| waiting.call.tool == call.tool && waiting.call.args == call.args);
-        let unknown =
-            || RpcError::invalid_params("this requestState is unknown, spent, or for another call");
+        let unknown = || {
+            RpcError::invalid_params(
+                "this requestState is unknown, was used already, or is for another call; make the \
+                 call again without it",
+            )
+        };
         waiting.map(|waiting| waiting.phase).ok_or_else(unknown)
     }
 }

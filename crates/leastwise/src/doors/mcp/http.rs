@@ -235,7 +235,10 @@ impl Endpoint {
         let unknown = || {
             Rejection(
                 StatusCode::NOT_FOUND,
-                RpcError::new(mcp::INVALID_REQUEST, "there is no such session"),
+                RpcError::new(
+                    mcp::INVALID_REQUEST,
+                    "there is no such session; send `initialize` to start a new one",
+                ),
             )
         };
         let greeting = stored.as_ref().and_then(|stored| stored.get(GREETING)?.as_object());

@@ -45,7 +45,7 @@ impl Gateway {
     pub(super) async fn watch(&self, watched: &Watched, uri: &str) -> Result<(), RpcError> {
         let refused = |refusal: Refusal| error(refusal.into(), None);
         if watched.lock().len() >= MAX_WATCHED {
-            let reason = format!("a client watches at most {MAX_WATCHED} resources");
+            let reason = format!("a client can subscribe to at most {MAX_WATCHED} resources");
             return Err(refused(Refusal::new(Code::LimitExceeded, reason)));
         }
         let watch = self.engine.calls.watch(&self.principal, uri).await.map_err(refused)?;
@@ -78,7 +78,9 @@ impl Gateway {
         let mut feed = self.feed(Watched::default());
         self.check_alive().await?;
         for uri in wanted.get(RESOURCES).and_then(Value::as_array).into_iter().flatten() {
-            let uri = uri.as_str().ok_or_else(|| RpcError::invalid_params("a URI is a string"))?;
+            let uri = uri
+                .as_str()
+                .ok_or_else(|| RpcError::invalid_params("a resource's URI must be a string"))?;
             self.watch(&feed.watched, uri).await?;
         }
         let meta = json!({ mcp::SUBSCRIPTION_KEY: request.id });

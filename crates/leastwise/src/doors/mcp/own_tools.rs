@@ -45,7 +45,11 @@ impl Gateway {
             .collect();
         let edges: Map<_, _> =
             role.requests.iter().map(|(to, (tasks, _))| (to.clone(), json!(tasks))).collect();
-        let tasks = format!("Tasks by role: {}. Their inputs: {}.", json!(edges), json!(inputs));
+        let tasks = format!(
+            "The tasks that you may give each role: {}. Their inputs: {}.",
+            json!(edges),
+            json!(inputs)
+        );
         let (text, any) = (json!({ "type": "string" }), json!({ "description": "Any JSON value" }));
 
         let spawn = tool(
@@ -87,23 +91,26 @@ impl Gateway {
         );
         let receive = tool(
             "receive",
-            "Take your next message. After a request or a note, you can do only what its sender \
-             may cause."
+            "Take your next message. After you take a request or a note, you can do only what the \
+             policy lets its sender ask for."
                 .into(),
             json!({ "wait": { "type": "number", "description": "Seconds to wait for one" } }),
             &[],
         );
         let open = tool(
             "open",
-            "Read the text behind a handle, or open an envelope. Untrusted text can make your \
-             later actions need approval, so pass a handle on unopened where you can."
+            "Read the text behind a handle (an id given to you in place of a text), or open an \
+             envelope (a signed message). Untrusted text can make your later actions need \
+             approval, so pass a handle on unopened where you can."
                 .into(),
             json!({ "handle": text, "envelope": text }),
             &[],
         );
         let read = tool(
             "memory_read",
-            "Read a key of this run's shared memory. It counts as a note from its writer.".into(),
+            "Read a key of this run's shared memory. As after a note, you can then do only what \
+             the policy lets the value's writer ask for."
+                .into(),
             json!({ "key": text }),
             &["key"],
         );
@@ -196,7 +203,7 @@ fn for_model(mut message: Value) -> String {
 
 fn parse<T: DeserializeOwned>(args: Value) -> Result<T, Refusal> {
     leastwise_core::request::parse(args)
-        .map_err(|refusal| refusal.with_hint("it doesn't fit the tool's schema"))
+        .map_err(|refusal| refusal.with_hint("the arguments don't fit the tool's schema"))
 }
 
 fn tool(name: &str, description: String, properties: Value, required: &[&str]) -> Value {

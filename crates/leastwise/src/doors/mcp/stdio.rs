@@ -16,8 +16,8 @@ use super::{Gateway, Requester};
 
 /// How long requests under way may take to finish once the client has closed its end.
 const DRAIN: Duration = Duration::from_secs(5);
-const NO_ROOM: &str =
-    "the request was carried out, but its answer is lost: over 128 MiB would wait to be read";
+const NO_ROOM: &str = "the request was carried out, but its answer is lost: the client would have \
+                       over 128 MiB of answers still to read";
 
 struct Connection {
     gateway: Gateway,

@@ -125,9 +125,14 @@ impl Link {
             rows = answers?.pop().unwrap_or_default();
         }
         let read = |row: &tokio_postgres::Row| {
-            (0..row.len())
-                .map(|index| Ok(row.try_get::<_, Cell>(index).map_err(fault)?.0))
-                .collect::<Result<_>>()
+            let cell = |(index, column): (usize, &tokio_postgres::Column)| {
+                let cell = row.try_get::<_, Cell>(index).map_err(|_| {
+                    let (name, kind) = (column.name(), column.type_());
+                    fault(format!("can't read the column `{name}`, of the type {kind}"))
+                });
+                Ok(cell?.0)
+            };
+            row.columns().iter().enumerate().map(cell).collect::<Result<_>>()
         };
         rows.iter().map(|row| read(row).map(Row)).collect()
     }

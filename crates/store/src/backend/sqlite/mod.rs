@@ -13,7 +13,7 @@ use rusqlite::types::{Value, ValueRef};
 use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags};
 
 use super::values::{Row, owned};
-use super::{Backend, Held, Sql};
+use super::{Backend, Held, Sql, failed};
 use crate::notices::Notice;
 use crate::{Fault, Mode, Result, fault};
 use checkpoints::Checkpoints;
@@ -55,6 +55,12 @@ impl Sqlite {
                  or delete it to start a new record",
             ));
         }
+        if matches!(file.try_exists(), Ok(false)) {
+            return Err(fault(
+                "its file is missing; restore it from a backup, or run `leastwise serve` to start \
+                 a new record",
+            ));
+        }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let mut connection = Connection::open_with_flags(file, flags)?;
         connection.busy_handler(Some(wait_for_lock))?;
@@ -74,7 +80,8 @@ impl Sqlite {
         let log = file.with_extension("db-wal");
         Ok(Self {
             connection,
-            inodes: inodes(file, &log).map_err(fault)?,
+            inodes: inodes(file, &log)
+                .map_err(|error| fault(error).during("look up its file and its write-ahead log"))?,
             file: file.into(),
             log,
             syncing: true,
@@ -158,7 +165,8 @@ impl Backend for Sqlite {
     }
 
     fn execute(&self, sql: &str, params: &[ValueRef]) -> Result<()> {
-        Ok(self.bound(sql, params)?.raw_execute().map(drop)?)
+        let run = || Ok(self.bound(sql, params)?.raw_execute().map(drop)?);
+        run().map_err(failed(sql))
     }
 
     fn settle(&self) -> Result<()> {
@@ -172,17 +180,21 @@ impl Backend for Sqlite {
     }
 
     fn execute_each(&self, sql: &Sql, params: &[ValueRef], rows: Vec<Vec<Value>>) -> Result<()> {
-        let mut statement = self.connection.prepare_cached(sql.sqlite)?;
-        for row in &rows {
-            let all = Vec::from_iter(params.iter().copied().chain(row.iter().map(ValueRef::from)));
-            bind(&mut statement, &all)?;
-            statement.raw_execute()?;
-        }
-        Ok(())
+        let run = || {
+            let mut statement = self.connection.prepare_cached(sql.sqlite)?;
+            for row in &rows {
+                let all =
+                    Vec::from_iter(params.iter().copied().chain(row.iter().map(ValueRef::from)));
+                bind(&mut statement, &all)?;
+                statement.raw_execute()?;
+            }
+            Ok(())
+        };
+        run().map_err(failed(sql.sqlite))
     }
 
     fn query(&self, sql: &str, params: &[ValueRef]) -> Result<Vec<Row>> {
-        let mut statement = self.bound(sql, params)?;
+        let mut statement = self.bound(sql, params).map_err(failed(sql))?;
         let width = statement.column_count();
         let read = |row: &rusqlite::Row| {
             (0..width)
@@ -190,7 +202,8 @@ impl Backend for Sqlite {
                 .collect::<rusqlite::Result<_>>()
                 .map(Row)
         };
-        Ok(statement.raw_query().mapped(read).collect::<rusqlite::Result<_>>()?)
+        let rows = statement.raw_query().mapped(read).collect::<rusqlite::Result<_>>();
+        rows.map_err(fault).map_err(failed(sql))
     }
 
     fn announce(&self, notices: &[Notice]) -> Result<()> {
