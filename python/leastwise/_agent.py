@@ -76,7 +76,9 @@ class Agent:
         """For `Runtime.attach`, or an MCP client's header. Never show it to a model."""
         if self._credential is None:
             raise Error(
-                "bad_setup", "an agent that is isolated, or runs elsewhere, has no credential"
+                "bad_setup",
+                "this process has no credential for an agent that is isolated in a sandbox, "
+                "or runs elsewhere",
             )
         return self._credential.reveal()
 
@@ -102,7 +104,7 @@ class Agent:
     def turn(self, request: str) -> None:
         """Adds the user's next message to the run that `Runtime.run` opened with this agent."""
         if self._host is None:
-            raise Error("bad_setup", "only the agent that `Runtime.run` returned takes turns")
+            raise Error("bad_setup", "call `turn` only on the agent that `Runtime.run` returned")
         self._pool.request(self._host, "POST", f"/v1/runs/{self.run}/turns", {"request": request})
         self._turns.append(request)
 
@@ -147,7 +149,10 @@ class Agent:
         """Has the runtime run an upstream tool. The `value` is an MCP result, or a handle."""
         outcome = self._decide(tool, args, wait)
         if isinstance(outcome, Permit):
-            reason = f"{tool} is a host tool, which the runtime can't run: guard it with `tool`"
+            reason = (
+                f"{tool} is a host tool (your own code runs it), which the runtime can't run: "
+                "guard it with `Agent.tool`"
+            )
             self.report(outcome, error=reason)
             raise Error("bad_setup", reason)
         return outcome
@@ -158,7 +163,9 @@ class Agent:
         """The first half of `tool`, for a host tool that isn't one function."""
         outcome = self._decide(tool, args, wait)
         if not isinstance(outcome, Permit):
-            raise Error("bad_setup", f"{tool} is no host tool, so the runtime ran it: use `call`")
+            raise Error(
+                "bad_setup", f"{tool} is not a host tool, so the runtime ran it: use `Agent.call`"
+            )
         return outcome
 
     def report(self, permit: Permit, result: object = None, *, error: object = None) -> Result:
@@ -282,9 +289,17 @@ class Agent:
 
     def _ask(self, method: str, path: str, body: object = None) -> Any:
         if self._elsewhere:
-            raise Error("bad_setup", f"only the holder of its key acts as {self!r}: use `claim`")
+            raise Error(
+                "bad_setup",
+                f"{self!r} has its own key, and only the holder of that key can act as it: use "
+                "`Runtime.claim`",
+            )
         if self._parent:
-            raise Error("bad_setup", f"the runtime runs {self!r}: send it a message instead")
+            raise Error(
+                "bad_setup",
+                f"the runtime runs {self!r} in a sandbox, so you can't act as it: send it a "
+                "message instead",
+            )
         return self._pool.request(self._credential, method, path, body)
 
     def _ask_signed(self, path: str, asked: dict[str, Any]) -> Any:

@@ -44,11 +44,13 @@ class Paused(Error):
     def __init__(self, questions: list[Approval], progress: dict[str, Any]) -> None:
         tools = ", ".join(question.tool for question in questions)
         text = "Leastwise: not done yet (paused). Make this call again when the work goes on."
-        lines = [f"a person must answer for {tools}"]
+        lines = [f"a person must approve or refuse each of these calls: {tools}"]
         lines += [
             f"  {it.role}: {it.reason}\n  details: leastwise trace {it.call}" for it in questions
         ]
-        lines += ["  to go on: give the team a `conversation`, catch this, and call `team.resume`"]
+        lines += [
+            "  to go on: give the team a `conversation`, catch `Paused`, and call `team.resume`"
+        ]
         super().__init__("paused", "\n".join(lines), text)
         self.questions, self.progress = questions, progress
 

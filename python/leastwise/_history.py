@@ -108,7 +108,11 @@ class History:
             case ["began", tainted]:
                 self.began_tainted = tainted if self.began_tainted is None else self.began_tainted
             case _:
-                raise Error("bad_setup", "this conversation's journal has an entry of another form")
+                raise Error(
+                    "bad_setup",
+                    "this conversation's saved history (its journal) has an entry that this "
+                    "package can't read",
+                )
 
 
 def _measured(text: str) -> tuple[Digest, bool]:

@@ -31,7 +31,7 @@ class Credential:
     def __init__(self, secret: str, key: Key | None = None) -> None:
         self._secret, self.key = secret.strip(), key
         if not PRINTABLE.fullmatch(self._secret):
-            raise Error("bad_setup", "a credential is one word of printable ASCII")
+            raise Error("bad_setup", "a credential must be one word of printable ASCII")
 
     def reveal(self) -> str:
         return self._secret
@@ -82,7 +82,9 @@ class Pool:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and PRINTABLE.fullmatch(url)
         if not usable or not parts.hostname or "@" in parts.netloc or parts.query:
-            raise Error("bad_setup", "a runtime's URL is http(s)://HOST[:PORT], with no password")
+            raise Error(
+                "bad_setup", "a runtime's URL must be http(s)://HOST[:PORT], with no password"
+            )
         self.url = url.rstrip("/")
         self._tls = ssl.create_default_context() if parts.scheme == "https" else None
         self._address = parts.hostname, parts.port or (443 if self._tls else 80)
@@ -106,7 +108,10 @@ class Pool:
                 return answer
             refusal = from_problem(status, answer or {})
         except (ValueError, KeyError, TypeError):
-            reason = f"{self.url} answered with status {status}, and not as Leastwise does"
+            reason = (
+                f"{self.url} answered with status {status}, and not as Leastwise does: check the "
+                "URL, and any proxy in front of it"
+            )
             raise Unavailable("unreachable", reason) from None
         raise refusal
 

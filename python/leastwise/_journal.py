@@ -55,6 +55,9 @@ class Journal:
         for text in texts:
             version, *entry = json.loads(text)
             if version != VERSION:
-                raise Error("bad_setup", "a newer `leastwise` package wrote this conversation")
+                raise Error(
+                    "bad_setup",
+                    "a newer `leastwise` package wrote this conversation: upgrade to go on with it",
+                )
             self._apply(entry)
             self._applied += 1

@@ -101,5 +101,6 @@ def _cryptography(module: str) -> Any:
         return importlib.import_module(f"cryptography.hazmat.primitives.{module}")
     except ImportError:
         raise Error(
-            "bad_setup", "an own key needs `cryptography`: install leastwise[key]"
+            "bad_setup",
+            "an agent's own key needs the `cryptography` package: install leastwise[key]",
         ) from None

@@ -248,7 +248,10 @@ class Member:
     def _withhold(self, text: str, why: str, writer: str | None = None) -> Shown:
         key = digest(text).sha256
         if key not in self._withheld:
-            whose = "neither the run's request nor a member's"
+            whose = (
+                "neither the run's request nor a member's words; if you wrote that text, pass it "
+                "to `team.trust`"
+            )
             if writer or why != "unknown_origin":
                 whose = f"not to be delivered ({why})"
             log.warning("withheld from %s %d characters that are %s", self.name, len(text), whose)

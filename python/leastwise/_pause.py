@@ -22,7 +22,9 @@ class Progress:
             self._calls = {key: _notes(it) for key, it in saved["calls"].items()}
             self._resumed = _notes(saved["resumed"])
         except (AttributeError, KeyError, TypeError, ValueError):
-            raise Error("bad_setup", "`progress` isn't the `progress` of a `Paused`") from None
+            raise Error(
+                "bad_setup", "`progress` must be the `progress` of a `Paused` exception, unchanged"
+            ) from None
         self._earlier_answers, self._earlier_calls = copy.deepcopy((self._answers, self._calls))
         self._lock = threading.Lock()
 

@@ -69,7 +69,10 @@ def _asker(
 ) -> tuple["Seat", list[Tools]]:
     found = [(seat, tools) for seat, tools in held if _sits_in(team, question.agent, seat)]
     if not found:
-        reason = f"a {question.role} asked to call {question.tool}, and resume wasn't given it"
+        reason = (
+            f"an agent in the role {question.role} asked to call {question.tool}, and resume "
+            "wasn't given it: pass that agent to `resume`"
+        )
         raise Error("bad_setup", reason)
     name = team._roster.history.places[question.agent].name
     return dataclasses.replace(found[0][0], name=name), [tools for _, tools in found]

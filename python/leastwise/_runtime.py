@@ -56,7 +56,7 @@ def current() -> Agent:
     """The isolated agent that this process is."""
     url = os.environ.get("LEASTWISE_URL")
     if not url:
-        raise Error("bad_setup", "LEASTWISE_URL isn't set: start this with `leastwise run`")
+        raise Error("bad_setup", "LEASTWISE_URL isn't set: start this program with `leastwise run`")
     pool = Pool(url)
     return Agent(pool, None, pool.request(None, "GET", "/v1/self"))
 
@@ -241,10 +241,17 @@ class Runtime:
 
     def _as_host(self, method: str, path: str, body: object = None) -> Any:
         if not self._host:
-            raise Error("bad_setup", "this needs `host_key` or `state` in `connect`")
+            raise Error(
+                "bad_setup",
+                "this call needs the host's credential: give `host_key` or `state` to `connect`",
+            )
         return self._pool.request(self._host, method, path, body)
 
     def _as_approver(self, method: str, path: str, body: object = None) -> Any:
         if not self._approver:
-            raise Error("bad_setup", "this needs `approver_key` or `state` in `connect`")
+            raise Error(
+                "bad_setup",
+                "this call needs the approver's credential: give `approver_key` or `state` to "
+                "`connect`",
+            )
         return self._pool.request(self._approver, method, path, body)

@@ -40,8 +40,15 @@ def exchange(agent: "Agent", key: Key, asked: Claims, ask: Callable[[Claims], An
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             wrong = ["form"]
         if wrong:
-            why = ": a secret in a body is redacted" if wrong == ["body"] else ""
-            reason = f"what the runtime drew up differs in its {wrong[0]}, so it wasn't signed{why}"
+            why = (
+                ": the runtime redacts any secret in a body, so leave secrets out"
+                if wrong == ["body"]
+                else ""
+            )
+            reason = (
+                f"what the runtime asked this agent to sign differs in its {wrong[0]} from what "
+                f"the agent sent, so it wasn't signed{why}"
+            )
             raise Error("bad_draft", reason)
         drafts[kind], signed[kind] = claims, key._sign(unsigned)
         extra = {"draft": draft, "signed": list(signed.values())}

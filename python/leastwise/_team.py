@@ -52,7 +52,7 @@ class Team:
         wait: Duration | None = None,
     ) -> None:
         if unknown not in ("withhold", "external"):
-            raise ValueError('`unknown` is "withhold" or "external"')
+            raise ValueError('`unknown` must be "withhold" or "external"')
         self._roster = Roster(lead if isinstance(lead, Agent) else lead.sync, unknown)
         self._wait, self._pauses = wait, False
         self._told: Mapping[str, str] = {}
@@ -99,9 +99,15 @@ class Team:
         names = {place.name for place in places.values()}
         if strays := set(members) - names:
             known = ", ".join(sorted(names)) or "none"
-            raise Error("bad_setup", f"no member is named {min(strays)!r}. So far: {known}")
+            raise Error(
+                "bad_setup",
+                f"no member is named {min(strays)!r}. The team's members so far: {known}",
+            )
         if not members:
-            raise Error("bad_setup", "name a member, or give text that has none to `trust`")
+            raise Error(
+                "bad_setup",
+                "name a member that wrote the text; if your own code wrote it, use `trust`",
+            )
         sources = [id for id, place in places.items() if place.name in members]
         self._roster.history.attribute(text, sources)
 
@@ -123,7 +129,9 @@ class Team:
     async def aresume(self, *protected: object, progress: Mapping[str, Any] | None = None) -> str:
         """As `resume`, with async tools on the caller's event loop."""
         if not self._pauses or _scopes.get()[-1:] != (self,):
-            raise Error("bad_setup", "resume inside this team's `with runtime.team(...)` block")
+            raise Error(
+                "bad_setup", "call `resume` inside this team's `with runtime.team(...)` block"
+            )
         return await resume(self, protected, progress)
 
     def end(self) -> None:
@@ -167,7 +175,9 @@ class Team:
                 self.lead.__exit__(None)
         except Unavailable as error:
             # What is unsent only saves work later, and a run that isn't ended expires.
-            log.warning("could not finish with %r: %s", self, error)
+            log.warning(
+                "could not close %r, so its run may stay open until it expires: %s", self, error
+            )
 
     def _raise_any_pause(self, _kind: object = None, error: object = None, *_: object) -> None:
         """A framework, or the app, may have wrapped or swallowed the first `Paused`."""

@@ -23,7 +23,10 @@ def guard(
     agent: "Agent", name: str, function: Callable[P, Any], wait: Duration | None
 ) -> Callable[P, Any]:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise TypeError(f"{name} can't be a generator, whose work would come after its record")
+        raise TypeError(
+            f"{name} can't be a generator, since it would do its work after its call was recorded "
+            "as done: return the whole result"
+        )
     parameters = _Parameters(name, function)
     run: Callable[..., Any] = function
 
@@ -78,7 +81,10 @@ class _Parameters:
         self._rest: str | None = None
         for parameter in self._signature.parameters.values():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
-                raise TypeError(f"{tool} must take `{parameter.name}` by name, as rules name it")
+                raise TypeError(
+                    f"{tool} must take `{parameter.name}` by name, since the policy's rules name "
+                    "arguments: use no *args or positional-only parameter"
+                )
             if parameter.kind is parameter.VAR_KEYWORD:
                 self._rest = parameter.name
 

@@ -83,7 +83,11 @@ class Sender(ClientCallInterceptor):
         if args.method == "get_extended_agent_card":
             return
         if args.method not in SENDING:
-            raise Unguarded("unguarded", f"the answer to {args.method} would have no envelope")
+            raise Unguarded(
+                "unguarded",
+                f"Leastwise can't check {args.method}, since its answer would have no envelope (a "
+                "signed message)",
+            )
         sent = await self._agent.request(self._to, self._task, body_of(args.input.message))
         sealed = _sealed(sent.envelope, Role.ROLE_USER)
         args.input = SendMessageRequest(tenant=args.input.tenant, message=sealed)
@@ -103,7 +107,7 @@ class Sender(ClientCallInterceptor):
             envelope, claims = _envelope(answer)
             # Opening anything else would let the other side direct this agent.
             if (claims.get("kind"), claims.get("reply_to")) != ("reply", sent.id):
-                raise Denied("no_open_request", "it is not the reply to this request")
+                raise Denied("no_open_request", "the answer is not the reply to this request")
             reply = await self._agent.open(envelope)
         except Denied as denied:
             await self._abandon(sent)
@@ -155,7 +159,10 @@ class Service(AgentExecutor):
         agent = await self._runtime.claim(claims["aud"], key=self._key)
         # The key is public, so any parent can give it to a child of another role.
         if agent.role != self._role:
-            raise Denied("wrong_recipient", f"the envelope is for {agent.role}")
+            raise Denied(
+                "wrong_recipient",
+                f"the envelope is for an agent in the role {agent.role}, not {self._role}",
+            )
         # Outside the block, so that a replay or a forgery can't end an agent that is at work.
         request = await agent.open(envelope)
         async with agent:
@@ -219,7 +226,9 @@ def _envelope(message: Message) -> tuple[str, dict[str, Any]]:
     with contextlib.suppress(ValueError, IndexError, RecursionError):
         if isinstance(claims := _claims(envelope), dict):
             return envelope, claims
-    raise Denied("bad_envelope", "the message has no envelope")
+    raise Denied(
+        "bad_envelope", "the message has no envelope (a signed Leastwise message) in its metadata"
+    )
 
 
 def _claims(envelope: str) -> Any:
@@ -234,7 +243,7 @@ def _body(parts: Sequence[Part]) -> Any:
             return parts[0].text
         case ["raw"]:
             return parts[0].raw
-    raise Unguarded("unguarded", "an envelope holds just one part: data, text or raw bytes")
+    raise Unguarded("unguarded", "a message must have just one part: data, text or raw bytes")
 
 
 def _part(body: object) -> Part:

@@ -63,9 +63,13 @@ class Roster:
         if isinstance(tool, SubagentTool):
             return None if id(tool.agent) in self.seats else "is an agent that isn't protected"
         if isinstance(tool, FunctionTool):
-            return "runs an agent out of sight" if tool.source.startswith(HIDDEN_AGENTS) else None
+            return (
+                "runs an agent that Leastwise can't see"
+                if tool.source.startswith(HIDDEN_AGENTS)
+                else None
+            )
         if isinstance(tool, ClientTool):
-            return "is run by whoever calls the agent"
+            return "is run by whoever calls the agent, where Leastwise can't check it"
         # By name, since its module needs `mcp`.
         if isinstance(tool, SandboxCodeTool | SandboxShellTool) or _is(tool, "_MCPProxyTool"):
             return None

@@ -43,9 +43,15 @@ class Roster:
         for tool in options.get("tools") or ():
             if not isinstance(tool, FunctionTool):
                 kind = tool.get("type") if isinstance(tool, Mapping) else getattr(tool, "type", "")
-                name, why = str(kind or type(tool).__name__), "is run by the provider"
+                name, why = (
+                    str(kind or type(tool).__name__),
+                    "is run by the provider, where Leastwise can't check it",
+                )
             elif tool.declaration_only:
-                name, why = tool.name, "is run by whoever calls the agent"
+                name, why = (
+                    tool.name,
+                    "is run by whoever calls the agent, where Leastwise can't check it",
+                )
             elif (agent := agent_in(tool)) and id(agent) not in self.seats:
                 name, why = tool.name, "is an agent that `protect` wasn't given"
             elif tool.kind == "shell" and "command" not in tool.parameters().get("properties", ()):

@@ -34,7 +34,11 @@ def replace(kind: type, name: str, guarded: Method) -> None:
     """Inside a place, `guarded` is called in the method's stead, and is given the method first."""
     method = getattr(kind, name, None)
     if method is None:
-        raise Error("bad_setup", f"this version's `{kind.__name__}` has no {name}")
+        raise Error(
+            "bad_setup",
+            "the adapter doesn't support the installed LangChain or LangGraph: this version's "
+            f"`{kind.__name__}` has no {name}",
+        )
 
     @functools.wraps(method)
     def either(*args: Any, **kwargs: Any) -> Any:
@@ -126,7 +130,10 @@ async def _astream(
 
 def _refuse(method: Method, model: BaseLLM, *args: Any, **kwargs: Any) -> Any:
     if (place := PLACE.get()) and place.guard and place.covers(model):
-        what = f"{place.name} calls a {type(model).__name__}, which is no chat model"
+        what = (
+            f"{place.name} calls a {type(model).__name__}, which is not a chat model, so "
+            "Leastwise can't see what it reads"
+        )
         raise Unguarded("unguarded", f"{what}\n  to run it unguarded: accept=[{place.name!r}]")
     return method(model, *args, **kwargs)
 

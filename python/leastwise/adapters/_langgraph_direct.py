@@ -13,7 +13,9 @@ from ._langgraph_chat import Method, replace
 from ._langgraph_context import Context
 from ._langgraph_scope import PLACE, TOOL_RUN, Place
 
-UNACCOUNTED = "its arguments come neither from the user nor from an agent that may direct it"
+UNACCOUNTED = (
+    "its arguments come neither from the user nor from an agent that may give this node orders"
+)
 
 
 def install() -> None:
@@ -37,7 +39,9 @@ class DirectCall:
 
     def permit(self) -> Ticket | Outcome:
         if not self._author and not self._accounts_for_arguments():
-            raise Denied("unknown_call", f"{self._place.name} ran {self._tool.name}: {UNACCOUNTED}")
+            raise Denied(
+                "unknown_call", f"{self._place.name} tried to run {self._tool.name}: {UNACCOUNTED}"
+            )
         return self.call.permit(self._tool)
 
     def checked(self, ticket: Ticket) -> Any:

@@ -32,7 +32,11 @@ def agent_cells(graph: Pregel[Any, Any, Any, Any]) -> dict[str, CellType] | None
     if step := cells.get("_execute_model_sync"):
         cells = cells_of(getattr(step.cell_contents, "__wrapped__", step.cell_contents)) | cells
     if missing := CELLS - cells.keys():
-        raise Error("bad_setup", f"this version's `create_agent` has no {min(missing)}")
+        raise Error(
+            "bad_setup",
+            "the adapter doesn't support the installed LangChain: this version's `create_agent` "
+            f"has no {min(missing)}",
+        )
     return cells
 
 

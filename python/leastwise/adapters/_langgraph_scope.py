@@ -88,7 +88,11 @@ class ToolRun:
             return
         if refusal := self.refusal_for(seat):
             self.refusal = refusal
-            raise Denied("not_run", f"{self.seat.name} may not direct {seat.name}")
+            raise Denied(
+                "not_run",
+                f"{self.seat.name} may not direct {seat.name}: the policy doesn't let it give "
+                "that agent orders",
+            )
         self.directed.append(seat)
 
     def refusal_for(self, seat: Seat) -> Outcome | None:

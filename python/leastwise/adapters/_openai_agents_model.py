@@ -67,7 +67,9 @@ class GuardedModel(Model):
         options = {key: value for key, value in call.items() if key != "tools"}
         require_local(name, self._model, call["model_settings"], options, self._accept)
         if not all(hasattr(each.on_invoke_handoff, "seat") for each in call["handoffs"]):
-            raise Error("bad_setup", f"{name} was given a handoff after `protect`")
+            raise Error(
+                "bad_setup", f"{name} was given a handoff after `protect`: add every handoff first"
+            )
         if prompt := call["system_instructions"]:
             call["system_instructions"] = self._instructions(prompt)
         calls: dict[str, str] = {}

@@ -38,9 +38,17 @@ def seat_of(agent: object) -> Seat | None:
 def require_guardable(tool: Tool, owner: str, accept: Collection[str]) -> None:
     if isinstance(tool, FunctionTool):
         if tool._is_codex_tool:
-            require_accepted(tool.name, f"{owner}'s {tool.name} has a model and a shell", accept)
+            require_accepted(
+                tool.name,
+                f"{owner}'s {tool.name} has a model and a shell of its own, which Leastwise can't "
+                "see",
+                accept,
+            )
         elif tool._agent_instance and set(tool.params_json_schema["properties"]) != {"input"}:
-            what = f"{owner}'s {tool.name} has `parameters`, so the SDK writes its agent's input"
+            what = (
+                f"{owner}'s {tool.name} has `parameters`, so the SDK writes its agent's input, "
+                "and Leastwise can't tell whose text that is"
+            )
             require_accepted(tool.name, what, accept)
     elif not (isinstance(tool, ShellTool) and tool.executor):
         what = f"{owner}'s {tool.name} is a {type(tool).__name__}, whose calls aren't checked"

@@ -10,9 +10,9 @@ from typing import Any
 
 from ._plan import require_accepted
 
-RUNS = "runs a tool itself, whose calls aren't checked and whose results taint nobody"
+RUNS = "runs a tool itself, so Leastwise can't check its calls or treat its results as untrusted"
 STORES = "uses a prompt or an agent that it stores, which can hold tools that it runs"
-KEEPS = "adds content that it keeps, which carries nobody's marks"
+KEEPS = "adds content that it stores, so Leastwise can't tell whether that is untrusted or private"
 
 OPTIONS = {
     **dict.fromkeys(

@@ -245,7 +245,11 @@ class Seat:
             member = self._member()
             if member.read(call).whole:
                 return None
-            raise Denied("unknown_call", "no model that may direct it made this call in this run")
+            raise Denied(
+                "unknown_call",
+                "this tool call didn't come from the agent's model, or from a model that may "
+                "give it orders, in this run",
+            )
         except Exception as error:
             return _failed(member, error)
 

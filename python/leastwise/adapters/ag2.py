@@ -71,13 +71,18 @@ class _Plan(Plan):
             return self._roster.seats[id(agent)]
         if not (isinstance(agent, Agent) and hasattr(agent, "_drive_scope")):
             name = getattr(agent, "name", type(agent).__name__)
-            what = f"{name} is a {type(agent).__name__}, whose model and tools are hidden"
+            what = (
+                f"{name} is a {type(agent).__name__}, whose model and tools are hidden from "
+                "Leastwise"
+            )
             require_accepted(name, what, self.accept)
             return None
         if "_drive_scope" in vars(agent):
             raise Error("bad_setup", f"{agent.name} is protected already: protect a team only once")
         if any(seat.name == agent.name for seat in self._roster.seats.values()):
-            raise Error("bad_setup", f"two agents are named {agent.name}")
+            raise Error(
+                "bad_setup", f"two agents are named {agent.name}: give each a name of its own"
+            )
         seat = self._roster.seats[id(agent)] = self.seat(agent.name, parent)
         self.steps.append(lambda: self._guard(agent, seat))
         self.steps.append(lambda: seat.register_tools(outermost, partial(self._calls, agent, None)))
@@ -137,10 +142,16 @@ class _Plan(Plan):
         for name in ("compact", "aggregate"):
             strategy = getattr(knowledge, name, None)
             if strategy and type(strategy) is not TailWindowCompact:
-                what = f"{agent.name}'s {type(strategy).__name__} reads the whole history"
+                what = (
+                    f"{agent.name}'s {type(strategy).__name__} reads the whole history, where "
+                    "Leastwise can't see it"
+                )
                 require_accepted(name, what, accept)
         if any(policy.name == "network_context" for policy in agent.assembly):
-            what = f"{agent.name} is on a hub, whose tasks keep their first Team"
+            what = (
+                f"{agent.name} is on a hub, whose background tasks keep their first Team, so a "
+                "later run's calls would be checked as the first run's"
+            )
             require_accepted("network", what, accept)
 
     def _guard(self, agent: Agent[Any], seat: Seat) -> None:

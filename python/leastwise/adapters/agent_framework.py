@@ -81,7 +81,10 @@ class _Plan(Plan):
             self._add_agent(subject, parent, seats)
         else:
             name = getattr(subject, "name", None) or type(subject).__name__
-            what = f"{name} is no Agent with a client that runs chat and function middleware"
+            what = (
+                f"{name} is not an Agent with a client that runs chat and function middleware, so "
+                "Leastwise can't check its calls"
+            )
             require_accepted(name, what, self.accept)
         return seats
 
@@ -127,7 +130,10 @@ class _Plan(Plan):
 
     def _held_by(self, step: Any) -> list[object]:
         if MANAGERS & {kind.__name__ for kind in type(step).__mro__}:
-            what = f"the model of {step.id} reads the whole chat, and picks who speaks"
+            what = (
+                f"the model of {step.id} reads the whole chat, and picks who speaks, with no "
+                "check by Leastwise"
+            )
             require_accepted("manager", what, self.accept)
             return []
         if nudge := getattr(step, "_autonomous_mode_prompt", None):

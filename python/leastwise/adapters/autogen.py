@@ -108,7 +108,10 @@ class _Plan(Plan):
         if hasattr(agent, "_leastwise_seat"):
             raise Error("bad_setup", f"{agent.name} is protected already: protect a team only once")
         if not _is_stock(agent, AssistantAgent) and not _is_stock(agent, CodeExecutorAgent):
-            what = f"{agent.name} is a {type(agent).__name__}, whose model and tools are hidden"
+            what = (
+                f"{agent.name} is a {type(agent).__name__}, whose model and tools are hidden from "
+                "Leastwise"
+            )
             require_accepted(agent.name, what, self.accept)
             return None
         require_local(agent.name, agent._model_client, self.accept)
@@ -163,15 +166,21 @@ class _Plan(Plan):
 
     def _check_team(self, team: BaseGroupChat) -> None:
         if not team._embedded_runtime:
-            what = f"{team.name} has a runtime of its own, whose tasks keep their first Team"
+            what = (
+                f"{team.name} has a runtime of its own, whose background tasks keep their first "
+                "Team, so a later run's calls would be checked as the first run's"
+            )
             require_accepted("runtime", what, self.accept)
         if isinstance(team, SelectorGroupChat):
-            what = f"the selector's model of {team.name} reads the whole chat, and picks who speaks"
+            what = (
+                f"the selector's model of {team.name} reads the whole chat, and picks who speaks, "
+                "with no check by Leastwise"
+            )
             require_accepted("selector", what, self.accept)
         elif not isinstance(team, RoundRobinGroupChat | Swarm | GraphFlow) and not _is_magentic(
             team
         ):
-            what = f"the manager of {team.name}, a {type(team).__name__}, is hidden"
+            what = f"the manager of {team.name}, a {type(team).__name__}, is hidden from Leastwise"
             require_accepted(team.name, what, self.accept)
 
 

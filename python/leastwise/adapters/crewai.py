@@ -53,7 +53,10 @@ def protect(
     what may run although the adapter can't see it.
     """
     if missing := [name for name in (*ENTRIES, *WRAPPED) if not hasattr(Agent, name)]:
-        raise Error("bad_setup", f"this version of CrewAI has no Agent.{missing[0]}")
+        raise Error(
+            "bad_setup",
+            f"the adapter doesn't support this version of CrewAI, which has no Agent.{missing[0]}",
+        )
     plan = Plan(roles, server, tools, accept)
     agents: list[BaseAgent] = []
     templates = {I18N_DEFAULT.slice("manager_request")}
@@ -78,7 +81,12 @@ def protect(
             seats[id(agent)] = plan.seat(name)
             plan.steps.append(partial(_guard_agent, agent, seats[id(agent)], templates, plan))
         else:
-            require_accepted(name, f"{name} works its own way, with model and tools hidden", accept)
+            require_accepted(
+                name,
+                f"{name} is not CrewAI's standard Agent, so its model and tools are hidden from "
+                "Leastwise",
+                accept,
+            )
     plan.carry_out()
     crew = subject if isinstance(subject, Crew) else None
     for agent in agents:
@@ -222,12 +230,24 @@ def _is_stock(agent: Agent) -> bool:
 
 def _check_crew(crew: Crew, accept: Collection[str]) -> None:
     if crew.process == Process.hierarchical and not crew.manager_agent:
-        raise Error("bad_setup", "the crew became hierarchical after it was protected")
+        raise Error(
+            "bad_setup",
+            "the crew became hierarchical after it was protected: set `process` before you call "
+            "`protect`",
+        )
     _check_model("the crew", crew.function_calling_llm, accept)
     if crew.memory:
-        require_accepted("memory", "the crew's memory has a model that reads all tasks", accept)
+        require_accepted(
+            "memory",
+            "the crew's memory has a model that reads all tasks, with no check by Leastwise",
+            accept,
+        )
     if crew.planning:
-        require_accepted("planning", "the crew's planner is an agent that reads all tasks", accept)
+        require_accepted(
+            "planning",
+            "the crew's planner is an agent that reads all tasks, with no check by Leastwise",
+            accept,
+        )
     for task in crew.tasks:
         _check_guardrails([task._guardrail, *task._guardrails], accept)
 
@@ -241,9 +261,15 @@ def _check_agent(agent: Agent, accept: Collection[str]) -> None:
     ):
         _check_model(name, model, accept)
     if agent.memory:
-        require_accepted("memory", f"{name}'s memory has a model of its own", accept)
+        require_accepted(
+            "memory", f"{name}'s memory has a model of its own, which Leastwise can't see", accept
+        )
     if any(get_hooks(point) or get_scoped_hooks(point) for point in HOOKS):
-        require_accepted("hooks", f"a hook can add to what {name}'s model reads", accept)
+        require_accepted(
+            "hooks",
+            f"a hook can add to what {name}'s model reads, with no check by Leastwise",
+            accept,
+        )
     _check_guardrails([agent.guardrail], accept)
 
 
@@ -253,7 +279,11 @@ def _check_model(owner: str, model: object, accept: Collection[str]) -> None:
 
 def _check_guardrails(guardrails: list[Any], accept: Collection[str]) -> None:
     if any(isinstance(guardrail, str | LLMGuardrail) for guardrail in guardrails):
-        require_accepted("guardrail", "a guardrail in words is judged by another agent", accept)
+        require_accepted(
+            "guardrail",
+            "a guardrail written as text is judged by another agent, which Leastwise can't see",
+            accept,
+        )
 
 
 def _refuse_restoring(args: tuple[Any, ...], options: Mapping[str, Any]) -> None:

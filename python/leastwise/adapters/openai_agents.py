@@ -106,7 +106,10 @@ def _called(agent: Agent[Any]) -> list[Any]:
 def _look_over(agent: Any, accept: Collection[str]) -> bool:
     """False for an agent that is accepted as it is."""
     if not isinstance(agent, Agent) or type(agent).get_all_tools is not Agent.get_all_tools:
-        what = f"{agent.name} is a {type(agent).__name__}, which gets its tools its own way"
+        what = (
+            f"{agent.name} is a {type(agent).__name__}, which gets its tools in a way that "
+            "Leastwise can't check"
+        )
         require_accepted(agent.name, what, accept)
         return False
     require_local(agent.name, agent.model, agent.model_settings, {"prompt": agent.prompt}, accept)
@@ -114,7 +117,7 @@ def _look_over(agent: Any, accept: Collection[str]) -> bool:
         require_guardable(tool, agent.name, accept)
     for each in agent.handoffs:
         if isinstance(each, Handoff) and not _target(each):
-            what = f"{agent.name}'s handoff {each.tool_name} doesn't say where it leads"
+            what = f"{agent.name}'s handoff {each.tool_name} doesn't say which agent it leads to"
             require_accepted(each.tool_name, what, accept)
     return True
 
