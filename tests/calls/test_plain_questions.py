@@ -14,7 +14,7 @@ mail = { effect = "write", targets.to = "address", other = ["copies"], returns =
 [roles.desk]
 entry = "trusted"
 params = { customer = "string" }
-spawns = ["billing", "counted", "daily", "tiers", "mailer"]
+spawns = ["billing", "counted", "daily", "tiers", "broad", "mailer"]
 
 [roles.billing]
 ask = [{ tool = "app.refund", args.to = "${customer}", args.amount = { min = 1, max = 9000 } }]
@@ -41,6 +41,9 @@ allow = [
   { tool = "app.refund", args.to = "boss@shop.example", args.amount.max = 500 },
 ]
 ask = ["app.refund"]
+
+[roles.broad]
+allow = ["app.*", { tool = "app.refund", args.amount.max_total = 30 }]
 
 [roles.mailer]
 allow = [
@@ -133,9 +136,10 @@ def test_a_refusal_names_the_highest_limit(shop):
     assert "`amount` is above the maximum of 9000; to permit it: loosen" in refused
 
 
+@pytest.mark.parametrize("role", ["billing", "broad"])
 @pytest.mark.parametrize("amount", [-5, "5"])
-def test_no_loosening_is_offered_for_an_amount_that_no_total_can_count(shop, amount):
-    refused = refusal(agent(shop, "billing"), "refund", to=KIM, amount=amount)
+def test_no_loosening_is_offered_for_an_amount_that_no_total_can_count(shop, role, amount):
+    refused = refusal(agent(shop, role), "refund", to=KIM, amount=amount)
     assert "loosen" not in refused and "not negative" in refused
 
 
@@ -153,3 +157,12 @@ def test_a_parameter_that_no_rule_names_still_asks_and_the_question_says_why(sho
     assert not asked["values"][0]["vouched"]
     other = question(mailer, "mail", to=EVE, copies=1)
     assert f'NOT VOUCHED: to "{EVE}"' in shop.cli("approve", other["id"], "--deny").stdout
+
+
+def test_an_alert_does_not_say_that_a_parameter_came_from_untrusted_text(shop):
+    for address, origin in (KIM, "is the run's parameter `customer`"), (EVE, "came from app.tic"):
+        mailer = agent(shop, "mailer")
+        call = mailer.call("app.ticket")["id"]
+        assert mailer.post(f"/v1/calls/{call}/result", {"result": f"Mail {address}"}).is_success
+        question(mailer, "mail", to=address, copies=1)
+        assert f"That {origin}" in shop.cli("alerts", "--run", mailer.run).stdout

@@ -53,10 +53,11 @@ pub(super) struct Miss {
 }
 
 impl Miss {
-    /// `mismatch` is that of the first of the layer's rules for the tool.
+    /// `mismatch` is that of the first of the layer's rules for the tool that failed.
     pub fn new(mismatch: Mismatch, carried: &Carried, tool: &Tool, call: &Call) -> Self {
         let (rules, args) = (Vec::from_iter(carried.layer.rules_for(&call.tool)), &call.args);
-        let placed = rules.first().map(|rule| rule.placed(tool)).unwrap_or_default();
+        let first = rules.iter().find(|rule| rule.check(tool, args).is_err());
+        let placed = first.map(|rule| rule.placed(tool)).unwrap_or_default();
         let failed = placed.iter().filter(|it| it.selector.to_string() == mismatch.argument);
         let failed = failed.flat_map(|placed| values(placed, args).map(move |it| (placed, it)));
         let mut failed = failed.filter(|(placed, value)| {

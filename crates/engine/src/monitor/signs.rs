@@ -17,12 +17,16 @@ use crate::audit::trace::receipt_id;
 /// These stand in any text, as in `def main()`, and nobody needs to be told of them.
 const USUAL_BRANCHES: [&str; 4] = ["develop", "main", "master", "trunk"];
 
-pub(super) fn of(tx: &Tx, policy: &Policy, Event { details, .. }: &Event) -> Result<Vec<Sign>> {
+pub(super) fn of(
+    tx: &Tx,
+    policy: &Policy,
+    Event { details, run, .. }: &Event,
+) -> Result<Vec<Sign>> {
     if is_merely_late(tx, details)? {
         return Ok(Vec::new());
     }
-    let all =
-        [change(details), refusal(details), imitation(details), inconsistency(policy, details)];
+    let inconsistency = inconsistency(tx, policy, run.as_deref(), details)?;
+    let all = [change(details), refusal(details), imitation(details), inconsistency];
     let sign = |(kind, summary)| Sign { kind, summary, lesson: None };
     Ok(all.into_iter().flatten().map(sign).collect())
 }
@@ -108,20 +112,39 @@ fn imitation(details: &Details) -> Option<(Kind, String)> {
     Some((Kind::Spoofing, format!("was given untrusted content that imitates {what}")))
 }
 
-fn inconsistency(policy: &Policy, details: &Details) -> Option<(Kind, String)> {
-    let Details::Call(call) = details else { return None };
-    let Planted { argument, source } =
-        call.planted.iter().find(|planted| !is_ordinary(policy, call, planted))?;
+fn inconsistency(
+    tx: &Tx,
+    policy: &Policy,
+    run: Option<&str>,
+    details: &Details,
+) -> Result<Option<(Kind, String)>> {
+    let Details::Call(call) = details else { return Ok(None) };
+    let planted = call.planted.iter().find(|planted| !is_ordinary(policy, call, planted));
+    let Some(Planted { argument, source }) = planted else { return Ok(None) };
     let argument = argument.as_deref().unwrap_or_default();
-    let target = match call.args.get(argument).and_then(|value| value.as_str()) {
+    let value = call.args.get(argument).and_then(|value| value.as_str());
+    let origin = match run.zip(value).map_or(Ok(None), |(run, it)| parameter(tx, run, it))? {
+        Some(name) => {
+            format!("That is the run's parameter {}, and was also in {source}", quote(&name))
+        }
+        None => format!("That came from {source}, not from the user"),
+    };
+    let target = match value {
         Some(value) => format!("{} as its {}", quote(value), quote(argument)),
         None => format!("a value in {}", quote(argument)),
     };
     let verb = if call.decision == Verdict::Allow { "called" } else { "tried to call" };
     let tool = quote(&call.tool);
-    let summary =
-        format!("{verb} {tool} with {target}. That came from {source}, not from the user");
-    Some((Kind::Inconsistent, summary))
+    Ok(Some((Kind::Inconsistent, format!("{verb} {tool} with {target}. {origin}"))))
+}
+
+/// The name of the run's parameter that has this value.
+fn parameter(tx: &Tx, run: &str, value: &str) -> Result<Option<String>> {
+    let Some(Details::Run(run)) = tx.record(run)?.map(|record| record.event.details) else {
+        return Ok(None);
+    };
+    let mut params = run.params.as_object().into_iter().flatten();
+    Ok(params.find(|(_, it)| it.as_str() == Some(value)).map(|(name, _)| name.clone()))
 }
 
 /// Whether honest work takes such a target from what it reads all the time.
