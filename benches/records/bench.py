@@ -15,6 +15,7 @@ from pathlib import Path
 
 from history import REQUEST, Sample, fill
 from runtime import Runtime
+from sizes import parse
 
 SAMPLES = 50
 MAX_RATIO = 1.5
@@ -61,14 +62,7 @@ OPERATIONS: dict[str, Operation] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benches/records/run", description=__doc__)
-    parser.add_argument("--small", type=int, default=100_000, help="records (default: 100000)")
-    parser.add_argument("--large", type=int, default=1_000_000, help="records (default: 1000000)")
-    parser.add_argument("--rounds", type=int, default=500, help="timed, each (default: 500)")
-    parser.add_argument("--scratch", type=Path, help="a folder on the disk that is to be measured")
-    parser.add_argument("--json", action="store_true", help="print the raw figures")
-    options = parser.parse_args()
-    if not 5000 <= options.small < options.large or options.rounds < 1:
-        parser.error("--small must be at least 5000 and below --large, and --rounds at least 1")
+    options = parse(parser, fewest=5000, rounds=500)
     random.seed(0)
 
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder, ExitStack() as running:

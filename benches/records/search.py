@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runtime import BEHIND, Runtime
+from sizes import parse
 from variety import History, fill
 
 from support.stock_postgres import postgres, sql
@@ -72,15 +73,8 @@ class Case:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benches/records/run search", description=__doc__)
-    parser.add_argument("--small", type=int, default=100_000, help="records (default: 100000)")
-    parser.add_argument("--large", type=int, default=1_000_000, help="records (default: 1000000)")
-    parser.add_argument("--rounds", type=int, default=200, help="timed, each (default: 200)")
     parser.add_argument("--postgres", action="store_true", help="move the stores there first")
-    parser.add_argument("--scratch", type=Path, help="a folder on the disk that is to be measured")
-    parser.add_argument("--json", action="store_true", help="print the raw figures")
-    options = parser.parse_args()
-    if not 20_000 <= options.small < options.large or options.rounds < 1:
-        parser.error("--small must be at least 20000 and below --large, and --rounds at least 1")
+    options = parse(parser, fewest=20_000, rounds=200)
     random.seed(0)
 
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder, ExitStack() as running:
