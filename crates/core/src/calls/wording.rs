@@ -236,8 +236,8 @@ fn way_in(carried: &Carried, tool: &str, cited: &Citation, has_rule: bool) -> St
 fn one_worker_each(carried: &Carried) -> &'static str {
     match carried.route.last() {
         Some(hop) if hop.by == Via::Request => {
-            "; an agent that has taken requests from several others may do only what all of them \
-             may cause, so use one worker for each"
+            "; or, if this call is work for another requester, use one worker for each, since a \
+             request's limits stay with the worker"
         }
         _ => "",
     }

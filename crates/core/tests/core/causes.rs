@@ -30,7 +30,7 @@ fn a_roles_own_refusal_names_the_list_and_the_line_to_edit() {
     assert_eq!(why(team, "app.look", json!([])), format!("lead may not use `app.look`; {fix}"));
     assert_eq!(
         why(team, "app.pay", json!({ "n": 6 })),
-        "lead may not use `app.pay` like this: `n` is above the maximum; \
+        "lead may not use `app.pay` like this: `n` is above the maximum of 5; \
          to permit it: loosen the rule for it in roles.lead (policy:4)"
     );
     assert_eq!(why(team, "app.none", json!({})), "there is no tool `app.none`");
@@ -47,7 +47,8 @@ fn a_tool_outside_several_reaches_is_blamed_on_whoever_set_the_work_going() {
         "this agent took a request from b (ag_2), which took a request from a (ag_1); \
          a may not cause `app.pay`; \
          to permit it: add it to `delegates` of roles.a (policy:2) and roles.b (policy:3); \
-         a worker keeps only what all its requesters may cause, so use one worker for each"
+         or, if this call is work for another requester, use one worker for each, since a \
+         request's limits stay with the worker"
     );
 }
 

@@ -90,7 +90,8 @@ impl State {
         if !Self::exists(&folder) {
             return Err(Error::file(
                 &folder,
-                "nothing is recorded here; check --policy and --state",
+                "nothing is recorded here yet; start an agent under this policy first, or check \
+                 --policy and --state",
             ));
         }
         let (keys, redactor) = (Arc::new(Keys::open(&folder)?), Arc::new(Redactor::new()));

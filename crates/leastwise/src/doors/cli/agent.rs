@@ -17,9 +17,8 @@ use leastwise_engine::upstream::{GREETING_WAIT, LIST_WAIT};
 use rustix::process::{Signal, getpgrp};
 use rustix::termios::tcgetpgrp;
 use serde_json::{Value, json};
-use tokio::signal::unix::SignalKind;
 
-use super::serve::stop_signal;
+use super::signals::stop_signal;
 use super::{Locations, Outcome};
 use crate::doors::hooks::ClientName;
 use crate::doors::mcp;
@@ -167,7 +166,7 @@ impl Run {
     pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         // A sandbox has its own session, so job control can't keep it from reading the terminal
         // once the shell has that back. It runs in the foreground or not at all.
-        let mut suspend = super::serve::listen(SignalKind::from_raw(Signal::TSTP.as_raw()))?;
+        let mut suspend = super::signals::listen(Signal::TSTP)?;
         let groups = [tcgetpgrp(stdin()), tcgetpgrp(stdout()), tcgetpgrp(stderr())];
         if groups.into_iter().flatten().any(|foreground| foreground != getpgrp()) {
             return Err(Error::setup(
@@ -175,7 +174,7 @@ impl Run {
                  foreground, or redirect its input, output and errors",
             ));
         }
-        let stop = super::serve::end_signal()?;
+        let stop = super::signals::interrupt_or_terminate()?;
         let engine = locations.engine().await?;
         let outcome = tokio::select! {
             outcome = self.launch(&engine) => outcome,

@@ -163,7 +163,7 @@ pub struct Keeper {
 impl Keeper {
     pub(super) async fn run(self, locations: &Locations) -> Result<Outcome, Error> {
         let Hook { client, role, .. } = self.hook;
-        let stop = super::serve::stop_signal()?;
+        let stop = super::signals::stop_signal()?;
         let engine = locations.engine().await?;
         let served =
             hooks::keep(&engine, (client, role), &locations.policy, self.owner, stop).await;

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use clap::Args;
 use leastwise_engine::Engine;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, lookup_host};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::signals::{listen, stop_signal};
 use super::{Locations, Outcome, say};
 use crate::doors::http;
 use crate::doors::http::{Exposure, tls};
@@ -54,7 +55,7 @@ impl Serve {
                 _ = tokio::io::copy(&mut input, &mut nowhere), if watching => {}
             }
         };
-        let mut hangup = listen(SignalKind::hangup())?;
+        let mut hangup = listen(Signal::HUP)?;
         let engine = locations.engine_as(self.observe).await?;
         engine.state.keys.guard(self.tls_key.as_deref())?;
         let runtime = Runtime::of(engine.clone()).await?;
@@ -117,29 +118,4 @@ impl Serve {
 fn idle(text: &str) -> Result<Duration, &'static str> {
     let given = super::duration(text).ok().filter(|idle| !idle.is_zero());
     given.ok_or("give a duration such as 75s")
-}
-
-/// Resolves at SIGINT or SIGTERM. Ctrl-Z suspends the process between its commits.
-pub(super) fn stop_signal() -> Result<impl Future<Output = ()>, Error> {
-    super::suspend::between_transactions()
-        .map_err(|error| Error::setup(format!("can't listen for signals: {error}")))?;
-    end_signal()
-}
-
-/// The same, for a command that handles Ctrl-Z itself.
-pub(super) fn end_signal() -> Result<impl Future<Output = ()>, Error> {
-    // Caught, so that a full quota fails a write, and so a call, and doesn't kill the process.
-    drop(listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-pub(super) fn listen(kind: SignalKind) -> Result<Signal, Error> {
-    signal(kind).map_err(|error| Error::setup(format!("can't listen for signals: {error}")))
 }

@@ -14,7 +14,7 @@ use leastwise_engine::base::disk;
 use leastwise_engine::base::disk::LocalDisk;
 use leastwise_engine::base::state::State;
 
-use super::serve::stop_signal;
+use super::signals::stop_signal;
 use super::{Locations, Outcome, say};
 use crate::Error;
 use crate::authoring::analysis;

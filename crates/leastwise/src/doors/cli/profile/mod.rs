@@ -17,7 +17,7 @@ use leastwise_engine::base::disk::{self, LocalDisk};
 
 use self::dialogue::Dialogue;
 use super::init::program;
-use super::serve::stop_signal;
+use super::signals::stop_signal;
 use super::{Locations, Outcome, say, written};
 use crate::Error;
 use crate::authoring::analysis::load_as;
