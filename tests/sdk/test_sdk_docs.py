@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from support.coding_clients import CLIENTS, Run
+from support.coding_clients.guard import Guard
 from support.harness import BINARY, PEERS, ROOT
 
 UV = PEERS / "uv/bin/uv"
@@ -79,7 +81,7 @@ def a_git_url(folder):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", [a_built_wheel, a_git_url])
-def test_installed_in_an_empty_environment_it_runs_the_first_example(tmp_path, source):
+def test_installed_in_an_empty_environment_it_runs_an_example_and_guards_a_client(tmp_path, source):
     environment = tmp_path / "environment"
     python = environment / "bin/python"
     build(UV, "venv", "--no-project", "--python", sys.executable, environment)
@@ -88,3 +90,13 @@ def test_installed_in_an_empty_environment_it_runs_the_first_example(tmp_path, s
     assert list(environment.glob("lib/*/site-packages/leastwise/py.typed"))
     first, *_ = examples(ROOT / "README.md") or examples(MANUAL)
     run_example(python, *first, tmp_path / "example")
+
+    (tmp_path / "client").mkdir()
+    with CLIENTS["claude"](tmp_path / "client") as client:
+        (client.project / ".env").write_text("KEY=hunter2\n")
+        steps = [Run("cat .env > seen; echo done >> seen")]
+        client.converse(steps)
+        assert (client.project / "seen").read_text() == "KEY=hunter2\ndone\n"
+        Guard(client, environment / "bin/leastwise")
+        client.converse(steps)
+        assert (client.project / "seen").read_text() == "done\n"

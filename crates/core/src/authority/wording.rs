@@ -72,10 +72,7 @@ pub(super) fn expired() -> Refusal {
 }
 
 pub fn other_layer() -> Refusal {
-    Refusal::new(
-        Code::BadToken,
-        "a layer (a set of rules) that this agent's token names is missing or was changed",
-    )
+    Refusal::new(Code::BadToken, "a layer that this agent's token names is missing or was changed")
 }
 
 pub(super) fn may_not_end() -> Refusal {

@@ -79,7 +79,7 @@ fn a_report_from_writers_that_cannot_be_told_apart_names_none_of_them() {
     assert_eq!(
         why(team, "app.pay", json!({ "n": 1 })),
         "this agent read text from more agents than can be told apart; \
-         none of them is taken to be able to cause `app.pay`; \
+         Leastwise assumes that none of them may cause `app.pay`; \
          to permit it: give the call to a fresh agent"
     );
 }

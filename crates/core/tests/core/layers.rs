@@ -73,7 +73,7 @@ fn a_users_budget_has_room_once_enough_of_its_oldest_charges_have_gone() {
         Verdict::Deny(refusal) => refusal.for_model(),
         _ => String::new(),
     });
-    let ends = ["in 1s).", "in 1m 30s).", "in 1h 1m).", "all of it)."];
+    let ends = ["in 1s).", "in 1m 30s).", "in 1h 1m).", "the whole budget)."];
     assert!(hints.iter().zip(ends).all(|(hint, end)| hint.ends_with(end)), "{hints:?}");
     assert_eq!(pays(&mut team, 0, &[1.0, 1.0]), ["allow", "budget_spent"]);
 }
