@@ -10,11 +10,12 @@ POLICY = """
 ticket = { effect = "read" }
 refund = { effect = "critical", targets.to = "address", other = ["amount"], returns = "trusted" }
 mail = { effect = "write", targets.to = "address", other = ["copies"], returns = "trusted" }
+pay = { effect = "write", other = ["items"] }
 
 [roles.desk]
 entry = "trusted"
 params = { customer = "string" }
-spawns = ["billing", "counted", "daily", "tiers", "broad", "mailer"]
+spawns = ["billing", "counted", "daily", "tiers", "broad", "mailer", "payer"]
 
 [roles.billing]
 ask = [{ tool = "app.refund", args.to = "${customer}", args.amount = { min = 1, max = 9000 } }]
@@ -41,6 +42,10 @@ allow = [
   { tool = "app.refund", args.to = "boss@shop.example", args.amount.max = 500 },
 ]
 ask = ["app.refund"]
+
+[roles.payer]
+allow = [{ tool = "app.pay", args."items[]".max = 100 }]
+ask = ["app.pay"]
 
 [roles.broad]
 allow = ["app.*", { tool = "app.refund", args.amount.max_total = 30 }]
@@ -96,6 +101,7 @@ def test_a_question_names_the_amount_and_the_limit_that_it_is_over(shop, tainted
     over = "`amount` (250) is over the 100 that the role billing allows without asking"
     assert asked["why"].startswith(over)
     assert ("has read untrusted text" in asked["why"]) == tainted
+    assert "no rule" not in asked["why"]
     assert "100" in asked["reason"] and "250" not in asked["reason"]
 
 
@@ -104,7 +110,7 @@ def test_a_question_names_the_total_that_the_call_would_pass(shop):
     allowed(billing, "refund", to=KIM, amount=100)
     assert question(billing, "refund", to=KIM, amount=60)["why"] == (
         "`amount` (60) would take the total over the 150 that the role billing allows without "
-        "asking in one run (100 used so far)"
+        "asking in one run. Used so far: 100"
     )
     allowed(billing, "refund", to=KIM, amount=50)
 
@@ -118,8 +124,27 @@ def test_a_question_names_a_spent_count_of_calls(shop):
 
 def test_a_question_names_a_budget_that_the_user_spent_in_another_run(shop):
     allowed(agent(shop, "daily"), "refund", to=KIM, amount=25)
-    why = question(agent(shop, "daily"), "refund", to=KIM, amount=10)["why"]
-    assert "over the 30" in why and "for each user in any 1d (25 used so far)" in why
+    asked = question(agent(shop, "daily"), "refund", to=KIM, amount=10)
+    assert "over the 30" in asked["why"]
+    assert "for each user in any 1d. Used so far: 25" in asked["why"]
+    assert "25" not in asked["reason"]
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("[1, 2, 3, 4, 90000]", "5 numbers, from 1 to 90000"),
+        (f"[0.{'0' * 100}9{'0' * 100}e105]", "about 90000"),
+        ("[9e4, 1]", "about 90000 and 1"),
+    ],
+)
+def test_no_order_or_spelling_hides_a_large_amount(shop, written, shown):
+    payer = agent(shop, "payer")
+    body = f'{{"tool": "app.pay", "args": {{"items": {written}}}}}'
+    assert payer.post("/v1/calls", content=body).json()["decision"] == "ask"
+    waiting = shop.approver.get("/v1/approvals").json()["approvals"]
+    [asked] = (it for it in waiting if it["run"] == payer.run)
+    assert f"`items[]` = {shown})" in asked["summary"] and f"({shown})" in asked["why"]
 
 
 def test_the_limit_is_the_highest_that_applies_to_this_call(shop):
@@ -160,7 +185,10 @@ def test_a_parameter_that_no_rule_names_still_asks_and_the_question_says_why(sho
 
 
 def test_an_alert_does_not_say_that_a_parameter_came_from_untrusted_text(shop):
-    for address, origin in (KIM, "is the run's parameter `customer`"), (EVE, "came from app.tic"):
+    for address, origin in (
+        (KIM, "equals the run's parameter `customer`"),
+        (EVE, "came from app.tic"),
+    ):
         mailer = agent(shop, "mailer")
         call = mailer.call("app.ticket")["id"]
         assert mailer.post(f"/v1/calls/{call}/result", {"result": f"Mail {address}"}).is_success

@@ -107,7 +107,7 @@ def test_explain_leaves_the_store_for_the_version_that_made_it(leastwise):
 
     shown = leastwise.cli("explain", "--role", "poster", "--param", "issue=7", "app.post", "{}")
     assert "app.post" in shown.stdout
-    assert "pinned tools are not checked" in shown.stderr
+    assert "doesn't check the call against the tool's pinned" in shown.stderr
     assert version() == 1
 
     printed(leastwise, "log")

@@ -291,7 +291,7 @@ def test_what_the_user_picked_is_their_word_for_that_kind_in_that_run(leastwise)
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"tool": "app.*", "vouch": "sight"}, "is no source of vouching"),
+        ({"tool": "app.*", "vouch": "sight"}, "is not a source that `vouch` takes"),
         ({"tool": "app.*", "vouch": "role:nobody"}, "there is no role `nobody`"),
         ({"tool": "app.mail", "vouch": "site"}, "no tool of this rule fetches"),
         ({"tool": "app.mail", "vouch": "inward"}, "is an inward write"),
@@ -299,7 +299,7 @@ def test_what_the_user_picked_is_their_word_for_that_kind_in_that_run(leastwise)
         ({"tool": "app.mail", "own": {"repo": "a"}}, "has a target of the kind `repo`"),
         (
             {"tool": "app.*", "own": {"repo": {"pattern": "a.*"}}},
-            "can't say what is the user's own",
+            "must name the values that are the user's own",
         ),
         ({"tool": "app.*", "own": {"repo": {"prefix": "ada"}}}, "ending in `/`"),
         ({"tool": "app.*", "own": {"url": {"prefix": "https://a.test/"}}}, "use `url` for a URL"),

@@ -125,7 +125,7 @@ def test_a_revocation_endpoint_that_wants_an_empty_secret_gets_one(install, site
         (METADATA, "issuer", "http://HOST/other", "that of another issuer"),
         (METADATA, "code_challenge_methods_supported", ["plain"], "doesn't offer PKCE"),
         (METADATA, "registration_endpoint", None, "`oauth.client_id`"),
-        (METADATA, "padding", 300_000, "has no metadata"),
+        (METADATA, "padding", 300_000, "has no OAuth metadata"),
         (RESOURCE, "resource", "http://HOST/mc", "its metadata is for"),
         (RESOURCE, "resource", "http://HOST/mcp/deeper", "its metadata is for"),
         (RESOURCE, "resource", "http://HOST\\@other.example/..", "its metadata is for"),
@@ -190,7 +190,10 @@ def test_a_clients_secret_stays_with_its_first_issuer(install, site):
     [
         ({"bearer": {"env": "TOKEN"}}, "takes no login"),
         ({"headers": {"X-User": {"run": "TOKEN"}}}, "takes no login"),
-        ({"headers": {"AUTHORIZATION": "x"}, "oauth": {}}, "remove one or the other"),
+        (
+            {"headers": {"AUTHORIZATION": "x"}, "oauth": {}},
+            "remove `oauth`, or the other credential",
+        ),
         ({"oauth": {"client_secret": {"env": "SECRET"}}}, "client_id"),
         ({"oauth": {"client_id": "a", "client_secret": "written out"}}, "`env`"),
         ({"oauth": {"scopes": "a b"}}, "one scope"),

@@ -130,7 +130,10 @@ MISTAKES = {
     "wildcard in a domain": (allowing('{ domain = "*.good.test" }'), "example"),
     "unclosed parameter": (allowing('"${checkout"'), "${name}"),
     "min above max": (allowing("{ min = 2, max = 1 }"), "swap"),
-    "number and string": (allowing("{ min = 2, max_len = 1 }"), "one type"),
+    "number and string": (
+        allowing("{ min = 2, max_len = 1 }"),
+        "keep either the limits on a number",
+    ),
     "except alone": (allowing('{ except = ["a"] }'), "under"),
     "allowed and denied": ('deny = ["app.*"]\nallow = ["app.look"]', "remove"),
     "allowed and asked": ('allow = ["app.look"]\nask = ["app.look"]', "`allow`"),
@@ -138,7 +141,7 @@ MISTAKES = {
     "child above the parent": ('[roles.x]\nlevel = "system"\n[roles.y]\nspawns = ["x"]', "level"),
     "request upward": (
         '[roles.x]\nlevel = "system"\n[roles.y]\nrequests = { x = ["scan"] }',
-        "down or sideways",
+        "the same or a lower `level`",
     ),
     "sender too low": ('[roles.x]\nmin_sender = "system"\n[roles.y]\nnotes = ["x"]', "min_sender"),
     "grandchild outside the reach": (

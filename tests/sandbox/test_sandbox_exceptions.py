@@ -244,7 +244,7 @@ def test_an_isolated_agent_refuses_a_request_that_excepts_what_it_sees(serve, pl
     request(lead.spawn("sender"), worker)
     wait_for((plain / "got").exists)
     got = (plain / "got").read_text()
-    assert ("abc" in got, "now excepted" in got) == (opens, not opens), got
+    assert ("abc" in got, "now hides" in got) == (opens, not opens), got
 
 
 def test_an_edit_of_the_policy_adds_an_exception_to_a_live_agent_and_drops_none(serve, plain):
@@ -306,5 +306,7 @@ def test_check_counts_a_dropped_exception_as_added_authority(install, old, new, 
     earlier = leastwise.policy.rename(leastwise.policy.with_name("old.toml"))
     leastwise.write_policy(policy(new))
     done = leastwise.cli("check", "--against", earlier)
-    assert ("may see files that a mount excepted" in done.stdout) == adds, done.stdout
+    assert ("may see files that a mount's `except` used to hide" in done.stdout) == adds, (
+        done.stdout
+    )
     assert (done.returncode != 0) == adds, done.stdout

@@ -150,7 +150,7 @@ class Relay:
         self._trigger, self._stalls_all = sent, not alone
 
     def hold_at(self, sent, meanwhile):
-        """The first write of the client's that holds these bytes waits until `meanwhile` returns."""
+        """The client's first write that holds these bytes waits until `meanwhile` returns."""
         self._interlude = sent, meanwhile
 
     @property

@@ -62,3 +62,16 @@ pub fn is_name(text: &str) -> bool {
     (1..=64).contains(&text.len())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
+
+/// A number in a sentence. An agent may spell it so as to hide its size, so one that is long or has
+/// an exponent is given by its value.
+pub fn numeral(number: &serde_json::Number) -> String {
+    let written = number.to_string();
+    match number.as_f64() {
+        _ if written.len() <= 24 && !written.contains(['e', 'E']) => written,
+        Some(value) if value.abs() < 1e21 && value.abs() >= 1e-6 => format!("about {value}"),
+        Some(value) => format!("about {value:e}"),
+        None if written.starts_with('-') => "under -1e308".into(),
+        None => "over 1e308".into(),
+    }
+}

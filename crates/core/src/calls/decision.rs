@@ -68,12 +68,13 @@ pub fn decide<L: Ledger>(
         let sources = rule.map(|rule| rule.vouch.clone()).unwrap_or_default();
         let by = |(at, claim)| judge.vouching.by_anyone(at, claim, &sources);
         let vouchers = claims.iter().enumerate().map(by).collect::<Result<Vec<_>, _>>()?;
-        let why = wording::question(&cause, layer, (&call, tool), caller, judge.vouching.ledger)?;
+        let (why, spent) =
+            wording::question(&cause, layer, (&call, tool), caller, judge.vouching.ledger)?;
         if let Err(why) = waiver.waive(caller, true, why) {
             let offer = judge.offer(layers, &vouchers)?;
             let values = claims.iter().cloned().zip(vouchers).collect();
             let amounts = limits::amounts(&call, &matched);
-            return Ok(Verdict::Ask(Question { call, why, values, amounts, offer }));
+            return Ok(Verdict::Ask(Question { call, why, values, amounts, spent, offer }));
         }
     }
     let waived = match waiver.close() {

@@ -22,7 +22,7 @@ pub fn layer_by_layer<L: Ledger>(
             LayerVerdict::Allow => LayerVerdict::Allow,
             LayerVerdict::Ask(cause) => {
                 let (asked, ledger) = ((&call, &*matched.tool), &mut *judge.vouching.ledger);
-                LayerVerdict::Ask(wording::question(&cause, layer, asked, caller, ledger)?)
+                LayerVerdict::Ask(wording::question(&cause, layer, asked, caller, ledger)?.0)
             }
             LayerVerdict::Deny(cause) => {
                 LayerVerdict::Deny(wording::refusal(&cause, &layer.carried, &call.tool))

@@ -14,7 +14,7 @@ use crate::policy::sandbox::{CREDENTIAL, EGRESS, MOUNT, UNCONFINED, WIDEN};
 use crate::policy::{Citation, Effect, Params, Tool};
 use crate::refusal::{Code, Refusal};
 use crate::route::{Source, Via};
-use crate::text::quote;
+use crate::text::{numeral, quote};
 use crate::trust::vouch::Claim;
 
 /// A question names what was read after these words. A reason doesn't, as it holds no agent's text.
@@ -25,50 +25,54 @@ pub(super) fn refusal(cause: &Cause, carried: &Carried, tool: &str) -> Refusal {
     worded(cause, carried, tool, &Params::new())
 }
 
-/// Why a layer asks. A limit comes first, since it is why a smaller call would not have.
+/// Why a layer asks. A limit comes first, since it is why a smaller call would not have. If that is
+/// a budget, the number is how much is used. Other agents may have spent it, so no reason holds it.
 pub(super) fn question<L: Ledger>(
     cause: &Cause,
     layer: &LayerMatch,
     (call, tool): (&Call, &Tool),
     caller: &Agent,
     ledger: &mut L,
-) -> Result<Refusal, L::Error> {
+) -> Result<(Refusal, Option<f64>), L::Error> {
     let mut why = worded(cause, &layer.carried, &call.tool, &caller.params);
-    if cause.wants_approval()
-        && let Some(overrun) = limits::overrun(layer, tool, call, ledger)?
-    {
-        let over = over_limit(&overrun, &layer.carried);
-        why.reason = match cause {
-            Cause::Doubted { doubt, unseen } => {
-                let doubt = doubted(doubt, &quote(&call.tool), *unseen, &caller.params);
-                format!("{over}. Also, {doubt}")
-            }
-            _ => over,
+    let overrun = cause.wants_approval().then(|| limits::overrun(layer, tool, call, ledger));
+    let Some(overrun) = overrun.transpose()?.flatten() else { return Ok((why, None)) };
+    why.reason = over_limit(&overrun, &layer.carried);
+    if let Cause::Doubted { doubt, unseen } = cause {
+        let is_parameter =
+            |claim: &Claim| claim.parameter(&caller.params).is_some_and(|(_, is_sure)| is_sure);
+        let doubt = match doubt {
+            // The rule with the limit may well vouch for it, so it is no second fault.
+            Doubt::Unvouched(claim) if is_parameter(claim) => suspicion(*unseen),
+            _ => doubted(doubt, &quote(&call.tool), *unseen, &caller.params),
         };
+        why.reason += &format!(". Also, {doubt}");
     }
-    Ok(why)
+    Ok(match overrun {
+        Overrun::Budget { spent, .. } => (why, Some(spent)),
+        Overrun::Bound(_) => (why, None),
+    })
 }
 
 fn over_limit(overrun: &Overrun, carried: &Carried) -> String {
-    let allows = format!("that {} allows without asking", subject(carried));
+    let allows = match carried.layer.source() {
+        Source::Reach => format!("that {} may cause without asking", carried.layer.role()),
+        _ => format!("that {} allows without asking", subject(carried)),
+    };
     let over = match overrun {
-        Overrun::Bound(Bound { argument, limit, is_max: true }) => {
-            format!("{} is over the {limit} {allows}", quote(argument))
+        Overrun::Bound(Bound { argument, limit, is_max }) => {
+            let side = if *is_max { "over the" } else { "under the minimum of" };
+            format!("{} is {side} {} {allows}", quote(argument), numeral(limit))
         }
-        Overrun::Bound(Bound { argument, limit, is_max: false }) => {
-            format!("{} is under the minimum of {limit} {allows}", quote(argument))
-        }
-        Overrun::Budget { argument, limit, spent, window } => {
+        Overrun::Budget { argument, limit, window, .. } => {
             let period = window
                 .map_or("in one run".into(), |it| format!("for each user in any {}", span(it)));
-            // Sums of floats drift: 0.1 and 0.2 must show as 0.3.
-            let spent = (spent * 1e9).round() / 1e9;
             let budget = match argument.as_deref().map(quote) {
                 Some(argument) => format!("{argument} would take the total over the {limit}"),
                 None if *limit == 1.0 => "this call is over the 1 call".into(),
                 None => format!("this call is over the {limit} calls"),
             };
-            format!("{budget} {allows} {period} ({spent} used so far)")
+            format!("{budget} {allows} {period}")
         }
     };
     format!("{}{over}", route(carried))
@@ -141,10 +145,7 @@ fn span(time: Duration) -> String {
 
 /// `tool` is already quoted.
 fn doubted(doubt: &Doubt, tool: &str, unseen: bool, params: &Params) -> String {
-    let suspicion = match unseen {
-        true => "the gateway can't see what this conversation has read".into(),
-        false => format!("this agent {READ_UNTRUSTED}"),
-    };
+    let suspicion = suspicion(unseen);
     let lack = match doubt {
         Doubt::RuleAsks(Some(how), _) => how.clone(),
         Doubt::RuleAsks(None, effect) => {
@@ -173,6 +174,13 @@ fn doubted(doubt: &Doubt, tool: &str, unseen: bool, params: &Params) -> String {
     format!("{suspicion}, and {lack}")
 }
 
+fn suspicion(unseen: bool) -> String {
+    match unseen {
+        true => "the gateway can't see what this conversation has read".into(),
+        false => format!("this agent {READ_UNTRUSTED}"),
+    }
+}
+
 fn unvouched(trusted: &str, claim: &Claim) -> String {
     let what = match &claim.argument {
         Some(argument) => format!("the call's {}", quote(argument)),
@@ -195,7 +203,7 @@ fn unmatched(code: Code, carried: &Carried, tool: &str, miss: Option<&Miss>) -> 
     let Some(Miss { mismatch: Mismatch { argument, failure }, bound, .. }) = miss else {
         return Refusal::new(code, reason);
     };
-    let limit = bound.as_ref().map(|it| format!(" of {}", it.limit)).unwrap_or_default();
+    let limit = bound.as_ref().map(|it| format!(" of {}", numeral(&it.limit))).unwrap_or_default();
     let argument = quote(argument);
     // An agent wrote the narrowing, so its selector is not repeated to the model.
     let subject = if source == Source::Narrow { "it" } else { &argument };

@@ -103,7 +103,7 @@ impl Question {
         let why = wording::with_amounts(&asked.why.reason, &asked.amounts);
         Ok(Self {
             summary: wording::summary(&role, &asked.call, tool, &asked.amounts),
-            why: with_readings(&why, &readings.found),
+            why: wording::with_spent(with_readings(&why, &readings.found), asked.spent),
             remembering: wording::offer(&role, remember.as_ref(), tool, &values),
             id: approval.id.clone(),
             run: approval.run.clone(),
@@ -181,7 +181,7 @@ impl Provenance {
     ) -> store::Result<Self> {
         let parameter = claim.parameter(params).map(|(name, is_sure)| {
             let equal = if is_sure { "" } else { "equal to " };
-            format!("{equal}{PARAMETER} {}, which the host gave when the run began", quote(name))
+            format!("{equal}{PARAMETER} {}, given when the run began", quote(name))
         });
         let holder = match (&voucher, &claim.value) {
             (Voucher::Nobody, Some(value)) => readings.holder_of(value)?,

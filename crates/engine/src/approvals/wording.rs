@@ -9,7 +9,7 @@ use leastwise_core::json::as_text;
 use leastwise_core::policy::sandbox::EXEC;
 use leastwise_core::policy::{Effect, Tool};
 use leastwise_core::record::{Answer, Remember};
-use leastwise_core::text::{fixed_regex, printable, quote};
+use leastwise_core::text::{fixed_regex, numeral, printable, quote};
 use leastwise_core::trust::answers::Covered;
 use regex::{Captures, Regex};
 use serde::Deserialize;
@@ -67,10 +67,22 @@ pub(super) fn with_amounts(reason: &str, amounts: &Amounts) -> String {
     })
 }
 
+/// Of a long list, the extremes, since the agent chose the order.
 fn numbers(all: &[Number]) -> String {
-    let more = all.len().saturating_sub(MAX_TARGETS);
-    let shown = all.iter().take(MAX_TARGETS).map(|number| clipped(&number.to_string()));
-    list(shown.chain((more > 0).then(|| format!("{more} more"))))
+    let size = |it: &Number| it.to_string().parse().unwrap_or(f64::INFINITY);
+    let by_size = |a: &&Number, b: &&Number| f64::total_cmp(&size(a), &size(b));
+    match all.iter().min_by(by_size).zip(all.iter().max_by(by_size)) {
+        Some((least, most)) if all.len() > MAX_TARGETS => {
+            format!("{} numbers, from {} to {}", all.len(), numeral(least), numeral(most))
+        }
+        _ => list(all.iter().map(numeral)),
+    }
+}
+
+pub(super) fn with_spent(why: String, spent: Option<f64>) -> String {
+    // Sums of floats drift: 0.1 and 0.2 must show as 0.3.
+    let rounded = spent.map(|spent| (spent * 1e9).round() / 1e9);
+    rounded.map(|spent| format!("{why}. Used so far: {spent}")).unwrap_or(why)
 }
 
 /// All that remembering a yes would cover, or why it can't be remembered.
@@ -90,7 +102,7 @@ pub(super) fn offer(
             _ if values.iter().any(|it| it.value.is_none()) => {
                 "one of its targets is not a plain string or number"
             }
-            _ => "this call asks every time, whatever its targets are",
+            _ => "this call would ask whatever its targets were",
         };
         return format!("A yes can't be remembered: {why}.");
     };

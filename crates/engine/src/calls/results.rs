@@ -251,7 +251,8 @@ impl Calls {
             Refusal::new(
                 Code::NotFound,
                 format!(
-                    "{} is not an allowed call by this agent of a tool that the host runs",
+                    "no result is awaited for {}; give the id of a call that this agent made, that \
+                     was allowed, and whose tool the host runs",
                     quote(call)
                 ),
             )

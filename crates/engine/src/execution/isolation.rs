@@ -144,8 +144,7 @@ impl Execution {
         refusal.map_or(Ok(()), |refusal| {
             Err(Refusal {
                 reason: format!(
-                    "this would leave the agent with a mount that it may not have (a folder that \
-                     is already in its sandbox): {}",
+                    "this would leave the agent with a mount that it may not have: {}",
                     refusal.reason
                 ),
                 ..refusal

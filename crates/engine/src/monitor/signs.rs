@@ -125,7 +125,7 @@ fn inconsistency(
     let value = call.args.get(argument).and_then(|value| value.as_str());
     let origin = match run.zip(value).map_or(Ok(None), |(run, it)| parameter(tx, run, it))? {
         Some(name) => {
-            format!("That is the run's parameter {}, and was also in {source}", quote(&name))
+            format!("That equals the run's parameter {}, and was also in {source}", quote(&name))
         }
         None => format!("That came from {source}, not from the user"),
     };

@@ -34,6 +34,8 @@ pub struct Question {
     pub why: Refusal,
     pub values: Vec<(Claim, Voucher)>,
     pub amounts: Amounts,
+    /// Of the budget that the call would exceed. Only the person is told.
+    pub spent: Option<f64>,
     /// What remembering a yes would cover, if it can be remembered.
     pub offer: Option<Offer>,
 }

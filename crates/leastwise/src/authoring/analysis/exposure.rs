@@ -1,6 +1,7 @@
 //! How untrusted content comes to a role with no agent directing it, and what would keep such a
 //! role from directing another.
 
+use leastwise_core::policy::rule::server_of;
 use leastwise_core::policy::{Role, Tool};
 
 use super::flow::Edge;
@@ -53,12 +54,19 @@ impl Exposure<'_> {
             Self::Read(tool) if !only_reads => Some(format!(
                 "if {a} needn't see what {tool} returns, add deliver = \"handle\" to that rule"
             )),
+            // The runtime's own tools have no profile to edit.
+            Self::Result(tool) if matches!(server_of(tool), "sandbox" | "leastwise") => None,
+            Self::Result(tool) if tool.ends_with(".*") => Some(format!(
+                "say what its tools return, with `leastwise profile {}`",
+                server_of(tool)
+            )),
             Self::Result(tool) => Some(format!(
                 "if no outsider can write what {tool} returns, add returns = \"trusted\" to its \
                  profile"
             )),
             _ => None,
         });
-        format!("{}; or, if {a} must give {b} orders, accept this finding", ways.join("; or, "))
+        ways.push(format!("if {a} must give {b} orders, list this finding in `check.accept`"));
+        ways.join("; or, ")
     }
 }

@@ -66,7 +66,7 @@ impl Framework {
 
        protect(app)  # your outermost graph, crew, team or agent
        leastwise.draft(\"leastwise.toml\")
-  2. Run the app on inputs that you trust. Nothing is blocked, and each verdict is recorded:
+  2. Run the app on inputs that you trust. Its calls go ahead, and each verdict is recorded:
        with leastwise.start(\"leastwise.toml\", observe=True) as runtime:
            with runtime.team(\"team\", request=request):
                ...  # run the app as you do now

@@ -43,8 +43,8 @@ const LEGEND: [(&str, &str); 3] = [
     ),
     (
         "can also sway:",
-        "reads and local work of the agents that read the role's reports, replies or files. That \
-         text puts no limit on these calls",
+        "reads and local work of the agents that read the role's reports, replies or files. The \
+         role's limits don't apply to these calls, but its text counts as untrusted, so some may ask",
     ),
 ];
 

@@ -49,8 +49,8 @@ const ABOUT: &str = "\
 Leastwise checks each tool call of your LLM agents against a policy, before the call runs.
 
 Start in your project's folder, with one of these:
-  leastwise init --client claude-code   Guard Claude Code (or give codex, gemini or opencode)
-  leastwise init                        Guard an MCP client, or see the steps for a Python app
+  leastwise init --client claude-code   Write a policy for Claude Code (or codex, gemini, opencode)
+  leastwise init                        Write one for an MCP client, or see the steps for Python
 Each prints what to run next. For more about a command, run `leastwise COMMAND --help`.";
 
 #[derive(Parser)]

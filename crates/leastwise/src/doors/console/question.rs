@@ -196,7 +196,7 @@ fn provenance(value: &Provenance, is_tainted: bool) -> Markup {
     html! {
         div.source {
             @if value.vouched { (pill("good", "vouched")) }
-            @else if value.is_parameter() { (pill("good", "from the host")) }
+            @else if value.is_parameter() { (pill("plain", "from the host")) }
             @else { (pill(tone, "not vouched")) }
             code { (printable(value.argument.as_deref().unwrap_or("link"))) }
             (exact(&json!(value.value)))

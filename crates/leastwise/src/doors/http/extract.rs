@@ -230,7 +230,7 @@ pub async fn read_body(headers: &HeaderMap, body: Body) -> Result<Bytes, Refusal
             Some(Ok(chunk)) => bytes.extend_from_slice(&chunk),
             Some(Err(error)) => {
                 let reason = format!("can't read the request's body: {error}");
-                return Err(Refusal::malformed(reason).into());
+                return Err(Refusal::malformed(reason));
             }
             None => return Ok(bytes.into()),
         }

@@ -108,8 +108,8 @@ impl Gateway {
         );
         let read = tool(
             "memory_read",
-            "Read a key of this run's shared memory. As after a note, you can then do only what \
-             the policy lets the value's writer ask for."
+            "Read a key of this run's shared memory. As after a note, a call that the value's \
+             writer may not cause then needs a person's approval."
                 .into(),
             json!({ "key": text }),
             &["key"],

@@ -61,9 +61,9 @@ pub(super) fn tighten(
             };
             let idle =
                 written.rule.tools.names.iter().filter(|tool| !served.contains_key(tool.as_str()));
-            proposal.unused.extend(
-                idle.map(|tool| format!("{name}: {}", tool.replace(".*", ".* (any other tool)"))),
-            );
+            let under = if key == "ask" { ", under `ask`" } else { "" };
+            let idle = idle.map(|tool| tool.replace(".*", ".* (any other tool)"));
+            proposal.unused.extend(idle.map(|tool| format!("{name}: {tool}{under}")));
             let only_tainted = |calls: &[&RecordedCall]| calls.iter().all(|call| call.tainted);
             proposal.tainted_only.extend(
                 served
