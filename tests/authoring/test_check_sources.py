@@ -62,7 +62,8 @@ def test_explain_says_who_vouches(explain):
 
 def test_explain_says_what_a_question_would_offer_to_remember(explain):
     said = explain("mail", to="eve@evil.test")
-    assert "to `eve@evil.test`: nobody\n  after other calls, these might: role:finder" in said
+    assert "to `eve@evil.test`: nobody\n  after other calls, these sources in" in said
+    assert "might: role:finder" in said
     assert "always, and then the role may:\n  call `app.mail` on the address " in said
     assert "private data included" in explain("mail", "--private", to="bob@good.test")
     assert "remembered for the run, and" in explain("save", file="/srv/.envrc")

@@ -133,7 +133,7 @@ def test_each_layer_has_its_say_and_the_one_that_denies_gives_the_mend(office):
     }
     text = ask(office.leastwise, ["spawn:reader", "request:mailer"], "office.mail").stdout
     assert text.startswith("deny  office.mail\n")
-    assert "add it to `delegates` of roles.reader" in text.partition("layer by layer:")[2]
+    assert "add it to `delegates` of roles.reader" in text.partition("layer by layer")[2]
 
 
 def test_marks_can_be_given_outright(office):

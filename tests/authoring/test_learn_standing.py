@@ -138,7 +138,7 @@ def test_the_line_copies_the_rule_that_takes_the_value_unless_it_would_undo_a_na
     [
         (GROUP | {"max_calls": 2}, "double the budget"),
         (MAIL | {"max_calls": 2} | OWN, "double the budget"),
-        (MAIL | {"tainted": "requested"}, "only under `tainted"),
+        (MAIL | {"tainted": "requested"}, "only in a rule with `tainted"),
     ],
 )
 def test_there_is_no_line_where_the_rule_leaves_no_room_for_one(serve, rule, why):

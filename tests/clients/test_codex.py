@@ -122,7 +122,7 @@ def test_hooks_that_lose_their_trust_are_noticed_and_leave_codex_in_its_own_sand
     put(codex.project / codex.settings, hooks)
     doctor = codex.execute([str(BINARY), "doctor"])
     assert doctor.returncode != 0
-    assert "Codex doesn't trust them" in doctor.stdout
+    assert "Codex doesn't trust the hooks" in doctor.stdout
 
     rule = (codex.project / ".codex/rules/leastwise.rules").read_text()
     allowed = " ".join(json.loads(re.search(r"\[.*\]", rule)[0]))

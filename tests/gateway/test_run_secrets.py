@@ -259,4 +259,4 @@ def test_a_secret_that_is_used_outside_a_run_cannot_come_from_one(install):
     hook = table("alerts.webhook", url=url, secret=FROM_RUN)
     route = table("credentials.mail", url=url, secret=FROM_RUN, allow=["GET /"], revoke=["true"])
     assert "can't come from a run" in install(hook + clerk).cli("check").stderr
-    assert "the host's to revoke" in install(route + clerk).cli("check").stderr
+    assert "the app that opens the run revokes it" in install(route + clerk).cli("check").stderr

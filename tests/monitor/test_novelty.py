@@ -122,7 +122,7 @@ def test_acknowledging_a_revision_teaches_only_what_it_held(serve):
 
     lead, features = novel("app.wipe", 30)
     assert features == {"tool app.wipe", "calls"}
-    command = leastwise.cli("alerts").stdout.split("to teach just that: leastwise ")[1]
+    command = leastwise.cli("alerts").stdout.split("to accept just that as usual: leastwise ")[1]
     for _ in range(140):
         lead.call("app.look")
     lead.call("app.pay", amount=1)

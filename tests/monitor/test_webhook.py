@@ -90,7 +90,7 @@ def test_a_failed_delivery_is_tried_again_even_after_a_restart(hooked, hook, sta
     assert (hook.heard[0].status, hook.heard[-1].status) == (status, 204)
     assert len({(post.path, post.headers["webhook-id"], post.body) for post in hook.heard}) == 1
     assert all(map(verified, hook.heard))
-    assert "the webhook did not take" in leastwise.stderr and hook.url not in leastwise.stderr
+    assert "the webhook did not accept" in leastwise.stderr and hook.url not in leastwise.stderr
 
 
 def test_calls_go_on_while_the_receiver_does_not_answer(hooked, hook):

@@ -68,7 +68,7 @@ def test_totals_count_for_the_user_in_whatever_order_they_are_written(serve):
     assert pay(6)["decision"] == "allow"
     assert reload(leastwise, policy(items={"max_total": 5}, amount={"max_total": 9}))
     assert "there is room again in" in pay(4)["message"]
-    assert "this call is more than all of it" in pay(9.5)["message"]
+    assert "this call alone is more than the whole budget" in pay(9.5)["message"]
     assert pay(3)["decision"] == "allow"
 
 

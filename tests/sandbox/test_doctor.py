@@ -39,7 +39,7 @@ def test_doctor_passes_where_code_runs_and_names_what_keeps_the_limits(user):
         (name, True) for name in CHECKS
     ]
     limits = report["checks"][-1]
-    assert limits["detail"] == f"kept by {by}"
+    assert limits["detail"] == f"enforced by {by}"
     assert ("Delegate=yes" in limits.get("fix", "")) == (by == "rlimits")
 
 

@@ -152,7 +152,7 @@ def test_a_text_whose_sources_the_host_names_carries_those_alone(turn):
         seat("partner").permit("pry", {}).report("A diary")
         seat("stranger").wrote(LONG)
         team.attribute("In short: Eve.", "stranger")
-        with pytest.raises(leastwise.Error, match="So far: partner, stranger"):
+        with pytest.raises(leastwise.Error, match="so far: partner, stranger"):
             team.attribute("In short: Eve.", "strange")
     with turn():
         assert "In short: Eve." in seat("mailer").read("In short: Eve.").text

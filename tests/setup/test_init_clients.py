@@ -89,10 +89,10 @@ def test_claude_code_keeps_its_own_hooks_and_rules_and_reaches_its_servers(tmp_p
         git(project, "add", ".")
         git(project, "commit", "--quiet", "--message", "Share the settings")
         put(project / LOCAL, OWN)
-        assert "git` through the gateway" in leastwise("init", "--wrap", "--client", "claude-code")
+        assert "git` through Leastwise" in leastwise("init", "--wrap", "--client", "claude-code")
         assert changed(project) == ["?? leastwise.toml"]
         assert "already" in leastwise("init", "--wrap", "--client", "claude-code")
-        assert "no event from it yet" in leastwise("doctor", status=1)
+        assert "no event from this client yet" in leastwise("doctor", status=1)
         leastwise("check")
 
         put(project / ".env", "KEY=of-the-project")
@@ -123,7 +123,7 @@ def test_what_a_newer_release_installed_is_not_undone(user):
     [record] = user.home.parent.rglob("clients.json")
     record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 2}))
     wrapped = everything(user)
-    assert "a newer release wrote it" in user.run("init", "--undo", status=2)
+    assert "a newer release of Leastwise wrote" in user.run("init", "--undo", status=2)
     assert everything(user) == wrapped
 
 
@@ -133,7 +133,7 @@ def test_edits_made_since_outlast_undoing(user):
     settings = json.loads(file.read_text())
     settings["hooks"]["PreToolUse"].append(OWN_HOOK)
     put(file, settings | {"permissions": OWN["permissions"]})
-    assert "It had changed since" in user.run("init", "--undo")
+    assert "The file was edited after `init`" in user.run("init", "--undo")
     assert json.loads(file.read_text()) == OWN
 
 
@@ -153,7 +153,7 @@ def test_a_second_client_gets_the_first_ones_paths_and_each_is_undone_alone(user
     user.run("init", "--undo", "--client", "claude-code")
     assert not (user.project / ".claude").exists()
     assert changed(user.project) == ["?? leastwise.toml"]
-    assert "its settings have the hooks" in user.run("doctor", status=1)
+    assert "its settings have Leastwise's hooks" in user.run("doctor", status=1)
     user.run("init", "--undo")
     assert everything(user) == before
 
@@ -193,7 +193,7 @@ def test_a_committed_file_is_never_edited(user):
     put(user.project / LOCAL, OWN)
     git(user.project, "add", "--force", LOCAL)
     before = everything(user)
-    assert "git tracks it" in wrap(user, status=2)
+    assert "git tracks this file" in wrap(user, status=2)
     assert everything(user) == before
 
 
@@ -209,7 +209,7 @@ def test_it_says_when_the_client_or_the_sandbox_is_missing(user, tmp_path):
 
 def test_doctor_notices_each_way_in_which_the_hooks_stop_working(user):
     wrap(user)
-    never, file = "the record has no event from it yet", user.project / LOCAL
+    never, file = "the record has no event from this client yet", user.project / LOCAL
     assert faults(user) == [never]
 
     put(user.project / ".claude/settings.json", {"disableAllHooks": True})

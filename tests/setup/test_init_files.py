@@ -149,7 +149,7 @@ def test_wrapping_again_never_hands_a_guarded_server_back(user, notes, puppet):
     del user.env["MY_KEY"]
     user.run("init", "--wrap")
     assert "MY_KEY" in user.run("init", "--wrap", "--force", status=2)
-    assert "gateway" in user.run("init", "--wrap", "--policy", "second.toml", status=2)
+    assert "init --undo" in user.run("init", "--wrap", "--policy", "second.toml", status=2)
     assert (user.config.read_bytes(), user.policy.read_bytes()) == files
 
 

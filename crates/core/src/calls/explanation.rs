@@ -6,6 +6,13 @@ use super::{Call, Context, Ledger, wording};
 use crate::authority::agent::Agent;
 use crate::trust::Marks;
 
+pub struct LayerWord {
+    pub layer: String,
+    pub verdict: LayerVerdict,
+    /// Why it allows a call that its rules don't.
+    pub exemption: Option<&'static str>,
+}
+
 /// Each layer's own word on a call, where [`decide`](super::decide) stops at the first that denies.
 /// It permits nothing.
 pub fn layer_by_layer<L: Ledger>(
@@ -14,7 +21,7 @@ pub fn layer_by_layer<L: Ledger>(
     caller: &Agent,
     marks: Marks,
     ledger: &mut L,
-) -> Result<Vec<(String, LayerVerdict)>, L::Error> {
+) -> Result<Vec<LayerWord>, L::Error> {
     let Ok(matched) = call.matched(context) else { return Ok(Vec::new()) };
     let mut judge = Judge::new(&call, &matched, caller, marks, ledger)?;
     let word = |layer: &LayerMatch| {
@@ -28,7 +35,9 @@ pub fn layer_by_layer<L: Ledger>(
                 LayerVerdict::Deny(wording::refusal(&cause, &layer.carried, &call.tool))
             }
         };
-        Ok((wording::layer(&layer.carried), verdict))
+        let exemption =
+            wording::exemption(layer).filter(|_| matches!(verdict, LayerVerdict::Allow));
+        Ok(LayerWord { layer: wording::layer(&layer.carried), verdict, exemption })
     };
     matched.layers.iter().map(word).collect()
 }

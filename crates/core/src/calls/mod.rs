@@ -27,7 +27,7 @@ mod wording;
 
 pub use decision::{Delivery, Permit, Question, Verdict, decide};
 pub use examine::{Call, Examined};
-pub use explanation::layer_by_layer;
+pub use explanation::{LayerWord, layer_by_layer};
 pub use judge::{LayerVerdict, MAX_COVERED};
 pub use ledger::Ledger;
 pub use limits::Amounts;

@@ -36,7 +36,14 @@ pub(super) fn question<L: Ledger>(
 ) -> Result<(Refusal, Option<f64>), L::Error> {
     let mut why = worded(cause, &layer.carried, &call.tool, &caller.params);
     let overrun = cause.wants_approval().then(|| limits::overrun(layer, tool, call, ledger));
-    let Some(overrun) = overrun.transpose()?.flatten() else { return Ok((why, None)) };
+    let Some(overrun) = overrun.transpose()?.flatten() else {
+        // It would ask with no doubt at all, so the doubt mustn't pass for the reason.
+        if matches!(cause, Cause::Doubted { .. }) && layer.rules.iter().all(|rule| rule.ask) {
+            let always = worded(&Cause::AlwaysAsks, &layer.carried, &call.tool, &caller.params);
+            why = Refusal { reason: format!("{}. Also, {}", always.reason, why.reason), ..always };
+        }
+        return Ok((why, None));
+    };
     why.reason = over_limit(&overrun, &layer.carried);
     if let Cause::Doubted { doubt, unseen } = cause {
         let is_parameter =
@@ -52,6 +59,23 @@ pub(super) fn question<L: Ledger>(
         Overrun::Budget { spent, .. } => (why, Some(spent)),
         Overrun::Bound(_) => (why, None),
     })
+}
+
+/// A question gives one layer's reason, and its fix is not enough where another layer asks too.
+pub(super) fn one_of_several(why: Refusal, asks_anyway: bool) -> Refusal {
+    let more = "; the call would still ask for another reason, which `leastwise explain` shows";
+    Refusal { fix: why.fix.map(|fix| if asks_anyway { fix + more } else { fix }), ..why }
+}
+
+/// Why a layer that came with a report allows a call that its writer may not cause.
+pub(super) fn exemption(layer: &LayerMatch) -> Option<&'static str> {
+    match layer.carried.strength() {
+        _ if layer.abstains => Some("it doesn't limit this kind of call"),
+        Strength::Report if layer.rules.is_empty() => {
+            Some("the call is outside it, but the user or a run's parameter named every target")
+        }
+        _ => None,
+    }
 }
 
 fn over_limit(overrun: &Overrun, carried: &Carried) -> String {
@@ -101,8 +125,9 @@ fn worded(cause: &Cause, carried: &Carried, tool: &str, params: &Params) -> Refu
                 .with_fix(format!("to permit it: add it to `delegates` of {roles}{also}"))
         }
         Cause::OverBudget { limit } => {
-            let reason =
-                format!("{who} has a budget of {limit} in this run, which this call would exceed");
+            let reason = format!(
+                "{who} has a budget of {limit} in this run, which this call of {tool} would exceed"
+            );
             Refusal::new(code, reason).with_fix("to permit more: raise `max_calls` or `max_total`")
         }
         Cause::OverUsersBudget { limit, window, wait } => {
@@ -125,7 +150,14 @@ fn worded(cause: &Cause, carried: &Carried, tool: &str, params: &Params) -> Refu
         Cause::AlwaysAsks => Refusal::new(code, format!("{who} lists this call under `ask`")),
         Cause::Doubted { doubt, unseen } => {
             let asker = if source == Source::Own { String::new() } else { format!("{who} asks: ") };
-            Refusal::new(code, format!("{asker}{}", doubted(doubt, &tool, *unseen, params)))
+            let reason = format!("{asker}{}", doubted(doubt, &tool, *unseen, params));
+            match doubt {
+                Doubt::NoTarget => Refusal::new(code, reason).with_fix(
+                    "to permit it: declare the tool's `targets`, or, if an injected call could do \
+                     little harm, give its rule tainted = \"allow\"",
+                ),
+                _ => Refusal::new(code, reason),
+            }
         }
     };
     refusal.by(source, role, &carried.route)
@@ -244,8 +276,8 @@ fn way_in(carried: &Carried, tool: &str, cited: &Citation, has_rule: bool) -> St
 fn one_worker_each(carried: &Carried) -> &'static str {
     match carried.route.last() {
         Some(hop) if hop.by == Via::Request => {
-            "; or, if this call is work for another requester, use one worker for each, since a \
-             request's limits stay with the worker"
+            "; if one worker serves several requesters, it keeps the limits of them all, so use \
+             one worker for each"
         }
         _ => "",
     }

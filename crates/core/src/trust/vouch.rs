@@ -26,7 +26,7 @@ pub struct Claim {
     pub(crate) ignore_case: bool,
     pub(crate) by_operator: bool,
     /// It is a file that makes things run.
-    pub(crate) runnable: bool,
+    pub runnable: bool,
     /// It is given but has no spelling, so nobody can tell what it names.
     pub(crate) unreadable: bool,
     pub(crate) within: Within,

@@ -47,8 +47,8 @@ fn a_tool_outside_several_reaches_is_blamed_on_whoever_set_the_work_going() {
         "this agent took a request from b (ag_2), which took a request from a (ag_1); \
          a may not cause `app.pay`; \
          to permit it: add it to `delegates` of roles.a (policy:2) and roles.b (policy:3); \
-         or, if this call is work for another requester, use one worker for each, since a \
-         request's limits stay with the worker"
+         if one worker serves several requesters, it keeps the limits of them all, so use one \
+         worker for each"
     );
 }
 

@@ -191,7 +191,7 @@ fn each_layer_gives_its_own_word() {
     let call = Call { tool: "app.pay".into(), args: json!({}) };
     let Ok(words) =
         layer_by_layer(call, &team.context(2), &team.agents[2], team.marks, &mut Memory::default());
-    let says: Vec<_> = words.iter().map(|(_, say)| say).collect();
+    let says: Vec<_> = words.iter().map(|word| &word.verdict).collect();
     assert!(matches!(says[..], [LayerVerdict::Allow, LayerVerdict::Allow, LayerVerdict::Deny(_)]));
 }
 

@@ -6,7 +6,7 @@ use leastwise_core::text::{printable, quote};
 use serde_json::json;
 
 use super::arguments::{Label, Shown};
-use super::wording::{clipped, covered, list, quoted, visible};
+use super::wording::{RUNS, UNSEEN, clipped, covered, list, quoted, visible};
 use super::{Provenance, Question, Reading};
 
 impl Question {
@@ -44,8 +44,8 @@ impl Question {
         }
         let act = self.summary.strip_prefix(&format!("The agent {} wants to ", self.role));
         let act = act.unwrap_or(&self.summary);
-        let local = format!(" with {}. Nobody else sees the result.", quote(&self.tool));
-        act.strip_suffix(&local).map_or(act.into(), |act| format!("{act}."))
+        let local = |seen| act.strip_suffix(&format!(" with {}. {seen}.", quote(&self.tool)));
+        local(UNSEEN).or_else(|| local(RUNS)).map_or(act.into(), |act| format!("{act}."))
     }
 
     /// The client's name for a tool that its profile lacks.

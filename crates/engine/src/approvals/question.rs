@@ -90,6 +90,7 @@ impl Question {
         let user = super::user_of(tx, &approval.run)?;
         let (role, unknown) = (principal.agent().role.clone(), Tool::default());
         let tool = policy.tool(&asked.call.tool).map_or(&unknown, |(_, tool)| tool);
+        let summary = wording::summary(&role, &asked, tool);
         let mut readings = Readings::new(tx, policy, principal);
         let agent = principal.agent();
         let params = &agent.params;
@@ -102,7 +103,7 @@ impl Question {
         Shown::of(&asked.call.args).edits("", !tool.is_outward(), &mut edits);
         let why = wording::with_amounts(&asked.why.reason, &asked.amounts);
         Ok(Self {
-            summary: wording::summary(&role, &asked.call, tool, &asked.amounts),
+            summary,
             why: wording::with_spent(with_readings(&why, &readings.found), asked.spent),
             remembering: wording::offer(&role, remember.as_ref(), tool, &values),
             id: approval.id.clone(),

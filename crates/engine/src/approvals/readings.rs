@@ -3,12 +3,14 @@
 use leastwise_core::constraint::selector::Found;
 use leastwise_core::json::as_text;
 use leastwise_core::policy::Policy;
+use leastwise_core::policy::sandbox::MOUNT;
 use leastwise_core::record::{self, Details, Event, Received};
 use leastwise_core::trust::Marks;
 use leastwise_core::trust::label::source_name;
 use leastwise_core::trust::sources::Fact;
 use leastwise_store::{self as store, Tx};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::wording::{clipped, quoted};
 use crate::agents::Principal;
@@ -158,7 +160,7 @@ impl<'a> Readings<'a> {
             Details::Spawn(_) if reader.take().is_none() && self.is_untrusted_entry(event)? => {
                 "the run's request".into()
             }
-            _ => "what its sandbox can reach".into(),
+            _ => "the files or hosts that its sandbox can reach".into(),
         };
         let what = match reader.filter(|reader| *reader != self.principal.id) {
             Some(other) => format!("{what}, read by {}", self.role(Some(other))?),
@@ -175,6 +177,9 @@ impl<'a> Readings<'a> {
 
     /// The tool, and the arguments that best say what it read.
     fn call(&self, record::Call { tool: name, args, .. }: &record::Call) -> String {
+        if let Some(path) = args.get("path").and_then(Value::as_str).filter(|_| name == MOUNT) {
+            return format!("the files of {} in its sandbox", quoted(&clipped(path)));
+        }
         let tool = self.policy.tool(name).ok().map(|(_, tool)| tool);
         let typed = tool.iter().flat_map(|tool| tool.targets.iter().chain(&tool.kinds));
         let mut named =
@@ -187,7 +192,9 @@ impl<'a> Readings<'a> {
         // A server chooses its tools' names.
         let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-.:".contains(&it));
         let name = if is_plain { name.clone() } else { quoted(name) };
-        format!("{name}{}", String::from_iter(named))
+        let changes = tool.is_some_and(|it| it.is_inward() && !it.is_read());
+        let part = if changes { "the result of " } else { "" };
+        format!("{part}{name}{}", String::from_iter(named))
     }
 
     fn role(&self, agent: Option<&str>) -> store::Result<String> {

@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use leastwise_core::calls::{Amounts, Call, MAX_COVERED};
+use leastwise_core::calls::{Amounts, MAX_COVERED, Question};
 use leastwise_core::constraint::selector::Found;
 use leastwise_core::json::as_text;
 use leastwise_core::policy::sandbox::EXEC;
@@ -21,8 +21,12 @@ use super::{Provenance, Rememberable};
 const MAX_TARGETS: usize = 4;
 const MAX_CHARS: usize = 160;
 
+pub(super) const UNSEEN: &str = "Nobody else sees the result";
+pub(super) const RUNS: &str = "Other programs may run or obey what it writes";
+
 /// What a call would do, by its tool's profile.
-pub(super) fn summary(role: &str, call: &Call, tool: &Tool, amounts: &Amounts) -> String {
+pub(super) fn summary(role: &str, asked: &Question, tool: &Tool) -> String {
+    let Question { call, amounts, values, .. } = asked;
     let (name, args) = (call.tool.as_str(), &call.args);
     if let Some(act) = super::commands::act(name, args) {
         return format!("The agent {role} wants to {act}.");
@@ -43,8 +47,11 @@ pub(super) fn summary(role: &str, call: &Call, tool: &Tool, amounts: &Amounts) -
     };
     let places = list(named);
     let on = if targets.is_empty() { String::new() } else { format!(" on {places}") };
-    let seen =
-        if tool.is_outward() { "Others can see the result" } else { "Nobody else sees the result" };
+    let seen = match values.iter().any(|(claim, _)| claim.runnable) {
+        _ if tool.is_outward() => "Others can see the result",
+        true => RUNS,
+        false => UNSEEN,
+    };
     let act = match tool.effect {
         _ if name == EXEC => "run code in its sandbox".into(),
         None => format!("call {called}{on}. No profile says what that tool does"),

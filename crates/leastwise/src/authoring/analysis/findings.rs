@@ -263,6 +263,11 @@ impl<'a> FindingSearch<'a> {
                     if let Some(path) = paths.find_map(|it| self.path(it, position, number)) {
                         let guard = match mode {
                             _ if is_confined => ", but only within the limits of the sandbox",
+                            Tainted::Requested | Tainted::Vouched
+                                if tool.targets.is_empty() && !is_critical =>
+                            {
+                                ", but only once a yes is remembered, since the tool has no target"
+                            }
                             Tainted::Requested => ", but only at targets that the user named",
                             Tainted::Vouched if !is_critical => {
                                 ", but only at targets that a trusted source named"
@@ -288,6 +293,7 @@ impl<'a> FindingSearch<'a> {
                     }
 
                     let freely = self.path(&clean, position, number);
+                    let is_untainted = freely.is_some() && rule.tainted != Some(Tainted::Allow);
                     let guarded = rule.ask
                         || is_confined
                         || freely.is_none() && rule.tainted != Some(Tainted::Allow);
@@ -318,15 +324,22 @@ impl<'a> FindingSearch<'a> {
                         .or_else(|| self.path(&private, position, number))
                         .filter(|_| tool.is_outward())
                     {
-                        let message = format!("private data can reach the outward tool {name}");
-                        let fix = "move this rule to `ask`, or give the call to a role that never \
-                            gets the private data";
+                        let mut message = format!("private data can reach the outward tool {name}");
+                        let mut fix = String::from(
+                            "move this rule to `ask`, or give the call to a role that never gets \
+                             the private data",
+                        );
+                        if is_untainted && !guarded {
+                            message += ", unasked while the agent has read nothing untrusted";
+                            fix += "; or, to ask only once that data has been read, take \
+                                    returns = \"trusted\" off the tool that reads it";
+                        }
                         self.note(
                             ("private_outward", node.name, name),
                             location,
                             &[name],
                             path,
-                            [message, fix.into()],
+                            [message, fix],
                         )
                         .into_iter()
                         .for_each(|found| found.guarded = guarded);

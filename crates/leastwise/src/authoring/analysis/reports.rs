@@ -113,7 +113,8 @@ pub(super) fn findings(graph: &Graph) -> Vec<Finding> {
             kind: "informed",
             role: b.into(),
             message: format!(
-                "{step}, and then needs approval for {}, unless the user named the target",
+                "{step}, and then needs approval for {}, unless the user or a run's parameter \
+                 named the target",
                 tools.join(", ")
             ),
             tools: tools.into_iter().map(String::from).collect(),

@@ -77,7 +77,15 @@ impl Approve {
         match &self.id[..] {
             [] if self.json => say(json!({ "approvals": questions })),
             [] if questions.is_empty() => say("nothing is waiting for approval"),
-            [] => say("to answer: leastwise approve ID... [--deny | --remember run|always]"),
+            [] => {
+                let offers = || questions.iter().filter_map(|it| it.remember.as_ref());
+                let remember = match offers().any(|it| it.always_seconds.is_some()) {
+                    true => " | --remember run|always",
+                    false if offers().next().is_some() => " | --remember run",
+                    false => "",
+                };
+                say(format!("to answer: leastwise approve ID... [--deny{remember}]"))
+            }
             _ => self.answer(&state, by).await,
         }
         .map(|()| Outcome::Fine)

@@ -1,7 +1,7 @@
 //! `explain`.
 
 use clap::Args;
-use leastwise_core::calls::{self, Call, Context, LayerVerdict, Verdict};
+use leastwise_core::calls::{self, Call, Context, LayerVerdict, LayerWord, Verdict};
 use leastwise_core::json;
 use leastwise_core::messages::edge;
 use leastwise_core::policy::Policy;
@@ -72,6 +72,8 @@ struct Judgement {
     code: Option<Code>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
+    #[serde(skip)]
+    exemption: Option<&'static str>,
 }
 
 impl Judgement {
@@ -81,7 +83,11 @@ impl Judgement {
             LayerVerdict::Ask(why) => ("ask", Some(Code::NeedsApproval), Some(why.to_string())),
             LayerVerdict::Deny(refusal) => ("deny", Some(refusal.code), Some(refusal.to_string())),
         };
-        Self { layer, decision, code, reason }
+        Self { layer, decision, code, reason, exemption: None }
+    }
+
+    fn of_layer(LayerWord { layer, verdict, exemption }: LayerWord) -> Self {
+        Self { exemption, ..Self::new(Some(layer), verdict) }
     }
 }
 
@@ -112,11 +118,10 @@ impl Explain {
             let heading =
                 "layer by layer (each is a set of rules on this agent; the strictest wins):";
             layers.first().map_or(Ok(()), |_| say(heading))?;
-            for Judgement { layer, decision, reason, .. } in &layers {
-                say(format!(
-                    "  {decision:<5}  {}",
-                    reason.as_ref().or(layer.as_ref()).map_or("", String::as_str)
-                ))?;
+            for Judgement { layer, decision, reason, exemption, .. } in &layers {
+                let words = reason.as_ref().or(layer.as_ref()).map_or("", String::as_str);
+                let exemption = exemption.map(|it| format!(": {it}")).unwrap_or_default();
+                say(format!("  {decision:<5}  {words}{exemption}"))?;
             }
             vouching.lines().into_iter().try_for_each(say)?;
         }
@@ -126,7 +131,14 @@ impl Explain {
     /// A step that the policy refuses is a verdict. One that makes no sense is an error.
     fn last_agent(&self, policy: &Policy) -> Result<Result<SimulatedAgent, Refusal>, Error> {
         let mut rehearsal = Rehearsal::new(policy);
-        let first = rehearsal.open(&self.entry.role, &self.entry.params(policy)?)?;
+        let role = &self.entry.role;
+        let first = match rehearsal.open(role, &self.entry.params(policy)?) {
+            Err(refusal) if refusal.code == Code::NotAnEntry => Err(refusal.with_fix(format!(
+                "give --role the role that starts the run, and reach this one with \
+                 --via spawn:{role}"
+            ))),
+            opened => opened,
+        }?;
         let mut actor = first.clone();
         for step in &self.steps {
             let (how, rest) = step.split_once(':').unwrap_or_default();
@@ -257,7 +269,7 @@ impl Explain {
         };
         Ok((
             Judgement::new(None, whole),
-            layers.into_iter().map(|(layer, say)| Judgement::new(Some(layer), say)).collect(),
+            layers.into_iter().map(Judgement::of_layer).collect(),
             vouching,
         ))
     }

@@ -26,8 +26,8 @@ pub(super) fn show(added: &[Addition], forecast: &Forecast) -> Result<(), Error>
     lines.push(match by_run.values().max() {
         None => format!("This policy would have asked about none of {of}."),
         Some(most) => format!(
-            "This policy would have asked about {asked} of {of}: in {} run(s), and at most {most} \
-             time(s) in one.",
+            "This policy would have asked about {asked} of {of}. Runs that would have asked: {}. \
+             The most questions in one run: {most}.",
             by_run.len()
         ),
     });
