@@ -39,7 +39,7 @@ def test_a_new_user_goes_from_no_policy_to_an_enforced_one(tmp_path):
         assert serve("observe", "honest") == {"sent": [BOB], "questions": 0}
 
         shown = leastwise("learn", "--all")
-        assert "would have asked about 1 of 6" in shown and f"vouches for `{EVE}`" in shown
+        assert "would have asked about 1 of 6" in shown and f"source named `{EVE}`" in shown
         subprocess.run(["patch", "-p0"], input=shown, check=True, **options)
         learned = policy.read_text()
         leastwise("check")
