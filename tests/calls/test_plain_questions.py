@@ -5,17 +5,20 @@ import pytest
 from support.harness import Leastwise
 
 KIM, EVE = "kim@customer.example", "eve@evil.example"
+MAIL_RULE = '  { tool = "app.mail", args.copies.max = 1 },'
 POLICY = """
 [servers.app.tools]
 ticket = { effect = "read" }
 refund = { effect = "critical", targets.to = "address", other = ["amount"], returns = "trusted" }
 mail = { effect = "write", targets.to = "address", other = ["copies"], returns = "trusted" }
 pay = { effect = "write", other = ["items"] }
+post = { effect = "write", content = ["text"] }
+vault = { effect = "read", private = true }
 
 [roles.desk]
 entry = "trusted"
 params = { customer = "string" }
-spawns = ["billing", "counted", "daily", "tiers", "broad", "mailer", "payer"]
+spawns = ["billing", "counted", "daily", "tiers", "broad", "mailer", "payer", "poster"]
 
 [roles.billing]
 ask = [{ tool = "app.refund", args.to = "${customer}", args.amount = { min = 1, max = 9000 } }]
@@ -47,6 +50,10 @@ ask = ["app.refund"]
 allow = [{ tool = "app.pay", args."items[]".max = 100 }]
 ask = ["app.pay"]
 
+[roles.poster]
+allow = ["app.ticket", "app.vault", "app.post"]
+ask = ["app.refund"]
+
 [roles.broad]
 allow = ["app.*", { tool = "app.refund", args.amount.max_total = 30 }]
 
@@ -66,8 +73,8 @@ def shop(tmp_path_factory):
         yield shop
 
 
-def agent(shop, role, tainted=False):
-    desk = shop.open_run("desk", request="Handle it", params={"customer": KIM}, user="kim")
+def agent(shop, role, tainted=False, user="kim"):
+    desk = shop.open_run("desk", request="Handle it", params={"customer": KIM}, user=user)
     child = desk.spawn(role)
     if tainted:
         allowed(child, "ticket")
@@ -194,3 +201,32 @@ def test_an_alert_does_not_say_that_a_parameter_came_from_untrusted_text(shop):
         assert mailer.post(f"/v1/calls/{call}/result", {"result": f"Mail {address}"}).is_success
         question(mailer, "mail", to=address, copies=1)
         assert f"That {origin}" in shop.cli("alerts", "--run", mailer.run).stdout
+
+
+def test_a_question_says_that_private_data_could_leave_whatever_else_makes_it_ask(shop):
+    poster = agent(shop, "poster", tainted=True)
+    assert "private" not in question(poster, "post", text="All is well.")["why"]
+    allowed(poster, "vault")
+    why = question(poster, "post", text="hunter2")["why"]
+    assert "no target" in why and "also holds private data (app.vault)" in why
+
+
+def test_the_advice_for_a_tool_with_no_target_works_and_lets_no_private_data_out(shop):
+    poster = agent(shop, "poster", tainted=True, user="lee")
+    answer = poster.call("app.post", text="First.")
+    assert "have that answer remembered" in answer["reason"]
+    assert shop.cli("approve", answer["approval"], "--remember", "always").returncode == 0
+    poster = agent(shop, "poster", tainted=True, user="lee")
+    allowed(poster, "post", text="Second.")
+    allowed(poster, "vault")
+    assert "private data" in question(poster, "post", text="hunter2")["why"]
+
+
+def test_a_rule_under_ask_is_the_first_reason_even_for_a_tainted_agent(shop):
+    why = question(agent(shop, "poster", tainted=True), "refund", to=KIM)["why"]
+    assert why.startswith("the role poster lists this call under `ask`. Also, ")
+
+
+def test_a_refusal_gives_the_line_of_the_rule_to_loosen(shop):
+    line = shop.policy.read_text().splitlines().index(MAIL_RULE) + 1
+    assert f"leastwise.toml:{line})" in refusal(agent(shop, "mailer"), "mail", to=KIM, copies=9)

@@ -77,7 +77,8 @@ pub fn decide<L: Ledger>(
             let offer = judge.offer(layers, &vouchers)?;
             let values = claims.iter().cloned().zip(vouchers).collect();
             let amounts = limits::amounts(&call, &matched);
-            return Ok(Verdict::Ask(Question { call, why, values, amounts, spent, offer }));
+            let leaks = (marks | sent).private && tool.is_outward();
+            return Ok(Verdict::Ask(Question { call, why, values, amounts, spent, leaks, offer }));
         }
     }
     let waived = match waiver.close() {

@@ -54,12 +54,13 @@ impl Call {
                 other.breadth < rule.breadth && other.list == rule.list && other.ask == rule.ask
             })
         });
-        let cited = || policy.cite(carried.layer.role());
+        let role = carried.layer.role();
         let miss = if carried.layer.denies(&self.tool) {
             rules.clear();
-            Some(Cause::Barred(cited()))
+            Some(Cause::Barred(policy.cite(role)))
         } else {
             let miss = |first| Miss::new(first, carried, tool, self);
+            let cited = || policy.cite_rule(role, &self.tool);
             rules.is_empty().then(|| Cause::NoRule(cited(), mismatch.map(miss)))
         };
         LayerMatch { carried: carried.clone(), rules, miss, abstains: false }

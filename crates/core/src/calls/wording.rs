@@ -63,7 +63,7 @@ pub(super) fn question<L: Ledger>(
 
 /// A question gives one layer's reason, and its fix is not enough where another layer asks too.
 pub(super) fn one_of_several(why: Refusal, asks_anyway: bool) -> Refusal {
-    let more = "; the call would still ask for another reason, which `leastwise explain` shows";
+    let more = "; that alone won't do, since another rule of this agent asks too";
     Refusal { fix: why.fix.map(|fix| if asks_anyway { fix + more } else { fix }), ..why }
 }
 
@@ -153,8 +153,8 @@ fn worded(cause: &Cause, carried: &Carried, tool: &str, params: &Params) -> Refu
             let reason = format!("{asker}{}", doubted(doubt, &tool, *unseen, params));
             match doubt {
                 Doubt::NoTarget => Refusal::new(code, reason).with_fix(
-                    "to permit it: declare the tool's `targets`, or, if an injected call could do \
-                     little harm, give its rule tainted = \"allow\"",
+                    "to permit it: declare the tool's `targets` in its profile, or, if it has \
+                     none, approve one call and have that answer remembered",
                 ),
                 _ => Refusal::new(code, reason),
             }

@@ -88,6 +88,15 @@ impl Policy {
         Citation { role: role.into(), location }
     }
 
+    /// The same, at the role's most specific rule for a tool, if it has one.
+    pub(crate) fn cite_rule(&self, role: &str, tool: &str) -> Citation {
+        let own = self.roles.get(role).into_iter().flat_map(|role| &role.own);
+        match own.filter(|it| it.rule.tools.contains(tool)).min_by_key(|it| it.rule.breadth) {
+            Some(rule) => Citation { role: role.into(), location: Some(rule.location.clone()) },
+            None => self.cite(role),
+        }
+    }
+
     /// A stand-in for every parameter, with which to look at a role outside any run.
     pub fn sample_params(&self) -> Params {
         self.roles

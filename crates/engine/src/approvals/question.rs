@@ -101,7 +101,10 @@ impl Question {
         let remember = asked.offer.map(|offer| Rememberable::new(offer, user.clone(), policy));
         let mut edits = Vec::new();
         Shown::of(&asked.call.args).edits("", !tool.is_outward(), &mut edits);
-        let why = wording::with_amounts(&asked.why.reason, &asked.amounts);
+        let mut why = wording::with_amounts(&asked.why.reason, &asked.amounts);
+        if asked.leaks && !why.contains(READ_PRIVATE) {
+            why += &format!(". The agent also {READ_PRIVATE}, which could leave with this call");
+        }
         Ok(Self {
             summary,
             why: wording::with_spent(with_readings(&why, &readings.found), asked.spent),

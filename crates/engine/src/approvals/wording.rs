@@ -61,6 +61,7 @@ pub(super) fn summary(role: &str, asked: &Question, tool: &Tool) -> String {
         _ if targets.is_empty() => format!("make a change with {called}. {seen}"),
         _ if tool.fetches => format!("fetch {places} with {called}. That site sees the request"),
         _ if tool.is_inward() => format!("change {places} with {called}. {seen}"),
+        _ if tool.content.is_empty() => format!("act on {places} with {called}. {seen}"),
         _ => format!("send something to {places} with {called}. {seen}"),
     };
     format!("The agent {role} wants to {act}.")
@@ -109,7 +110,7 @@ pub(super) fn offer(
             _ if values.iter().any(|it| it.value.is_none()) => {
                 "one of its targets is not a plain string or number"
             }
-            _ => "this call would ask whatever its targets were",
+            _ => "the policy asks about every call like this one",
         };
         return format!("A yes can't be remembered: {why}.");
     };

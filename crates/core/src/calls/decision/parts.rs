@@ -36,6 +36,8 @@ pub struct Question {
     pub amounts: Amounts,
     /// Of the budget that the call would exceed. Only the person is told.
     pub spent: Option<f64>,
+    /// Private data could leave with the call, whatever else makes it ask.
+    pub leaks: bool,
     /// What remembering a yes would cover, if it can be remembered.
     pub offer: Option<Offer>,
 }

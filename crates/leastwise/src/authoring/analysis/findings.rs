@@ -266,7 +266,7 @@ impl<'a> FindingSearch<'a> {
                             Tainted::Requested | Tainted::Vouched
                                 if tool.targets.is_empty() && !is_critical =>
                             {
-                                ", but only once a yes is remembered, since the tool has no target"
+                                " once a person has had a yes remembered; until then it asks"
                             }
                             Tainted::Requested => ", but only at targets that the user named",
                             Tainted::Vouched if !is_critical => {
