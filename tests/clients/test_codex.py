@@ -133,7 +133,7 @@ def test_hooks_that_lose_their_trust_are_noticed_and_leave_codex_in_its_own_sand
     _, forged = texts(codex.converse(runs(steps)))
     assert (codex.project / "inside").exists()
     assert not outside.exists()
-    assert "not a keeper's socket" in forged
+    assert "its socket is outside the --within folder" in forged
 
 
 def test_a_teams_hooks_keep_running_and_a_failing_hook_of_ours_blocks(codex):

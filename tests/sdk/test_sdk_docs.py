@@ -99,4 +99,4 @@ def test_installed_in_an_empty_environment_it_runs_an_example_and_guards_a_clien
         assert (client.project / "seen").read_text() == "KEY=hunter2\ndone\n"
         Guard(client, environment / "bin/leastwise")
         client.converse(steps)
-        assert (client.project / "seen").read_text() == "done\n"
+        assert (client.project / "seen").read_text().split() == ["done"]
