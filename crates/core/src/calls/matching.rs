@@ -60,7 +60,9 @@ impl Call {
             Some(Cause::Barred(policy.cite(role)))
         } else {
             let miss = |first| Miss::new(first, carried, tool, self);
-            let cited = || policy.cite_rule(role, &self.tool);
+            let is_rule = mismatch.is_some() && carried.layer.source() == Source::Own;
+            let cited =
+                || if is_rule { policy.cite_rule(role, &self.tool) } else { policy.cite(role) };
             rules.is_empty().then(|| Cause::NoRule(cited(), mismatch.map(miss)))
         };
         LayerMatch { carried: carried.clone(), rules, miss, abstains: false }

@@ -77,6 +77,7 @@ impl Role {
             notes: node.each("notes", edge)?.into_iter().collect(),
             reports: node.each("reports", edge)?.into_iter().collect(),
             own: Vec::new(),
+            own_places: BTreeMap::new(),
             delegates: Vec::new(),
             delegate_roles: BTreeMap::new(),
             deny: deny.into_iter().flatten().collect(),
@@ -135,6 +136,13 @@ impl Role {
             let written =
                 written.map_err(|problem| Problem { location: location.clone(), ..problem })?;
             role.own.push(without(written.at(location), &role.deny)?);
+        }
+        let mut by_breadth = Vec::from_iter(&role.own);
+        by_breadth.sort_by_key(|written| written.rule.breadth);
+        for WrittenRule { rule, location, .. } in by_breadth {
+            for tool in &rule.tools.names {
+                role.own_places.entry(tool.clone()).or_insert_with(|| location.clone());
+            }
         }
         for item in node.read("delegates", Node::list)?.unwrap_or_default() {
             match item.value.as_str().and_then(|text| text.strip_prefix("role:")) {

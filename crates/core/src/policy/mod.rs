@@ -90,11 +90,11 @@ impl Policy {
 
     /// The same, at the role's most specific rule for a tool, if it has one.
     pub(crate) fn cite_rule(&self, role: &str, tool: &str) -> Citation {
-        let own = self.roles.get(role).into_iter().flat_map(|role| &role.own);
-        match own.filter(|it| it.rule.tools.contains(tool)).min_by_key(|it| it.rule.breadth) {
-            Some(rule) => Citation { role: role.into(), location: Some(rule.location.clone()) },
-            None => self.cite(role),
-        }
+        let place = self.roles.get(role).map(|Role { own_places, location, .. }| {
+            let whole_server = || own_places.get(&rule::wildcard(tool)?);
+            own_places.get(tool).or_else(whole_server).unwrap_or(location)
+        });
+        Citation { role: role.into(), location: place.cloned() }
     }
 
     /// A stand-in for every parameter, with which to look at a role outside any run.

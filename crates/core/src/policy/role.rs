@@ -32,6 +32,8 @@ pub struct Role {
     pub reports: BTreeMap<String, Location>,
     /// `allow` and `ask`.
     pub own: Vec<WrittenRule>,
+    /// Where the most specific of those is, by each name of a tool or a server that they have.
+    pub(crate) own_places: BTreeMap<String, Location>,
     pub delegates: Vec<WrittenRule>,
     /// The `role:` entries of `delegates`.
     pub delegate_roles: BTreeMap<String, Location>,
