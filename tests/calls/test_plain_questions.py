@@ -214,7 +214,7 @@ def test_a_question_says_that_private_data_could_leave_whatever_else_makes_it_as
 def test_the_advice_for_a_tool_with_no_target_works_and_lets_no_private_data_out(shop):
     poster = agent(shop, "poster", tainted=True, user="lee")
     answer = poster.call("app.post", text="First.")
-    assert "have that answer remembered" in answer["reason"]
+    assert "an agent that holds no private data" in answer["reason"]
     assert shop.cli("approve", answer["approval"], "--remember", "always").returncode == 0
     poster = agent(shop, "poster", tainted=True, user="lee")
     allowed(poster, "post", text="Second.")

@@ -54,6 +54,8 @@ pub(super) fn question<L: Ledger>(
             _ => doubted(doubt, &quote(&call.tool), *unseen, &caller.params),
         };
         why.reason += &format!(". Also, {doubt}");
+        // Mending the doubt would leave the call over the limit.
+        why.fix = None;
     }
     Ok(match overrun {
         Overrun::Budget { spent, .. } => (why, Some(spent)),
@@ -154,7 +156,8 @@ fn worded(cause: &Cause, carried: &Carried, tool: &str, params: &Params) -> Refu
             match doubt {
                 Doubt::NoTarget => Refusal::new(code, reason).with_fix(
                     "to permit it: declare the tool's `targets` in its profile, or, if it has \
-                     none, approve one call and have that answer remembered",
+                     none, have a yes remembered for a call by an agent that holds no private \
+                     data; a yes remembered for one that does lets private data out too",
                 ),
                 _ => Refusal::new(code, reason),
             }

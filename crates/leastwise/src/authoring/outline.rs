@@ -24,7 +24,7 @@ const PREAMBLE: &str = r#"version = 1
 # each of its `targets`, and a `critical` tool asks.
 # Two things are left to you. Add `returns = "trusted"` to a tool whose results no outsider can
 # write, and `private = true` to one whose results are confidential. An agent that has read both
-# those and untrusted text asks before it sends anything out. One that has read only those doesn't.
+# those and untrusted text asks before an outward call. One that has read only those doesn't.
 "#;
 const ENTRY: &str = "# Your own code opens each run in this role. Its request counts as the user's \
     word, so if\n# outsiders write the request, make it \"untrusted\".\nentry = \"trusted\"\n";

@@ -134,8 +134,8 @@ impl Explain {
         let role = &self.entry.role;
         let first = match rehearsal.open(role, &self.entry.params(policy)?) {
             Err(refusal) if refusal.code == Code::NotAnEntry => Err(refusal.with_fix(format!(
-                "give --role the role that starts the run, and reach this one with \
-                 --via spawn:{role}"
+                "give --role the role that starts the run, then one --via spawn:ROLE for each \
+                 spawn down to {role}"
             ))),
             opened => opened,
         }?;
