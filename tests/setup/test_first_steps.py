@@ -1,7 +1,6 @@
 """What a newcomer is told is true, and `init` reads a client's settings where the client does."""
 
 import json
-import os
 import shlex
 import shutil
 import subprocess
@@ -9,16 +8,13 @@ import subprocess
 import pytest
 
 from support.coding_clients.client import put
-from support.harness import BINARY, PATH, PEERS
+from support.harness import BINARY
 from support.new_user import Newcomer, real
 
 
 @pytest.fixture
 def user(tmp_path, cleanup):
-    user = Newcomer(tmp_path, cleanup)
-    user.env["PATH"] = f"{PEERS / 'clients/bin'}{os.pathsep}{PATH}"
-    user.env["XDG_STATE_HOME"] = str(tmp_path / "state")
-    yield user
+    yield Newcomer(tmp_path, cleanup).with_clients()
     # A keeper ends when its socket goes.
     shutil.rmtree(tmp_path / "state", ignore_errors=True)
 

@@ -1,7 +1,6 @@
 """`init --wrap --client` guards a coding client, keeps what the user had, and can be undone."""
 
 import json
-import os
 import shutil
 
 import pytest
@@ -9,7 +8,7 @@ import pytest
 from support.coding_clients import Call, Read, Write
 from support.coding_clients.claude import Claude
 from support.coding_clients.client import put
-from support.harness import BINARY, PATH, PEERS
+from support.harness import BINARY, PEERS
 from support.new_user import Newcomer, real
 from support.real_servers import git
 
@@ -28,10 +27,7 @@ SETTINGS = {
 
 @pytest.fixture
 def user(tmp_path, cleanup):
-    user = Newcomer(tmp_path, cleanup)
-    user.env["PATH"] = f"{PEERS / 'clients/bin'}{os.pathsep}{PATH}"
-    user.env["XDG_STATE_HOME"] = str(tmp_path / "state")
-    return user
+    return Newcomer(tmp_path, cleanup).with_clients()
 
 
 def wrap(user, client="claude-code", status=0):

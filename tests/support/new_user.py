@@ -6,7 +6,7 @@ import re
 import subprocess
 import tomllib
 
-from support.harness import BINARY, PATH
+from support.harness import BINARY, PATH, PEERS
 from support.raw_mcp import PATIENCE, StdioClient
 from support.real_servers import command, repository
 
@@ -32,6 +32,12 @@ class Newcomer:
         self.config, self.policy = self.project / ".mcp.json", self.project / "leastwise.toml"
         (self.home / ".gitconfig").write_text("[user]\nname = Ann\nemail = ann@good.test\n")
         self.env = {"PATH": PATH, "HOME": str(self.home)}
+
+    def with_clients(self):
+        """The coding clients are installed, and the state folder is `state`, beside the home."""
+        self.env["PATH"] = f"{PEERS / 'clients/bin'}{os.pathsep}{PATH}"
+        self.env["XDG_STATE_HOME"] = str(self.home.parent / "state")
+        return self
 
     def has(self, servers, file=None, place=("mcpServers",)):
         self.config = file or self.config
